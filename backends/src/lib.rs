@@ -1,0 +1,1 @@
+//! Storage behind NVMe namespaces: the Backend trait, memory, files and block devices.

@@ -1,0 +1,1 @@
+//! NVMe queue entries, commands and data structures.

@@ -1,0 +1,1 @@
+//! The nvmeof command: discover, identify and benchmark NVMe over Fabrics targets.

@@ -1,0 +1,1 @@
+//! NVMe over Fabrics commands and the wire formats of its transports.

@@ -1,0 +1,1 @@
+//! An asynchronous NVMe over Fabrics host.

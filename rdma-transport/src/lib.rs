@@ -1,0 +1,1 @@
+//! NVMe/RDMA on verbs, for targets and hosts.

@@ -1,0 +1,1 @@
+//! An NVMe over Fabrics target and discovery controller.

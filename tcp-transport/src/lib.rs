@@ -1,0 +1,1 @@
+//! NVMe/TCP for targets and hosts.

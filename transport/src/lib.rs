@@ -1,0 +1,1 @@
+//! The traits that an NVMe over Fabrics transport implements, with addresses and buffers.
