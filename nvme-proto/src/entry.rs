@@ -1,0 +1,393 @@
+//! Submission and completion queue entries.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::{CommandId, Direction, Nsid, Opcode, QueueId, SglDescriptor, Status};
+
+const FUSE_MASK: u8 = 0b11;
+const PSDT_SHIFT: u8 = 6;
+
+/// A command as it travels: 64 bytes, unchecked.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub struct SubmissionEntry {
+    opcode: u8,
+    flags: u8,
+    command_id: U16,
+    nsid: U32,
+    cdw2: U32,
+    cdw3: U32,
+    metadata: U64,
+    sgl: SglDescriptor,
+    cdw10: U32,
+    cdw11: U32,
+    cdw12: U32,
+    cdw13: U32,
+    cdw14: U32,
+    cdw15: U32,
+}
+
+const _: () = assert!(size_of::<SubmissionEntry>() == SubmissionEntry::SIZE);
+
+impl SubmissionEntry {
+    /// The size on the wire, in bytes.
+    pub const SIZE: usize = 64;
+
+    /// An entry that uses SGLs, as fabrics require, and is otherwise zero.
+    #[inline]
+    pub fn new(opcode: Opcode) -> Self {
+        let mut entry = Self { opcode: opcode.0, ..Self::default() };
+        entry.set_psdt(Psdt::Sgl);
+        entry
+    }
+
+    /// Which way the command's data would travel. For a Fabrics command its type decides.
+    #[inline]
+    pub fn direction(&self) -> Direction {
+        match self.opcode() {
+            Opcode::FABRICS => Opcode(self.fabrics_type()).direction(),
+            opcode => opcode.direction(),
+        }
+    }
+
+    /// The opcode.
+    #[inline]
+    pub fn opcode(&self) -> Opcode {
+        Opcode(self.opcode)
+    }
+
+    /// Sets the opcode.
+    #[inline]
+    pub fn set_opcode(&mut self, value: Opcode) {
+        self.opcode = value.0;
+    }
+
+    /// The command identifier.
+    #[inline]
+    pub fn command_id(&self) -> CommandId {
+        CommandId(self.command_id.get())
+    }
+
+    /// Sets the command identifier.
+    #[inline]
+    pub fn set_command_id(&mut self, value: CommandId) {
+        self.command_id.set(value.0);
+    }
+
+    /// The part that this command plays in a fused operation.
+    #[inline]
+    pub fn fuse(&self) -> Fuse {
+        match self.flags & FUSE_MASK {
+            0 => Fuse::Normal,
+            1 => Fuse::First,
+            2 => Fuse::Second,
+            _ => Fuse::Reserved,
+        }
+    }
+
+    /// Sets the part that this command plays in a fused operation.
+    #[inline]
+    pub fn set_fuse(&mut self, value: Fuse) {
+        self.flags = self.flags & !FUSE_MASK | value as u8;
+    }
+
+    /// The kind of data pointer.
+    #[inline]
+    pub fn psdt(&self) -> Psdt {
+        match self.flags >> PSDT_SHIFT {
+            0 => Psdt::Prp,
+            1 => Psdt::Sgl,
+            2 => Psdt::SglMetadataSegment,
+            _ => Psdt::Reserved,
+        }
+    }
+
+    /// Sets the kind of data pointer.
+    #[inline]
+    pub fn set_psdt(&mut self, value: Psdt) {
+        self.flags = self.flags & !(3 << PSDT_SHIFT) | (value as u8) << PSDT_SHIFT;
+    }
+
+    /// The namespace identifier.
+    #[inline]
+    pub fn nsid(&self) -> Nsid {
+        Nsid(self.nsid.get())
+    }
+
+    /// Sets the namespace identifier.
+    #[inline]
+    pub fn set_nsid(&mut self, value: Nsid) {
+        self.nsid.set(value.0);
+    }
+
+    /// The Fabrics command type (byte 4), which overlays the namespace identifier.
+    #[inline]
+    pub fn fabrics_type(&self) -> u8 {
+        self.nsid.get() as u8
+    }
+
+    /// Sets the Fabrics command type (byte 4), which overlays the namespace identifier.
+    #[inline]
+    pub fn set_fabrics_type(&mut self, value: u8) {
+        self.nsid.set(self.nsid.get() & !0xff | u32::from(value));
+    }
+
+    /// The data pointer.
+    #[inline]
+    pub fn sgl(&self) -> &SglDescriptor {
+        &self.sgl
+    }
+
+    /// Sets the data pointer.
+    #[inline]
+    pub fn set_sgl(&mut self, value: SglDescriptor) {
+        self.sgl = value;
+    }
+
+    /// The value of command dword 2.
+    #[inline]
+    pub fn cdw2(&self) -> u32 {
+        self.cdw2.get()
+    }
+
+    /// Sets the value of command dword 2.
+    #[inline]
+    pub fn set_cdw2(&mut self, value: u32) {
+        self.cdw2.set(value);
+    }
+
+    /// The value of command dword 3.
+    #[inline]
+    pub fn cdw3(&self) -> u32 {
+        self.cdw3.get()
+    }
+
+    /// Sets the value of command dword 3.
+    #[inline]
+    pub fn set_cdw3(&mut self, value: u32) {
+        self.cdw3.set(value);
+    }
+
+    /// The value of command dword 10.
+    #[inline]
+    pub fn cdw10(&self) -> u32 {
+        self.cdw10.get()
+    }
+
+    /// Sets the value of command dword 10.
+    #[inline]
+    pub fn set_cdw10(&mut self, value: u32) {
+        self.cdw10.set(value);
+    }
+
+    /// The value of command dword 11.
+    #[inline]
+    pub fn cdw11(&self) -> u32 {
+        self.cdw11.get()
+    }
+
+    /// Sets the value of command dword 11.
+    #[inline]
+    pub fn set_cdw11(&mut self, value: u32) {
+        self.cdw11.set(value);
+    }
+
+    /// The value of command dword 12.
+    #[inline]
+    pub fn cdw12(&self) -> u32 {
+        self.cdw12.get()
+    }
+
+    /// Sets the value of command dword 12.
+    #[inline]
+    pub fn set_cdw12(&mut self, value: u32) {
+        self.cdw12.set(value);
+    }
+
+    /// The value of command dword 13.
+    #[inline]
+    pub fn cdw13(&self) -> u32 {
+        self.cdw13.get()
+    }
+
+    /// Sets the value of command dword 13.
+    #[inline]
+    pub fn set_cdw13(&mut self, value: u32) {
+        self.cdw13.set(value);
+    }
+
+    /// The value of command dword 14.
+    #[inline]
+    pub fn cdw14(&self) -> u32 {
+        self.cdw14.get()
+    }
+
+    /// Sets the value of command dword 14.
+    #[inline]
+    pub fn set_cdw14(&mut self, value: u32) {
+        self.cdw14.set(value);
+    }
+
+    /// The value of command dword 15.
+    #[inline]
+    pub fn cdw15(&self) -> u32 {
+        self.cdw15.get()
+    }
+
+    /// Sets the value of command dword 15.
+    #[inline]
+    pub fn set_cdw15(&mut self, value: u32) {
+        self.cdw15.set(value);
+    }
+}
+
+/// A command's part in a fused operation (FUSE).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fuse {
+    /// Not fused.
+    #[default]
+    Normal = 0,
+    /// The first of two commands.
+    First = 1,
+    /// The second of two commands.
+    Second = 2,
+    /// The reserved value, which is an invalid field.
+    Reserved = 3,
+}
+
+/// Whether the data pointer holds PRPs or an SGL (PSDT).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Psdt {
+    /// Physical region pages, which only PCIe has.
+    Prp = 0,
+    /// An SGL; any metadata is one contiguous buffer.
+    Sgl = 1,
+    /// An SGL; any metadata is described by an SGL segment.
+    SglMetadataSegment = 2,
+    /// The reserved value, which is an invalid field.
+    Reserved = 3,
+}
+
+/// A completion as it travels: 16 bytes.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+)]
+#[repr(C)]
+pub struct CompletionEntry {
+    result: U64,
+    sq_head: U16,
+    sq_id: U16,
+    command_id: U16,
+    status: U16,
+}
+
+const _: () = assert!(size_of::<CompletionEntry>() == CompletionEntry::SIZE);
+
+impl CompletionEntry {
+    /// The size on the wire, in bytes.
+    pub const SIZE: usize = 16;
+
+    /// A completion whose other fields are zero.
+    #[inline]
+    pub fn new(command_id: CommandId, status: Status) -> Self {
+        let mut entry = Self::default();
+        entry.set_command_id(command_id);
+        entry.set_status(status);
+        entry
+    }
+
+    /// The command specific result: dwords 0 and 1.
+    #[inline]
+    pub fn result(&self) -> u64 {
+        self.result.get()
+    }
+
+    /// Sets the command specific result: dwords 0 and 1.
+    #[inline]
+    pub fn set_result(&mut self, value: u64) {
+        self.result.set(value);
+    }
+
+    /// The low half of the result.
+    #[inline]
+    pub fn dword0(&self) -> u32 {
+        self.result.get() as u32
+    }
+
+    /// Sets the low half of the result.
+    #[inline]
+    pub fn set_dword0(&mut self, value: u32) {
+        self.result.set(self.result.get() & !0xffff_ffff | u64::from(value));
+    }
+
+    /// The submission queue head pointer.
+    #[inline]
+    pub fn sq_head(&self) -> u16 {
+        self.sq_head.get()
+    }
+
+    /// Sets the submission queue head pointer.
+    #[inline]
+    pub fn set_sq_head(&mut self, value: u16) {
+        self.sq_head.set(value);
+    }
+
+    /// The submission queue identifier.
+    #[inline]
+    pub fn sq_id(&self) -> QueueId {
+        QueueId(self.sq_id.get())
+    }
+
+    /// Sets the submission queue identifier.
+    #[inline]
+    pub fn set_sq_id(&mut self, value: QueueId) {
+        self.sq_id.set(value.0);
+    }
+
+    /// The identifier of the command that completed.
+    #[inline]
+    pub fn command_id(&self) -> CommandId {
+        CommandId(self.command_id.get())
+    }
+
+    /// Sets the identifier of the command that completed.
+    #[inline]
+    pub fn set_command_id(&mut self, value: CommandId) {
+        self.command_id.set(value.0);
+    }
+
+    /// The status. Fabrics do not use the phase tag beside it.
+    #[inline]
+    pub fn status(&self) -> Status {
+        Status(self.status.get() >> 1)
+    }
+
+    /// Sets the status. Fabrics do not use the phase tag beside it.
+    #[inline]
+    pub fn set_status(&mut self, value: Status) {
+        self.status.set(value.0 << 1);
+    }
+}

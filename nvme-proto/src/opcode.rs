@@ -1,0 +1,83 @@
+//! Opcodes, and the direction of data that they encode.
+
+/// A command's opcode. Admin and I/O queues give the same value different meanings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Opcode(pub u8);
+
+impl Opcode {
+    /// Every Fabrics command, on either kind of queue.
+    pub const FABRICS: Self = Self(0x7f);
+
+    /// The direction in the two low bits. For a Fabrics command, ask
+    /// [`SubmissionEntry::direction`](crate::SubmissionEntry::direction).
+    #[inline]
+    pub const fn direction(self) -> Direction {
+        match self.0 & 0b11 {
+            0 => Direction::None,
+            1 => Direction::HostToController,
+            2 => Direction::ControllerToHost,
+            _ => Direction::Bidirectional,
+        }
+    }
+}
+
+/// Admin commands.
+impl Opcode {
+    /// Get Log Page.
+    pub const GET_LOG_PAGE: Self = Self(0x02);
+    /// Identify.
+    pub const IDENTIFY: Self = Self(0x06);
+    /// Abort.
+    pub const ABORT: Self = Self(0x08);
+    /// Set Features.
+    pub const SET_FEATURES: Self = Self(0x09);
+    /// Get Features.
+    pub const GET_FEATURES: Self = Self(0x0a);
+    /// Asynchronous Event Request.
+    pub const ASYNC_EVENT_REQUEST: Self = Self(0x0c);
+    /// Keep Alive.
+    pub const KEEP_ALIVE: Self = Self(0x18);
+    /// Discovery Information Management.
+    pub const DISCOVERY_INFORMATION_MANAGEMENT: Self = Self(0x21);
+}
+
+/// I/O commands of the NVM command set.
+impl Opcode {
+    /// Flush.
+    pub const FLUSH: Self = Self(0x00);
+    /// Write.
+    pub const WRITE: Self = Self(0x01);
+    /// Read.
+    pub const READ: Self = Self(0x02);
+    /// Compare.
+    pub const COMPARE: Self = Self(0x05);
+    /// Write Zeroes.
+    pub const WRITE_ZEROES: Self = Self(0x08);
+    /// Dataset Management.
+    pub const DATASET_MANAGEMENT: Self = Self(0x09);
+    /// Verify.
+    pub const VERIFY: Self = Self(0x0c);
+    /// Reservation Register.
+    pub const RESERVATION_REGISTER: Self = Self(0x0d);
+    /// Reservation Report.
+    pub const RESERVATION_REPORT: Self = Self(0x0e);
+    /// Reservation Acquire.
+    pub const RESERVATION_ACQUIRE: Self = Self(0x11);
+    /// Reservation Release.
+    pub const RESERVATION_RELEASE: Self = Self(0x15);
+    /// Copy.
+    pub const COPY: Self = Self(0x19);
+}
+
+/// Which way a command's data travels, if it has any.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// No data.
+    None,
+    /// As in a write.
+    HostToController,
+    /// As in a read.
+    ControllerToHost,
+    /// Both ways, which fabrics do not support.
+    Bidirectional,
+}
