@@ -1,0 +1,119 @@
+//! The Fabrics command set.
+
+use nvme_proto::{Opcode, Status, SubmissionEntry};
+
+use crate::{Connect, FabricsError};
+
+// Fabrics command types (FCTYPE).
+const PROPERTY_SET: u8 = 0x00;
+const CONNECT: u8 = 0x01;
+const PROPERTY_GET: u8 = 0x04;
+const DISCONNECT: u8 = 0x08;
+
+/// A command with the Fabrics opcode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FabricsCommand {
+    /// Creates a queue. Its data is a [`ConnectData`](crate::ConnectData).
+    Connect(Connect),
+    /// Reads a controller property. The value is the completion's 64-bit result.
+    PropertyGet {
+        /// Where the property is, in bytes (OFST).
+        offset: u32,
+        /// How wide the host takes it to be.
+        size: PropertySize,
+    },
+    /// Writes a controller property.
+    PropertySet {
+        /// Where the property is, in bytes (OFST).
+        offset: u32,
+        /// How wide the host takes it to be.
+        size: PropertySize,
+        /// The new value. Only the low half counts for a four-byte property.
+        value: u64,
+    },
+    /// Deletes the I/O queue that it is sent on.
+    Disconnect,
+}
+
+impl FabricsCommand {
+    /// Reads a submission entry, or says how to complete one that is not a valid Fabrics command.
+    pub fn parse(entry: &SubmissionEntry) -> Result<Self, FabricsError> {
+        match (entry.opcode(), entry.fabrics_type()) {
+            (Opcode::FABRICS, CONNECT) => {
+                check_record_format(entry)?;
+                Connect::parse(entry).map(Self::Connect)
+            }
+            (Opcode::FABRICS, PROPERTY_GET) => {
+                Ok(Self::PropertyGet { offset: entry.cdw11(), size: PropertySize::parse(entry)? })
+            }
+            (Opcode::FABRICS, PROPERTY_SET) => {
+                let size = PropertySize::parse(entry)?;
+                let value = u64::from(entry.cdw13()) << 32 | u64::from(entry.cdw12());
+                Ok(Self::PropertySet { offset: entry.cdw11(), size, value: size.truncate(value) })
+            }
+            (Opcode::FABRICS, DISCONNECT) => check_record_format(entry).map(|()| Self::Disconnect),
+            _ => Err(Status::INVALID_OPCODE.with_do_not_retry().into()),
+        }
+    }
+
+    /// Builds the submission entry. The sender fills in the command id and the SGL.
+    pub fn emit(&self) -> SubmissionEntry {
+        let mut entry = SubmissionEntry::new(Opcode::FABRICS);
+        match *self {
+            Self::Connect(connect) => {
+                entry.set_fabrics_type(CONNECT);
+                connect.emit(&mut entry);
+            }
+            Self::PropertyGet { offset, size } => {
+                entry.set_fabrics_type(PROPERTY_GET);
+                entry.set_cdw10(size as u32);
+                entry.set_cdw11(offset);
+            }
+            Self::PropertySet { offset, size, value } => {
+                let value = size.truncate(value);
+                entry.set_fabrics_type(PROPERTY_SET);
+                entry.set_cdw10(size as u32);
+                entry.set_cdw11(offset);
+                entry.set_cdw12(value as u32);
+                entry.set_cdw13((value >> 32) as u32);
+            }
+            Self::Disconnect => entry.set_fabrics_type(DISCONNECT),
+        }
+        entry
+    }
+}
+
+/// Connect and Disconnect have only ever had record format (RECFMT) 0.
+fn check_record_format(entry: &SubmissionEntry) -> Result<(), FabricsError> {
+    match entry.cdw10() as u16 {
+        0 => Ok(()),
+        _ => Err(Status::CONNECT_INCOMPATIBLE_FORMAT.with_do_not_retry().into()),
+    }
+}
+
+/// The width of a property.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PropertySize {
+    /// Four bytes.
+    Four = 0,
+    /// Eight bytes.
+    Eight = 1,
+}
+
+impl PropertySize {
+    fn parse(entry: &SubmissionEntry) -> Result<Self, Status> {
+        match entry.cdw10() & 0b111 {
+            0 => Ok(Self::Four),
+            1 => Ok(Self::Eight),
+            _ => Err(Status::INVALID_FIELD.with_do_not_retry()),
+        }
+    }
+
+    fn truncate(self, value: u64) -> u64 {
+        match self {
+            Self::Four => value & u64::from(u32::MAX),
+            Self::Eight => value,
+        }
+    }
+}

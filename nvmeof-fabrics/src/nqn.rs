@@ -1,0 +1,107 @@
+//! NVMe Qualified Names.
+
+use alloc::{format, sync::Arc};
+use core::{borrow::Borrow, fmt, str::FromStr};
+
+use crate::HostId;
+
+/// An NVMe Qualified Name: the name of a host or a subsystem. Clones share the text.
+///
+/// Any 1 to 223 bytes of UTF-8 without control characters will do, because real hosts use names
+/// outside the `nqn.yyyy-mm.domain` form. Names compare byte for byte.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Nqn(Arc<str>);
+
+impl Nqn {
+    /// The longest name, in bytes.
+    pub const MAX_LEN: usize = 223;
+    /// The size of the field that carries a name.
+    pub const FIELD_LEN: usize = 256;
+
+    const DISCOVERY: &str = "nqn.2014-08.org.nvmexpress.discovery";
+
+    /// The well-known name that every discovery service answers to.
+    pub fn discovery() -> Self {
+        Self(Self::DISCOVERY.into())
+    }
+
+    /// The name `nqn.2014-08.org.nvmexpress:uuid:` followed by this UUID.
+    pub fn from_uuid(uuid: [u8; 16]) -> Self {
+        Self(format!("nqn.2014-08.org.nvmexpress:uuid:{}", HostId(uuid)).into())
+    }
+
+    /// Reads a NUL-terminated field. Whatever follows the NUL is ignored.
+    pub fn from_field(field: &[u8; Self::FIELD_LEN]) -> Result<Self, NqnError> {
+        let len = field.iter().position(|&byte| byte == 0).unwrap_or(field.len());
+        str::from_utf8(&field[..len]).map_err(|_| NqnError::NotUtf8)?.parse()
+    }
+
+    /// The name padded with NULs.
+    pub fn to_field(&self) -> [u8; Self::FIELD_LEN] {
+        let mut field = [0; Self::FIELD_LEN];
+        field[..self.0.len()].copy_from_slice(self.0.as_bytes());
+        field
+    }
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether this is the well-known discovery name.
+    pub fn is_discovery(&self) -> bool {
+        self.as_str() == Self::DISCOVERY
+    }
+}
+
+impl FromStr for Nqn {
+    type Err = NqnError;
+
+    fn from_str(name: &str) -> Result<Self, NqnError> {
+        if name.is_empty() {
+            Err(NqnError::Empty)
+        } else if name.len() > Self::MAX_LEN {
+            Err(NqnError::TooLong(name.len()))
+        } else if name.chars().any(char::is_control) {
+            Err(NqnError::ControlCharacter)
+        } else {
+            Ok(Self(name.into()))
+        }
+    }
+}
+
+impl Borrow<str> for Nqn {
+    fn borrow(&self) -> &str {
+        self.as_str()
+    }
+}
+
+impl fmt::Display for Nqn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for Nqn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+/// Why some text is not an [`Nqn`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NqnError {
+    /// It has no characters.
+    #[error("an NQN cannot be empty")]
+    Empty,
+    /// It has this many bytes, more than [`Nqn::MAX_LEN`].
+    #[error("an NQN has at most {max} bytes, and this one has {0}", max = Nqn::MAX_LEN)]
+    TooLong(usize),
+    /// It is not UTF-8.
+    #[error("an NQN must be UTF-8")]
+    NotUtf8,
+    /// It contains a control character.
+    #[error("an NQN cannot contain control characters")]
+    ControlCharacter,
+}

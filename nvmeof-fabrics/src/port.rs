@@ -1,0 +1,45 @@
+//! What describes a subsystem port.
+
+use core::fmt;
+
+use crate::code_points;
+
+/// Names a port within its subsystem (PORTID).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortId(pub u16);
+
+impl fmt::Display for PortId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+code_points! {
+    /// The kind of fabric (TRTYPE).
+    TransportType(u8) {
+        /// NVMe/RDMA.
+        RDMA = 1, "rdma";
+        /// NVMe over Fibre Channel.
+        FIBRE_CHANNEL = 2, "fc";
+        /// NVMe/TCP.
+        TCP = 3, "tcp";
+        /// A fabric within one machine.
+        INTRA_HOST = 254, "loop";
+    }
+}
+
+code_points! {
+    /// The kind of transport address (ADRFAM).
+    AddressFamily(u8) {
+        /// IPv4, in dotted decimal.
+        IPV4 = 1, "ipv4";
+        /// IPv6, in its text form.
+        IPV6 = 2, "ipv6";
+        /// An InfiniBand GID.
+        INFINIBAND = 3, "ib";
+        /// Fibre Channel node and port names.
+        FIBRE_CHANNEL = 4, "fc";
+        /// An address within one machine.
+        INTRA_HOST = 254, "loop";
+    }
+}
