@@ -1,1 +1,47 @@
 //! NVMe over Fabrics discovery log pages.
+//!
+//! A discovery controller lists the subsystems that a host can reach in a [`Log`] of [`Entry`]s. A
+//! target serves pieces of it with [`Log::read_at`]. A host reads the [`Header`] to learn the size,
+//! reads that much, and then reads the header again: if the generation has moved, it starts over.
+//!
+//! The crate does no I/O, needs only `alloc`, and keeps code points and flags that it does not
+//! know. Extended entries are not supported.
+//!
+//! ```
+//! use nvmeof_discovery::{AddressSubtype, Entry, Header, Log};
+//!
+//! // The target.
+//! let nqn = "nqn.2026-12.example:datasets".parse()?;
+//! let entry = Entry::ip(AddressSubtype::TCP, "192.0.2.1:4420".parse()?, nqn);
+//! let log = Log { generation: 7, entries: vec![entry] };
+//!
+//! // The host.
+//! let mut start = [0; Header::MIN_SIZE];
+//! log.read_at(0, &mut start);
+//! let header = Header::parse(&start)?;
+//! assert_eq!(header.log_size(), Some(2048));
+//!
+//! let mut page = [0; 2048];
+//! log.read_at(0, &mut page);
+//! assert_eq!(Log::parse(&page)?.entries[0].address.as_str(), "192.0.2.1");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+mod address_subtype;
+mod entry;
+mod error;
+mod log;
+mod text;
+
+pub use address_subtype::{
+    AddressSubtype, RdmaConnectionManager, RdmaProvider, RdmaQueuePairType, TcpSecurity,
+};
+pub use entry::{Entry, EntryFlags, SubsystemType, TransportRequirements};
+pub use error::{EntryError, LogError, TextError};
+pub use log::{Header, Log};
+pub use text::{Address, ServiceId, Text};

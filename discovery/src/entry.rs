@@ -1,0 +1,190 @@
+//! One record of the log.
+
+use core::net::{IpAddr, SocketAddr};
+
+use bitflags::bitflags;
+use nvme_proto::ControllerId;
+use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType, code_points};
+use zerocopy::little_endian::U16;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::{Address, AddressSubtype, EntryError, ServiceId};
+
+/// One way to reach one subsystem.
+///
+/// Start from [`Entry::new`] or [`Entry::ip`], and set the fields that differ.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Entry {
+    /// The transport, and what is particular to it (TRTYPE and TSAS).
+    pub transport: AddressSubtype,
+    /// The kind of address (ADRFAM).
+    pub address_family: AddressFamily,
+    /// The port's address (TRADDR).
+    pub address: Address,
+    /// The service at that address (TRSVCID).
+    pub service_id: ServiceId,
+    /// The subsystem's name (SUBNQN).
+    pub nqn: Nqn,
+    /// The kind of subsystem (SUBTYPE).
+    pub subsystem_type: SubsystemType,
+    /// What the port requires and allows (TREQ).
+    pub requirements: TransportRequirements,
+    /// The port's identifier (PORTID).
+    pub port_id: PortId,
+    /// The controller to ask for in Connect (CNTLID).
+    pub controller_id: ControllerId,
+    /// The most entries that the admin submission queue may have (ASQSZ).
+    pub admin_queue_size: u16,
+    /// Facts about a discovery subsystem (EFLAGS).
+    pub flags: EntryFlags,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct EntryLayout {
+    trtype: u8,
+    adrfam: u8,
+    subtype: u8,
+    treq: u8,
+    portid: U16,
+    cntlid: U16,
+    asqsz: U16,
+    eflags: U16,
+    reserved12: [u8; 20],
+    trsvcid: [u8; 32],
+    reserved64: [u8; 192],
+    subnqn: [u8; Nqn::FIELD_LEN],
+    traddr: [u8; 256],
+    tsas: [u8; 256],
+}
+
+const _: () = assert!(size_of::<EntryLayout>() == Entry::SIZE);
+
+impl Entry {
+    /// The size on the wire, in bytes.
+    pub const SIZE: usize = 1024;
+
+    /// An entry for an NVM subsystem with dynamic controllers, on port 0, with an admin queue of
+    /// 32 entries and no requirements or flags.
+    pub fn new(
+        transport: AddressSubtype,
+        address_family: AddressFamily,
+        address: Address,
+        service_id: ServiceId,
+        nqn: Nqn,
+    ) -> Self {
+        Self {
+            transport,
+            address_family,
+            address,
+            service_id,
+            nqn,
+            subsystem_type: SubsystemType::NVM,
+            requirements: TransportRequirements::empty(),
+            port_id: PortId(0),
+            controller_id: ControllerId::DYNAMIC,
+            admin_queue_size: 32,
+            flags: EntryFlags::empty(),
+        }
+    }
+
+    /// Like [`new`](Self::new), for an IP address and port. An IPv4-mapped address, which a
+    /// dual-stack listener reports, becomes IPv4. An IPv6 scope means nothing to a peer and is dropped.
+    pub fn ip(transport: AddressSubtype, address: SocketAddr, nqn: Nqn) -> Self {
+        let ip = address.ip().to_canonical();
+        let family = if ip.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 };
+        Self::new(transport, family, ip.into(), address.port().into(), nqn)
+    }
+
+    /// The kind of fabric.
+    pub const fn transport_type(&self) -> TransportType {
+        self.transport.transport_type()
+    }
+
+    /// The address and service id, if they are an IP address and a port number.
+    pub fn socket_address(&self) -> Option<SocketAddr> {
+        let address = self.address.as_str();
+        let ip = match self.address_family {
+            AddressFamily::IPV4 => IpAddr::V4(address.parse().ok()?),
+            AddressFamily::IPV6 => IpAddr::V6(address.parse().ok()?),
+            _ => return None,
+        };
+        Some(SocketAddr::new(ip, self.service_id.as_str().parse().ok()?))
+    }
+
+    /// Reads an entry.
+    pub fn parse(bytes: &[u8; Self::SIZE]) -> Result<Self, EntryError> {
+        let layout: &EntryLayout = zerocopy::transmute_ref!(bytes);
+        Ok(Self {
+            transport: AddressSubtype::parse(TransportType(layout.trtype), &layout.tsas),
+            address_family: AddressFamily(layout.adrfam),
+            address: Address::from_field(&layout.traddr).map_err(EntryError::Address)?,
+            service_id: ServiceId::from_field(&layout.trsvcid).map_err(EntryError::ServiceId)?,
+            nqn: Nqn::from_field(&layout.subnqn).map_err(EntryError::Nqn)?,
+            subsystem_type: SubsystemType(layout.subtype),
+            requirements: TransportRequirements::from_bits_retain(layout.treq),
+            port_id: PortId(layout.portid.get()),
+            controller_id: ControllerId(layout.cntlid.get()),
+            admin_queue_size: layout.asqsz.get(),
+            flags: EntryFlags::from_bits_retain(layout.eflags.get()),
+        })
+    }
+
+    /// The bytes to send.
+    pub fn emit(&self) -> [u8; Self::SIZE] {
+        zerocopy::transmute!(EntryLayout {
+            trtype: self.transport_type().0,
+            adrfam: self.address_family.0,
+            subtype: self.subsystem_type.0,
+            treq: self.requirements.bits(),
+            portid: self.port_id.0.into(),
+            cntlid: self.controller_id.0.into(),
+            asqsz: self.admin_queue_size.into(),
+            eflags: self.flags.bits().into(),
+            trsvcid: self.service_id.to_field(),
+            subnqn: self.nqn.to_field(),
+            traddr: self.address.to_field(),
+            tsas: self.transport.emit(),
+            ..FromZeros::new_zeroed()
+        })
+    }
+}
+
+code_points! {
+    /// The kind of subsystem that an entry leads to.
+    SubsystemType(u8) {
+        /// Another discovery subsystem.
+        REFERRAL = 1, "referral";
+        /// A subsystem that may have namespaces.
+        NVM = 2, "nvm";
+        /// The discovery subsystem that returned this log.
+        CURRENT_DISCOVERY = 3, "current discovery";
+    }
+}
+
+bitflags! {
+    /// Transport requirements. With neither secure channel flag, the matter is not specified.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct TransportRequirements: u8 {
+        /// Connections must use a secure channel.
+        const SECURE_CHANNEL_REQUIRED = 1 << 0;
+        /// Connections need not use a secure channel.
+        const SECURE_CHANNEL_NOT_REQUIRED = 1 << 1;
+        /// A host may disable submission queue flow control.
+        const SQ_FLOW_CONTROL_OPTIONAL = 1 << 2;
+    }
+}
+
+bitflags! {
+    /// Entry flags.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct EntryFlags: u16 {
+        /// This discovery port returns the same log, so a host need not ask it (DUPRETINFO).
+        const DUPLICATE_INFORMATION = 1 << 0;
+        /// This discovery port supports persistent connections (EPCSD).
+        const PERSISTENT_CONNECTIONS = 1 << 1;
+        /// The port has no link to the central discovery controller (NCC).
+        const NO_CDC_CONNECTIVITY = 1 << 2;
+    }
+}

@@ -1,0 +1,75 @@
+//! Padded ASCII fields.
+
+use alloc::string::{String, ToString};
+use core::{fmt, net::IpAddr, str::FromStr};
+
+use crate::TextError;
+
+/// A transport address (TRADDR), such as `192.0.2.1`.
+pub type Address = Text<256>;
+
+/// A transport service id (TRSVCID), such as `4420`.
+pub type ServiceId = Text<32>;
+
+/// Printable ASCII that fits a field of `N` bytes. Trailing spaces are padding, and are dropped.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Text<const N: usize>(String);
+
+impl<const N: usize> Text<N> {
+    /// The text, without padding.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Targets pad with spaces, NULs or both.
+    pub(crate) fn from_field(field: &[u8; N]) -> Result<Self, TextError> {
+        let len = field.iter().position(|&byte| byte == 0).unwrap_or(N);
+        str::from_utf8(&field[..len]).map_err(|_| TextError::NotPrintable)?.parse()
+    }
+
+    /// Pads with NULs, as the Linux target does, so that a host that reads a C string is right too.
+    pub(crate) fn to_field(&self) -> [u8; N] {
+        let mut field = [0; N];
+        field[..self.0.len()].copy_from_slice(self.0.as_bytes());
+        field
+    }
+}
+
+impl<const N: usize> FromStr for Text<N> {
+    type Err = TextError;
+
+    fn from_str(text: &str) -> Result<Self, TextError> {
+        let text = text.trim_end_matches(' ');
+        if text.len() > N {
+            Err(TextError::TooLong(N))
+        } else if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            Err(TextError::NotPrintable)
+        } else {
+            Ok(Self(text.into()))
+        }
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_string())
+    }
+}
+
+impl From<u16> for ServiceId {
+    fn from(port: u16) -> Self {
+        Self(port.to_string())
+    }
+}
+
+impl<const N: usize> fmt::Display for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl<const N: usize> fmt::Debug for Text<N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
