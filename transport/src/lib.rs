@@ -1,1 +1,5 @@
 //! The traits that an NVMe over Fabrics transport implements, with addresses and buffers.
+
+mod buffer;
+
+pub use buffer::{Budget, Buffer, Lender, Loan, Owner, Payload, Pool, Reservation};
