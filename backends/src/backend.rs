@@ -1,0 +1,163 @@
+//! The two traits that make a backend.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+use crate::{Buffer, Handle, Loan};
+
+/// How much the default methods move at a time.
+const CHUNK: u64 = 128 << 10;
+
+/// A disk, as all workers share it. Its I/O goes through the [`BlockIo`] that each worker opens.
+#[async_trait(?Send)]
+pub trait Backend: Debug + Send + Sync + 'static {
+    /// The size in bytes.
+    fn size(&self) -> u64;
+
+    /// Opens the disk for the calling worker, which runs a tokio `LocalSet`.
+    async fn open(&self) -> io::Result<Handle>;
+
+    /// What every offset and length must be a multiple of: a power of two, 512 or more.
+    fn block_size(&self) -> u32 {
+        512
+    }
+
+    /// The smallest write that needs no read first: a power of two, the block size or more.
+    fn physical_block_size(&self) -> u32 {
+        self.block_size()
+    }
+
+    /// What tells this disk from all others, in this run and the next. With `None` its namespace
+    /// gets new identifiers at each start, which is right for contents that do not last.
+    fn identity(&self) -> Option<Identity> {
+        None
+    }
+
+    /// Whether the disk takes no writes.
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
+    /// Whether discarded blocks always read as zeros.
+    fn discard_zeroes(&self) -> bool {
+        false
+    }
+
+    /// Looks again at a size that others can change, so that [`size`](Self::size) is current.
+    fn refresh_size(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Bytes that name a disk for as long as its contents last. They are never its path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Identity {
+    /// No other disk anywhere has these: a WWID, or a random id stored with the data.
+    Global(Vec<u8>),
+    /// No other disk on this machine has these, but one on another machine may.
+    Local(Vec<u8>),
+}
+
+/// One worker's access to a [`Backend`]. Only `read`, `write` and `flush` have to be written.
+///
+/// The target keeps these promises:
+///
+/// - Offsets and lengths are in bytes, aligned to the block size, inside the disk, and not zero
+///   bytes long. A buffer is aligned to 4096 bytes and holds at most 1 MiB.
+/// - While a range is being written nobody else reads or writes it, on any worker, except through
+///   [`lend`](Self::lend) and as the source of a [`copy`](Self::copy).
+/// - It polls every future to its end.
+///
+/// A method must not block the thread: the worker has other disks and hosts to serve. Work that is
+/// done at once costs no allocation and no task.
+pub trait BlockIo: 'static {
+    /// Fills all of `buffer` from `offset`, and returns it.
+    fn read(&self, offset: u64, buffer: Buffer) -> impl Future<Output = io::Result<Buffer>>;
+
+    /// Writes all of `data` at `offset`. Every worker sees it afterwards; it need not be durable.
+    fn write(&self, offset: u64, data: Buffer) -> impl Future<Output = io::Result<()>>;
+
+    /// Makes every change that has completed, on any worker, durable.
+    ///
+    /// If that fails in a way that may have lost data, every later call must fail as well.
+    fn flush(&self) -> impl Future<Output = io::Result<()>>;
+
+    /// Writes `data` and makes it durable.
+    fn write_durably(&self, offset: u64, data: Buffer) -> impl Future<Output = io::Result<()>> {
+        async move {
+            self.write(offset, data).await?;
+            self.flush().await
+        }
+    }
+
+    /// Makes `range` read as zeros. With `deallocate` the host would like its space freed too.
+    fn write_zeroes(
+        &self,
+        range: Range<u64>,
+        deallocate: bool,
+    ) -> impl Future<Output = io::Result<()>> {
+        let _ = deallocate;
+        zero_by_writing(self, range)
+    }
+
+    /// Says that the host no longer needs `range`. Doing nothing is right, unless
+    /// [`Backend::discard_zeroes`] promises more.
+    fn discard(&self, range: Range<u64>) -> impl Future<Output = io::Result<()>> {
+        let _ = range;
+        async { Ok(()) }
+    }
+
+    /// Copies `source` to the range that starts at `destination`. The two do not overlap.
+    fn copy(&self, source: Range<u64>, destination: u64) -> impl Future<Output = io::Result<()>> {
+        copy_by_reading(self, source, destination)
+    }
+
+    /// Lends `range`, so that a fabric can send it without a copy. `None` makes the target read.
+    ///
+    /// The target takes no lock for this. A loan must show each write whole or not at all, and
+    /// writes to its range must wait, without blocking the thread, until it ends.
+    fn lend(&self, range: Range<u64>) -> Option<Loan> {
+        let _ = range;
+        None
+    }
+
+    /// Does what `write` does, if that needs no waiting, straight from the fabric's memory. `false`
+    /// means that nothing was changed, and makes the target call `write`.
+    fn try_write(&self, offset: u64, data: &[u8]) -> bool {
+        let _ = (offset, data);
+        false
+    }
+}
+
+fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+    let end = range.end;
+    range.step_by(CHUNK as usize).map(move |offset| (offset, CHUNK.min(end - offset) as usize))
+}
+
+/// [`BlockIo::write_zeroes`] for storage that has no better way.
+pub(crate) async fn zero_by_writing<T: BlockIo + ?Sized>(
+    disk: &T,
+    range: Range<u64>,
+) -> io::Result<()> {
+    for (offset, length) in chunks(range) {
+        disk.write(offset, Buffer::zeroed(length)).await?;
+    }
+    Ok(())
+}
+
+/// [`BlockIo::copy`] for storage that has no better way.
+pub(crate) async fn copy_by_reading<T: BlockIo + ?Sized>(
+    disk: &T,
+    source: Range<u64>,
+    destination: u64,
+) -> io::Result<()> {
+    for (offset, length) in chunks(source.clone()) {
+        let data = disk.read(offset, Buffer::zeroed(length)).await?;
+        disk.write(destination + (offset - source.start), data).await?;
+    }
+    Ok(())
+}
