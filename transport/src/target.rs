@@ -1,0 +1,181 @@
+//! The target's half of a fabric.
+//!
+//! A [`Fabric`] opens a [`Listener`] on an address. Each [`Incoming`] connection moves to a worker
+//! thread, becomes a [`Queue`] there, and stays. Everything runs inside a tokio runtime, and a
+//! queue also inside a `LocalSet`.
+
+use std::fmt::Debug;
+use std::task::{Context, Poll};
+
+use async_trait::async_trait;
+use nvme_proto::{CompletionEntry, QueueId, Status, SubmissionEntry};
+use nvmeof_discovery::AddressSubtype;
+
+use crate::{Address, Buffer, Error, Payload, Pool};
+
+/// A transport that a target can listen on.
+#[async_trait]
+pub trait Fabric: Debug + Send + Sync + 'static {
+    /// Starts to listen. [`Error::Down`] makes the target try again later.
+    async fn listen(
+        &self,
+        address: Address,
+        options: &ListenOptions,
+    ) -> Result<Box<dyn Listener>, Error>;
+}
+
+/// How to listen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ListenOptions {
+    /// The DSCP and ECN bits of the packets that the port sends.
+    pub tos: Option<u8>,
+    /// The most commands that a host may have outstanding on a queue.
+    pub max_depth: u16,
+    /// How many workers there are. Each has one [`Pool`] for all ports of this transport.
+    pub workers: usize,
+    /// The size that the target would like each of those pools to have.
+    pub pool_size: usize,
+}
+
+impl Default for ListenOptions {
+    fn default() -> Self {
+        Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20 }
+    }
+}
+
+/// An open port. Dropping it closes the port, but not the queues that came from it.
+#[async_trait]
+pub trait Listener: Send {
+    /// The address that it listens on, with the real port if port 0 was asked for.
+    fn address(&self) -> Address;
+
+    /// What discovery entries say about this port.
+    fn subtype(&self) -> AddressSubtype;
+
+    /// The largest pool that a worker may have for this transport, if the fabric has to pin it.
+    fn max_pool_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// Waits for a connection, and loses none if the future is dropped.
+    ///
+    /// After [`Error::Down`] the target drops the listener and listens again. After any other
+    /// error it pauses and calls this again.
+    async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error>;
+}
+
+/// A connection that has had no answer yet. Dropping it refuses the host.
+#[async_trait(?Send)]
+pub trait Incoming: Send {
+    /// The host's address.
+    fn peer(&self) -> Address;
+
+    /// Runs the transport's handshake, on the worker that will serve the queue. The target drops
+    /// the future if it takes too long.
+    ///
+    /// Nearly all buffers that the queue is given come from `pool`, which the worker's other queues
+    /// share. A few, of up to [`Budget::RESERVE`](crate::Budget::RESERVE) bytes, do not.
+    async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn Queue>, Error>;
+}
+
+/// Names a command from when it arrives until it is completed.
+///
+/// A fabric reuses small numbers first, since the target keeps a table indexed by them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tag(pub u16);
+
+/// What a queue can do, and where it leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueInfo {
+    /// The address that the host connected to. It is never a wildcard.
+    pub local: Address,
+    /// The most commands that a host may have outstanding on any queue of this port.
+    pub max_depth: u16,
+    /// The most data that an I/O command may carry in its capsule: a multiple of 16 bytes.
+    pub capsule_data_size: usize,
+    /// Whether hosts describe data by keyed SGLs rather than by transport ones.
+    pub keyed_sgls: bool,
+    /// The queue and its depth, if the handshake has already named them. Connect must agree.
+    pub agreed: Option<(QueueId, u16)>,
+}
+
+impl QueueInfo {
+    /// A queue that takes transport SGLs and no data in capsules.
+    pub fn new(local: Address, max_depth: u16) -> Self {
+        Self { local, max_depth, capsule_data_size: 0, keyed_sgls: false, agreed: None }
+    }
+}
+
+/// Something that arrived on a [`Queue`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A command, in the order that the host sent it.
+    Command {
+        /// Its name until it is completed.
+        tag: Tag,
+        /// The command as it was sent.
+        entry: SubmissionEntry,
+        /// How many bytes its SGL describes. An error is the status to complete it with: the SGL
+        /// is not one for this transport or direction, or the data in its capsule was damaged.
+        length: Result<u32, Status>,
+    },
+    /// The end of a [`Queue::fetch`].
+    Data {
+        /// The command that the data is for.
+        tag: Tag,
+        /// The buffer, full and verified, or the status to complete the command with.
+        data: Result<Buffer, Status>,
+    },
+}
+
+/// One connection: a submission queue and its completion queue.
+///
+/// The target works in rounds. It takes events, answers some, and always calls
+/// [`poll_flush`](Self::poll_flush) before it lets anything else run on the thread. Until then a
+/// fabric only collects the answers, so that they leave together.
+///
+/// A fabric bounds what it keeps for a host that sends too much or reads nothing. It drops each
+/// buffer as soon as it is done with it, and all of them when it is dropped itself.
+pub trait Queue {
+    /// What this queue can do.
+    fn info(&self) -> QueueInfo;
+
+    /// Takes the next event. After an error only [`poll_close`](Self::poll_close) is called.
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>>;
+
+    /// The verified data of the command just received, if all of it came in the capsule. A fabric
+    /// may always answer `None`, at the cost of a copy.
+    fn capsule_data(&self, tag: Tag) -> Option<&[u8]> {
+        let _ = tag;
+        None
+    }
+
+    /// Fills `buffer` with a command's data, from the capsule or from the host.
+    ///
+    /// This is called at most once for a command, at any time before it is completed. The buffer
+    /// is not empty, and is as long as the SGL says. If the data is already here the buffer comes
+    /// back at once; otherwise an [`Event::Data`] follows, before which the command is not
+    /// completed.
+    fn fetch(&mut self, tag: Tag, buffer: Buffer) -> Option<Buffer>;
+
+    /// Sends `data`, which is not empty and no longer than the SGL says, and then `completion`.
+    fn complete(&mut self, tag: Tag, completion: CompletionEntry, data: Option<Payload>);
+
+    /// Says that the host does not want submission queue head pointers, so that the fabric may
+    /// leave out a completion that says nothing but "success".
+    fn disable_flow_control(&mut self) {}
+
+    /// Sends all that was collected. `Pending` means that some of it has to wait.
+    ///
+    /// Whatever it returns, the fabric holds no loan afterwards: see [`Payload::settle`].
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>>;
+
+    /// Sends what is left, tells the host of a rule that it broke, and closes the connection. The
+    /// target drops the queue when this is ready, or takes too long.
+    fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_flush(cx).map(drop)
+    }
+}
