@@ -1,0 +1,292 @@
+//! A disk in anonymous memory.
+//!
+//! The mapping is reached only while the range in question is held in its [`RangeLock`]. Every
+//! `unsafe` block here relies on that, and on nothing that callers promise.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::bounds::{span, within};
+use crate::{Access, Backend, BlockIo, Buffer, Handle, Lender, Loan, RangeLock};
+
+/// How much is zeroed between looks at the clock: one huge page on x86-64.
+const STEP: u64 = 2 << 20;
+
+/// How long zeroing keeps the worker before others get a turn.
+const TURN: Duration = Duration::from_micros(200);
+
+/// A disk in memory. It starts as zeros, and takes up only the pages that have been written.
+///
+/// Reads are sent straight from it, and discarding gives pages back to the system.
+#[derive(Debug)]
+pub struct Memory(Arc<Mapping>);
+
+impl Memory {
+    /// Maps `size` bytes.
+    ///
+    /// # Errors
+    ///
+    /// If `size` is zero, or more than the system is willing to promise.
+    pub fn new(size: u64) -> io::Result<Self> {
+        let mapping = Mapping::new(size).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot map {size} bytes of memory: {cause}"))
+        })?;
+        Ok(Self(Arc::new(mapping)))
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Memory {
+    fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(MemoryIo(Rc::new(View(Arc::clone(&self.0))))))
+    }
+
+    fn discard_zeroes(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct Mapping {
+    start: NonNull<u8>,
+    size: u64,
+    lock: RangeLock,
+}
+
+// SAFETY: the mapping belongs to no thread, and `lock` orders all access to its bytes.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    fn new(size: u64) -> io::Result<Self> {
+        let length = isize::try_from(size).map_err(|_| io::ErrorKind::OutOfMemory)? as usize;
+        if length == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a disk cannot be empty"));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an address that nothing else uses.
+        let start =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }?;
+        // SAFETY: this advice changes no contents. Small pages will do where it is refused.
+        let _ = unsafe { mm::madvise(start, length, Advice::LinuxHugepage) };
+        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self { start, size, lock: RangeLock::new() })
+    }
+
+    /// The bytes of `range`, which may be used only while it is locked.
+    #[inline]
+    fn bytes(&self, range: Range<u64>) -> *mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.size);
+        let start = self.start.as_ptr().wrapping_add(range.start as usize);
+        ptr::slice_from_raw_parts_mut(start, (range.end - range.start) as usize)
+    }
+
+    async fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
+        let Range { mut start, end } = within(range, self.size)?;
+        let _held = self.lock.lock(start..end, Access::Exclusive).await;
+        let mut turn_began = Instant::now();
+        while start < end {
+            let next = end.min((start + 1).next_multiple_of(STEP));
+            // SAFETY: the range is locked exclusively.
+            let bytes = unsafe { &mut *self.bytes(start..next) };
+            if deallocate {
+                free(bytes);
+            } else {
+                bytes.fill(0);
+            }
+            start = next;
+            if start < end && turn_began.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Zeroes part of a [`Mapping`], and gives its whole pages back to the system.
+fn free(bytes: &mut [u8]) {
+    let page = rustix::param::page_size();
+    let to_boundary = bytes.as_ptr().addr().wrapping_neg() % page;
+    let (head, rest) = bytes.split_at_mut(to_boundary.min(bytes.len()));
+    let (pages, tail) = rest.split_at_mut(rest.len() / page * page);
+    head.fill(0);
+    tail.fill(0);
+    // SAFETY: these whole pages are borrowed exclusively. Being private and anonymous, they stay
+    // mapped and read as zeros.
+    let mut drop_pages =
+        || unsafe { mm::madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxDontNeed) };
+    // Locked memory cannot be dropped.
+    if drop_pages().is_err() {
+        pages.fill(0);
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: mapped in `new`. Handles and loans keep `self` alive, so none is left.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.size as usize) };
+    }
+}
+
+/// One worker's reference to the mapping, so that loans count references without atomics.
+///
+/// Only [`Loan`]s made by `lend` ever see it as a [`Lender`].
+struct View(Arc<Mapping>);
+
+impl Lender for View {
+    #[inline]
+    fn bytes(&self, range: Range<u64>) -> &[u8] {
+        // SAFETY: `lend` locked this range for reading, until the loan that borrows it is dropped.
+        unsafe { &*self.0.bytes(range) }
+    }
+
+    #[inline]
+    fn end_loan(&self, range: Range<u64>) {
+        self.0.lock.unlock(range, Access::Shared);
+    }
+}
+
+struct MemoryIo(Rc<View>);
+
+impl MemoryIo {
+    #[inline]
+    fn mapping(&self) -> &Mapping {
+        &self.0.0
+    }
+}
+
+impl BlockIo for MemoryIo {
+    async fn read(&self, offset: u64, mut buffer: Buffer) -> io::Result<Buffer> {
+        let mapping = self.mapping();
+        let range = span(offset, buffer.len() as u64, mapping.size)?;
+        let _held = mapping.lock.lock(range.clone(), Access::Shared).await;
+        // SAFETY: the range is locked for reading.
+        buffer.copy_from_slice(unsafe { &*mapping.bytes(range) });
+        Ok(buffer)
+    }
+
+    async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+        let mapping = self.mapping();
+        let range = span(offset, data.len() as u64, mapping.size)?;
+        let _held = mapping.lock.lock(range.clone(), Access::Exclusive).await;
+        // SAFETY: the range is locked exclusively.
+        unsafe { &mut *mapping.bytes(range) }.copy_from_slice(&data);
+        Ok(())
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
+        self.mapping().zero(range, deallocate).await
+    }
+
+    async fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        self.mapping().zero(range, true).await
+    }
+
+    #[inline]
+    fn lend(&self, range: Range<u64>) -> Option<Loan> {
+        let mapping = self.mapping();
+        let range = within(range, mapping.size).ok()?;
+        std::mem::forget(mapping.lock.try_lock(range.clone(), Access::Shared)?);
+        Some(Loan::new(self.0.clone(), range))
+    }
+
+    #[inline]
+    fn try_write(&self, offset: u64, data: &[u8]) -> bool {
+        let mapping = self.mapping();
+        let Ok(range) = span(offset, data.len() as u64, mapping.size) else { return false };
+        let Some(_held) = mapping.lock.try_lock(range.clone(), Access::Exclusive) else {
+            return false;
+        };
+        // SAFETY: the range is locked exclusively, so `data` is not a loan of any of it.
+        unsafe { &mut *mapping.bytes(range) }.copy_from_slice(data);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resident_pages(memory: &Memory) -> usize {
+        let size = memory.size() as usize;
+        let mut pages = vec![0u8; size / rustix::param::page_size()];
+        // SAFETY: the range is mapped, and `pages` has a byte for each of its pages.
+        let code =
+            unsafe { libc::mincore(memory.0.start.as_ptr().cast(), size, pages.as_mut_ptr()) };
+        assert_eq!(code, 0);
+        pages.iter().filter(|&&page| page & 1 == 1).count()
+    }
+
+    #[tokio::test]
+    async fn only_written_pages_take_memory() {
+        let memory = Memory::new(8 << 20).unwrap();
+        let disk = memory.open().await.unwrap();
+        assert_eq!(resident_pages(&memory), 0);
+        for by_discard in [true, false] {
+            assert!(disk.try_write(0, &vec![1; 8 << 20]));
+            assert_ne!(resident_pages(&memory), 0);
+            match by_discard {
+                true => disk.discard(0..8 << 20).await.unwrap(),
+                false => disk.write_zeroes(0..8 << 20, true).await.unwrap(),
+            }
+            assert_eq!(resident_pages(&memory), 0);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_loan_holds_off_writers_and_outlives_the_disk() {
+        let memory = Memory::new(8192).unwrap();
+        let disk = memory.open().await.unwrap();
+        assert!(disk.try_write(0, &[7; 1024]));
+        let loan = disk.lend(0..1024).unwrap();
+        assert!(!disk.try_write(512, &[8; 1024]));
+        assert!(disk.try_write(1024, &loan));
+        tokio::select! {
+            biased;
+            _ = disk.write(0, Buffer::zeroed(512)) => panic!("wrote to a loan"),
+            _ = disk.discard(0..8192) => panic!("discarded a loan"),
+            () = async {} => {}
+        }
+        drop(loan);
+        assert!(disk.try_write(0, &[9; 512]));
+        let loan = disk.lend(1024..2048).unwrap();
+        drop((disk, memory));
+        assert_eq!(loan[..], [7; 1024]);
+    }
+
+    #[tokio::test]
+    async fn a_long_zeroing_lets_others_run() {
+        let disk = Memory::new(128 << 20).unwrap().open().await.unwrap();
+        tokio::select! {
+            biased;
+            _ = disk.write_zeroes(0..128 << 20, false) => panic!("it never yielded"),
+            () = async {} => {}
+        }
+    }
+
+    #[test]
+    fn an_impossible_size_is_named() {
+        for size in [0, 1 << 62, u64::MAX] {
+            let message = Memory::new(size).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("cannot map {size} bytes")), "{message}");
+        }
+    }
+}
