@@ -3,7 +3,7 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{CommandId, Direction, Nsid, Opcode, QueueId, SglDescriptor, Status};
+use crate::{CommandId, Direction, Lba, Nsid, Opcode, QueueId, SglDescriptor, Status};
 
 const FUSE_MASK: u8 = 0b11;
 const PSDT_SHIFT: u8 = 6;
@@ -52,6 +52,17 @@ impl SubmissionEntry {
         let mut entry = Self { opcode: opcode.0, ..Self::default() };
         entry.set_psdt(Psdt::Sgl);
         entry
+    }
+
+    #[inline]
+    pub(crate) fn for_namespace(opcode: Opcode, nsid: Nsid) -> Self {
+        Self { nsid: nsid.0.into(), ..Self::new(opcode) }
+    }
+
+    #[inline]
+    pub(crate) fn for_blocks(opcode: Opcode, nsid: Nsid, lba: Lba) -> Self {
+        let (low, high) = (lba.0 as u32, (lba.0 >> 32) as u32);
+        Self { cdw10: low.into(), cdw11: high.into(), ..Self::for_namespace(opcode, nsid) }
     }
 
     /// Which way the command's data would travel. For a Fabrics command its type decides.

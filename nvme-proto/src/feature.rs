@@ -1,0 +1,260 @@
+//! Features and their values.
+//!
+//! A value is dword 11 of Set Features, and dword 0 of the result of Get Features.
+
+use crate::CommandError;
+use crate::bits::{extract, place};
+use crate::field::Reserved;
+
+code_points! {
+    /// A feature (FID).
+    pub struct FeatureId {
+        /// [`Arbitration`].
+        ARBITRATION = 0x01,
+        /// [`PowerManagement`].
+        POWER_MANAGEMENT = 0x02,
+        /// [`TemperatureThreshold`].
+        TEMPERATURE_THRESHOLD = 0x04,
+        /// [`ErrorRecovery`].
+        ERROR_RECOVERY = 0x05,
+        /// [`VolatileWriteCache`].
+        VOLATILE_WRITE_CACHE = 0x06,
+        /// [`NumberOfQueues`].
+        NUMBER_OF_QUEUES = 0x07,
+        /// [`WriteAtomicity`].
+        WRITE_ATOMICITY = 0x0a,
+        /// [`AsyncEventConfiguration`].
+        ASYNC_EVENT_CONFIGURATION = 0x0b,
+        /// [`KeepAliveTimer`].
+        KEEP_ALIVE_TIMER = 0x0f,
+        /// [`HostBehavior`], which travels as data.
+        HOST_BEHAVIOR = 0x16,
+        /// [`CommandSetProfile`].
+        COMMAND_SET_PROFILE = 0x19,
+        /// [`HostIdentifier`].
+        HOST_IDENTIFIER = 0x81,
+        /// [`ReservationNotificationMask`].
+        RESERVATION_NOTIFICATION_MASK = 0x82,
+        /// [`ReservationPersistence`].
+        RESERVATION_PERSISTENCE = 0x83,
+    }
+}
+
+impl FeatureId {
+    /// The bytes of data that go with this feature, if it is known.
+    pub(crate) fn data_length(self, value: u32) -> Option<u64> {
+        match self {
+            Self::HOST_BEHAVIOR => Some(HostBehavior::SIZE as u64),
+            Self::HOST_IDENTIFIER => Some(if HostIdentifier(value).extended() { 16 } else { 8 }),
+            Self::ARBITRATION
+            | Self::POWER_MANAGEMENT
+            | Self::TEMPERATURE_THRESHOLD
+            | Self::ERROR_RECOVERY
+            | Self::VOLATILE_WRITE_CACHE
+            | Self::NUMBER_OF_QUEUES
+            | Self::WRITE_ATOMICITY
+            | Self::ASYNC_EVENT_CONFIGURATION
+            | Self::KEEP_ALIVE_TIMER
+            | Self::COMMAND_SET_PROFILE
+            | Self::RESERVATION_NOTIFICATION_MASK
+            | Self::RESERVATION_PERSISTENCE => Some(0),
+            _ => None,
+        }
+    }
+}
+
+flags! {
+    /// The result of Get Features with [`Select::Capabilities`](crate::admin::Select::Capabilities).
+    pub struct FeatureCapabilities: u32 {
+        /// A value can outlast a reset.
+        const SAVEABLE = 1 << 0;
+        /// Each namespace has its own value.
+        const NAMESPACE_SPECIFIC = 1 << 1;
+        /// The host can change it.
+        const CHANGEABLE = 1 << 2;
+    }
+}
+
+bit_fields! {
+    /// How the controller chooses among queues.
+    pub struct Arbitration: u32 {
+        /// Commands taken from a queue at once, as a power of two; 7 for no limit.
+        burst, with_burst: u8 = 0..=2,
+        /// Weight of the low priority class, zero-based.
+        low_weight, with_low_weight: u8 = 8..=15,
+        /// Weight of the medium priority class, zero-based.
+        medium_weight, with_medium_weight: u8 = 16..=23,
+        /// Weight of the high priority class, zero-based.
+        high_weight, with_high_weight: u8 = 24..=31,
+    }
+}
+
+bit_fields! {
+    /// The power state.
+    pub struct PowerManagement: u32 {
+        /// An index into the controller's power states.
+        power_state, with_power_state: u8 = 0..=4,
+        /// The workload to expect.
+        workload_hint, with_workload_hint: u8 = 5..=7,
+    }
+}
+
+code_points! {
+    /// Which side of a temperature threshold is a warning (THSEL).
+    pub struct ThresholdType {
+        /// At or above it.
+        OVER = 0,
+        /// At or below it.
+        UNDER = 1,
+    }
+}
+
+bit_fields! {
+    /// One temperature threshold.
+    pub struct TemperatureThreshold: u32 {
+        /// The threshold.
+        kelvins, with_kelvins: u16 = 0..=15,
+        /// 0 for the composite temperature, 1 to 8 for a sensor, 15 for all.
+        sensor, with_sensor: u8 = 16..=19,
+        /// Which of the sensor's thresholds.
+        threshold_type, with_threshold_type: ThresholdType = 20..=21,
+    }
+}
+
+bit_fields! {
+    /// How a namespace deals with errors.
+    pub struct ErrorRecovery: u32 {
+        /// The limit on a limited retry, in units of 100 ms; 0 for none.
+        time_limit, with_time_limit: u16 = 0..=15,
+        /// Whether reading a deallocated block is an error (DULBE).
+        deallocated_error, with_deallocated_error: bool = 16..=16,
+    }
+}
+
+bit_fields! {
+    /// The volatile write cache.
+    pub struct VolatileWriteCache: u32 {
+        /// Whether a write may complete before it is stable (WCE).
+        enabled, with_enabled: bool = 0..=0,
+    }
+}
+
+/// How many I/O queues are asked for or granted. These are true counts; the wire's are zero-based.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NumberOfQueues {
+    /// Submission queues.
+    pub submission: u16,
+    /// Completion queues.
+    pub completion: u16,
+}
+
+impl NumberOfQueues {
+    /// Decodes a request or a result.
+    ///
+    /// # Errors
+    /// Invalid Field for FFFFh, which would be more queues than there are identifiers.
+    pub fn parse(value: u32) -> Result<Self, CommandError> {
+        let count = |low: u8| {
+            let zero_based: u16 = extract(value >> low, 0..=15);
+            zero_based.checked_add(1).ok_or(CommandError::invalid_bits(11, low))
+        };
+        Ok(Self { submission: count(0)?, completion: count(16)? })
+    }
+
+    /// Encodes the counts. The wire cannot say zero, which becomes one.
+    pub fn emit(&self) -> u32 {
+        place(self.submission.saturating_sub(1), 0..=15)
+            | place(self.completion.saturating_sub(1), 16..=31)
+    }
+}
+
+bit_fields! {
+    /// Which atomic write sizes the host relies on.
+    pub struct WriteAtomicity: u32 {
+        /// Whether only those for a power failure need hold (DN).
+        disable_normal, with_disable_normal: bool = 0..=0,
+    }
+}
+
+flags! {
+    /// The events that the host wants. The low byte mirrors [`CriticalWarning`](crate::log::CriticalWarning).
+    pub struct AsyncEventConfiguration: u32 {
+        /// Spare capacity fell below its threshold.
+        const SPARE = 1 << 0;
+        /// A temperature crossed a threshold.
+        const TEMPERATURE = 1 << 1;
+        /// Reliability is degraded.
+        const RELIABILITY = 1 << 2;
+        /// The media became read-only.
+        const READ_ONLY = 1 << 3;
+        /// The backup of volatile memory failed.
+        const VOLATILE_BACKUP = 1 << 4;
+        /// The persistent memory region became unreliable.
+        const PERSISTENT_MEMORY = 1 << 5;
+        /// A namespace came, went or changed.
+        const NAMESPACE_ATTRIBUTES = 1 << 8;
+        /// Firmware is being activated.
+        const FIRMWARE_ACTIVATION = 1 << 9;
+        /// An ANA state changed.
+        const ANA_CHANGE = 1 << 11;
+        /// The discovery log changed.
+        const DISCOVERY_CHANGE = 1 << 31;
+    }
+}
+
+bit_fields! {
+    /// The keep-alive timeout.
+    pub struct KeepAliveTimer: u32 {
+        /// How long the host may stay silent; 0 turns the timer off.
+        milliseconds, with_milliseconds: u32 = 0..=31,
+    }
+}
+
+wire_struct! {
+    /// What the host can cope with. Each field is 0 or 1.
+    pub struct HostBehavior: 512 {
+        /// Advanced command retry: retry delays and Command Interrupted.
+        pub acre: u8,
+        /// Telemetry data area 4.
+        pub etdas: u8,
+        /// More than 16 LBA formats, and extended ones.
+        pub lbafee: u8,
+        reserved0: Reserved<509>,
+    }
+}
+
+bit_fields! {
+    /// The I/O command sets in use.
+    pub struct CommandSetProfile: u32 {
+        /// An index into [`CommandSetCombinations`](crate::identify::CommandSetCombinations).
+        index, with_index: u16 = 0..=8,
+    }
+}
+
+bit_fields! {
+    /// The format of the host identifier, which itself travels as data.
+    pub struct HostIdentifier: u32 {
+        /// Whether it has 16 bytes, as fabrics require, rather than 8 (EXHID).
+        extended, with_extended: bool = 0..=0,
+    }
+}
+
+flags! {
+    /// The reservation notifications that the host does not want from a namespace.
+    pub struct ReservationNotificationMask: u32 {
+        /// Registration preempted.
+        const REGISTRATION_PREEMPTED = 1 << 1;
+        /// Reservation released.
+        const RESERVATION_RELEASED = 1 << 2;
+        /// Reservation preempted.
+        const RESERVATION_PREEMPTED = 1 << 3;
+    }
+}
+
+bit_fields! {
+    /// What a power loss does to a namespace's reservations.
+    pub struct ReservationPersistence: u32 {
+        /// Whether they and the registrants outlast it (PTPL).
+        enabled, with_enabled: bool = 0..=0,
+    }
+}

@@ -1,0 +1,256 @@
+//! Structures that describe a controller.
+
+use zerocopy::little_endian::{U16, U32, U64, U128};
+
+use super::{
+    AnaCapabilities, ControllerAttributes, ControllerType, CopyFormats, DiscoveryControllerType,
+    FabricsAttributes, FabricsCommands, FusedOperations, LogPageAttributes, MultipathCapabilities,
+    OptionalAdminCommands, OptionalEvents, OptionalNvmCommands, SglSupport, WriteCache,
+};
+use crate::field::Reserved;
+use crate::{Ascii, Flags16, Flags32};
+
+wire_struct! {
+    /// Identify Controller (CNS 01h).
+    pub struct IdentifyController: 4096 {
+        /// PCI vendor identifier.
+        pub vid: U16,
+        /// PCI subsystem vendor identifier.
+        pub ssvid: U16,
+        /// Serial number of the subsystem.
+        pub sn: Ascii<20>,
+        /// Model number.
+        pub mn: Ascii<40>,
+        /// Firmware revision.
+        pub fr: Ascii<8>,
+        /// Recommended arbitration burst, as a power of two.
+        pub rab: u8,
+        /// The vendor's IEEE OUI, least significant byte first.
+        pub ieee: [u8; 3],
+        /// Multipath and namespace sharing capabilities.
+        pub cmic: MultipathCapabilities,
+        /// Largest data transfer, as a power of two of the minimum page size; 0 for no limit.
+        pub mdts: u8,
+        /// Controller identifier.
+        pub cntlid: U16,
+        /// The [`Version`](crate::register::Version) property.
+        pub ver: U32,
+        /// Microseconds to resume from runtime D3.
+        pub rtd3r: U32,
+        /// Microseconds to enter runtime D3.
+        pub rtd3e: U32,
+        /// Optional asynchronous events.
+        pub oaes: Flags32<OptionalEvents>,
+        /// Controller attributes.
+        pub ctratt: Flags32<ControllerAttributes>,
+        /// Read recovery levels supported.
+        pub rrls: U16,
+        reserved0: Reserved<9>,
+        /// Controller type.
+        pub cntrltype: ControllerType,
+        /// Identifier of the field replaceable unit.
+        pub fguid: [u8; 16],
+        /// Command retry delay times, in units of 100 ms.
+        pub crdt: [U16; 3],
+        reserved1: Reserved<119>,
+        /// NVM subsystem report.
+        pub nvmsr: u8,
+        /// Vital product data write cycle information.
+        pub vwci: u8,
+        /// Management endpoint capabilities.
+        pub mec: u8,
+        /// Optional admin commands.
+        pub oacs: Flags16<OptionalAdminCommands>,
+        /// Abort commands that may be outstanding, zero-based.
+        pub acl: u8,
+        /// Asynchronous Event Requests that may be outstanding, zero-based.
+        pub aerl: u8,
+        /// Firmware updates: bit 0 makes slot 1 read-only, bits 3:1 count the slots.
+        pub frmw: u8,
+        /// Log page attributes.
+        pub lpa: LogPageAttributes,
+        /// Entries in the error log, zero-based.
+        pub elpe: u8,
+        /// Power states, zero-based.
+        pub npss: u8,
+        /// Format of vendor specific admin commands.
+        pub avscc: u8,
+        /// Autonomous power state transition attributes.
+        pub apsta: u8,
+        /// Warning temperature, in kelvins.
+        pub wctemp: U16,
+        /// Critical temperature, in kelvins.
+        pub cctemp: U16,
+        /// Longest firmware activation, in units of 100 ms.
+        pub mtfa: U16,
+        /// Preferred host memory buffer size, in units of 4 KiB.
+        pub hmpre: U32,
+        /// Least host memory buffer size, in units of 4 KiB.
+        pub hmmin: U32,
+        /// Total capacity, in bytes.
+        pub tnvmcap: U128,
+        /// Unallocated capacity, in bytes.
+        pub unvmcap: U128,
+        /// Replay protected memory block support.
+        pub rpmbs: U32,
+        /// Minutes that an extended self-test takes.
+        pub edstt: U16,
+        /// Self-test options.
+        pub dsto: u8,
+        /// Firmware update granularity, in units of 4 KiB.
+        pub fwug: u8,
+        /// Granularity of the keep-alive timer, in units of 100 ms.
+        pub kas: U16,
+        /// Host controlled thermal management attributes.
+        pub hctma: U16,
+        /// Lowest thermal management temperature, in kelvins.
+        pub mntmt: U16,
+        /// Highest thermal management temperature, in kelvins.
+        pub mxtmt: U16,
+        /// Sanitize capabilities.
+        pub sanicap: U32,
+        /// Least size of a host memory buffer descriptor entry, in units of 4 KiB.
+        pub hmminds: U32,
+        /// Most host memory buffer descriptor entries.
+        pub hmmaxd: U16,
+        /// Highest NVM set identifier.
+        pub nsetidmax: U16,
+        /// Highest endurance group identifier.
+        pub endgidmax: U16,
+        /// Longest ANA transition, in seconds.
+        pub anatt: u8,
+        /// ANA capabilities.
+        pub anacap: AnaCapabilities,
+        /// Highest ANA group identifier.
+        pub anagrpmax: U32,
+        /// Most ANA groups.
+        pub nanagrpid: U32,
+        /// Size of the persistent event log, in units of 64 KiB.
+        pub pels: U32,
+        /// Domain identifier.
+        pub domainid: U16,
+        reserved2: Reserved<10>,
+        /// Largest endurance group, in bytes.
+        pub megcap: U128,
+        reserved3: Reserved<128>,
+        /// Largest and required submission entry size, a power of two in each nibble: 66h.
+        pub sqes: u8,
+        /// Largest and required completion entry size, a power of two in each nibble: 44h.
+        pub cqes: u8,
+        /// Most commands outstanding on one queue.
+        pub maxcmd: U16,
+        /// Highest valid namespace identifier.
+        pub nn: U32,
+        /// Optional NVM commands.
+        pub oncs: Flags16<OptionalNvmCommands>,
+        /// Fused operations.
+        pub fuses: Flags16<FusedOperations>,
+        /// Format NVM attributes.
+        pub fna: u8,
+        /// Volatile write cache.
+        pub vwc: WriteCache,
+        /// Blocks written atomically in normal operation, zero-based.
+        pub awun: U16,
+        /// Blocks written atomically across a power failure, zero-based.
+        pub awupf: U16,
+        /// Format of vendor specific I/O commands.
+        pub icsvscc: u8,
+        /// Namespace write protection capabilities.
+        pub nwpc: u8,
+        /// Blocks in an atomic Compare and Write, zero-based.
+        pub acwu: U16,
+        /// Copy descriptor formats.
+        pub ocfs: Flags16<CopyFormats>,
+        /// SGL support.
+        pub sgls: Flags32<SglSupport>,
+        /// Most namespaces; 0 leaves the limit to `nn`.
+        pub mnan: U32,
+        /// Most namespace attachments in the domain.
+        pub maxdna: U128,
+        /// Most namespaces attached to this controller.
+        pub maxcna: U32,
+        reserved4: Reserved<204>,
+        /// The subsystem's NQN, in UTF-8 and ended by a NUL.
+        pub subnqn: [u8; 256],
+        reserved5: Reserved<768>,
+        /// Largest I/O command capsule, entry included, in units of 16 bytes.
+        pub ioccsz: U32,
+        /// Largest I/O response capsule, in units of 16 bytes.
+        pub iorcsz: U32,
+        /// Offset of in-capsule data after the entry, in units of 16 bytes.
+        pub icdoff: U16,
+        /// Fabrics controller attributes.
+        pub fcatt: FabricsAttributes,
+        /// Most SGL data block descriptors in a capsule; 0 for no limit.
+        pub msdbd: u8,
+        /// Optional Fabrics commands.
+        pub ofcs: Flags16<FabricsCommands>,
+        /// Discovery controller type.
+        pub dctype: DiscoveryControllerType,
+        reserved6: Reserved<241>,
+        /// Power states.
+        pub psd: [PowerState; 32],
+        /// Vendor specific.
+        pub vs: [u8; 1024],
+    }
+}
+
+wire_struct! {
+    /// A power state descriptor.
+    pub struct PowerState: 32 {
+        /// Greatest power, in units of 0.01 W unless `flags` says otherwise.
+        pub mp: U16,
+        reserved0: Reserved<1>,
+        /// Bit 0 scales `mp` to 0.0001 W; bit 1 marks a state that does no I/O.
+        pub flags: u8,
+        /// Entry latency, in microseconds.
+        pub enlat: U32,
+        /// Exit latency, in microseconds.
+        pub exlat: U32,
+        /// Rank by read throughput.
+        pub rrt: u8,
+        /// Rank by read latency.
+        pub rrl: u8,
+        /// Rank by write throughput.
+        pub rwt: u8,
+        /// Rank by write latency.
+        pub rwl: u8,
+        /// Idle power.
+        pub idlp: U16,
+        /// Scale of the idle power.
+        pub ips: u8,
+        reserved1: Reserved<1>,
+        /// Active power.
+        pub actp: U16,
+        /// Workload and scale of the active power.
+        pub apws: u8,
+        reserved2: Reserved<9>,
+    }
+}
+
+wire_struct! {
+    /// Limits of the NVM command set (CNS 06h). Zero reports no limit.
+    pub struct NvmController: 4096 {
+        /// Largest Verify, as a power of two of the minimum page size.
+        pub vsl: u8,
+        /// Largest Write Zeroes, in the same unit.
+        pub wzsl: u8,
+        /// Largest Write Uncorrectable, in the same unit.
+        pub wusl: u8,
+        /// Most ranges in a Dataset Management command.
+        pub dmrl: u8,
+        /// Most blocks in one of its ranges.
+        pub dmrsl: U32,
+        /// Most blocks in all of its ranges.
+        pub dmsl: U64,
+        reserved0: Reserved<4080>,
+    }
+}
+
+wire_struct! {
+    /// The I/O command sets that can be enabled together (CNS 1Ch).
+    pub struct CommandSetCombinations: 4096 {
+        /// Each combination has one bit per [`CommandSetId`](super::CommandSetId).
+        pub iocsc: [U64; 512],
+    }
+}

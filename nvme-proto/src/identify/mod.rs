@@ -1,0 +1,63 @@
+//! The structures that Identify returns.
+//!
+//! Fields have the specification's names and hold what the wire holds: one documented as
+//! zero-based is one less than the true value. Reserved bytes are private, so start from
+//! `default()` and assign.
+
+mod controller;
+mod controller_flags;
+mod descriptor;
+mod list;
+mod namespace;
+
+pub use controller::{CommandSetCombinations, IdentifyController, NvmController, PowerState};
+pub use controller_flags::{
+    AnaCapabilities, ControllerAttributes, ControllerType, CopyFormats, DiscoveryControllerType,
+    FabricsAttributes, FabricsCommands, FusedOperations, LogPageAttributes, MultipathCapabilities,
+    OptionalAdminCommands, OptionalEvents, OptionalNvmCommands, SglSupport, WriteCache,
+};
+pub use descriptor::{DescriptorList, NamespaceIdentifiers};
+pub use list::NamespaceList;
+pub use namespace::{
+    DeallocateFeatures, IdentifyNamespace, IndependentNamespace, LbaFormat, NamespaceAttributes,
+    NamespaceFeatures, NamespaceSharing, NamespaceStatus, NvmNamespace, ReservationCapabilities,
+};
+
+/// The size of every Identify structure, in bytes.
+pub const DATA_SIZE: usize = 4096;
+
+code_points! {
+    /// Which structure Identify returns: Controller or Namespace Structure.
+    pub struct Cns {
+        /// [`IdentifyNamespace`].
+        NAMESPACE = 0x00,
+        /// [`IdentifyController`].
+        CONTROLLER = 0x01,
+        /// A [`NamespaceList`] of active namespaces.
+        ACTIVE_NAMESPACES = 0x02,
+        /// [`DescriptorList`].
+        NAMESPACE_DESCRIPTORS = 0x03,
+        /// For the NVM command set, [`NvmNamespace`].
+        COMMAND_SET_NAMESPACE = 0x05,
+        /// For the NVM command set, [`NvmController`].
+        COMMAND_SET_CONTROLLER = 0x06,
+        /// A [`NamespaceList`] of one command set's active namespaces.
+        COMMAND_SET_ACTIVE_NAMESPACES = 0x07,
+        /// [`IndependentNamespace`].
+        INDEPENDENT_NAMESPACE = 0x08,
+        /// [`CommandSetCombinations`].
+        COMMAND_SET_COMBINATIONS = 0x1c,
+    }
+}
+
+code_points! {
+    /// An I/O command set (CSI).
+    pub struct CommandSetId {
+        /// Logical blocks.
+        NVM = 0,
+        /// Keys and values.
+        KEY_VALUE = 1,
+        /// Zoned namespaces.
+        ZONED = 2,
+    }
+}

@@ -1,0 +1,245 @@
+//! Structures that describe a namespace.
+
+use zerocopy::little_endian::{U16, U32, U64, U128};
+
+use crate::field::Reserved;
+
+wire_struct! {
+    /// Identify Namespace (CNS 00h). An inactive namespace is all zeroes.
+    pub struct IdentifyNamespace: 4096 {
+        /// Size, in blocks.
+        pub nsze: U64,
+        /// Most blocks that can be allocated at once.
+        pub ncap: U64,
+        /// Blocks allocated.
+        pub nuse: U64,
+        /// Features.
+        pub nsfeat: NamespaceFeatures,
+        /// LBA formats, zero-based.
+        pub nlbaf: u8,
+        /// The format in use; see [`lba_format`](Self::lba_format).
+        pub flbas: u8,
+        /// Metadata capabilities.
+        pub mc: u8,
+        /// End-to-end protection capabilities.
+        pub dpc: u8,
+        /// End-to-end protection settings.
+        pub dps: u8,
+        /// Sharing.
+        pub nmic: NamespaceSharing,
+        /// Reservation capabilities.
+        pub rescap: ReservationCapabilities,
+        /// Format progress.
+        pub fpi: u8,
+        /// What deallocated blocks do.
+        pub dlfeat: DeallocateFeatures,
+        /// Blocks written atomically in normal operation, zero-based.
+        pub nawun: U16,
+        /// Blocks written atomically across a power failure, zero-based.
+        pub nawupf: U16,
+        /// Blocks in an atomic Compare and Write, zero-based.
+        pub nacwu: U16,
+        /// Blocks between atomic boundaries, zero-based; 0 for no boundaries.
+        pub nabsn: U16,
+        /// The block at which the first atomic boundary lies.
+        pub nabo: U16,
+        /// Like `nabsn`, across a power failure.
+        pub nabspf: U16,
+        /// Blocks between boundaries that I/O had better not cross; 0 for none.
+        pub noiob: U16,
+        /// Capacity, in bytes.
+        pub nvmcap: U128,
+        /// Preferred write granularity, in blocks, zero-based.
+        pub npwg: U16,
+        /// Preferred write alignment, in blocks, zero-based.
+        pub npwa: U16,
+        /// Preferred deallocate granularity, in blocks, zero-based.
+        pub npdg: U16,
+        /// Preferred deallocate alignment, in blocks, zero-based.
+        pub npda: U16,
+        /// Optimal write size, in blocks, zero-based.
+        pub nows: U16,
+        /// Most blocks in one source range of a Copy.
+        pub mssrl: U16,
+        /// Most blocks in a Copy.
+        pub mcl: U32,
+        /// Most source ranges in a Copy, zero-based.
+        pub msrc: u8,
+        reserved0: Reserved<11>,
+        /// ANA group identifier.
+        pub anagrpid: U32,
+        reserved1: Reserved<3>,
+        /// Attributes.
+        pub nsattr: NamespaceAttributes,
+        /// NVM set identifier.
+        pub nvmsetid: U16,
+        /// Endurance group identifier.
+        pub endgid: U16,
+        /// Globally unique identifier, or zeroes.
+        pub nguid: [u8; 16],
+        /// IEEE extended unique identifier, or zeroes.
+        pub eui64: [u8; 8],
+        /// LBA formats.
+        pub lbaf: [LbaFormat; 64],
+        /// Vendor specific.
+        pub vs: [u8; 3712],
+    }
+}
+
+impl IdentifyNamespace {
+    /// The format in use, or `None` if `flbas` points beyond the formats reported.
+    pub fn lba_format(&self) -> Option<&LbaFormat> {
+        // The index's two high bits lie above bit 4, and count only with more than 16 formats.
+        let high = if self.nlbaf >= 16 { (self.flbas >> 1) & 0x30 } else { 0 };
+        let index = high | self.flbas & 0x0f;
+        self.lbaf.get(usize::from(index)).filter(|_| index <= self.nlbaf)
+    }
+
+    /// The bytes of data in a block, or `None` if the format in use is not valid.
+    pub fn block_size(&self) -> Option<u32> {
+        self.lba_format()?.block_size()
+    }
+}
+
+wire_struct! {
+    /// One way to format a namespace.
+    pub struct LbaFormat: 4 {
+        /// Bytes of metadata per block.
+        pub ms: U16,
+        /// Bytes of data per block, as a power of two; 0 if the format is not available.
+        pub lbads: u8,
+        /// Relative performance, from 0 (best) to 3.
+        pub rp: u8,
+    }
+}
+
+impl LbaFormat {
+    const MIN_LBADS: u8 = 9;
+
+    /// A format without metadata. `None` unless `block_size` is a power of two from 512.
+    pub fn new(block_size: u32) -> Option<Self> {
+        let format = Self { lbads: block_size.trailing_zeros() as u8, ..Self::default() };
+        (format.block_size() == Some(block_size)).then_some(format)
+    }
+
+    /// The bytes of data in a block, or `None` if that is under 512 or over 2 GiB.
+    pub fn block_size(&self) -> Option<u32> {
+        1u32.checked_shl(self.lbads.into()).filter(|_| self.lbads >= Self::MIN_LBADS)
+    }
+}
+
+wire_struct! {
+    /// What the NVM command set adds about a namespace (CNS 05h).
+    pub struct NvmNamespace: 4096 {
+        /// Logical block storage tag mask.
+        pub lbstm: U64,
+        /// Protection information capabilities.
+        pub pic: u8,
+        reserved0: Reserved<3>,
+        /// The extension of each LBA format.
+        pub elbaf: [U32; 64],
+        reserved1: Reserved<3828>,
+    }
+}
+
+wire_struct! {
+    /// What holds for a namespace in any command set (CNS 08h).
+    pub struct IndependentNamespace: 4096 {
+        /// Common features. Bit 3: its identifiers are never reused.
+        pub nsfeat: u8,
+        /// Sharing.
+        pub nmic: NamespaceSharing,
+        /// Reservation capabilities.
+        pub rescap: ReservationCapabilities,
+        /// Format progress.
+        pub fpi: u8,
+        /// ANA group identifier.
+        pub anagrpid: U32,
+        /// Attributes.
+        pub nsattr: NamespaceAttributes,
+        reserved0: Reserved<1>,
+        /// NVM set identifier.
+        pub nvmsetid: U16,
+        /// Endurance group identifier.
+        pub endgid: U16,
+        /// Status. Hosts pass over a namespace that is not ready.
+        pub nstat: NamespaceStatus,
+        reserved1: Reserved<4081>,
+    }
+}
+
+flags! {
+    /// Namespace features (NSFEAT).
+    pub struct NamespaceFeatures: u8 {
+        /// The capacity may be less than the size.
+        const THIN_PROVISIONING = 1 << 0;
+        /// `nawun`, `nawupf` and `nacwu` are valid.
+        const ATOMICS = 1 << 1;
+        /// Reading a deallocated block can be made an error.
+        const DEALLOCATED_ERROR = 1 << 2;
+        /// The NGUID and EUI64 are never given to another namespace.
+        const IDS_NEVER_REUSED = 1 << 3;
+        /// `npwg`, `npwa`, `npdg`, `npda` and `nows` are valid.
+        const OPTIMAL_PERFORMANCE = 1 << 4;
+    }
+}
+
+flags! {
+    /// Multipath and sharing capabilities (NMIC).
+    pub struct NamespaceSharing: u8 {
+        /// Several controllers may have it attached at once.
+        const SHARED = 1 << 0;
+    }
+}
+
+flags! {
+    /// Reservation capabilities (RESCAP).
+    pub struct ReservationCapabilities: u8 {
+        /// Reservations can outlast a power loss.
+        const PERSIST_THROUGH_POWER_LOSS = 1 << 0;
+        /// Type 1.
+        const WRITE_EXCLUSIVE = 1 << 1;
+        /// Type 2.
+        const EXCLUSIVE_ACCESS = 1 << 2;
+        /// Type 3.
+        const WRITE_EXCLUSIVE_REGISTRANTS_ONLY = 1 << 3;
+        /// Type 4.
+        const EXCLUSIVE_ACCESS_REGISTRANTS_ONLY = 1 << 4;
+        /// Type 5.
+        const WRITE_EXCLUSIVE_ALL_REGISTRANTS = 1 << 5;
+        /// Type 6.
+        const EXCLUSIVE_ACCESS_ALL_REGISTRANTS = 1 << 6;
+        /// Ignore Existing Key works as in revision 1.3 and later.
+        const IGNORE_EXISTING_KEY_1_3 = 1 << 7;
+    }
+}
+
+flags! {
+    /// What deallocated blocks do (DLFEAT).
+    pub struct DeallocateFeatures: u8 {
+        /// They read as 00h.
+        const READS_ZEROES = 1 << 0;
+        /// They read as FFh. Excludes `READS_ZEROES`.
+        const READS_ONES = 1 << 1;
+        /// Write Zeroes takes the deallocate bit.
+        const WRITE_ZEROES_DEALLOCATES = 1 << 3;
+        /// Their guard field is the CRC of what they read as.
+        const GUARD_IS_CRC = 1 << 4;
+    }
+}
+
+flags! {
+    /// Namespace attributes (NSATTR).
+    pub struct NamespaceAttributes: u8 {
+        /// Writes fail.
+        const WRITE_PROTECTED = 1 << 0;
+    }
+}
+
+flags! {
+    /// Namespace status (NSTAT).
+    pub struct NamespaceStatus: u8 {
+        /// It can take I/O.
+        const READY = 1 << 0;
+    }
+}

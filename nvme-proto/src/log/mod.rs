@@ -1,0 +1,46 @@
+//! Log pages.
+//!
+//! Reserved bytes are private, so start from `default()` and assign.
+
+mod ana;
+mod health;
+mod notice;
+mod support;
+
+pub use ana::{AnaGroup, AnaGroupDescriptor, AnaHeader, AnaLog, AnaState};
+pub use health::{CriticalWarning, ErrorEntry, FirmwareSlotLog, SmartLog};
+pub use notice::{ChangedNamespaces, ReservationNotification, ReservationNotificationType};
+pub use support::{
+    CommandEffects, CommandEffectsLog, FeatureEffects, FeatureEffectsLog, LogSupport,
+    MiCommandEffectsLog, SupportedLogPages,
+};
+
+code_points! {
+    /// A log page (LID).
+    pub struct LogId {
+        /// [`SupportedLogPages`].
+        SUPPORTED_LOG_PAGES = 0x00,
+        /// A list of [`ErrorEntry`], newest first.
+        ERROR_INFORMATION = 0x01,
+        /// [`SmartLog`].
+        SMART = 0x02,
+        /// [`FirmwareSlotLog`].
+        FIRMWARE_SLOT = 0x03,
+        /// [`ChangedNamespaces`].
+        CHANGED_NAMESPACES = 0x04,
+        /// [`CommandEffectsLog`].
+        COMMAND_EFFECTS = 0x05,
+        /// [`AnaLog`].
+        ANA = 0x0c,
+        /// [`FeatureEffectsLog`].
+        FEATURE_EFFECTS = 0x12,
+        /// [`MiCommandEffectsLog`].
+        MI_COMMAND_EFFECTS = 0x13,
+        /// The subsystems that a host may connect to.
+        DISCOVERY = 0x70,
+        /// The hosts that a discovery controller knows.
+        HOST_DISCOVERY = 0x71,
+        /// [`ReservationNotification`].
+        RESERVATION_NOTIFICATION = 0x80,
+    }
+}

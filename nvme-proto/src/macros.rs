@@ -1,0 +1,127 @@
+//! The four shapes that the specification's definitions take.
+
+/// A fixed layout whose size is checked at compile time and whose default is all zeroes.
+macro_rules! wire_struct {
+    ($(#[$meta:meta])* pub struct $name:ident: $size:literal { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
+        #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+        #[repr(C)]
+        pub struct $name { $($fields)* }
+
+        impl $name {
+            /// The size on the wire, in bytes.
+            pub const SIZE: usize = $size;
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                zerocopy::FromZeros::new_zeroed()
+            }
+        }
+
+        const _: () = assert!(size_of::<$name>() == $size);
+    };
+}
+
+/// Flags that keep unknown bits. Byte-wide ones sit directly in a layout; wider ones are wrapped
+/// in `Flags16` or `Flags32`, which fix their byte order.
+macro_rules! flags {
+    ($(#[$meta:meta])* pub struct $name:ident: u8 { $($flags:tt)* }) => {
+        flags! {
+            @define
+            $(#[$meta])*
+            #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
+            #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+            $name: u8 { $($flags)* }
+        }
+    };
+    ($(#[$meta:meta])* pub struct $name:ident: $bits:ident { $($flags:tt)* }) => {
+        flags! { @define $(#[$meta])* $name: $bits { $($flags)* } }
+    };
+    (@define $(#[$meta:meta])* $name:ident: $bits:ident { $($flags:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        #[repr(transparent)]
+        pub struct $name($bits);
+
+        bitflags::bitflags! {
+            impl $name: $bits { $($flags)* }
+        }
+
+        impl core::fmt::Debug for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.write_str(concat!(stringify!($name), "("))?;
+                bitflags::parser::to_writer(self, &mut *f)?;
+                f.write_str(")")
+            }
+        }
+    };
+}
+
+/// A one-byte registry value. Values without a constant survive parsing.
+macro_rules! code_points {
+    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* $point:ident = $value:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
+        #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+        #[repr(transparent)]
+        pub struct $name(pub u8);
+
+        impl $name {
+            $($(#[$doc])* pub const $point: Self = Self($value);)*
+        }
+
+        impl core::fmt::Debug for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match self.0 {
+                    $($value => f.write_str(stringify!($point)),)*
+                    other => write!(f, "{}({other:#04x})", stringify!($name)),
+                }
+            }
+        }
+
+        impl crate::bits::Field for $name {
+            fn from_field(bits: u64) -> Self {
+                Self(bits as u8)
+            }
+
+            fn into_field(self) -> u64 {
+                self.0.into()
+            }
+        }
+    };
+}
+
+/// An integer divided into fields, each given as `getter, builder: type = lowest..=highest`.
+macro_rules! bit_fields {
+    ($(#[$meta:meta])* pub struct $name:ident: $bits:ident {
+        $($(#[$doc:meta])* $get:ident, $with:ident: $type:ty = $low:literal..=$high:literal,)*
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        pub struct $name(pub $bits);
+
+        impl $name {$(
+            $(#[$doc])*
+            pub fn $get(self) -> $type {
+                crate::bits::extract(self.0, $low..=$high)
+            }
+
+            #[doc = concat!("Replaces [`", stringify!($get), "`](Self::", stringify!($get), ").")]
+            /// Bits that do not fit the field are dropped.
+            #[must_use]
+            pub fn $with(self, value: $type) -> Self {
+                Self(crate::bits::replace(self.0.into(), $low..=$high, value) as $bits)
+            }
+        )*}
+
+        impl core::fmt::Debug for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_struct(stringify!($name))$(.field(stringify!($get), &self.$get()))*.finish()
+            }
+        }
+    };
+}
