@@ -1,0 +1,254 @@
+//! Entries and commands, pinned to literal values in both directions.
+
+use nvme_proto::admin::*;
+use nvme_proto::feature::FeatureId;
+use nvme_proto::identify::{Cns, CommandSetId};
+use nvme_proto::log::LogId;
+use nvme_proto::nvm::*;
+use nvme_proto::*;
+use zerocopy::{IntoBytes, transmute};
+
+const NSID: Nsid = Nsid(0x0403_0201);
+
+/// An entry whose dwords from 10 on are `dwords`, built without the crate's setters.
+fn entry(opcode: u8, nsid: Nsid, dwords: &[u32]) -> SubmissionEntry {
+    let mut bytes = [0; 64];
+    bytes[..2].copy_from_slice(&[opcode, 0x40]);
+    bytes[4..8].copy_from_slice(&nsid.0.to_le_bytes());
+    for (slot, dword) in bytes[40..].chunks_mut(4).zip(dwords) {
+        slot.copy_from_slice(&dword.to_le_bytes());
+    }
+    transmute!(bytes)
+}
+
+#[track_caller]
+fn pin_nvm(command: NvmCommand, opcode: u8, dwords: &[u32], data_length: u64) {
+    let wire = entry(opcode, NSID, dwords);
+    assert_eq!(command.emit(), wire);
+    assert_eq!(NvmCommand::parse(&wire), Ok(command));
+    assert_eq!((command.nsid(), command.data_length(4096)), (NSID, data_length));
+}
+
+#[track_caller]
+fn pin_admin(command: AdminCommand, wire: SubmissionEntry, data_length: Option<u64>) {
+    assert_eq!(command.emit(), wire);
+    assert_eq!(AdminCommand::parse(&wire), Ok(command));
+    assert_eq!(command.data_length(), data_length);
+}
+
+#[test]
+fn submission_entry() {
+    let mut entry = SubmissionEntry::new(Opcode::COMPARE);
+    entry.set_fuse(Fuse::First);
+    entry.set_command_id(CommandId(0xbeef));
+    entry.set_nsid(NSID);
+    entry.set_cdw2(2);
+    entry.set_cdw3(3);
+    entry.set_sgl(Sgl::InCapsule { offset: 0x10, length: 0x200 }.emit());
+    entry.set_cdw10(10);
+    entry.set_cdw15(0x0f00_0000);
+    #[rustfmt::skip]
+    assert_eq!(entry.as_bytes(), [
+        0x05, 0x41, 0xef, 0xbe, 1, 2, 3, 4, 2, 0, 0, 0, 3, 0, 0, 0,
+        0, 0, 0, 0, 0, 0, 0, 0, 0x10, 0, 0, 0, 0, 0, 0, 0,
+        0, 2, 0, 0, 0, 0, 0, 0x01, 10, 0, 0, 0, 0, 0, 0, 0,
+        0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x0f,
+    ]);
+    assert_eq!((entry.fuse(), entry.psdt()), (Fuse::First, Psdt::Sgl));
+    entry.set_fuse(Fuse::Second);
+    entry.set_psdt(Psdt::SglMetadataSegment);
+    assert_eq!(entry.as_bytes()[1], 0x82);
+}
+
+#[test]
+fn a_fabrics_command_takes_its_direction_from_its_type() {
+    assert_eq!(entry(0x02, Nsid(1), &[]).direction(), Direction::ControllerToHost);
+    let mut entry = SubmissionEntry::new(Opcode::FABRICS);
+    for (kind, direction) in
+        [(1, Direction::HostToController), (4, Direction::None), (6, Direction::ControllerToHost)]
+    {
+        entry.set_fabrics_type(kind);
+        assert_eq!((entry.as_bytes()[4], entry.direction()), (kind, direction));
+    }
+}
+
+#[test]
+fn completion_entry() {
+    let status = Status::ANA_INACCESSIBLE.with_do_not_retry().with_more();
+    let mut entry = CompletionEntry::new(CommandId(0x0e0d), status);
+    entry.set_result(0x0807_0605_ffff_ffff);
+    entry.set_dword0(0x0403_0201);
+    entry.set_sq_head(0x0a09);
+    entry.set_sq_id(QueueId(0x0c0b));
+    assert_eq!(entry.as_bytes(), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 0x04, 0xc6]);
+    assert_eq!(entry.status(), status);
+    assert!(
+        status.is_path_error() && status.do_not_retry() && status.more() && !status.is_success()
+    );
+    assert!(Status::SUCCESS.with_more().is_success());
+    assert_eq!(Status(0x7ff).to_string(), "Unknown Status (status 0x7ff)");
+}
+
+#[test]
+fn sgl_descriptors() {
+    let keyed = |length, invalidate| Sgl::Keyed {
+        address: 0x0807_0605_0403_0201,
+        length,
+        key: 0x0f0e_0d0c,
+        invalidate,
+    };
+    let cases: [(Sgl, [u8; 16]); 3] = [
+        (
+            Sgl::Transport { length: 0x0403_0201 },
+            [0, 0, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 0, 0, 0, 0x5a],
+        ),
+        (keyed(0x0b_0a09, false), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0x40]),
+        (keyed(0x0b_0a09, true), [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0x4f]),
+    ];
+    for (sgl, bytes) in cases {
+        assert_eq!(sgl.emit().as_bytes(), bytes);
+        assert_eq!(Sgl::parse(&transmute!(bytes)), Ok(sgl));
+    }
+    assert_eq!(keyed(1 << 28, false).emit(), keyed(Sgl::MAX_KEYED_LENGTH, false).emit());
+    assert_eq!(Sgl::parse(&SglDescriptor::default()), Ok(Sgl::Transport { length: 0 }));
+    for identifier in [0x00, 0x10, 0x20, 0x31, 0x41, 0x50] {
+        let bytes: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, identifier];
+        assert_eq!(Sgl::parse(&transmute!(bytes)), Err(Status(0x4011)));
+    }
+}
+
+#[test]
+fn block_commands() {
+    let io = BlockIo::new(NSID, Lba(0x2_0000_0001), BlockCount::new(8).unwrap());
+    pin_nvm(NvmCommand::Read(io), 0x02, &[1, 2, 7], 32768);
+    pin_nvm(NvmCommand::Write(BlockIo { fua: true, ..io }), 0x01, &[1, 2, 0x4000_0007], 32768);
+    let largest = BlockIo { blocks: BlockCount::MAX, limited_retry: true, ..io };
+    pin_nvm(NvmCommand::Compare(largest), 0x05, &[1, 2, 0x8000_ffff], 256 << 20);
+    let protection = ProtectionInfo::ACTION | ProtectionInfo::CHECK_REFERENCE_TAG;
+    pin_nvm(NvmCommand::Verify(BlockIo { protection, ..io }), 0x0c, &[1, 2, 0x2400_0007], 0);
+    let zeroes = WriteZeroes { io, deallocate: true };
+    pin_nvm(NvmCommand::WriteZeroes(zeroes), 0x08, &[1, 2, 0x0200_0007], 0);
+    pin_nvm(NvmCommand::Flush(Flush { nsid: NSID }), 0x00, &[], 0);
+}
+
+#[test]
+fn counts_that_the_wire_cannot_hold_are_refused() {
+    assert_eq!([0, 65537].map(BlockCount::new), [None; 2]);
+    assert_eq!([0, 257].map(RangeCount::new), [None; 2]);
+    assert_eq!([1, 256].map(RangeCount::new), [Some(RangeCount::ONE), Some(RangeCount::MAX)]);
+}
+
+#[test]
+fn range_commands() {
+    let attributes = DatasetAttributes::DEALLOCATE;
+    let discard = DatasetManagement { nsid: NSID, ranges: RangeCount::MAX, attributes };
+    pin_nvm(NvmCommand::DatasetManagement(discard), 0x09, &[0xff, 4], 4096);
+    let copy = CopyCommand {
+        fua: true,
+        read_protection: ProtectionInfo::ACTION,
+        write_protection: ProtectionInfo::CHECK_REFERENCE_TAG,
+        ..CopyCommand::new(NSID, Lba(0x6_0000_0005), RangeCount::new(3).unwrap())
+    };
+    pin_nvm(NvmCommand::Copy(copy), 0x19, &[5, 6, 0x4400_8002], 96);
+}
+
+#[test]
+fn reservation_commands() {
+    let register = ReservationRegister {
+        nsid: NSID,
+        action: RegisterAction::Replace,
+        ignore_existing_key: true,
+        persist: PersistChange::Enable,
+    };
+    pin_nvm(NvmCommand::ReservationRegister(register), 0x0d, &[0xc000_000a], 16);
+    for (code, reservation_type) in (1..).zip(ReservationType::ALL) {
+        let action = AcquireAction::PreemptAndAbort;
+        let acquire = ReservationAcquire { nsid: NSID, action, reservation_type };
+        pin_nvm(NvmCommand::ReservationAcquire(acquire), 0x11, &[code << 8 | 2], 16);
+        let release =
+            ReservationRelease { nsid: NSID, action: ReleaseAction::Release(reservation_type) };
+        pin_nvm(NvmCommand::ReservationRelease(release), 0x15, &[code << 8], 8);
+    }
+    let clear = ReservationRelease { nsid: NSID, action: ReleaseAction::Clear };
+    pin_nvm(NvmCommand::ReservationRelease(clear), 0x15, &[1], 8);
+    let report = ReservationReport { nsid: NSID, length: 16 << 30, extended: true };
+    pin_nvm(NvmCommand::ReservationReport(report), 0x0e, &[u32::MAX, 1], 16 << 30);
+}
+
+#[test]
+fn admin_commands() {
+    let identify = Identify {
+        controller_id: ControllerId(0x1234),
+        specific_id: 0x5678,
+        csi: CommandSetId::ZONED,
+        uuid_index: 3,
+        ..Identify::new(Cns::COMMAND_SET_NAMESPACE, NSID)
+    };
+    let wire = entry(0x06, NSID, &[0x1234_0005, 0x0200_5678, 0, 0, 3]);
+    pin_admin(AdminCommand::Identify(identify), wire, Some(4096));
+
+    let log = GetLogPage {
+        offset: 0x9_0000_0001,
+        offset_is_index: true,
+        retain_event: true,
+        specific_parameter: 0x41,
+        specific_id: 0xabcd,
+        csi: CommandSetId::ZONED,
+        uuid_index: 5,
+        ..GetLogPage::new(LogId::DISCOVERY, NSID, 0x8_0400)
+    };
+    let wire = entry(0x02, NSID, &[0x00ff_c170, 0xabcd_0002, 1, 9, 0x0280_0005]);
+    pin_admin(AdminCommand::GetLogPage(log), wire, Some(0x8_0400));
+
+    let abort = Abort { sq_id: QueueId(2), command_id: CommandId(0x77) };
+    pin_admin(AdminCommand::Abort(abort), entry(0x08, Nsid::NONE, &[0x0077_0002]), Some(0));
+    pin_admin(AdminCommand::AsyncEventRequest, entry(0x0c, Nsid::NONE, &[]), Some(0));
+    pin_admin(AdminCommand::KeepAlive, entry(0x18, Nsid::NONE, &[]), Some(0));
+}
+
+#[test]
+fn feature_commands() {
+    let get = GetFeatures { value: 1, ..GetFeatures::new(FeatureId::HOST_IDENTIFIER) };
+    pin_admin(AdminCommand::GetFeatures(get), entry(0x0a, Nsid::NONE, &[0x81, 1]), Some(16));
+    let get = GetFeatures { select: Select::Capabilities, ..get };
+    pin_admin(AdminCommand::GetFeatures(get), entry(0x0a, Nsid::NONE, &[0x381, 1]), Some(0));
+    for (id, length) in [(0x07, Some(0)), (0x16, Some(512)), (0x81, Some(8)), (0xc0, None)] {
+        let set = SetFeatures { save: true, ..SetFeatures::new(FeatureId(id), 2) };
+        let wire = entry(0x09, Nsid::NONE, &[0x8000_0000 | u32::from(id), 2]);
+        pin_admin(AdminCommand::SetFeatures(set), wire, length);
+    }
+}
+
+#[test]
+fn a_log_length_is_rounded_up_to_dwords() {
+    for (asked, sent) in [(0, 4), (5, 8), (u64::MAX, 16 << 30)] {
+        let command = |length| AdminCommand::GetLogPage(GetLogPage::new(LogId::ANA, NSID, length));
+        assert_eq!(AdminCommand::parse(&command(asked).emit()), Ok(command(sent)));
+        assert_eq!(command(asked).data_length(), Some(sent));
+    }
+}
+
+#[test]
+fn errors_point_at_the_guilty_field() {
+    let blame = |error: CommandError| (error.status.0, error.offset);
+    let nvm = |opcode, dwords: &[u32]| {
+        blame(NvmCommand::parse(&entry(opcode, NSID, dwords)).unwrap_err())
+    };
+    assert_eq!(nvm(0x7f, &[]), (0x4001, 0));
+    assert_eq!(nvm(0x19, &[0, 0, 0x100]), (0x4002, 49), "copy format");
+    assert_eq!(nvm(0x0d, &[3]), (0x4002, 40), "register action");
+    assert_eq!(nvm(0x0d, &[1 << 30]), (0x4002, 43), "persistence");
+    assert_eq!(nvm(0x11, &[0x103]), (0x4002, 40), "acquire action");
+    assert_eq!(nvm(0x15, &[0x102]), (0x4002, 40), "release action");
+    for opcode in [0x11, 0x15] {
+        assert_eq!(nvm(opcode, &[0x108]), (0x4002, 40), "ignore existing key");
+        assert_eq!(nvm(opcode, &[0x000]), (0x4002, 41), "no type");
+        assert_eq!(nvm(opcode, &[0x700]), (0x4002, 41), "reserved type");
+    }
+    let admin = |opcode, dwords: &[u32]| {
+        blame(AdminCommand::parse(&entry(opcode, NSID, dwords)).unwrap_err())
+    };
+    assert_eq!(admin(0x01, &[]), (0x4001, 0));
+    assert_eq!(admin(0x02, &[2, 0, 2]), (0x4002, 48), "log offset");
+    assert_eq!(admin(0x0a, &[0x401]), (0x4002, 41), "select");
+}
