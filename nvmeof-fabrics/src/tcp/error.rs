@@ -115,6 +115,9 @@ pub enum PduError {
     /// The host has more commands outstanding than its queue holds.
     #[error("more commands are outstanding than the queue holds")]
     QueueOverflow,
+    /// A command that returns data is said to have succeeded before all of it has come.
+    #[error("command {0} succeeded without returning all of its data")]
+    ShortRead(CommandId),
 }
 
 impl PduError {
@@ -154,7 +157,9 @@ impl PduError {
             Self::InvalidMaxH2cData(_) => invalid(offset_of!(Ic, specific.max)),
             Self::UnsupportedVersion(_) => unsupported(offset_of!(Ic, specific.pfv)),
             Self::DigestDeclined => unsupported(offset_of!(Ic, specific.dgst)),
-            Self::OutOfSequence(_) | Self::QueueOverflow => (FatalErrorStatus::SEQUENCE_ERROR, 0),
+            Self::OutOfSequence(_) | Self::QueueOverflow | Self::ShortRead(_) => {
+                (FatalErrorStatus::SEQUENCE_ERROR, 0)
+            }
             Self::HeaderDigest(received) => (FatalErrorStatus::HEADER_DIGEST_ERROR, received),
             Self::OutOfRange => (FatalErrorStatus::OUT_OF_RANGE, 0),
             Self::H2cDataTooLong(_) | Self::CapsuleTooLong(_) | Self::TooManyR2ts => {
