@@ -1,1 +1,112 @@
 //! NVMe/TCP for targets and hosts.
+//!
+//! [`Tcp`] is both a [`Fabric`] that a target listens on and a [`Connector`] that a host connects
+//! with. It needs a tokio runtime with I/O and time enabled.
+//!
+//! ```
+//! use nvme_proto::QueueId;
+//! use nvmeof_tcp::Tcp;
+//! use nvmeof_transport::Pool;
+//! use nvmeof_transport::host::{Connector, QueueOptions};
+//! use nvmeof_transport::target::{Fabric, ListenOptions};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let address = "tcp://127.0.0.1:0".parse()?;
+//! let mut listener = Tcp::default().listen(address, &ListenOptions::default()).await?;
+//!
+//! let host = Tcp::default().with_header_digest(true).with_data_digest(true);
+//! let options = QueueOptions::new(QueueId::ADMIN, 32);
+//! let (_host_queue, target_queue) = tokio::try_join!(
+//!     host.connect(listener.address(), &options),
+//!     async { listener.accept().await?.establish(&Pool::new(1 << 20)).await },
+//! )?;
+//! assert_eq!(target_queue.info().capsule_data_size, 16 * 1024);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Limits
+//!
+//! | | |
+//! |---|---|
+//! | Data in a capsule to the target | 16 KiB |
+//! | Data in an H2CData PDU to the target | 1 MiB |
+//! | R2Ts outstanding for a command | 1 |
+//! | Time until a vanished peer, or one that reads nothing, is given up | 60 s |
+//! | Time that a peer gets to take a termination request | 2 s |
+//!
+//! An idle connection holds no receive buffer. One whose commands wait for memory keeps their
+//! in-capsule data, and one whose host does not read keeps up to 256 KiB of input.
+
+#![forbid(unsafe_code)]
+
+mod connection;
+mod host;
+mod receive;
+mod send;
+mod socket;
+mod spare;
+mod target;
+
+pub use nvmeof_fabrics::tcp::Alignment;
+use nvmeof_fabrics::tcp::{Digests, IcRequest};
+use nvmeof_transport::host::{Connector, Queue, QueueOptions};
+use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
+use nvmeof_transport::{Address, Error, async_trait};
+
+/// The most data that the target takes in a capsule.
+const CAPSULE_DATA_SIZE: usize = 16 * 1024;
+
+/// The NVMe/TCP transport.
+///
+/// Its options are what a host asks for. A target grants whatever each host asks.
+#[derive(Clone, Debug, Default)]
+pub struct Tcp {
+    request: IcRequest,
+}
+
+impl Tcp {
+    /// Sets whether each PDU header carries a CRC32C. Connecting fails if the target declines.
+    #[must_use]
+    pub fn with_header_digest(mut self, enabled: bool) -> Self {
+        self.request.digests.set(Digests::HEADER, enabled);
+        self
+    }
+
+    /// Sets whether each PDU's data carries a CRC32C. Connecting fails if the target declines.
+    #[must_use]
+    pub fn with_data_digest(mut self, enabled: bool) -> Self {
+        self.request.digests.set(Digests::DATA, enabled);
+        self
+    }
+
+    /// Sets where in a PDU the target must start its data (HPDA).
+    #[must_use]
+    pub fn with_data_alignment(mut self, alignment: Alignment) -> Self {
+        self.request.alignment = alignment;
+        self
+    }
+}
+
+#[async_trait]
+impl Fabric for Tcp {
+    async fn listen(
+        &self,
+        address: Address,
+        options: &ListenOptions,
+    ) -> Result<Box<dyn Listener>, Error> {
+        Ok(Box::new(target::Port::open(address.socket(), options)?))
+    }
+}
+
+#[async_trait]
+impl Connector for Tcp {
+    async fn connect(
+        &self,
+        address: Address,
+        options: &QueueOptions,
+    ) -> Result<Box<dyn Queue>, Error> {
+        Ok(Box::new(host::HostQueue::connect(address.socket(), &self.request, options).await?))
+    }
+}

@@ -1,0 +1,174 @@
+//! Every call on a socket. The rest of the crate sees only a stream of bytes.
+
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
+use std::net::{Shutdown, SocketAddr};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use socket2::{Domain, SockRef, TcpKeepalive, Type};
+use tokio::io::Interest;
+use tokio::net::{TcpListener, TcpStream};
+
+/// Every queue of every host connects at once after a restart. The kernel lowers this to its limit.
+const BACKLOG: i32 = 65535;
+const QUIET_BEFORE_PROBES: Duration = Duration::from_secs(30);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// How long probes or data may go unanswered. NVMe's own keep-alive is optional.
+const PEER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Opens a listening socket. The connections that it accepts inherit its options.
+pub(crate) fn listen(address: SocketAddr, tos: Option<u8>) -> io::Result<TcpListener> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        // Otherwise `[::]` would take the port from `0.0.0.0`.
+        socket.set_only_v6(true)?;
+    }
+    match tos {
+        Some(tos) if address.is_ipv6() => socket.set_tclass_v6(tos.into())?,
+        Some(tos) => socket.set_tos_v4(tos.into())?,
+        None => {}
+    }
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// One connection. It makes no system call that it knows would only say "try again".
+pub(crate) struct Socket(TcpStream);
+
+impl Socket {
+    pub(crate) async fn connect(address: SocketAddr) -> io::Result<Self> {
+        Self::configure(TcpStream::connect(address).await?)
+    }
+
+    /// Takes an accepted, non-blocking connection into this thread's runtime.
+    pub(crate) fn adopt(stream: std::net::TcpStream) -> io::Result<Self> {
+        Self::configure(TcpStream::from_std(stream)?)
+    }
+
+    fn configure(stream: TcpStream) -> io::Result<Self> {
+        let socket = SockRef::from(&stream);
+        socket.set_tcp_nodelay(true)?;
+        let probes = TcpKeepalive::new().with_time(QUIET_BEFORE_PROBES);
+        socket.set_tcp_keepalive(&probes.with_interval(PROBE_INTERVAL))?;
+        socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
+        Ok(Self(stream))
+    }
+
+    pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+
+    /// Waits until a read is worth trying. This also yields when the task has run for long.
+    pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.poll_read_ready(cx)
+    }
+
+    /// Reads into `first` and then `second`, which is not empty. Zero bytes mean that there was
+    /// nothing after all; the end of the stream is an error.
+    pub(crate) fn try_read(&mut self, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
+        let room = first.len() + second.len();
+        self.transfer(Interest::READABLE, room, |mut socket| {
+            let count = if first.is_empty() {
+                socket.read(second)?
+            } else {
+                socket.read_vectored(&mut [IoSliceMut::new(first), IoSliceMut::new(second)])?
+            };
+            if count == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(count) }
+        })
+    }
+
+    /// Sends some of `slices`, which hold `length` bytes.
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+        length: usize,
+    ) -> Poll<io::Result<usize>> {
+        // Trying comes before polling, which may yield although there is room. The caller would
+        // then copy its loans for nothing.
+        loop {
+            let count = self.transfer(Interest::WRITABLE, length, |socket| match slices {
+                [only] => socket.send_with_flags(only, libc::MSG_NOSIGNAL),
+                _ => socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            })?;
+            if count > 0 {
+                return Poll::Ready(Ok(count));
+            }
+            ready!(self.0.poll_write_ready(cx))?;
+        }
+    }
+
+    /// Ends our half of the stream, after what has been written.
+    pub(crate) fn shut_down(&mut self) -> io::Result<()> {
+        SockRef::from(&self.0).shutdown(Shutdown::Write)
+    }
+
+    /// Runs `call` if the socket is ready, and says how many bytes it moved.
+    ///
+    /// Fewer than `wanted` show that the socket is drained or full, so tokio is told that the call
+    /// would block. It forgets only readiness from before the call, so no wake-up is lost.
+    #[inline]
+    fn transfer(
+        &self,
+        interest: Interest,
+        wanted: usize,
+        call: impl FnOnce(&socket2::Socket) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let mut count = 0;
+        let result = self.0.try_io(interest, || {
+            count = call(&SockRef::from(&self.0))?;
+            if count < wanted.min(MAX_TRANSFER) {
+                Err(ErrorKind::WouldBlock.into())
+            } else {
+                Ok(())
+            }
+        });
+        match result {
+            Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+            _ => Ok(count),
+        }
+    }
+}
+
+/// The kernel cuts a call short at about 2 GiB, however ready the socket is.
+const MAX_TRANSFER: usize = 1 << 30;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn accepted_connections_have_their_options() {
+        for address in ["127.0.0.1:0", "[::1]:0"] {
+            let address: SocketAddr = address.parse().unwrap();
+            let listener = listen(address, Some(104)).unwrap();
+            let _host = Socket::connect(listener.local_addr().unwrap()).await.unwrap();
+            let accepted = listener.accept().await.unwrap().0.into_std().unwrap();
+            let accepted = Socket::adopt(accepted).unwrap();
+            let socket = SockRef::from(&accepted.0);
+            let tos = if address.is_ipv6() { socket.tclass_v6() } else { socket.tos_v4() };
+            assert_eq!(tos.unwrap(), 104);
+            assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            assert_eq!(socket.tcp_user_timeout().unwrap(), Some(PEER_TIMEOUT));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_short_read_clears_readiness_until_more_arrives() {
+        let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
+        let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut socket = Socket(listener.accept().await.unwrap().0);
+        for _ in 0..2 {
+            io::Write::write_all(&mut peer, b"abc").unwrap();
+            std::future::poll_fn(|cx| socket.poll_readable(cx)).await.unwrap();
+            let (mut first, mut second) = ([0; 2], [0; 2]);
+            assert_eq!(socket.try_read(&mut first, &mut second).unwrap(), 3);
+            assert_eq!((&first, &second), (b"ab", b"c\0"));
+            let mut cx = Context::from_waker(std::task::Waker::noop());
+            assert!(socket.poll_readable(&mut cx).is_pending());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The commands that are outstanding on a queue.
+
+use nvme_proto::CommandId;
+use nvmeof_fabrics::tcp::{H2cData, PduError};
+use nvmeof_transport::Buffer;
+use nvmeof_transport::target::Tag;
+
+use crate::spare::Spare;
+
+/// A table of commands by tag. A tag is also the transfer tag of its command's R2T.
+pub(super) struct Commands {
+    slots: Vec<Slot>,
+    free: Vec<Tag>,
+    max_depth: u16,
+}
+
+struct Slot {
+    id: CommandId,
+    state: State,
+}
+
+/// What is held for a command.
+pub(super) enum State {
+    Free,
+    /// No data.
+    Plain,
+    /// In-capsule data that the target had no room for when it came.
+    SetAside(Spare),
+    /// The buffer that an R2T is to fill.
+    Receiving(Transfer),
+}
+
+pub(super) struct Transfer {
+    pub(super) buffer: Buffer,
+    /// Where the next H2CData must start.
+    pub(super) offset: usize,
+    /// Whether every data digest so far was right.
+    pub(super) intact: bool,
+}
+
+impl Commands {
+    pub(super) fn new(max_depth: u16) -> Self {
+        Self { slots: Vec::new(), free: Vec::new(), max_depth }
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, id: CommandId) -> Result<Tag, PduError> {
+        let slot = Slot { id, state: State::Plain };
+        if let Some(tag) = self.free.pop() {
+            self.slots[usize::from(tag.0)] = slot;
+            return Ok(tag);
+        }
+        let tag = Tag(self.slots.len() as u16);
+        if tag.0 == self.max_depth {
+            return Err(PduError::QueueOverflow);
+        }
+        self.slots.push(slot);
+        Ok(tag)
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, tag: Tag) {
+        let state = self.replace(tag, State::Free);
+        debug_assert!(!matches!(state, State::Free | State::Receiving(_)), "completed out of turn");
+        self.free.push(tag);
+    }
+
+    #[inline]
+    pub(super) fn id(&self, tag: Tag) -> CommandId {
+        self.slots[usize::from(tag.0)].id
+    }
+
+    #[inline]
+    pub(super) fn replace(&mut self, tag: Tag, state: State) -> State {
+        std::mem::replace(&mut self.slots[usize::from(tag.0)].state, state)
+    }
+
+    /// Takes out the transfer that `data` continues, if it keeps to the R2T.
+    pub(super) fn take_transfer(&mut self, data: &H2cData) -> Result<(Tag, Transfer), PduError> {
+        let unknown = PduError::UnknownTransferTag(data.tag);
+        let slot = self.slots.get_mut(usize::from(data.tag.0)).ok_or(unknown)?;
+        let transfer = match std::mem::replace(&mut slot.state, State::Plain) {
+            State::Receiving(transfer) => transfer,
+            other => {
+                slot.state = other;
+                return Err(unknown);
+            }
+        };
+        // The codec has seen that this does not overflow.
+        let end = (data.offset + data.length) as usize;
+        if data.command_id != slot.id {
+            Err(PduError::UnknownCommand(data.command_id))
+        } else if end > transfer.buffer.len() {
+            Err(PduError::OutOfRange)
+        } else if data.offset as usize != transfer.offset {
+            Err(PduError::NotContiguous(data.offset))
+        } else if data.last != (end == transfer.buffer.len()) {
+            Err(PduError::LastFlag)
+        } else {
+            Ok((Tag(data.tag.0), Transfer { offset: end, ..transfer }))
+        }
+    }
+}

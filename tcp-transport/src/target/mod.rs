@@ -1,0 +1,119 @@
+//! The target's side: a port, and the handshake that makes a connection a queue.
+
+mod commands;
+mod queue;
+mod sgl;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use nvmeof_discovery::AddressSubtype;
+use nvmeof_fabrics::TransportType;
+use nvmeof_fabrics::tcp::{Header, Side};
+use nvmeof_transport::target::{Incoming, ListenOptions, Listener, Queue, QueueInfo};
+use nvmeof_transport::{Address, Error, Payload, Pool, async_trait};
+use tokio::net::TcpListener;
+
+use self::queue::TargetQueue;
+use crate::CAPSULE_DATA_SIZE;
+use crate::connection::Connection;
+use crate::send::SelfContained;
+use crate::socket::{self, Socket};
+
+/// Lets the largest write come in one PDU.
+const MAX_H2C_DATA: u32 = Pool::MAX_BUFFER as u32;
+
+pub(crate) struct Port {
+    listener: TcpListener,
+    address: Address,
+    max_depth: u16,
+}
+
+impl Port {
+    pub(crate) fn open(address: SocketAddr, options: &ListenOptions) -> Result<Self, Error> {
+        let listener = socket::listen(address, options.tos).map_err(explain_listen_error)?;
+        let address = tcp_address(listener.local_addr()?);
+        Ok(Self { listener, address, max_depth: options.max_depth })
+    }
+}
+
+fn explain_listen_error(error: io::Error) -> Error {
+    match error.raw_os_error() {
+        Some(libc::EADDRNOTAVAIL | libc::ENODEV) => {
+            Error::Down("no network interface has this address".into())
+        }
+        Some(libc::EAFNOSUPPORT) => {
+            Error::Unsupported("IPv6 is turned off; turn it on or listen on IPv4".into())
+        }
+        _ => Error::Io(error),
+    }
+}
+
+fn tcp_address(socket: SocketAddr) -> Address {
+    Address::new(TransportType::TCP, socket)
+}
+
+#[async_trait]
+impl Listener for Port {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn subtype(&self) -> AddressSubtype {
+        AddressSubtype::TCP
+    }
+
+    async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error> {
+        loop {
+            match self.listener.accept().await {
+                Ok((stream, peer)) => {
+                    let (stream, peer) = (stream.into_std()?, tcp_address(peer));
+                    return Ok(Box::new(Accepted { stream, peer, max_depth: self.max_depth }));
+                }
+                // One host gave up, which is no reason to keep the others waiting.
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => return Err(Error::Io(error)),
+            }
+        }
+    }
+}
+
+/// A connection that belongs to no runtime yet.
+struct Accepted {
+    stream: std::net::TcpStream,
+    peer: Address,
+    max_depth: u16,
+}
+
+#[async_trait(?Send)]
+impl Incoming for Accepted {
+    fn peer(&self) -> Address {
+        self.peer
+    }
+
+    async fn establish(self: Box<Self>, _: &Pool) -> Result<Box<dyn Queue>, Error> {
+        let socket = Socket::adopt(self.stream)?;
+        let mut info = QueueInfo::new(tcp_address(socket.local_address()?), self.max_depth);
+        info.capsule_data_size = CAPSULE_DATA_SIZE;
+        let mut connection = Connection::new(Side::Controller, socket);
+        if let Err(error) = initialize(&mut connection).await {
+            poll_fn(|cx| connection.poll_close(cx, &SelfContained)).await;
+            return Err(error);
+        }
+        Ok(Box::new(TargetQueue::new(connection, info)))
+    }
+}
+
+/// Answers the host's ICReq.
+async fn initialize(connection: &mut Connection<Payload>) -> Result<(), Error> {
+    let frame = poll_fn(|cx| connection.poll_frame(cx)).await?;
+    let Header::IcRequest(request) = frame.header else {
+        return Err(connection.terminate_out_of_sequence());
+    };
+    let response = request.respond(MAX_H2C_DATA);
+    connection.codec.establish(&request, &response).map_err(|rule| connection.terminate(rule))?;
+    connection.input.consume(frame.pdu_len());
+    connection.codec.encode_ic_response(connection.output.headers(), &response);
+    poll_fn(|cx| connection.poll_flush(cx, &SelfContained)).await
+}
