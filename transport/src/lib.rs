@@ -18,8 +18,11 @@
 
 mod address;
 mod buffer;
+#[cfg(feature = "test-utils")]
+pub mod conformance;
 mod error;
 pub mod host;
+pub mod memory;
 pub mod target;
 
 pub use address::{Address, AddressError};

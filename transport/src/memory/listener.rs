@@ -1,0 +1,61 @@
+//! Ports, and the connections that wait on them.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use nvmeof_discovery::AddressSubtype;
+use tokio::sync::{mpsc, oneshot};
+
+use super::delay::Chance;
+use super::link::Link;
+use super::target_queue::TargetQueue;
+use crate::target::{Incoming, Listener, Queue};
+use crate::{Address, Error, Pool};
+
+pub(super) struct Request {
+    pub(super) link: Arc<Link>,
+    pub(super) chance: Chance,
+    pub(super) established: oneshot::Sender<()>,
+}
+
+pub(super) struct MemoryListener {
+    pub(super) address: Address,
+    pub(super) max_depth: u16,
+    pub(super) requests: mpsc::UnboundedReceiver<Request>,
+}
+
+#[async_trait]
+impl Listener for MemoryListener {
+    fn address(&self) -> Address {
+        self.address
+    }
+
+    fn subtype(&self) -> AddressSubtype {
+        AddressSubtype::Other { transport_type: self.address.transport(), bytes: Box::new([0; _]) }
+    }
+
+    async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error> {
+        match self.requests.recv().await {
+            Some(request) => Ok(Box::new(MemoryIncoming { request, max_depth: self.max_depth })),
+            None => Err(Error::Down("the in-memory fabric was dropped".to_owned())),
+        }
+    }
+}
+
+struct MemoryIncoming {
+    request: Request,
+    max_depth: u16,
+}
+
+#[async_trait(?Send)]
+impl Incoming for MemoryIncoming {
+    fn peer(&self) -> Address {
+        self.request.link.peer
+    }
+
+    async fn establish(self: Box<Self>, _: &Pool) -> Result<Box<dyn Queue>, Error> {
+        let Request { link, chance, established } = self.request;
+        established.send(()).map_err(|()| Error::Closed)?;
+        Ok(Box::new(TargetQueue::new(link, self.max_depth, chance)))
+    }
+}
