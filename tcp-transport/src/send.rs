@@ -182,3 +182,21 @@ impl<P: std::ops::Deref<Target = [u8]>> Store<P> for SelfContained {
         payload
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reader_that_never_catches_up_costs_no_more_over_time() {
+        let mut output = Output::new();
+        for round in 0..10_000 {
+            output.headers().extend([0; 24]);
+            output.attach((), 100, Some([0; 4]));
+            output.advance(if round < 10 { 7 } else { 128 });
+        }
+        assert_eq!(output.unsent_payloads(), 10);
+        assert_eq!(output.mark().0, 10_000 * 128);
+        assert!(output.headers.capacity() < 2048);
+    }
+}

@@ -1,0 +1,121 @@
+//! What connections allocate, counted for each test's own thread.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use nvme_proto::QueueId;
+use nvmeof_tcp::Tcp;
+use nvmeof_transport::host::{Connector, QueueOptions};
+use nvmeof_transport::target::{Event, Fabric, ListenOptions};
+use nvmeof_transport::{Budget, Pool};
+
+use crate::peer::*;
+use crate::setup::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[tokio::test]
+async fn an_idle_connection_holds_no_receive_buffer() {
+    let mut connections = Vec::with_capacity(50);
+    let mut before = 0;
+    for _ in 0..50 {
+        let (mut target, mut peer) = Target::new(PLAIN).await;
+        peer.send(&PLAIN.write_in_capsule(1, &[7; 4096])).await;
+        let (tag, _) = target.command().await;
+        target.succeed(tag, 1, None);
+        target.flush().await;
+        assert!(poll_once(|cx| target.0.poll_event(cx)).await.is_pending());
+        connections.push((target, peer));
+        if connections.len() == 1 {
+            before = LIVE_BYTES.get();
+        }
+    }
+    let each = (LIVE_BYTES.get() - before) / 49;
+    assert!((100..4096).contains(&each), "{each} bytes");
+}
+
+#[tokio::test]
+async fn neither_side_allocates_in_the_steady_state() {
+    let pool = Pool::new(16 * MIB);
+    let budget = Budget::new(&pool, pool.size());
+    let buffer = |length| budget.try_reserve(length).unwrap().into_buffer();
+    let tcp = Tcp::default().with_header_digest(true).with_data_digest(true);
+    let address = "tcp://127.0.0.1:0".parse().unwrap();
+    let mut listener = tcp.listen(address, &ListenOptions::default()).await.unwrap();
+    let mut options = QueueOptions::new(QueueId(1), DEPTH);
+    options.capsule_data_size = 4096;
+    let (mut host, target) = tokio::try_join!(tcp.connect(listener.address(), &options), async {
+        listener.accept().await?.establish(&pool).await
+    })
+    .unwrap();
+    let mut target = Target(target);
+
+    let mut round = async |mix: &[(u8, usize)]| {
+        for (id, &(opcode, length)) in (0..).zip(mix) {
+            host.submit(entry(opcode, id), buffer(length));
+        }
+        let (mut outstanding, mut ids) = (mix.len(), [0; DEPTH as usize]);
+        soon(poll_fn(|cx| {
+            while let Poll::Ready(event) = target.0.poll_event(cx) {
+                let (tag, data) = match event.unwrap() {
+                    Event::Command { tag, entry, length } => {
+                        ids[usize::from(tag.0)] = entry.command_id().0;
+                        let data = buffer(length.unwrap() as usize);
+                        match entry.opcode().0 {
+                            READ => (tag, Some(data.into())),
+                            _ if target.0.fetch(tag, data).is_some() => (tag, None),
+                            _ => continue,
+                        }
+                    }
+                    Event::Data { tag, data: Ok(_) } => (tag, None),
+                    other => panic!("{other:?}"),
+                };
+                target.succeed(tag, ids[usize::from(tag.0)], data);
+            }
+            while let Poll::Ready(response) = host.poll_response(cx) {
+                assert!(response.unwrap().completion.status().is_success());
+                outstanding -= 1;
+            }
+            let _ = (target.0.poll_flush(cx), host.poll_flush(cx));
+            if outstanding == 0 { Poll::Ready(()) } else { Poll::Pending }
+        }))
+        .await;
+    };
+    let mix = [(READ, 4096), (WRITE, 4096), (READ, 65536), (WRITE, 65536)];
+    round(&mix.repeat(8)).await;
+    // The first time that a PDU is split, or a batch is larger, may come at any round.
+    let mut allocating_rounds = 0;
+    for _ in 0..200 {
+        let before = ALLOCATIONS.get();
+        round(&mix).await;
+        allocating_rounds += usize::from(ALLOCATIONS.get() != before);
+    }
+    assert!(allocating_rounds <= 4, "{allocating_rounds} rounds allocated");
+}
