@@ -1,17 +1,83 @@
-//! Storage behind NVMe namespaces: the [`Backend`] trait, memory, files and block devices.
+//! Storage behind NVMe namespaces.
+//!
+//! | Backend | Feature | What it is |
+//! |---|---|---|
+//! | [`File`] | `file` | A regular file or block device, on io_uring or a thread pool |
+//! | [`Memory`] | `memory` | Anonymous memory, sent to hosts without a copy |
+//! | [`Null`] | `null` | Zeros, for benchmarks |
+//! | [`SmallBlocks`] | | 512-byte blocks over a backend that only does larger ones |
+//!
+//! All features are on by default.
+//!
+//! # Writing a backend
+//!
+//! A [`Backend`] is the disk, which all worker threads share. Each worker opens its own
+//! [`BlockIo`] on it, which need not be `Send`. Write `read`, `write` and `flush`; the other
+//! methods have correct defaults.
+//!
+//! ```
+//! use std::io;
+//! use std::sync::{Arc, Mutex};
+//!
+//! use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
+//!
+//! #[derive(Clone, Debug)]
+//! struct Tiny(Arc<Mutex<Vec<u8>>>);
+//!
+//! #[async_trait(?Send)]
+//! impl Backend for Tiny {
+//!     fn size(&self) -> u64 {
+//!         self.0.lock().unwrap().len() as u64
+//!     }
+//!
+//!     async fn open(&self) -> io::Result<Handle> {
+//!         Ok(Handle::new(self.clone()))
+//!     }
+//! }
+//!
+//! impl BlockIo for Tiny {
+//!     async fn read(&self, offset: u64, mut buffer: Buffer) -> io::Result<Buffer> {
+//!         let length = buffer.len();
+//!         buffer.copy_from_slice(&self.0.lock().unwrap()[offset as usize..][..length]);
+//!         Ok(buffer)
+//!     }
+//!
+//!     async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+//!         self.0.lock().unwrap()[offset as usize..][..data.len()].copy_from_slice(&data);
+//!         Ok(())
+//!     }
+//!
+//!     async fn flush(&self) -> io::Result<()> {
+//!         Ok(())
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> io::Result<()> {
+//! let disk = Tiny(Arc::new(Mutex::new(vec![0; 4096]))).open().await?;
+//! disk.write(0, Buffer::copy_of(&[7; 512])).await?;
+//! disk.copy(0..512, 1024).await?;
+//! assert_eq!(disk.read(1024, Buffer::zeroed(512)).await?[..], [7; 512]);
+//! # Ok(())
+//! # }
+//! ```
 
 mod backend;
-#[cfg(feature = "memory")]
 mod bounds;
+#[cfg(feature = "file")]
+mod file;
 mod handle;
 #[cfg(feature = "memory")]
 mod memory;
 #[cfg(feature = "null")]
 mod null;
 mod range_lock;
+mod small_blocks;
 
 pub use async_trait::async_trait;
 pub use backend::{Backend, BlockIo, Identity};
+#[cfg(feature = "file")]
+pub use file::{DirectIo, Engine, File, FileOptions, OpenError};
 pub use handle::Handle;
 #[cfg(feature = "memory")]
 pub use memory::Memory;
@@ -19,3 +85,4 @@ pub use memory::Memory;
 pub use null::Null;
 pub use nvmeof_transport::{Buffer, Lender, Loan};
 pub use range_lock::{Access, RangeGuard, RangeLock};
+pub use small_blocks::SmallBlocks;

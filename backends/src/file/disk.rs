@@ -1,0 +1,156 @@
+//! The open file, and the blocking calls that are made on it.
+
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::fs::FallocateFlags;
+use rustix::io::{Errno, retry_on_intr};
+
+use super::error::Cause;
+use super::exclusive::Exclusive;
+use super::geometry::Geometry;
+use super::{FileOptions, sys};
+
+const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
+const ZERO: FallocateFlags = FallocateFlags::ZERO_RANGE.union(FallocateFlags::KEEP_SIZE);
+
+/// Whether the kernel did the work. If not, it has to be done by reading and writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Offload {
+    Done,
+    Unsupported,
+}
+
+/// Everything in flight keeps this alive, and with it the descriptor and its locks.
+#[derive(Debug)]
+pub(super) struct Disk {
+    file: Exclusive,
+    path: PathBuf,
+    geometry: Geometry,
+    size: AtomicU64,
+    is_device: bool,
+    read_only: bool,
+    punches_holes: bool,
+    #[cfg(test)]
+    pub(super) hooks: super::tests::Hooks,
+}
+
+impl Disk {
+    pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Self, Cause> {
+        let file = Exclusive::open(path, options.read_only)?;
+        let (metadata, length) = (file.metadata()?, length(&file)?);
+        if length == 0 {
+            return Err(Cause::Empty);
+        }
+        let geometry = Geometry::set_up(&file, &metadata, options.direct)?;
+        if length < geometry.block_size.into() {
+            return Err(Cause::TooSmall(geometry.block_size));
+        }
+        // A hole well past the end changes nothing, but fails if holes are not supported.
+        let punches_holes = metadata.is_file()
+            && !options.read_only
+            && rustix::fs::fallocate(&*file, PUNCH, length.saturating_add(1 << 30), 1).is_ok();
+        let disk = Self {
+            file,
+            path: path.to_owned(),
+            geometry,
+            size: AtomicU64::new(0),
+            is_device: !metadata.is_file(),
+            read_only: options.read_only,
+            punches_holes,
+            #[cfg(test)]
+            hooks: Default::default(),
+        };
+        disk.refresh_size()?;
+        Ok(disk)
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.size.load(Relaxed)
+    }
+
+    pub(super) fn is_device(&self) -> bool {
+        self.is_device
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub(super) fn punches_holes(&self) -> bool {
+        self.punches_holes
+    }
+
+    pub(super) fn refresh_size(&self) -> io::Result<()> {
+        let length = length(&self.file)?;
+        self.size.store(length - length % u64::from(self.geometry.block_size), Relaxed);
+        Ok(())
+    }
+
+    /// Only the [`Syncer`](super::sync::Syncer) may call this.
+    pub(super) fn sync(&self) -> Result<(), Errno> {
+        let sync = || rustix::fs::fdatasync(self.file());
+        #[cfg(test)]
+        let sync = || self.hooks.around_sync(sync);
+        sync()
+    }
+
+    pub(super) fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<Offload> {
+        for mode in deallocate.then_some(PUNCH).into_iter().chain([ZERO]) {
+            let length = range.end - range.start;
+            match retry_on_intr(|| rustix::fs::fallocate(self.file(), mode, range.start, length)) {
+                Ok(()) => return Ok(Offload::Done),
+                Err(errno) if is_unsupported(errno) => {}
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(Offload::Unsupported)
+    }
+
+    pub(super) fn discard_on_device(&self, range: Range<u64>) -> io::Result<()> {
+        match retry_on_intr(|| sys::discard(self.file(), range.clone())) {
+            Err(errno) if !is_unsupported(errno) => Err(errno.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn copy(&self, source: Range<u64>, mut destination: u64) -> io::Result<Offload> {
+        let (file, mut position) = (self.file(), source.start);
+        while position < source.end {
+            let length = (source.end - position).min(1 << 30) as usize;
+            let (from, to) = (Some(&mut position), Some(&mut destination));
+            match rustix::fs::copy_file_range(file, from, file, to, length) {
+                Ok(1..) | Err(Errno::INTR) => {}
+                // Container policies that predate the call answer EPERM.
+                Ok(0) | Err(Errno::XDEV | Errno::PERM) => return Ok(Offload::Unsupported),
+                Err(errno) if is_unsupported(errno) => return Ok(Offload::Unsupported),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+        Ok(Offload::Done)
+    }
+}
+
+/// Unlike `stat`, this works for devices. All I/O names its offset, so seeking disturbs none.
+fn length(mut file: &File) -> io::Result<u64> {
+    file.seek(SeekFrom::End(0))
+}
+
+fn is_unsupported(errno: Errno) -> bool {
+    matches!(errno, Errno::NOTSUP | Errno::NOSYS | Errno::NOTTY | Errno::NODEV | Errno::INVAL)
+}

@@ -1,0 +1,84 @@
+//! Block sizes, and whether the page cache can be bypassed.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use rustix::fs::{AtFlags, OFlags, StatxFlags};
+
+use super::DirectIo;
+use super::error::Cause;
+use super::sysfs::Device;
+use crate::Buffer;
+
+const SECTOR: u32 = 512;
+/// What every [`Buffer`] is aligned to.
+const BUFFER_ALIGNMENT: u32 = 4096;
+const MAX_BLOCK: u32 = 64 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub(super) direct: bool,
+    pub(super) block_size: u32,
+    pub(super) physical_block_size: u32,
+}
+
+impl Geometry {
+    /// Turns `O_DIRECT` on if it is wanted and works, and finds the sizes that then apply.
+    pub(super) fn set_up(
+        file: &File,
+        metadata: &Metadata,
+        wanted: DirectIo,
+    ) -> Result<Self, Cause> {
+        let mut direct =
+            wanted != DirectIo::Off && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok();
+        let (block_size, physical) = if metadata.is_file() {
+            let alignment = direct.then(|| direct_alignment(file, metadata)).flatten();
+            if direct && alignment.is_none() {
+                rustix::fs::fcntl_setfl(file, OFlags::empty())?;
+                direct = false;
+            }
+            // Network file systems give their transfer size here, which is no block size.
+            (alignment.unwrap_or(SECTOR), metadata.blksize().min(4096) as u32)
+        } else {
+            (rustix::fs::ioctl_blksszget(file)?, rustix::fs::ioctl_blkpbszget(file)?)
+        };
+        if wanted == DirectIo::On && !direct {
+            return Err(Cause::NoDirectIo);
+        }
+        let physical_block_size =
+            if physical.is_power_of_two() { physical.max(block_size) } else { block_size };
+        Ok(Self { direct, block_size, physical_block_size })
+    }
+}
+
+/// What offsets and lengths must be multiples of, or `None` if direct I/O does not work.
+fn direct_alignment(file: &File, metadata: &Metadata) -> Option<u32> {
+    let reported = rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN)
+        .ok()
+        .filter(|status| status.stx_mask & StatxFlags::DIOALIGN.bits() != 0);
+    // Linux reports it from 6.1 on, and not for every file system.
+    let Some(status) = reported else { return probe_alignment(file, metadata) };
+    let alignment = status.stx_dio_offset_align;
+    let usable = alignment.is_power_of_two()
+        && alignment <= MAX_BLOCK
+        && status.stx_dio_mem_align <= BUFFER_ALIGNMENT;
+    usable.then_some(alignment.max(SECTOR))
+}
+
+pub(super) fn probe_alignment(file: &File, metadata: &Metadata) -> Option<u32> {
+    let mut buffer = Buffer::zeroed(MAX_BLOCK as usize);
+    let mut can_read = |length: u32| file.read_at(&mut buffer[..length as usize], 0).is_ok();
+    if !can_read(1) {
+        let mut sizes = (SECTOR.ilog2()..=MAX_BLOCK.ilog2()).map(|bits| 1 << bits);
+        return sizes.find(|&size| can_read(size));
+    }
+    // Either any length works, or the file starts with a hole, which some file systems read
+    // without looking at the alignment.
+    let takes_any = [libc::TMPFS_MAGIC, libc::NFS_SUPER_MAGIC].map(|magic| magic as u64);
+    if rustix::fs::fstatfs(file).is_ok_and(|status| takes_any.contains(&(status.f_type as u64))) {
+        return Some(SECTOR);
+    }
+    let sector = Device::numbered(metadata.dev())
+        .and_then(|device| device.whole_disk().attribute("queue/logical_block_size")?.parse().ok());
+    Some(sector.unwrap_or(4096))
+}

@@ -1,0 +1,164 @@
+//! A disk in a regular file or on a block device.
+
+mod disk;
+mod error;
+mod exclusive;
+mod geometry;
+mod identity;
+mod options;
+mod ring;
+mod sync;
+mod sys;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+mod threads;
+mod transfer;
+mod worker;
+
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Once};
+
+use async_trait::async_trait;
+
+use self::disk::Disk;
+use self::error::Cause;
+pub use self::error::OpenError;
+pub use self::options::{DirectIo, Engine, FileOptions};
+use self::ring::Ring;
+use self::sync::Syncer;
+use self::threads::Threads;
+use self::worker::FileIo;
+use crate::{Backend, Handle, Identity};
+
+/// How many blocking calls one file may have under way, beside a sync.
+const MAX_THREADS: usize = 32;
+
+/// A regular file or a block device.
+///
+/// Reads and writes go through the chosen [`Engine`]. Syncs, discards, zeroing and copies run on
+/// threads of the file's own, which start when they are needed and end when they are idle.
+/// Flushes from all workers share one `fdatasync` at a time; once one has failed, every flush and
+/// durable write fails until the file is opened again.
+///
+/// # Identity
+///
+/// | Storage | What names it |
+/// |---|---|
+/// | Block device | Its WWID, device-mapper or MD UUID, or serial number, and its partition |
+/// | Loop device | Its backing file and offset |
+/// | File | A random id in the attribute `user.nvmeof.id`, with its inode and birth time |
+/// | File that cannot have the attribute | Its file system, inode and birth time |
+///
+/// A file therefore keeps its identity when it is renamed, and a copy has another.
+///
+/// # Runtime
+///
+/// With io_uring, [`Backend::open`] must be called in a tokio `LocalSet` on a runtime with I/O
+/// enabled. All files on a thread share one ring, driven by a task in the set that opened the first.
+#[derive(Debug)]
+pub struct File {
+    disk: Arc<Disk>,
+    threads: Threads,
+    syncer: Arc<Syncer>,
+    engine: Engine,
+    may_fall_back: bool,
+    identity: Option<Identity>,
+}
+
+impl File {
+    /// Opens `path`, which must exist. It is never created, truncated or extended.
+    ///
+    /// Storage that is mounted, is swap, backs a loop device, or is locked by another program such
+    /// as QEMU is refused. Only read-only openers of a regular file may share it.
+    ///
+    /// This blocks: it syncs the file's id, and gives a holder that is exiting half a second.
+    pub fn open(path: impl AsRef<Path>, options: &FileOptions) -> Result<Self, OpenError> {
+        let path = path.as_ref();
+        Self::open_path(path, options).map_err(|cause| OpenError::new(path, cause))
+    }
+
+    fn open_path(path: &Path, options: &FileOptions) -> Result<Self, Cause> {
+        let disk = Disk::open(path, options)?;
+        Ok(Self {
+            engine: choose_engine(options.engine)?,
+            may_fall_back: options.engine == Engine::Auto,
+            identity: identity::of(disk.file()).map_err(Cause::Identity)?,
+            disk: Arc::new(disk),
+            threads: Threads::new("nvmeof-file", MAX_THREADS),
+            syncer: Arc::new(Syncer::new()),
+        })
+    }
+
+    /// The engine in use, which is never [`Engine::Auto`].
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Whether I/O bypasses the page cache.
+    pub fn is_direct(&self) -> bool {
+        self.disk.geometry().direct
+    }
+}
+
+fn choose_engine(wanted: Engine) -> Result<Engine, Cause> {
+    if wanted == Engine::Threads {
+        return Ok(Engine::Threads);
+    }
+    match ring::probe() {
+        Ok(()) => Ok(Engine::IoUring),
+        Err(errno) if wanted == Engine::IoUring => Err(Cause::NoIoUring(errno.into())),
+        Err(errno) => {
+            log_fallback(&errno.into());
+            Ok(Engine::Threads)
+        }
+    }
+}
+
+fn log_fallback(cause: &io::Error) {
+    static LOGGED: Once = Once::new();
+    LOGGED.call_once(|| tracing::warn!("io_uring is unavailable, so files use threads: {cause}"));
+}
+
+#[async_trait(?Send)]
+impl Backend for File {
+    fn size(&self) -> u64 {
+        self.disk.size()
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        let ring = match (self.engine == Engine::IoUring).then(Ring::for_this_thread) {
+            Some(Err(cause)) if self.may_fall_back => {
+                log_fallback(&cause);
+                None
+            }
+            ring => ring.transpose()?,
+        };
+        Ok(Handle::new(FileIo::new(self, ring)))
+    }
+
+    fn block_size(&self) -> u32 {
+        self.disk.geometry().block_size
+    }
+
+    fn physical_block_size(&self) -> u32 {
+        self.disk.geometry().physical_block_size
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.identity.clone()
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.disk.is_read_only()
+    }
+
+    fn discard_zeroes(&self) -> bool {
+        self.disk.punches_holes()
+    }
+
+    fn refresh_size(&self) -> io::Result<()> {
+        self.disk.refresh_size()
+    }
+}

@@ -1,0 +1,335 @@
+//! One io_uring per thread, shared by all its files.
+//!
+//! A request only goes into a table and wakes the driver task. That runs after the tasks that were
+//! already awake, so one system call submits what they all asked for.
+//!
+//! The table owns a request's buffer and file from then until the kernel has completed it. Neither
+//! a dropped future, handle nor runtime releases them sooner, and the `unsafe` code relies on that.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::mem::{self, ManuallyDrop};
+use std::ops::ControlFlow;
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::{Rc, Weak};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+
+use io_uring::{IoUring, opcode, squeue, types};
+use rustix::io::Errno;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::disk::Disk;
+use super::transfer::{Direction, Transfer};
+use crate::Buffer;
+
+/// How many requests one system call submits. Any number may be in flight.
+const SUBMISSIONS: u32 = 256;
+/// The kernel keeps completions that do not fit until there is room.
+const COMPLETIONS: u32 = 1024;
+/// The kernel's threads for requests that must wait. Its default of four per CPU would let a few
+/// requests to a stalled file hold up every other file.
+const KERNEL_THREADS: u32 = 1024;
+
+/// A worker's own reference to a disk, so that a request touches no count that workers share.
+pub(super) type LocalDisk = Rc<Arc<Disk>>;
+
+thread_local! {
+    static CURRENT: RefCell<Weak<RefCell<State>>> = const { RefCell::new(Weak::new()) };
+}
+
+/// Whether this process can use io_uring. It is tried once.
+pub(super) fn probe() -> Result<(), Errno> {
+    static RESULT: OnceLock<Result<(), Errno>> = OnceLock::new();
+    let try_ring = || {
+        let ring = IoUring::new(2)?;
+        // This came with Linux 5.12, after everything else that is needed.
+        if !ring.params().is_feature_native_workers() {
+            return Err(Errno::NOSYS.into());
+        }
+        // A policy may allow making a ring, but not entering it.
+        ring.submit().map(drop)
+    };
+    *RESULT.get_or_init(|| try_ring().map_err(|error| errno_of(&error)))
+}
+
+fn errno_of(error: &io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
+/// A reference to the thread's ring, which closes once it has no references and no requests.
+pub(super) struct Ring(Rc<RefCell<State>>);
+
+struct State {
+    /// `None` once the driver is gone.
+    kernel: Option<IoUring>,
+    slots: Vec<Slot>,
+    free: Vec<usize>,
+    /// Slots whose next call has not been given to the kernel yet.
+    backlog: VecDeque<usize>,
+    /// Calls that have been, and whose completions have not been taken.
+    in_kernel: usize,
+    driver: Option<Waker>,
+}
+
+enum Slot {
+    Free,
+    Running(Request),
+    Finished(io::Result<Buffer>),
+}
+
+struct Request {
+    transfer: Transfer,
+    disk: LocalDisk,
+    /// `None` once the future has been dropped.
+    waker: Option<Waker>,
+}
+
+impl Ring {
+    pub(super) fn for_this_thread() -> io::Result<Self> {
+        let current = CURRENT.with_borrow(Weak::upgrade);
+        if let Some(state) = current.filter(|state| state.borrow().kernel.is_some()) {
+            return Ok(Self(state));
+        }
+        let kernel: IoUring = IoUring::builder().setup_cqsize(COMPLETIONS).build(SUBMISSIONS)?;
+        let _ = kernel.submitter().register_iowq_max_workers(&mut [KERNEL_THREADS, 0]);
+        // SAFETY: the ring stays open until the driver is dropped, which first drops this.
+        let readiness =
+            unsafe { AsyncFd::register_with_interest(kernel.as_raw_fd(), Interest::READABLE) }?;
+        let state = Rc::new(RefCell::new(State {
+            kernel: Some(kernel),
+            slots: Vec::new(),
+            free: Vec::new(),
+            backlog: VecDeque::new(),
+            in_kernel: 0,
+            driver: None,
+        }));
+        CURRENT.set(Rc::downgrade(&state));
+        let driver = Driver { readiness, ring: StopOnDrop(Rc::clone(&state)) };
+        tokio::task::spawn_local(async move {
+            if let Err(error) = poll_fn(|cx| driver.poll(cx)).await {
+                tracing::error!("io_uring has failed, and with it this worker's files: {error}");
+            }
+        });
+        Ok(Self(state))
+    }
+
+    pub(super) async fn run(&self, disk: &LocalDisk, transfer: Transfer) -> io::Result<Buffer> {
+        let request =
+            Request { transfer, disk: Rc::clone(disk), waker: Some(Waker::noop().clone()) };
+        let ticket = Ticket { state: &self.0, index: self.0.borrow_mut().add(request)? };
+        poll_fn(|cx| ticket.poll(cx)).await
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.0.borrow_mut().wake_driver();
+    }
+}
+
+/// A future's claim on a slot.
+struct Ticket<'a> {
+    state: &'a RefCell<State>,
+    index: usize,
+}
+
+impl Ticket<'_> {
+    fn poll(&self, cx: &Context<'_>) -> Poll<io::Result<Buffer>> {
+        match &mut self.state.borrow_mut().slots[self.index] {
+            Slot::Running(request) => {
+                request.waker = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            Slot::Finished(result) => Poll::Ready(mem::replace(result, Ok(Buffer::default()))),
+            Slot::Free => unreachable!("a slot is kept until its ticket is dropped"),
+        }
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        let mut state = self.state.borrow_mut();
+        match &mut state.slots[self.index] {
+            Slot::Running(request) => request.waker = None,
+            _ => state.release(self.index),
+        }
+    }
+}
+
+impl State {
+    fn add(&mut self, request: Request) -> io::Result<usize> {
+        if self.kernel.is_none() {
+            return Err(stopped());
+        }
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::Free);
+            self.slots.len() - 1
+        });
+        self.slots[index] = Slot::Running(request);
+        self.backlog.push_back(index);
+        self.wake_driver();
+        Ok(index)
+    }
+
+    fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
+    }
+
+    fn release(&mut self, index: usize) {
+        self.slots[index] = Slot::Free;
+        self.free.push(index);
+    }
+
+    /// Gives `result` to the future of the slot, if it still has one.
+    fn finish(&mut self, index: usize, waker: Option<Waker>, result: io::Result<Buffer>) {
+        let Some(waker) = waker else { return self.release(index) };
+        self.slots[index] = Slot::Finished(result);
+        waker.wake();
+    }
+
+    /// Submits a batch and takes all completions. Returns whether there is more to do at once.
+    fn turn(&mut self) -> io::Result<bool> {
+        let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
+        let mut queue = kernel.submission();
+        while let Some(&index) = self.backlog.front() {
+            if let Slot::Running(request) = &mut self.slots[index] {
+                // SAFETY: the slot keeps the buffer, whose bytes never move, and the file until
+                // the entry's completion is taken below or in `outlive_requests`.
+                if unsafe { queue.push(&request.entry().user_data(index as u64)) }.is_err() {
+                    break;
+                }
+                self.in_kernel += 1;
+            }
+            self.backlog.pop_front();
+        }
+        drop(queue);
+        if needs_entering(kernel) {
+            enter(kernel, 0)?;
+        }
+
+        while let Some(entry) = self.kernel.as_mut().and_then(|kernel| kernel.completion().next()) {
+            self.in_kernel -= 1;
+            let result = usize::try_from(entry.result())
+                .map_err(|_| Errno::from_raw_os_error(-entry.result()));
+            self.complete(entry.user_data() as usize, result);
+        }
+        Ok(!self.backlog.is_empty() || self.kernel.as_mut().is_some_and(needs_entering))
+    }
+
+    fn complete(&mut self, index: usize, result: Result<usize, Errno>) {
+        let Slot::Running(mut request) = mem::replace(&mut self.slots[index], Slot::Free) else {
+            unreachable!("a slot runs until its completion");
+        };
+        match request.transfer.advance(result) {
+            ControlFlow::Break(result) => {
+                self.finish(index, request.waker, result.map(|()| request.transfer.into_buffer()));
+            }
+            ControlFlow::Continue(()) => {
+                self.slots[index] = Slot::Running(request);
+                self.backlog.push_back(index);
+            }
+        }
+    }
+
+    /// Fails every request, and leaves what the kernel may still use to a thread that waits for it.
+    fn stop(&mut self) {
+        let Some(kernel) = self.kernel.take() else { return };
+        let mut held = ManuallyDrop::new(Vec::new());
+        for index in 0..self.slots.len() {
+            match mem::replace(&mut self.slots[index], Slot::Free) {
+                Slot::Running(Request { transfer, disk, waker }) => {
+                    held.push((transfer, Arc::clone(&*disk)));
+                    self.finish(index, waker, Err(stopped()));
+                }
+                other => self.slots[index] = other,
+            }
+        }
+        match self.in_kernel {
+            0 => drop(ManuallyDrop::into_inner(held)),
+            // If there is no thread to be had, `held` leaks, which is safe.
+            count => drop(std::thread::Builder::new().spawn(move || {
+                if outlive_requests(kernel, count).is_ok() {
+                    drop(ManuallyDrop::into_inner(held));
+                }
+            })),
+        }
+    }
+}
+
+impl Request {
+    fn entry(&mut self) -> squeue::Entry {
+        let file = types::Fd(self.disk.file().as_raw_fd());
+        let (direction, offset, bytes) = self.transfer.next_call();
+        let (start, length) = (bytes.as_mut_ptr(), bytes.len() as u32);
+        match direction {
+            Direction::Read => opcode::Read::new(file, start, length).offset(offset).build(),
+            Direction::Write => opcode::Write::new(file, start, length).offset(offset).build(),
+        }
+    }
+}
+
+fn needs_entering(kernel: &mut IoUring) -> bool {
+    let queue = kernel.submission();
+    !queue.is_empty() || queue.cq_overflow()
+}
+
+fn enter(kernel: &IoUring, completions: usize) -> io::Result<()> {
+    match kernel.submit_and_wait(completions) {
+        // What was not taken stays in the queue for the next call.
+        Err(error) if !matches!(errno_of(&error), Errno::INTR | Errno::AGAIN | Errno::BUSY) => {
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn outlive_requests(mut kernel: IoUring, mut count: usize) -> io::Result<()> {
+    while count > 0 {
+        enter(&kernel, 1)?;
+        count -= kernel.completion().count();
+    }
+    Ok(())
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the io_uring of this worker has stopped")
+}
+
+struct Driver {
+    /// Declared first, so that it is dropped before the ring closes.
+    readiness: AsyncFd<RawFd>,
+    ring: StopOnDrop,
+}
+
+struct StopOnDrop(Rc<RefCell<State>>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.borrow_mut().stop();
+    }
+}
+
+impl Driver {
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // Cleared before the completions are taken, so that a later one wakes this task again.
+        while let Poll::Ready(ready) = self.readiness.poll_read_ready(cx) {
+            ready?.clear_ready();
+        }
+        let mut state = self.ring.0.borrow_mut();
+        if state.turn()? {
+            cx.waker().wake_by_ref();
+        } else if state.in_kernel == 0 && Rc::strong_count(&self.ring.0) == 1 {
+            return Poll::Ready(Ok(()));
+        } else {
+            state.driver = Some(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+}

@@ -1,0 +1,47 @@
+//! What sysfs says about block devices.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{major, minor};
+
+/// The directory of a disk or a partition.
+pub(super) struct Device(pub(super) PathBuf);
+
+impl Device {
+    pub(super) fn numbered(number: u64) -> Option<Self> {
+        let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
+        fs::canonicalize(link).ok().map(Self)
+    }
+
+    /// Every whole disk.
+    pub(super) fn all() -> impl Iterator<Item = Self> {
+        fs::read_dir("/sys/block").into_iter().flatten().flatten().map(|entry| Self(entry.path()))
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// An attribute, if it is there and not blank.
+    pub(super) fn attribute(&self, name: &str) -> Option<String> {
+        let bytes = fs::read(self.0.join(name)).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
+        (!text.is_empty()).then(|| text.to_owned())
+    }
+
+    /// The disk that this is, or is a partition of.
+    pub(super) fn whole_disk(&self) -> Self {
+        let parent = self.0.parent().filter(|_| self.attribute("partition").is_some());
+        Self(parent.unwrap_or(&self.0).to_owned())
+    }
+
+    /// The path behind a loop device. It may be stale, or from another mount namespace.
+    pub(super) fn backing_file(&self) -> Option<PathBuf> {
+        let line = fs::read(self.0.join("loop/backing_file")).ok()?;
+        Some(Path::new(OsStr::from_bytes(line.strip_suffix(b"\n")?)).to_owned())
+    }
+}

@@ -1,0 +1,110 @@
+//! One worker's I/O on a file.
+
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustix::io::Errno;
+
+use super::File;
+use super::disk::{Disk, Offload};
+use super::ring::{LocalDisk, Ring};
+use super::sync::Syncer;
+use super::threads::Threads;
+use super::transfer::{Direction, Transfer};
+use crate::backend::{copy_by_reading, zero_by_writing};
+use crate::bounds::{span, within};
+use crate::{BlockIo, Buffer};
+
+pub(super) struct FileIo {
+    disk: LocalDisk,
+    ring: Option<Ring>,
+    threads: Threads,
+    syncer: Arc<Syncer>,
+}
+
+impl FileIo {
+    pub(super) fn new(file: &File, ring: Option<Ring>) -> Self {
+        let disk = Rc::new(Arc::clone(&file.disk));
+        Self { disk, ring, threads: file.threads.clone(), syncer: Arc::clone(&file.syncer) }
+    }
+
+    fn check_writable(&self) -> io::Result<()> {
+        if self.disk.is_read_only() { Err(Errno::ROFS.into()) } else { Ok(()) }
+    }
+
+    async fn transfer(
+        &self,
+        direction: Direction,
+        offset: u64,
+        buffer: Buffer,
+    ) -> io::Result<Buffer> {
+        span(offset, buffer.len() as u64, self.disk.size())?;
+        let transfer = Transfer::new(direction, offset, buffer);
+        #[cfg(test)]
+        let transfer = transfer.in_calls_of(self.disk.hooks.max_call.get().copied());
+        match &self.ring {
+            Some(ring) => ring.run(&self.disk, transfer).await,
+            None => self.blocking(move |disk| transfer.run(disk)).await,
+        }
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Disk) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let disk = Arc::clone(&self.disk);
+        self.threads.run(move || call(&disk)).await
+    }
+}
+
+// `write_durably` is the default, a write and a flush. A write with RWF_DSYNC could take a
+// writeback error away from a sync that runs beside it.
+impl BlockIo for FileIo {
+    async fn read(&self, offset: u64, buffer: Buffer) -> io::Result<Buffer> {
+        self.transfer(Direction::Read, offset, buffer).await
+    }
+
+    async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+        self.check_writable()?;
+        self.transfer(Direction::Write, offset, data).await.map(drop)
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        if self.disk.is_read_only() { Ok(()) } else { self.syncer.flush(&self.disk).await }
+    }
+
+    async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
+        self.check_writable()?;
+        let checked = within(range.clone(), self.disk.size())?;
+        match self.blocking(move |disk| disk.zero(checked, deallocate)).await? {
+            Offload::Done => Ok(()),
+            Offload::Unsupported => zero_by_writing(self, range).await,
+        }
+    }
+
+    async fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        self.check_writable()?;
+        let range = within(range, self.disk.size())?;
+        if self.disk.is_device() {
+            self.blocking(move |disk| disk.discard_on_device(range)).await
+        } else if self.disk.punches_holes() {
+            self.write_zeroes(range, true).await
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn copy(&self, source: Range<u64>, destination: u64) -> io::Result<()> {
+        self.check_writable()?;
+        let checked = within(source.clone(), self.disk.size())?;
+        span(destination, source.end - source.start, self.disk.size())?;
+        if !self.disk.is_device()
+            && self.blocking(move |disk| disk.copy(checked, destination)).await? == Offload::Done
+        {
+            return Ok(());
+        }
+        copy_by_reading(self, source, destination).await
+    }
+}
