@@ -1,0 +1,205 @@
+//! Block devices, on loop devices that the tests make.
+//!
+//! Run as root, with util-linux and e2fsprogs installed:
+//! `cargo test -p nvmeof-backends --test block_device -- --ignored`.
+#![allow(clippy::unwrap_used)]
+
+mod common;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use common::*;
+use nvmeof_backends::{
+    Backend, BlockIo, Buffer, DirectIo, File, FileOptions, Identity, SmallBlocks,
+};
+
+fn run(program: &str, options: &[&str], paths: &[&Path]) -> String {
+    let output = Command::new(program).args(options).args(paths).output().unwrap();
+    assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// A path, and the command that undoes what was set up there.
+struct Undo(PathBuf, &'static [&'static str]);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        let _ = Command::new(self.1[0]).args(&self.1[1..]).arg(&self.0).status();
+    }
+}
+
+impl AsRef<Path> for Undo {
+    fn as_ref(&self) -> &Path {
+        &self.0
+    }
+}
+
+fn attach(image: impl AsRef<Path>, options: &[&str]) -> Undo {
+    let device = run("losetup", &[&["--find", "--show"], options].concat(), &[image.as_ref()]);
+    Undo(device.into(), &["losetup", "--detach"])
+}
+
+fn mount(options: &[&str], source: impl AsRef<Path>, directory: impl AsRef<Path>) -> Undo {
+    run("mount", options, &[source.as_ref(), directory.as_ref()]);
+    Undo(directory.as_ref().to_owned(), &["umount"])
+}
+
+#[test]
+#[ignore = "needs root"]
+fn devices_behave_like_the_model() {
+    for sector in [512, 4096] {
+        let image = image(3 * MIB);
+        let device = attach(&image, &["--sector-size", &sector.to_string()]);
+        assert_eq!(in_every_mode(&device.0).count(), 4);
+        for disk in in_every_mode(&device.0) {
+            assert_eq!((disk.size(), disk.block_size()), (3 * MIB, sector));
+            let model = check_against_model(&*disk);
+            block_on(async { disk.open().await.unwrap().flush().await.unwrap() });
+            assert!(fs::read(&image).unwrap() == model);
+
+            let small = SmallBlocks::new(disk, 512);
+            check_against_model(&small);
+            check_neighbouring_writers(&small);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn discard_reaches_the_device_and_growth_is_seen() {
+    let image = image(2 * MIB);
+    let device = attach(&image, &[]);
+    let file = open(&device);
+    let used = || image.as_file().metadata().unwrap().blocks() * 512;
+    block_on(async {
+        let disk = file.open().await.unwrap();
+        disk.write_durably(0, Buffer::copy_of(&vec![1; MIB as usize])).await.unwrap();
+        assert!(used() >= MIB);
+        disk.discard(0..MIB).await.unwrap();
+        assert!(used() < MIB / 2);
+    });
+    image.as_file().set_len(4 * MIB).unwrap();
+    run("losetup", &["--set-capacity"], &[&device.0]);
+    file.refresh_size().unwrap();
+    assert_eq!(file.size(), 4 * MIB);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_is_mounted_or_in_use_is_refused() {
+    let (image, directory) = (image(16 * MIB), tempfile::tempdir().unwrap());
+    let device = attach(&image, &[]);
+    let held = open(&device);
+    assert_refused(&device, &FileOptions::default(), "mounted or in use");
+    drop(held);
+
+    run("mkfs.ext4", &["-q"], &[&device.0]);
+    let _mounted = mount(&[], &device, &directory);
+    for options in [FileOptions::default(), read_only()] {
+        assert_refused(&device, &options, "mounted or in use");
+        assert_refused(&image, &options, &format!("backing file of {}", device.0.display()));
+    }
+
+    let swap = directory.path().join("swap file");
+    fs::write(&swap, vec![0; MIB as usize]).unwrap();
+    run("mkswap", &[], &[&swap]);
+    run("swapon", &[], &[&swap]);
+    let swap = Undo(swap, &["swapoff"]);
+    assert_refused(&swap, &read_only(), "in use as swap");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_read_only_device_opens_only_as_such() {
+    let image = image(MIB);
+    let device = attach(&image, &["--read-only"]);
+    assert_refused(&device, &FileOptions::default(), "the device is read-only");
+    assert_eq!(File::open(&device, &read_only()).unwrap().size(), MIB);
+    File::open(&image, &read_only()).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_loop_device_is_named_after_its_file_offset_and_partition() {
+    let (first, second) = (image(4 * MIB), image(4 * MIB));
+    let identity = |device: &Path| open(device).identity().unwrap();
+    let (device, twin) = (attach(&first, &["--partscan"]), attach(&first, &[]));
+    assert_eq!(identity(&device.0), identity(&twin.0));
+
+    let (shifted, other) = (attach(&first, &["--offset", "4096"]), attach(&second, &[]));
+    let mut all = [&device, &shifted, &other].map(|device| identity(&device.0)).to_vec();
+    for (number, start) in [("1", "2048"), ("2", "4096")] {
+        run("addpart", &[device.0.to_str().unwrap(), number, start, "2048"], &[]);
+        all.push(identity(format!("{}p{number}", device.0.display()).as_ref()));
+    }
+    assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 5);
+
+    drop(second);
+    assert_eq!(open(&other).identity(), None, "its file has no path any more");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_takes_its_block_size_from_the_device_under_it() {
+    let (image, directory) = (image(32 * MIB), tempfile::tempdir().unwrap());
+    let device = attach(&image, &["--sector-size", "4096"]);
+    run("mkfs.ext4", &["-q", "-b", "4096"], &[&device.0]);
+    let path = directory.path().join("disk");
+    let local_identity = || {
+        let _mounted = mount(&["-o", "ro"], &device, &directory);
+        File::open(&path, &read_only()).unwrap().identity()
+    };
+    {
+        let _mounted = mount(&[], &device, &directory);
+        fs::File::create(&path).unwrap().set_len(3 * MIB + 512).unwrap();
+    }
+    assert!(matches!(local_identity(), Some(Identity::Local(_))));
+    assert_eq!(local_identity(), local_identity());
+
+    let _mounted = mount(&[], &device, &directory);
+    let file = open(&path);
+    assert!(matches!(file.identity(), Some(Identity::Global(_))));
+    assert_eq!((file.is_direct(), file.block_size(), file.size()), (true, 4096, 3 * MIB));
+    check_against_model(&SmallBlocks::new(Arc::new(file), 512));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_system_without_direct_io_or_holes_still_works() {
+    let directory = tempfile::tempdir().unwrap();
+    let _mounted = mount(&["-t", "ramfs"], "none", &directory);
+    let path = directory.path().join("disk");
+    fs::File::create(&path).unwrap().set_len(3 * MIB).unwrap();
+    let mut options = FileOptions::default();
+    options.direct = DirectIo::On;
+    assert_refused(&path, &options, "O_DIRECT was demanded");
+
+    let file = open(&path);
+    assert_eq!((file.is_direct(), file.discard_zeroes(), file.identity()), (false, false, None));
+    check_against_model(&file);
+}
+
+/// The kernel's own error, which it reports once: the device's backing store is full.
+#[test]
+#[ignore = "needs root"]
+fn a_real_writeback_error_is_never_forgotten() {
+    let directory = tempfile::tempdir().unwrap();
+    let _mounted = mount(&["-t", "tmpfs", "-o", "size=64k"], "none", &directory);
+    let path = directory.path().join("thin");
+    fs::File::create(&path).unwrap().set_len(4 * MIB).unwrap();
+    let device = attach(&path, &[]);
+    let mut options = FileOptions::default();
+    options.direct = DirectIo::Off;
+    let file = File::open(&device, &options).unwrap();
+    block_on(async {
+        let disk = file.open().await.unwrap();
+        disk.write(MIB, Buffer::copy_of(&vec![1; MIB as usize])).await.unwrap();
+        for _ in 0..3 {
+            assert!(disk.flush().await.is_err());
+        }
+    });
+}

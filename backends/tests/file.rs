@@ -1,0 +1,241 @@
+//! Regular files: opening, exclusion, identity, space, and requests that are abandoned.
+#![allow(clippy::unwrap_used)]
+
+mod common;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Duration;
+
+use common::*;
+use nvmeof_backends::{Backend, BlockIo, Buffer, File, FileOptions, Identity};
+use nvmeof_transport::{Budget, Pool};
+
+fn directory() -> tempfile::TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+#[test]
+fn what_is_no_disk_is_refused_by_name() {
+    let directory = directory();
+    let path = |name| directory.path().join(name);
+    fs::write(path("empty"), []).unwrap();
+    fs::write(path("tiny"), [0; 100]).unwrap();
+    assert!(Command::new("mkfifo").arg(path("fifo")).status().unwrap().success());
+    for options in [FileOptions::default(), read_only()] {
+        assert_refused(path("missing"), &options, "No such file");
+        assert_refused(path(""), &options, "it is a directory");
+        assert_refused(path("fifo"), &options, "it is a FIFO");
+        assert_refused(path("empty"), &options, "it is empty");
+        assert_refused(path("tiny"), &options, "smaller than one block");
+        assert_refused("/dev/null", &options, "it is a character device");
+    }
+    assert!(!path("missing").exists());
+}
+
+#[test]
+fn a_file_without_write_permission_opens_only_read_only() {
+    let image = image(MIB);
+    fs::set_permissions(&image, fs::Permissions::from_mode(0o444)).unwrap();
+    if fs::File::options().write(true).open(&image).is_ok() {
+        return eprintln!("skipped: this user ignores permissions");
+    }
+    assert_refused(&image, &FileOptions::default(), "Permission denied");
+    // It cannot be given an id either.
+    let identity = || File::open(&image, &read_only()).unwrap().identity();
+    assert!(!matches!(identity(), Some(Identity::Global(_))));
+    assert_eq!(identity(), identity());
+}
+
+#[test]
+fn a_writer_excludes_everyone_until_its_last_handle_is_gone() {
+    let image = image(MIB);
+    block_on(async {
+        let disk = open(&image).open().await.unwrap();
+        assert_refused(&image, &FileOptions::default(), "in use");
+        assert_refused(&image, &read_only(), "in use");
+        assert!(image.as_file().try_lock_shared().is_err());
+        disk.write_durably(0, Buffer::zeroed(4096)).await.unwrap();
+        drop(disk);
+        image.as_file().try_lock().unwrap();
+    });
+}
+
+#[test]
+fn readers_share_and_change_nothing() {
+    let image = image(0);
+    fs::write(&image, [7; 8192]).unwrap();
+    let readers = [(); 2].map(|()| File::open(&image, &read_only()).unwrap());
+    let refusal = File::open(&image, &FileOptions::default()).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::ResourceBusy);
+    assert!(readers[0].is_read_only());
+    block_on(async {
+        let disk = readers[0].open().await.unwrap();
+        for result in [
+            disk.write(0, Buffer::zeroed(4096)).await,
+            disk.write_zeroes(0..4096, true).await,
+            disk.discard(0..4096).await,
+            disk.copy(0..4096, 4096).await,
+        ] {
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::ReadOnlyFilesystem);
+        }
+        disk.flush().await.unwrap();
+        assert!(read(&disk, 0..8192).await == [7; 8192]);
+    });
+}
+
+#[test]
+fn identity_survives_reopening_and_renaming_but_not_copying() {
+    let directory = directory();
+    let [first, renamed, copy] =
+        ["first", "renamed", "copy"].map(|name| directory.path().join(name));
+    let identity = |path: &Path| open(path).identity().unwrap();
+    fs::write(&first, [1; 4096]).unwrap();
+    let original = identity(&first);
+    if !matches!(original, Identity::Global(_)) {
+        eprintln!("skipped the stored id: this file system has no user attributes");
+    }
+    assert_eq!(identity(&first), original);
+    assert_eq!(File::open(&first, &read_only()).unwrap().identity().unwrap(), original);
+
+    fs::rename(&first, &renamed).unwrap();
+    assert!(Command::new("cp").arg("-a").args([&renamed, &copy]).status().unwrap().success());
+    let copied = identity(&copy);
+    assert_ne!(copied, original);
+    assert_eq!((identity(&renamed), identity(&copy)), (original.clone(), copied));
+
+    // A new file may well get the inode of the old one.
+    fs::remove_file(&renamed).unwrap();
+    fs::write(&renamed, [1; 4096]).unwrap();
+    assert_ne!(identity(&renamed), original);
+}
+
+#[test]
+fn the_size_is_whole_blocks_and_follows_the_file() {
+    let image = image(MIB + 100);
+    for file in in_every_mode(image.path()) {
+        assert_eq!(file.size(), MIB);
+        block_on(async {
+            let disk = file.open().await.unwrap();
+            assert!(disk.write(MIB, Buffer::zeroed(4096)).await.is_err());
+            assert_eq!(image.as_file().metadata().unwrap().len(), MIB + 100);
+
+            image.as_file().set_len(2 * MIB).unwrap();
+            file.refresh_size().unwrap();
+            assert_eq!(file.size(), 2 * MIB);
+            disk.write(MIB, Buffer::zeroed(4096)).await.unwrap();
+
+            image.as_file().set_len(MIB + 100).unwrap();
+            assert!(disk.read(MIB - 4096, Buffer::zeroed(16384)).await.is_err());
+        });
+    }
+}
+
+#[test]
+fn discarding_frees_space_and_plain_zeroing_keeps_it() {
+    let image = image(4 * MIB);
+    let mebibytes_used = || (image.as_file().metadata().unwrap().blocks() * 512 + MIB / 2) / MIB;
+    for file in in_every_mode(image.path()) {
+        assert!(file.discard_zeroes(), "the build directory's file system has no holes");
+        let mut noise = vec![0; MIB as usize];
+        fastrand::Rng::with_seed(1).fill(&mut noise);
+        block_on(async {
+            let disk = file.open().await.unwrap();
+            for index in 0..4 {
+                disk.write_durably(index * MIB, Buffer::copy_of(&noise)).await.unwrap();
+            }
+            disk.write_zeroes(0..MIB, false).await.unwrap();
+            assert_eq!(mebibytes_used(), 4);
+            disk.discard(MIB..2 * MIB).await.unwrap();
+            assert_eq!(mebibytes_used(), 3);
+            disk.write_zeroes(3 * MIB..4 * MIB, true).await.unwrap();
+            assert_eq!(mebibytes_used(), 2);
+        });
+        assert_eq!(image.as_file().metadata().unwrap().len(), 4 * MIB);
+    }
+}
+
+#[test]
+fn more_requests_than_the_ring_holds_all_complete() {
+    const REQUESTS: u64 = 3000;
+    let image = image(REQUESTS * 4096);
+    for (round, file) in in_every_mode(image.path()).enumerate() {
+        block_on(async {
+            let disk = Rc::new(file.open().await.unwrap());
+            let mut requests: Vec<_> = (0..REQUESTS)
+                .map(|index| {
+                    let (disk, stamp) = (Rc::clone(&disk), index + round as u64);
+                    Box::pin(async move {
+                        let data = stamp.to_le_bytes().repeat(512);
+                        disk.write(index * 4096, Buffer::copy_of(&data)).await.unwrap();
+                        assert!(read(&disk, index * 4096..(index + 1) * 4096).await == data);
+                    })
+                })
+                .collect();
+            // From one task, so that all are waiting before the first is submitted.
+            let all = std::future::poll_fn(|cx| {
+                requests.retain_mut(|request| request.as_mut().poll(cx).is_pending());
+                if requests.is_empty() { ().into() } else { std::task::Poll::Pending }
+            });
+            tokio::task::unconstrained(all).await;
+        });
+    }
+}
+
+/// A buffer that came back to its pool too soon would be overwritten by its read afterwards.
+#[test]
+fn an_abandoned_read_keeps_its_buffer_until_the_kernel_is_done() {
+    let image = image(0);
+    fs::write(&image, vec![7; MIB as usize]).unwrap();
+    image.as_file().sync_all().unwrap();
+    let pool = Pool::new(MIB as usize);
+    let budget = Budget::new(&pool, MIB as usize);
+    let take_and_wipe = async || {
+        let mut buffer = budget.reserve(MIB as usize).await.into_buffer();
+        buffer.fill(0);
+        buffer
+    };
+    let assert_left_alone = async || {
+        let buffer = take_and_wipe().await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
+        assert!(buffer[..] == [0; MIB as usize]);
+    };
+    for file in in_every_mode(image.path()) {
+        for (submitted, runtime_goes_too) in
+            [(false, false), (true, false), (false, true), (true, true)]
+        {
+            block_on(async {
+                let disk = file.open().await.unwrap();
+                let buffer = take_and_wipe().await;
+                tokio::select! {
+                    biased;
+                    _ = disk.read(0, buffer) => {}
+                    () = async { if submitted { tokio::task::yield_now().await } } => {}
+                }
+                drop(disk);
+                if !runtime_goes_too {
+                    assert_left_alone().await;
+                }
+            });
+            block_on(assert_left_alone());
+        }
+    }
+    // Nothing still holds the file.
+    open(&image);
+}
+
+#[test]
+fn a_handle_that_outlives_its_runtime_neither_hangs_nor_spoils_the_next() {
+    let image = image(MIB);
+    for file in in_every_mode(image.path()) {
+        let old = block_on(file.open()).unwrap();
+        block_on(async {
+            let _ = old.read(0, Buffer::zeroed(4096)).await;
+            file.open().await.unwrap().read(0, Buffer::zeroed(4096)).await.unwrap();
+        });
+    }
+}
