@@ -97,6 +97,7 @@ impl RangeLock {
     }
 
     /// Unlocks a range whose guard was forgotten.
+    #[cfg(feature = "memory")]
     #[inline]
     pub(crate) fn unlock(&self, range: Range<u64>, access: Access) {
         let claim = Claim { start: range.start, end: range.end, access };
