@@ -7,7 +7,7 @@
 mod common;
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -46,6 +46,18 @@ fn attach(image: impl AsRef<Path>, options: &[&str]) -> Undo {
 fn mount(options: &[&str], source: impl AsRef<Path>, directory: impl AsRef<Path>) -> Undo {
     run("mount", options, &[source.as_ref(), directory.as_ref()]);
     Undo(directory.as_ref().to_owned(), &["umount"])
+}
+
+/// A DOS partition table, for the second and third mebibytes.
+fn two_partitions() -> [u8; 512] {
+    let mut table = [0; 512];
+    for (entry, start) in table[446..].chunks_mut(16).zip([2048u32, 4096]) {
+        entry[4] = 0x83;
+        entry[8..12].copy_from_slice(&start.to_le_bytes());
+        entry[12..].copy_from_slice(&2048u32.to_le_bytes());
+    }
+    table[510..].copy_from_slice(&[0x55, 0xAA]);
+    table
 }
 
 #[test]
@@ -126,14 +138,15 @@ fn a_read_only_device_opens_only_as_such() {
 #[ignore = "needs root"]
 fn a_loop_device_is_named_after_its_file_offset_and_partition() {
     let (first, second) = (image(4 * MIB), image(4 * MIB));
+    first.as_file().write_all_at(&two_partitions(), 0).unwrap();
     let identity = |device: &Path| open(device).identity().unwrap();
     let (device, twin) = (attach(&first, &["--partscan"]), attach(&first, &[]));
     assert_eq!(identity(&device.0), identity(&twin.0));
 
     let (shifted, other) = (attach(&first, &["--offset", "4096"]), attach(&second, &[]));
     let mut all = [&device, &shifted, &other].map(|device| identity(&device.0)).to_vec();
-    for (number, start) in [("1", "2048"), ("2", "4096")] {
-        run("addpart", &[device.0.to_str().unwrap(), number, start, "2048"], &[]);
+    run("partx", &["--update"], &[&device.0]);
+    for number in [1, 2] {
         all.push(identity(format!("{}p{number}", device.0.display()).as_ref()));
     }
     assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 5);
