@@ -1,1 +1,84 @@
 //! NVMe/RDMA on verbs, for targets and hosts.
+//!
+//! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE, InfiniBand or iWARP. It loads
+//! libibverbs and librdmacm when it is first used, so a program builds and starts without them.
+//!
+//! ```no_run
+//! use nvmeof_rdma::Rdma;
+//! use nvmeof_transport::target::{Fabric, ListenOptions};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let address = "rdma://192.0.2.1:4420".parse()?;
+//! let mut port = Rdma::default().listen(address, &ListenOptions::default()).await?;
+//! println!("{} wants a queue", port.accept().await?.peer());
+//! # Ok(())
+//! # }
+//! ```
+
+mod ffi;
+mod host;
+mod manager;
+mod pacer;
+mod statistics;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use nvmeof_transport::host::{Connector, Queue, QueueOptions};
+use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
+use nvmeof_transport::{Address, Error, async_trait};
+
+pub use statistics::Statistics;
+
+/// The NVMe/RDMA transport. Clones share their [`Statistics`], and their resources on a worker.
+#[derive(Clone, Debug, Default)]
+pub struct Rdma {
+    tally: Arc<statistics::Tally>,
+    avoids_shared_receives: bool,
+    avoids_windows: bool,
+}
+
+impl Rdma {
+    /// Makes a target give each queue its own receives, as it does on a device that cannot share
+    /// them. That pins 4 KiB for each slot of each queue.
+    #[must_use]
+    pub fn without_shared_receive_queue(self) -> Self {
+        Self { avoids_shared_receives: true, ..self }
+    }
+
+    /// Makes a host register each command's buffer, as it does on a device that has no memory
+    /// windows. That costs two system calls for each command.
+    #[must_use]
+    pub fn without_memory_windows(self) -> Self {
+        Self { avoids_windows: true, ..self }
+    }
+
+    /// What the target's workers have done so far, summed. Host queues are not counted.
+    pub fn statistics(&self) -> Statistics {
+        self.tally.sum()
+    }
+}
+
+#[async_trait]
+impl Fabric for Rdma {
+    async fn listen(
+        &self,
+        address: Address,
+        options: &ListenOptions,
+    ) -> Result<Box<dyn Listener>, Error> {
+        Ok(Box::new(target::Port::open(self, address, options)?))
+    }
+}
+
+#[async_trait]
+impl Connector for Rdma {
+    async fn connect(
+        &self,
+        address: Address,
+        options: &QueueOptions,
+    ) -> Result<Box<dyn Queue>, Error> {
+        Ok(Box::new(host::connect(address, options, !self.avoids_windows).await?))
+    }
+}

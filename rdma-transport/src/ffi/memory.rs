@@ -1,0 +1,216 @@
+//! Protection domains, and the memory that is registered in them.
+
+use std::io;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use nvmeof_transport::{Buffer, Pool};
+
+use super::sys::*;
+use super::{Device, check, created};
+
+/// What a domain's buffers are for, which decides the access that they are registered with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// They are the local end of RDMA READs and WRITEs.
+    Target,
+    /// They are sent, or shown to the peer one at a time.
+    Host,
+}
+
+/// A protection domain, with a pool registered in it.
+pub(crate) struct Domain {
+    pub(super) raw: NonNull<ibv_pd>,
+    pub(super) device: Arc<Device>,
+    pool: Option<(NonNull<ibv_mr>, Pool)>,
+    buffer_access: u32,
+}
+
+// SAFETY: verbs objects are thread-safe, and a domain never changes.
+unsafe impl Send for Domain {}
+// SAFETY: as above.
+unsafe impl Sync for Domain {}
+
+impl Domain {
+    /// Pins all of `pool`, which takes a while.
+    pub(crate) fn new(
+        device: Arc<Device>,
+        pool: Option<Pool>,
+        role: Role,
+    ) -> io::Result<Arc<Self>> {
+        let buffer_access = IBV_ACCESS_LOCAL_WRITE
+            | match role {
+                // On iWARP the answer to a READ arrives as a remote write.
+                Role::Target if device.is_iwarp() => IBV_ACCESS_REMOTE_WRITE,
+                Role::Host if device.has_windows() => IBV_ACCESS_MW_BIND,
+                _ => 0,
+            };
+        // SAFETY: the context is open while `device` lives.
+        let raw = unsafe { (device.library.ibv_alloc_pd)(device.context.as_ptr()) };
+        let raw = created("allocate a protection domain", raw)?;
+        let mut domain = Self { raw, device, pool: None, buffer_access };
+        if let Some(pool) = pool {
+            // SAFETY: the pool is kept until `drop` has ended the registration.
+            domain.pool = Some((unsafe { domain.register(pool.region(), buffer_access) }?, pool));
+        }
+        Ok(Arc::new(domain))
+    }
+
+    pub(crate) fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// # Safety
+    ///
+    /// `memory` outlives the registration.
+    unsafe fn register(&self, memory: NonNull<[u8]>, access: u32) -> io::Result<NonNull<ibv_mr>> {
+        let (register, length) = (self.device.library.ibv_reg_mr, memory.len());
+        // SAFETY: the domain is alive, and the caller vouches for the memory.
+        let raw = unsafe { register(self.raw.as_ptr(), memory.as_ptr().cast(), length, access) };
+        created("register memory with the RDMA device", raw)
+    }
+
+    /// Makes `buffer` usable in work requests. Outside the pool that costs a registration.
+    #[inline]
+    pub(super) fn pin(self: &Arc<Self>, mut buffer: Buffer) -> io::Result<Pinned> {
+        match &self.pool {
+            Some((region, pool)) if pool.contains(&buffer) => {
+                let address = buffer.as_mut_ptr().expose_provenance() as u64;
+                Ok(Pinned { own: None, region: *region, address, buffer })
+            }
+            _ => self.pin_alone(buffer, self.buffer_access),
+        }
+    }
+
+    /// Gives `buffer` a registration of its own.
+    pub(super) fn pin_alone(
+        self: &Arc<Self>,
+        mut buffer: Buffer,
+        access: u32,
+    ) -> io::Result<Pinned> {
+        let memory = NonNull::from(&mut *buffer);
+        // SAFETY: `Pinned` ends the registration before it lets go of the buffer.
+        let own = unsafe { Registration::new(self, memory, access) }?;
+        let address = memory.as_ptr().expose_provenance() as u64;
+        Ok(Pinned { region: own.raw, own: Some(own), address, buffer })
+    }
+}
+
+impl Drop for Domain {
+    fn drop(&mut self) {
+        // SAFETY: all else that was made in this domain held it, and so is gone.
+        unsafe {
+            if let Some((region, _)) = &self.pool {
+                (self.device.library.ibv_dereg_mr)(region.as_ptr());
+            }
+            (self.device.library.ibv_dealloc_pd)(self.raw.as_ptr());
+        }
+    }
+}
+
+/// A memory region.
+pub(super) struct Registration {
+    raw: NonNull<ibv_mr>,
+    domain: Arc<Domain>,
+}
+
+impl Registration {
+    /// # Safety
+    ///
+    /// `memory` outlives the result.
+    pub(super) unsafe fn new(
+        domain: &Arc<Domain>,
+        memory: NonNull<[u8]>,
+        access: u32,
+    ) -> io::Result<Self> {
+        // SAFETY: the caller vouches for the memory.
+        Ok(Self { raw: unsafe { domain.register(memory, access) }?, domain: Arc::clone(domain) })
+    }
+
+    #[inline]
+    pub(super) fn local_key(&self) -> u32 {
+        // SAFETY: the region is alive.
+        unsafe { self.raw.as_ref().lkey }
+    }
+
+    /// Like dropping it, but success proves that the device has lost its access.
+    pub(super) fn end(self) -> io::Result<()> {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: `this` is never dropped, so the domain is moved out once and the region ends once.
+        let (_domain, result) = unsafe {
+            let domain = std::ptr::read(&this.domain);
+            let result = (domain.device.library.ibv_dereg_mr)(this.raw.as_ptr());
+            (domain, result)
+        };
+        check("deregister memory", result)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: the region is alive, and ends only here.
+        unsafe { (self.domain.device.library.ibv_dereg_mr)(self.raw.as_ptr()) };
+    }
+}
+
+/// A buffer and a region that covers it. Its holder keeps the domain alive.
+pub(super) struct Pinned {
+    own: Option<Registration>,
+    pub(super) region: NonNull<ibv_mr>,
+    pub(super) address: u64,
+    buffer: Buffer,
+}
+
+impl Pinned {
+    #[inline]
+    pub(super) fn element(&self) -> ibv_sge {
+        // SAFETY: the region is `own`, or that of the domain.
+        let lkey = unsafe { self.region.as_ref().lkey };
+        let length = self.buffer.len().try_into().unwrap_or(u32::MAX);
+        ibv_sge { addr: self.address, length, lkey }
+    }
+
+    pub(super) fn remote_key(&self) -> u32 {
+        // SAFETY: as in `element`.
+        unsafe { self.region.as_ref().rkey }
+    }
+
+    /// Takes the buffer back, once no work request or window refers to it.
+    #[inline]
+    pub(super) fn unpin(self) -> io::Result<Buffer> {
+        if let Some(own) = self.own
+            && let Err(error) = own.end()
+        {
+            // The peer may still be able to write to it.
+            std::mem::forget(self.buffer);
+            return Err(error);
+        }
+        Ok(self.buffer)
+    }
+}
+
+/// Equal slots of memory that are only reached through raw pointers.
+pub(super) struct Slots {
+    pub(super) memory: NonNull<[u8]>,
+    pub(super) slot_size: usize,
+    _owner: Buffer,
+}
+
+// SAFETY: this owns its memory, and never reads or writes it.
+unsafe impl Send for Slots {}
+// SAFETY: as above.
+unsafe impl Sync for Slots {}
+
+impl Slots {
+    pub(super) fn new(count: usize, slot_size: usize) -> Self {
+        let mut owner = Buffer::zeroed(count * slot_size);
+        Self { memory: NonNull::from(&mut *owner), slot_size, _owner: owner }
+    }
+
+    #[inline]
+    pub(super) fn slot(&self, index: usize) -> *mut u8 {
+        assert!((index + 1) * self.slot_size <= self.memory.len());
+        self.memory.as_ptr().cast::<u8>().wrapping_add(index * self.slot_size)
+    }
+}

@@ -1,0 +1,112 @@
+//! The host's half: opening a connection.
+
+mod queue;
+
+use std::future::poll_fn;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use nvme_proto::{CompletionEntry, ControllerId, QueueId, SubmissionEntry};
+use nvmeof_fabrics::rdma::{Accept, Reject, Request};
+use nvmeof_transport::host::QueueOptions;
+use nvmeof_transport::{Address, Error};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use self::queue::Queue;
+use crate::ffi::{CompletionQueue, Id, IdEvent, QueuePair, Receives, Role, Shape};
+use crate::manager::{self, HOW_TO_GET_A_DEVICE};
+
+/// Room in the send queue for finished requests that no completion has told of yet.
+const SPARE_SENDS: usize = 32;
+
+pub(crate) async fn connect(
+    address: Address,
+    options: &QueueOptions,
+    may_use_windows: bool,
+) -> Result<Queue, Error> {
+    let mut id = manager::new_id(address)?;
+    id.resolve_address(address.socket()).map_err(no_route)?;
+    resolved(&mut id).await?;
+    id.resolve_route().map_err(no_route)?;
+    resolved(&mut id).await?;
+    let device = Arc::clone(id.device().ok_or_else(|| no_route(ErrorKind::NotFound.into()))?);
+
+    let depth = options.depth;
+    // One receive more than the depth shows up a target that answers too much.
+    let receives =
+        depth.checked_add(1).filter(|&count| usize::from(count) <= device.max_requests());
+    let receives = receives.ok_or_else(|| {
+        Error::Unsupported(format!("{} cannot have a queue of depth {depth}", device.name()))
+    })?;
+    // A command may bind a window, be sent, and close the window.
+    let sends = (3 * usize::from(depth) + SPARE_SENDS).min(device.max_requests());
+    let takes_data = options.id != QueueId::ADMIN && device.can_gather();
+    let capsule_data_size = if takes_data { options.capsule_data_size } else { 0 };
+    // If this fails, so may a registration, whose error names the limit.
+    let Rlimit { maximum, .. } = getrlimit(Resource::Memlock);
+    _ = setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum });
+    let domain = manager::new_domain(&device, options.pool.as_ref(), Role::Host).await?;
+    let completions =
+        CompletionQueue::new(&device, sends + usize::from(receives), options.id.0.into())?;
+    let mut queue_pair = QueuePair::new(
+        id,
+        &domain,
+        &completions,
+        &Shape {
+            sends,
+            message_size: SubmissionEntry::SIZE,
+            gathers: capsule_data_size > 0,
+            receives: Receives::Own { count: receives, size: CompletionEntry::SIZE },
+            exposures: depth,
+            windows: may_use_windows && device.has_windows(),
+        },
+    )?;
+
+    let request = Request {
+        queue_id: options.id,
+        receive_queue_size: depth,
+        send_queue_size: depth.into(),
+        controller_id: options.controller.unwrap_or(ControllerId(0)),
+    };
+    queue_pair.connect(&request.emit(), device.max_reads_answered(), 0)?;
+    accepted(&mut queue_pair).await?;
+    Ok(Queue::new(queue_pair, completions, depth, capsule_data_size))
+}
+
+async fn resolved(id: &mut Id) -> Result<(), Error> {
+    loop {
+        match poll_fn(|cx| id.poll_event(cx)).await? {
+            IdEvent::Resolved => return Ok(()),
+            IdEvent::Unreachable(error) => return Err(no_route(error)),
+            event => manager::ending(event).map_or(Ok(()), Err)?,
+        }
+    }
+}
+
+async fn accepted(queue_pair: &mut QueuePair) -> Result<(), Error> {
+    loop {
+        match poll_fn(|cx| queue_pair.poll_event(cx)).await? {
+            IdEvent::Established(answer) => {
+                return Accept::parse(&answer).map(drop).map_err(|fault| {
+                    Error::protocol(format!("the target's answer is not NVMe/RDMA: {fault}"))
+                });
+            }
+            IdEvent::Rejected(answer) => {
+                let message = match Reject::parse(&answer) {
+                    Some(reason) => format!("the target rejected the connection: {reason}"),
+                    None => "connection refused: no NVMe/RDMA target listens there".to_owned(),
+                };
+                return Err(Error::Io(io::Error::new(ErrorKind::ConnectionRefused, message)));
+            }
+            IdEvent::Unreachable(error) => {
+                let message = format!("the target does not answer over RDMA: {error}");
+                return Err(Error::Io(io::Error::new(error.kind(), message)));
+            }
+            event => manager::ending(event).map_or(Ok(()), Err)?,
+        }
+    }
+}
+
+fn no_route(error: io::Error) -> Error {
+    Error::Down(format!("no RDMA device reaches this address ({error}): {HOW_TO_GET_A_DEVICE}"))
+}

@@ -1,0 +1,104 @@
+//! From a connection request to a queue.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use nvme_proto::QueueId;
+use nvmeof_fabrics::TransportType;
+use nvmeof_fabrics::rdma::{Accept, Reject, Request};
+use nvmeof_transport::target::{self, QueueInfo};
+use nvmeof_transport::{Address, Error, Pool, async_trait};
+
+use super::capsule::CAPSULE_DATA_SIZE;
+use super::link::Limits;
+use super::memlock::Allowance;
+use super::queue::Queue;
+use super::worker::Worker;
+use crate::ffi::{ConnectRequest, Device, Id, IdEvent};
+use crate::{Rdma, manager};
+
+/// Hosts open an admin queue of this depth before they can learn our limit.
+const ADMIN_DEPTH: u16 = 32;
+
+/// What a port offers to its connections.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub(super) fabric: Rdma,
+    pub(super) max_depth: u16,
+    pub(super) tos: Option<u8>,
+    pub(super) allowance: Allowance,
+}
+
+/// A request that we can grant. Dropping it rejects the host for lack of resources.
+pub(super) struct Incoming {
+    id: Id,
+    device: Arc<Device>,
+    queue_id: QueueId,
+    limits: Limits,
+    terms: Terms,
+}
+
+impl Incoming {
+    /// Rejects a request that breaks a rule or asks for too much.
+    pub(super) fn screen(request: ConnectRequest, terms: &Terms) -> Option<Self> {
+        let ConnectRequest { id, private_data, reads_answered } = request;
+        let device = Arc::clone(id.device()?);
+        let terms = Terms { max_depth: terms.max_depth.min(max_depth(&device)), ..terms.clone() };
+        let reads = reads_answered.min(device.max_reads_issued());
+        match check(&private_data, terms.max_depth, reads) {
+            Ok((queue_id, limits)) => Some(Self { id, device, queue_id, limits, terms }),
+            Err(reason) => {
+                tracing::debug!(peer = %id.peer(), %reason, "rejected an RDMA connection");
+                id.reject(reason);
+                None
+            }
+        }
+    }
+}
+
+fn max_depth(device: &Device) -> u16 {
+    // A queue has a receive to spare, and its completions must fit beside the shared receives'.
+    let depth = device.max_requests().saturating_sub(1).min(device.max_completions() / 8);
+    depth.try_into().unwrap_or(u16::MAX).min(u16::MAX - 1)
+}
+
+fn check(private_data: &[u8], max_depth: u16, reads: u8) -> Result<(QueueId, Limits), Reject> {
+    let Request { queue_id, send_queue_size, .. } = Request::parse(private_data)?;
+    let max_depth = if queue_id == QueueId::ADMIN { max_depth.max(ADMIN_DEPTH) } else { max_depth };
+    let depth = u16::try_from(send_queue_size).ok().filter(|&depth| depth <= max_depth);
+    let depth = depth.ok_or(Reject::INVALID_SEND_QUEUE_SIZE)?;
+    // Without READs there is no way to get a write's data.
+    if reads == 0 {
+        return Err(Reject::INVALID_IRD);
+    }
+    Ok((queue_id, Limits { depth, reads }))
+}
+
+#[async_trait(?Send)]
+impl target::Incoming for Incoming {
+    fn peer(&self) -> Address {
+        Address::new(TransportType::RDMA, self.id.peer())
+    }
+
+    async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn target::Queue>, Error> {
+        let peer = self.peer();
+        let Self { id, device, queue_id, limits, terms } = *self;
+        let mut info =
+            QueueInfo::new(Address::new(TransportType::RDMA, id.local()), terms.max_depth);
+        info.capsule_data_size = CAPSULE_DATA_SIZE;
+        info.keyed_sgls = true;
+        info.agreed = Some((queue_id, limits.depth));
+
+        let worker = Worker::of_this_thread(&device, pool, &terms).await?;
+        let queue = Queue::new(Worker::attach(&worker, id, limits)?, info, peer);
+        let answer = Accept { receive_queue_size: limits.depth }.emit();
+        queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, terms.tos)?;
+        // Commands that overtake this news wait in the link.
+        loop {
+            match poll_fn(|cx| queue.link().borrow_mut().queue_pair.poll_event(cx)).await? {
+                IdEvent::Established(_) => return Ok(Box::new(queue)),
+                event => manager::ending(event).map_or(Ok(()), Err)?,
+            }
+        }
+    }
+}
