@@ -1,0 +1,82 @@
+//! What a controller's admin queue does unasked: keep-alives and asynchronous events.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use nvme_proto::admin::{AdminCommand, SetFeatures};
+use nvme_proto::event::AsyncEvent;
+use nvme_proto::feature::{AsyncEventConfiguration, FeatureId};
+use nvme_proto::identify::{ControllerType, IdentifyController};
+use tokio::sync::{Mutex, mpsc};
+
+use super::admin::Admin;
+use crate::Error;
+use crate::error::{optional, within};
+use crate::queue::Association;
+
+/// While this many events are unread, the controller is asked for no more.
+const UNREAD_EVENTS: usize = 16;
+
+pub(super) async fn keep_alive(admin: Admin, timeout: Duration, association: Association) {
+    let beat = async {
+        loop {
+            tokio::time::sleep(timeout / 2).await;
+            // Even a refusal shows that the controller is there.
+            let answer = within(timeout, "a keep-alive", admin.send(AdminCommand::KeepAlive)).await;
+            if let Err(error) = optional(answer) {
+                return error;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        _ = association.ended() => {}
+        error = beat => association.end(error),
+    }
+}
+
+/// The events of a controller, for which one request is kept outstanding.
+pub(super) struct Events {
+    unread: Mutex<mpsc::Receiver<AsyncEvent>>,
+    end: Arc<OnceLock<Error>>,
+}
+
+impl Events {
+    pub(super) async fn start(admin: &Admin, identity: &IdentifyController) -> Result<Self, Error> {
+        let known = AsyncEventConfiguration::NAMESPACE_ATTRIBUTES
+            | AsyncEventConfiguration::FIRMWARE_ACTIVATION
+            | AsyncEventConfiguration::ANA_CHANGE
+            | AsyncEventConfiguration::DISCOVERY_CHANGE;
+        let notices = identity.oaes.get().bits() & known.bits();
+        if notices != 0 {
+            let command = SetFeatures::new(FeatureId::ASYNC_EVENT_CONFIGURATION, notices);
+            optional(admin.send(AdminCommand::SetFeatures(command)).await)?;
+        }
+        let (sender, unread) = mpsc::channel(UNREAD_EVENTS);
+        let end = Arc::new(OnceLock::new());
+        // Other controllers have events that OAES does not list, such as those of reservations.
+        if notices != 0 || identity.cntrltype != ControllerType::DISCOVERY {
+            tokio::spawn(collect(admin.clone(), sender, Arc::clone(&end)));
+        } else {
+            _ = end.set(Error::Unsupported("the controller reports no events".to_owned()));
+        }
+        Ok(Self { unread: Mutex::new(unread), end })
+    }
+
+    pub(super) async fn next(&self) -> Result<AsyncEvent, Error> {
+        let event = self.unread.lock().await.recv().await;
+        event.ok_or_else(|| self.end.get().cloned().unwrap_or(Error::Closed))
+    }
+}
+
+async fn collect(admin: Admin, unread: mpsc::Sender<AsyncEvent>, end: Arc<OnceLock<Error>>) {
+    while let Ok(room) = unread.reserve().await {
+        match admin.send(AdminCommand::AsyncEventRequest).await {
+            Ok(response) => room.send(AsyncEvent(response.completion.dword0())),
+            Err(error) => {
+                _ = end.set(error);
+                return;
+            }
+        }
+    }
+}

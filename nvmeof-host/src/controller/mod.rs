@@ -1,0 +1,216 @@
+//! One controller: its life, and its I/O queues.
+
+mod admin;
+mod background;
+mod bring_up;
+mod connect;
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nvme_proto::event::AsyncEvent;
+use nvme_proto::identify::{IdentifyController, SglSupport};
+use nvme_proto::register::{Capabilities, Version};
+use nvme_proto::{ControllerId, QueueId, SubmissionEntry};
+use nvmeof_fabrics::Nqn;
+use nvmeof_transport::host::{Connector, QueueOptions};
+use nvmeof_transport::{Address, Pool};
+
+use self::admin::Admin;
+use self::background::Events;
+use self::bring_up::Facts;
+use self::connect::Endpoint;
+use crate::queue::Association;
+use crate::{ConnectOptions, Error, IoQueue, RawQueue};
+
+/// More than this is not sent in a capsule, whatever a controller offers.
+const MAX_CAPSULE_DATA: usize = 64 << 10;
+/// The memory page size that the host configures, which is the unit of MDTS.
+const PAGE_SIZE: usize = 4096;
+
+/// An enabled controller, which a background task keeps alive.
+///
+/// Clones refer to the same controller. Its connections close once the last clone and the last of
+/// its queues are dropped; [`shutdown`](Self::shutdown) is the orderly way.
+#[derive(Clone)]
+pub struct Controller(Arc<Inner>);
+
+struct Inner {
+    endpoint: Endpoint,
+    admin: Admin,
+    facts: Facts,
+    events: Events,
+    /// The longest unused first, since a target needs a moment to notice that a queue is gone.
+    free_queues: Mutex<VecDeque<QueueId>>,
+    association: EndOnDrop,
+}
+
+struct EndOnDrop(Association);
+
+impl Drop for EndOnDrop {
+    fn drop(&mut self) {
+        self.0.end(Error::Closed);
+    }
+}
+
+/// Keeps a queue's number taken, and its controller open.
+pub(crate) struct QueueLease {
+    id: QueueId,
+    controller: Controller,
+}
+
+impl Drop for QueueLease {
+    fn drop(&mut self) {
+        self.controller.free_queues().push_back(self.id);
+    }
+}
+
+impl Controller {
+    /// Connects to `subsystem` at `address` and enables a controller, in the order that Linux does.
+    pub async fn connect(
+        connector: Arc<dyn Connector>,
+        address: Address,
+        subsystem: &Nqn,
+        options: &ConnectOptions,
+    ) -> Result<Self, Error> {
+        let (subsystem, options) = (subsystem.clone(), options.clone());
+        Self::start(Endpoint { connector, address, subsystem, options }).await
+    }
+
+    async fn start(endpoint: Endpoint) -> Result<Self, Error> {
+        let association = EndOnDrop(Association::default());
+        let (queue, id) = endpoint.open_admin_queue(&association.0).await?;
+        let admin = Admin::new(queue, &association.0, endpoint.options.command_timeout);
+        let facts = bring_up::run(&admin, id, &endpoint, &association.0).await?;
+        let events = Events::start(&admin, &facts.identity).await?;
+        let free_queues = Mutex::new((1..=facts.io_queues).map(QueueId).collect());
+        Ok(Self(Arc::new(Inner { endpoint, admin, facts, events, free_queues, association })))
+    }
+
+    /// The controller's identifier.
+    pub fn id(&self) -> ControllerId {
+        ControllerId(self.identity().cntlid.get())
+    }
+
+    /// Where it is.
+    pub fn address(&self) -> Address {
+        self.0.endpoint.address
+    }
+
+    /// What Identify Controller returned when it was enabled.
+    pub fn identity(&self) -> &IdentifyController {
+        &self.0.facts.identity
+    }
+
+    /// Its CAP property.
+    pub fn capabilities(&self) -> Capabilities {
+        self.0.facts.capabilities
+    }
+
+    /// The revision of NVMe that it follows.
+    pub fn version(&self) -> Version {
+        self.0.facts.version
+    }
+
+    /// How many I/O queues can be open at once.
+    pub fn io_queues(&self) -> u16 {
+        self.0.facts.io_queues
+    }
+
+    /// The most bytes that one command moves: the controller's limit, and at most 1 MiB.
+    pub fn max_transfer(&self) -> usize {
+        match self.identity().mdts {
+            0 => Pool::MAX_BUFFER,
+            mdts => (PAGE_SIZE << mdts.min(16)).min(Pool::MAX_BUFFER),
+        }
+    }
+
+    /// The most commands that can be outstanding on one I/O queue.
+    pub fn max_depth(&self) -> u16 {
+        let by_queue_size = self.capabilities().mqes().min(u16::MAX - 1);
+        self.identity().maxcmd.get().checked_sub(1).map_or(by_queue_size, |n| n.min(by_queue_size))
+    }
+
+    /// Opens an I/O queue that tasks can share, `depth` deep or as near as the controller allows.
+    pub async fn open_queue(&self, depth: u16) -> Result<IoQueue, Error> {
+        Ok(IoQueue::new(self.open_raw_queue(depth, None).await?, self.clone()))
+    }
+
+    /// Opens an I/O queue with a single owner, `depth` deep or as near as the controller allows.
+    ///
+    /// On a fabric that registers memory, buffers from `pool` are the fast ones.
+    pub async fn open_raw_queue(&self, depth: u16, pool: Option<&Pool>) -> Result<RawQueue, Error> {
+        if let Some(cause) = self.association().cause() {
+            return Err(cause);
+        }
+        let id = self.free_queues().pop_front().ok_or_else(|| {
+            Error::Unsupported(format!(
+                "the controller allows only {} I/O queues",
+                self.io_queues()
+            ))
+        })?;
+        let lease = QueueLease { id, controller: self.clone() };
+        let mut options = QueueOptions::new(id, depth.min(self.max_depth()).max(1) + 1);
+        options.controller = Some(self.id());
+        options.capsule_data_size = self.capsule_data_size();
+        options.pool = pool.cloned();
+        Ok(self.0.endpoint.open_io_queue(&options, self.association()).await?.with_lease(lease))
+    }
+
+    /// Waits for an asynchronous event. Each goes to one caller, and dropping the future loses none.
+    ///
+    /// The controller reports no more of a kind until the event's log has been read.
+    pub async fn next_event(&self) -> Result<AsyncEvent, Error> {
+        self.0.events.next().await
+    }
+
+    /// Waits until the controller has failed or been closed, and says why.
+    pub async fn closed(&self) -> Error {
+        self.association().ended().await
+    }
+
+    /// Disables the controller, closes its connections and connects again.
+    ///
+    /// This also revives one that has failed. The old queues, and other clones, stay closed.
+    pub async fn reset(&mut self) -> Result<(), Error> {
+        // If this fails, closing the connections has the same effect.
+        _ = bring_up::disable(&self.0.admin, self.capabilities()).await;
+        self.association().end(Error::Closed);
+        *self = Self::start(self.0.endpoint.clone()).await?;
+        Ok(())
+    }
+
+    /// Tells the controller to shut down, waits until it has, and closes all its connections.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        let _closes_even_if_cancelled = EndOnDrop(self.association().clone());
+        bring_up::shut_down(&self.0.admin, self.capabilities()).await
+    }
+
+    pub(crate) fn association(&self) -> &Association {
+        &self.0.association.0
+    }
+
+    fn capsule_data_size(&self) -> usize {
+        let identity = self.identity();
+        let needs_keys = identity.sgls.contains(SglSupport::KEYED)
+            && !identity.sgls.contains(SglSupport::OFFSET);
+        let capsule = (identity.ioccsz.get() as usize).saturating_mul(16);
+        let room = capsule.saturating_sub(SubmissionEntry::SIZE).min(MAX_CAPSULE_DATA);
+        if needs_keys { 0 } else { room }
+    }
+
+    fn free_queues(&self) -> MutexGuard<'_, VecDeque<QueueId>> {
+        self.0.free_queues.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller")
+            .field("address", &self.address())
+            .field("subsystem", &self.0.endpoint.subsystem)
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! One namespace over several paths.
+
+mod path;
+mod router;
+mod table;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvme_proto::Nsid;
+use nvmeof_fabrics::Nqn;
+use nvmeof_transport::Address;
+use nvmeof_transport::host::Connector;
+use tokio::task::JoinSet;
+
+use self::path::{Path, Session};
+pub(crate) use self::router::Router;
+pub use self::table::PathState;
+use self::table::Table;
+use crate::namespace::Route;
+use crate::{ConnectOptions, Error, Namespace, NamespaceInfo};
+
+/// How a [`Multipath`] connects and fails over.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MultipathOptions {
+    /// How each path connects.
+    pub connect: ConnectOptions,
+    /// The depth of each path's one I/O queue: 64.
+    pub depth: u16,
+    /// The pause before a lost path is tried again: 1 s.
+    pub reconnect_delay: Duration,
+    /// How long a command keeps looking for a path that works: 60 s.
+    pub failover_timeout: Duration,
+    /// How long a write that was lost with its path waits before it is sent again or reported.
+    ///
+    /// A target that has not noticed the loss can still carry the write out, over newer data. The
+    /// default, `None`, is twice the keep-alive timeout, by when every target has noticed.
+    pub fence_time: Option<Duration>,
+}
+
+impl MultipathOptions {
+    /// The defaults, for paths that connect in this way.
+    pub fn new(connect: ConnectOptions) -> Self {
+        Self {
+            connect,
+            depth: 64,
+            reconnect_delay: Duration::from_secs(1),
+            failover_timeout: Duration::from_secs(60),
+            fence_time: None,
+        }
+    }
+}
+
+/// One namespace, reached over one or more addresses that are reconnected in the background.
+///
+/// Commands take the first optimized path, or else the first non-optimized one. They move to
+/// another after a path status without Do Not Retry, or a lost connection. Compare-and-write, Copy
+/// and reservation changes are not sent again after a lost connection: they fail with
+/// [`Error::OutcomeUnknown`].
+#[derive(Clone, Debug)]
+pub struct Multipath {
+    namespace: Namespace,
+    router: Arc<Router>,
+}
+
+impl Multipath {
+    /// Tries every address once. At least one must answer, and all that do must show the same disk.
+    pub async fn connect(
+        connector: Arc<dyn Connector>,
+        addresses: &[Address],
+        subsystem: &Nqn,
+        nsid: Nsid,
+        options: &MultipathOptions,
+    ) -> Result<Self, Error> {
+        let table = Arc::new(Table::new(addresses));
+        let mut attempts = JoinSet::new();
+        for (index, &address) in addresses.iter().enumerate() {
+            let path = Path {
+                index,
+                address,
+                connector: Arc::clone(&connector),
+                subsystem: subsystem.clone(),
+                nsid,
+                options: options.clone(),
+                table: Arc::clone(&table),
+            };
+            attempts.spawn(async move { (path.open().await, path) });
+        }
+        let mut attempts = attempts.join_all().await;
+        attempts.sort_by_key(|(_, path)| path.index);
+        let disk = common_disk(&attempts)?;
+
+        let mut keepers = JoinSet::new();
+        for (session, path) in attempts {
+            path.publish(session.as_ref());
+            keepers.spawn(path.keep(session, disk.clone()));
+        }
+        let router = Arc::new(Router::new(table, options, keepers));
+        Ok(Self { namespace: Namespace::new(disk, Route::Paths(Arc::clone(&router))), router })
+    }
+
+    /// The disk. A clone of it keeps the paths open.
+    pub fn namespace(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    /// The state of each path, in the order that their addresses were given.
+    pub fn paths(&self) -> Vec<(Address, PathState)> {
+        self.router.table.states()
+    }
+
+    /// Stops reconnecting and shuts every controller down. Later commands fail at once.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        let mut outcome = Ok(());
+        for queue in self.router.table.close() {
+            outcome = outcome.and(queue.controller().shutdown().await);
+        }
+        outcome
+    }
+}
+
+/// The disk that the connected paths lead to, with the transfer limit of the narrowest.
+fn common_disk(attempts: &[(Result<Session, Error>, Path)]) -> Result<NamespaceInfo, Error> {
+    let mut connected =
+        attempts.iter().filter_map(|(session, path)| Some((&session.as_ref().ok()?.disk, path)));
+    let Some(mut disk) = connected.next().map(|(disk, _)| disk.clone()) else {
+        let failure = attempts.iter().find_map(|(session, _)| session.as_ref().err().cloned());
+        return Err(failure.unwrap_or(Error::InvalidRequest("no address was given".to_owned())));
+    };
+    let ids = &disk.identifiers;
+    if attempts.len() > 1 && ids.uuid.is_none() && ids.nguid.is_none() && ids.eui64.is_none() {
+        let reason = format!("namespace {} has no identifier to match its paths by", disk.nsid);
+        return Err(Error::Unsupported(reason));
+    }
+    for (other, path) in connected {
+        disk.max_blocks = disk.max_blocks.min(other.max_blocks);
+        path.check(other, &disk)?;
+    }
+    Ok(disk)
+}

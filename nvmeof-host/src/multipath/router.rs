@@ -1,0 +1,94 @@
+//! Sending a command down the best path, and again if that is safe.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvme_proto::Status;
+use nvme_proto::log::AnaState;
+use nvmeof_transport::Buffer;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::table::Table;
+use crate::namespace::{Effect, Operation};
+use crate::queue::Failure;
+use crate::{Error, MultipathOptions};
+
+#[derive(Debug)]
+pub(crate) struct Router {
+    pub(super) table: Arc<Table>,
+    failover_timeout: Duration,
+    fence_time: Duration,
+    /// The tasks that keep the paths connected, which end when this is dropped.
+    _keepers: JoinSet<()>,
+}
+
+impl Router {
+    pub(super) fn new(table: Arc<Table>, options: &MultipathOptions, keepers: JoinSet<()>) -> Self {
+        let fence_time = options.fence_time.unwrap_or(options.connect.keep_alive.saturating_mul(2));
+        Self { table, failover_timeout: options.failover_timeout, fence_time, _keepers: keepers }
+    }
+
+    pub(crate) async fn run(&self, operation: Operation<'_>) -> Result<Buffer, Error> {
+        let mut last_error = None;
+        if let Some((index, queue)) = self.table.choose() {
+            match operation.attempt(&queue).await {
+                Ok(data) => return Ok(data),
+                Err(failure) => last_error = Some(self.recover(index, operation, failure).await?),
+            }
+        }
+        let mut deadline = pin!(sleep(self.failover_timeout));
+        loop {
+            let path = tokio::select! {
+                biased;
+                path = self.table.wait_for_path() => path,
+                () = &mut deadline => None,
+            };
+            let Some((index, queue)) = path else { break };
+            match operation.attempt(&queue).await {
+                Ok(data) => return Ok(data),
+                Err(failure) => last_error = Some(self.recover(index, operation, failure).await?),
+            }
+            if Instant::now() >= deadline.deadline() {
+                break;
+            }
+        }
+        let cause = last_error.or_else(|| self.table.obstacle()).unwrap_or(Error::Closed);
+        Err(Error::NoPath(Box::new(cause)))
+    }
+
+    /// Prepares for another attempt and gives the failure back, or fails if there must be none.
+    async fn recover(
+        &self,
+        index: usize,
+        operation: Operation<'_>,
+        failure: Failure,
+    ) -> Result<Error, Error> {
+        let effect = operation.effect();
+        match failure {
+            Failure::Final(error @ Error::Status(status)) if status.is_path_error() => {
+                let state = reported_state(status);
+                self.table.doubt(index, state.unwrap_or(AnaState::INACCESSIBLE));
+                // Only the ANA statuses promise that the command did nothing.
+                let is_safe = state.is_some() || effect != Effect::Once;
+                if is_safe && !status.do_not_retry() { Ok(error) } else { Err(error) }
+            }
+            Failure::Final(error) => Err(error),
+            Failure::Unanswered(error) if effect != Effect::None => {
+                sleep(self.fence_time).await;
+                match effect {
+                    Effect::Once => Err(Error::OutcomeUnknown(Box::new(error))),
+                    _ => Ok(error),
+                }
+            }
+            Failure::Unanswered(error) | Failure::Unsent(error) => Ok(error),
+        }
+    }
+}
+
+fn reported_state(status: Status) -> Option<AnaState> {
+    [AnaState::INACCESSIBLE, AnaState::PERSISTENT_LOSS, AnaState::CHANGE]
+        .into_iter()
+        .find(|state| state.path_error() == Some(status.code()))
+}

@@ -1,0 +1,158 @@
+//! The I/O commands of a namespace.
+
+mod info;
+mod operation;
+mod reservation;
+
+use std::sync::Arc;
+
+use nvme_proto::Lba;
+use nvme_proto::nvm::{
+    BlockCount, BlockIo, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
+    DatasetRange, Flush, NvmCommand, RangeCount, WriteZeroes,
+};
+use nvmeof_transport::Buffer;
+use zerocopy::IntoBytes;
+
+pub use self::info::NamespaceInfo;
+pub(crate) use self::operation::{Effect, Operation};
+pub use self::reservation::{Registrant, Reservations};
+use crate::multipath::Router;
+use crate::{Error, IoQueue};
+
+/// A disk that many tasks can use at once, from [`IoQueue::namespace`] or
+/// [`Multipath::namespace`](crate::Multipath::namespace).
+///
+/// Each call is one NVMe command, so its data is a whole number of blocks, up to
+/// [`NamespaceInfo::max_blocks`]. A status other than success is [`Error::Status`].
+#[derive(Clone, Debug)]
+pub struct Namespace {
+    info: NamespaceInfo,
+    route: Route,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Route {
+    Queue(IoQueue),
+    Paths(Arc<Router>),
+}
+
+impl Namespace {
+    pub(crate) fn new(info: NamespaceInfo, route: Route) -> Self {
+        Self { info, route }
+    }
+
+    /// What it was like when this handle was made. Blocks added since can be used all the same.
+    pub fn info(&self) -> &NamespaceInfo {
+        &self.info
+    }
+
+    /// Reads `blocks` blocks.
+    pub async fn read(&self, lba: Lba, blocks: u32) -> Result<Buffer, Error> {
+        let length = (blocks as usize).saturating_mul(self.info.block_size as usize);
+        self.run(Operation::Receive(NvmCommand::Read(self.transfer(lba, length)?), length)).await
+    }
+
+    /// Writes blocks, which may stay in a volatile cache until a [`flush`](Self::flush).
+    pub async fn write(&self, lba: Lba, data: &[u8]) -> Result<(), Error> {
+        self.send(NvmCommand::Write(self.transfer(lba, data.len())?), data).await
+    }
+
+    /// Writes blocks to stable storage (Force Unit Access).
+    pub async fn write_fua(&self, lba: Lba, data: &[u8]) -> Result<(), Error> {
+        let mut io = self.transfer(lba, data.len())?;
+        io.fua = true;
+        self.send(NvmCommand::Write(io), data).await
+    }
+
+    /// Puts every completed write on stable storage.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.send(NvmCommand::Flush(Flush { nsid: self.info.nsid }), &[]).await
+    }
+
+    /// Says that up to 256 ranges are no longer needed.
+    pub async fn deallocate(&self, ranges: &[DatasetRange]) -> Result<(), Error> {
+        let command = DatasetManagement {
+            nsid: self.info.nsid,
+            ranges: range_count(ranges.len())?,
+            attributes: DatasetAttributes::DEALLOCATE,
+        };
+        self.send(NvmCommand::DatasetManagement(command), ranges.as_bytes()).await
+    }
+
+    /// Zeroes up to 65,536 blocks. With `deallocate` the controller may free their space.
+    pub async fn write_zeroes(&self, lba: Lba, blocks: u32, deallocate: bool) -> Result<(), Error> {
+        let command = WriteZeroes { io: self.extent(lba, blocks)?, deallocate };
+        self.send(NvmCommand::WriteZeroes(command), &[]).await
+    }
+
+    /// Fails with Compare Failure unless the blocks hold `expected`.
+    pub async fn compare(&self, lba: Lba, expected: &[u8]) -> Result<(), Error> {
+        self.send(NvmCommand::Compare(self.transfer(lba, expected.len())?), expected).await
+    }
+
+    /// Atomically writes `data` if the blocks hold `expected`, and otherwise fails with Compare
+    /// Failure.
+    pub async fn compare_and_write(
+        &self,
+        lba: Lba,
+        expected: &[u8],
+        data: &[u8],
+    ) -> Result<(), Error> {
+        if expected.len() != data.len() {
+            return Err(Error::InvalidRequest("the old and new data differ in length".to_owned()));
+        }
+        let io = self.transfer(lba, data.len())?;
+        self.run(Operation::CompareAndWrite { io, expected, data }).await.map(drop)
+    }
+
+    /// Has the controller check that it can read up to 65,536 blocks.
+    pub async fn verify(&self, lba: Lba, blocks: u32) -> Result<(), Error> {
+        self.send(NvmCommand::Verify(self.extent(lba, blocks)?), &[]).await
+    }
+
+    /// Has the controller copy up to 256 ranges, one after another, to `destination`.
+    pub async fn copy(&self, sources: &[CopyRange], destination: Lba) -> Result<(), Error> {
+        let command = CopyCommand::new(self.info.nsid, destination, range_count(sources.len())?);
+        self.send(NvmCommand::Copy(command), sources.as_bytes()).await
+    }
+
+    async fn send(&self, command: NvmCommand, data: &[u8]) -> Result<(), Error> {
+        self.run(Operation::Send(command, data)).await.map(drop)
+    }
+
+    async fn run(&self, operation: Operation<'_>) -> Result<Buffer, Error> {
+        match &self.route {
+            Route::Queue(queue) => Ok(operation.attempt(queue).await?),
+            Route::Paths(router) => router.run(operation).await,
+        }
+    }
+
+    /// The blocks that `length` bytes of data are for.
+    fn transfer(&self, lba: Lba, length: usize) -> Result<BlockIo, Error> {
+        let NamespaceInfo { block_size, max_blocks, .. } = self.info;
+        let blocks = length / block_size as usize;
+        if !length.is_multiple_of(block_size as usize)
+            || !(1..=max_blocks as usize).contains(&blocks)
+        {
+            return Err(Error::InvalidRequest(format!(
+                "a command moves 1 to {max_blocks} blocks of {block_size} bytes, not {length} bytes"
+            )));
+        }
+        self.extent(lba, blocks as u32)
+    }
+
+    fn extent(&self, lba: Lba, blocks: u32) -> Result<BlockIo, Error> {
+        let count = BlockCount::new(blocks).ok_or_else(|| {
+            Error::InvalidRequest(format!("a command covers 1 to 65536 blocks, not {blocks}"))
+        })?;
+        Ok(BlockIo::new(self.info.nsid, lba, count))
+    }
+}
+
+fn range_count(ranges: usize) -> Result<RangeCount, Error> {
+    let count = u32::try_from(ranges).ok().and_then(RangeCount::new);
+    count.ok_or_else(|| {
+        Error::InvalidRequest(format!("a command has 1 to 256 ranges, not {ranges}"))
+    })
+}

@@ -1,0 +1,50 @@
+//! Who the host is, and how it connects.
+
+use std::time::Duration;
+
+use nvme_proto::ControllerId;
+use nvmeof_fabrics::{HostId, Nqn};
+use uuid::Uuid;
+
+/// Who the host is, and how it connects.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConnectOptions {
+    /// The host's name, which access lists go by.
+    pub host_nqn: Nqn,
+    /// The host's identifier, which reservations go by. The default is the UUID in `host_nqn`, or
+    /// else one derived from that name.
+    pub host_id: HostId,
+    /// The controller to ask for. The default is a new, dynamic one.
+    pub controller_id: ControllerId,
+    /// How long either side waits for a sign of life: 5 s, or zero for no keep-alive.
+    pub keep_alive: Duration,
+    /// Whether completions report the submission queue's head, as they do by default. Without
+    /// that a TCP target can answer a read with one PDU.
+    pub sq_flow_control: bool,
+    /// How many I/O queues to ask the controller for: 64. It may grant fewer.
+    pub io_queues: u16,
+    /// The time limit for opening one queue: 10 s.
+    pub connect_timeout: Duration,
+    /// The time limit for a command that has been sent: 30 s. It is noticed up to a quarter late.
+    pub command_timeout: Duration,
+}
+
+impl ConnectOptions {
+    /// The defaults, for the host of this name.
+    pub fn new(host_nqn: Nqn) -> Self {
+        let name = host_nqn.as_str();
+        let named = name.rsplit_once(":uuid:").and_then(|(_, uuid)| uuid.parse().ok());
+        let derived = || HostId(Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()).into_bytes());
+        Self {
+            host_id: named.unwrap_or_else(derived),
+            host_nqn,
+            controller_id: ControllerId::DYNAMIC,
+            keep_alive: Duration::from_secs(5),
+            sq_flow_control: true,
+            io_queues: 64,
+            connect_timeout: Duration::from_secs(10),
+            command_timeout: Duration::from_secs(30),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The fate that the queues of one controller share.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::oneshot;
+
+use crate::Error;
+
+/// Ends all the queues of a controller when one fails, so that the target stops their writes too.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Association(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    cause: Option<Error>,
+    watchers: Vec<oneshot::Sender<Error>>,
+}
+
+impl Association {
+    /// Ends it. Only the first cause is kept.
+    pub(crate) fn end(&self, cause: Error) {
+        let State { cause: first, watchers } = &mut *self.state();
+        let first = first.get_or_insert(cause);
+        for watcher in watchers.drain(..) {
+            _ = watcher.send(first.clone());
+        }
+    }
+
+    /// Why it ended, if it has.
+    pub(crate) fn cause(&self) -> Option<Error> {
+        self.state().cause.clone()
+    }
+
+    /// A channel that gives the cause. Polling it takes no lock.
+    pub(crate) fn watch(&self) -> oneshot::Receiver<Error> {
+        let (sender, receiver) = oneshot::channel();
+        let mut state = self.state();
+        state.watchers.retain(|watcher| !watcher.is_closed());
+        match &state.cause {
+            Some(cause) => _ = sender.send(cause.clone()),
+            None => state.watchers.push(sender),
+        }
+        receiver
+    }
+
+    pub(crate) async fn ended(&self) -> Error {
+        self.watch().await.unwrap_or(Error::Closed)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

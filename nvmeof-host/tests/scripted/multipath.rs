@@ -1,0 +1,169 @@
+//! Choosing paths, and what is sent again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvme_proto::event::AsyncEvent;
+use nvme_proto::log::AnaState;
+use nvme_proto::{Lba, Nsid, Status};
+use nvmeof_host::{Error, Multipath, MultipathOptions, PathState};
+use nvmeof_transport::memory::MemoryFabric;
+use tokio::time::{Instant, sleep};
+
+use crate::mock::{Answer, Mock, options, run, subsystem};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn two_targets() -> [Mock; 2] {
+    let fabric = MemoryFabric::with_seed(2);
+    [Mock::on(&fabric).await, Mock::on(&fabric).await]
+}
+
+async fn connect([a, b]: &[Mock; 2]) -> Result<Multipath, Error> {
+    let (fabric, options) = (Arc::new(a.fabric.clone()), MultipathOptions::new(options()));
+    Multipath::connect(fabric, &[a.address, b.address], &subsystem(), Nsid(1), &options).await
+}
+
+fn counts(mocks: &[Mock; 2]) -> [usize; 2] {
+    mocks.each_ref().map(|mock| mock.io().len())
+}
+
+#[test]
+fn the_optimized_path_is_preferred_as_notices_move_it() {
+    run(async {
+        let mocks = two_targets().await;
+        mocks[0].state().ana = AnaState::NON_OPTIMIZED;
+        let paths = connect(&mocks).await.unwrap();
+        paths.namespace().flush().await.unwrap();
+        assert_eq!(counts(&mocks), [0, 1]);
+
+        mocks[1].state().ana = AnaState::INACCESSIBLE;
+        mocks[1].notify(AsyncEvent::ANA_CHANGED);
+        sleep(SECOND).await;
+        paths.namespace().flush().await.unwrap();
+        assert_eq!(counts(&mocks), [1, 1]);
+    });
+}
+
+#[test]
+fn a_path_status_moves_even_a_fused_command_unless_it_forbids_that() {
+    run(async {
+        let mocks = two_targets().await;
+        let paths = connect(&mocks).await.unwrap();
+        mocks[0].state().ana = AnaState::CHANGE;
+        paths.namespace().compare_and_write(Lba(0), &[0; 512], &[1; 512]).await.unwrap();
+        assert_eq!(counts(&mocks), [2, 2]);
+
+        mocks[0].state().ana = AnaState::OPTIMIZED;
+        for status in [Status::ANA_INACCESSIBLE.with_do_not_retry(), Status::WRITE_FAULT] {
+            sleep(5 * SECOND).await;
+            mocks[0].script(move |seen| seen.is_io().then_some(Answer::Fail(status)));
+            assert_eq!(paths.namespace().flush().await.unwrap_err().status(), Some(status));
+        }
+        assert_eq!(counts(&mocks), [4, 2]);
+    });
+}
+
+#[test]
+fn after_a_lost_connection_reads_move_at_once_and_writes_after_the_fence() {
+    run(async {
+        let mocks = two_targets().await;
+        let paths = connect(&mocks).await.unwrap();
+        mocks[0].script(|seen| seen.is_io().then_some(Answer::HangUp));
+        let start = Instant::now();
+        assert_eq!(paths.namespace().read(Lba(5), 1).await.unwrap()[0], 5);
+        assert!(start.elapsed() < SECOND);
+
+        sleep(2 * SECOND).await;
+        let start = Instant::now();
+        let recover = async {
+            sleep(SECOND).await;
+            mocks[0].script(|_| None);
+        };
+        let (written, ()) = tokio::join!(paths.namespace().write(Lba(5), &[6; 512]), recover);
+        written.unwrap();
+        assert!(start.elapsed() >= 10 * SECOND);
+        assert_eq!((counts(&mocks), &mocks[0].io()[2].data[..]), ([3, 1], &[6; 512][..]));
+    });
+}
+
+#[test]
+fn a_fused_command_with_an_unknown_outcome_is_not_replayed() {
+    run(async {
+        let mocks = two_targets().await;
+        let paths = connect(&mocks).await.unwrap();
+        mocks[0].script(|seen| seen.is_io().then_some(Answer::HangUp));
+        let outcome = paths.namespace().compare_and_write(Lba(0), &[0; 512], &[1; 512]).await;
+        assert!(matches!(outcome, Err(Error::OutcomeUnknown(_))), "{outcome:?}");
+        assert_eq!(counts(&mocks)[1], 0);
+    });
+}
+
+#[test]
+fn another_disk_is_never_used() {
+    run(async {
+        let mocks = two_targets().await;
+        mocks[0].state().uuid = [2; 16];
+        assert!(matches!(connect(&mocks).await, Err(Error::DifferentDisk(_))));
+
+        mocks[0].fabric.set_reachable(mocks[0].address, false);
+        let paths = connect(&mocks).await.unwrap();
+        mocks[0].fabric.set_reachable(mocks[0].address, true);
+        sleep(5 * SECOND).await;
+        paths.namespace().flush().await.unwrap();
+        assert_eq!(counts(&mocks), [0, 1]);
+        assert!(matches!(paths.paths()[0].1, PathState::Reconnecting(Error::DifferentDisk(_))));
+    });
+}
+
+#[test]
+fn a_command_waits_for_a_path_but_not_for_ever() {
+    run(async {
+        let mocks = two_targets().await;
+        let (paths, fabric) = (connect(&mocks).await.unwrap(), &mocks[0].fabric);
+        for mock in &mocks {
+            fabric.set_reachable(mock.address, false);
+            fabric.cut(mock.address);
+        }
+        let mend = async {
+            sleep(90 * SECOND).await;
+            fabric.set_reachable(mocks[1].address, true);
+        };
+        let flushes = async { [paths.namespace().flush().await, paths.namespace().flush().await] };
+        assert!(matches!(tokio::join!(flushes, mend).0, [Err(Error::NoPath(_)), Ok(())]));
+
+        // The log says optimized, and every command is refused.
+        mocks[1].script(|seen| seen.is_io().then_some(Answer::Fail(Status::ANA_TRANSITION)));
+        let error = paths.namespace().flush().await.unwrap_err();
+        assert_eq!(error.status(), Some(Status::ANA_TRANSITION));
+        assert!(counts(&mocks)[1] < 1500);
+    });
+}
+
+#[test]
+fn a_final_refusal_or_a_shutdown_ends_reconnecting() {
+    run(async {
+        let mocks = two_targets().await;
+        let paths = connect(&mocks).await.unwrap();
+        mocks[0].script(|_| Some(Answer::Fail(Status::CONNECT_INVALID_HOST.with_do_not_retry())));
+        mocks[0].fabric.cut(mocks[0].address);
+        sleep(5 * SECOND).await;
+        assert!(matches!(paths.paths()[0].1, PathState::Retired(Error::Refused(_))));
+
+        paths.shutdown().await.unwrap();
+        let (start, seen) = (Instant::now(), mocks.each_ref().map(|mock| mock.state().seen.len()));
+        assert!(paths.namespace().flush().await.is_err() && start.elapsed().is_zero());
+        sleep(60 * SECOND).await;
+        assert_eq!(seen, mocks.each_ref().map(|mock| mock.state().seen.len()));
+    });
+}
+
+#[test]
+fn dropping_it_closes_every_path() {
+    run(async {
+        let mocks = two_targets().await;
+        drop(connect(&mocks).await.unwrap());
+        sleep(SECOND).await;
+        assert!(mocks.iter().all(|mock| mock.state().open_queues == 0));
+    });
+}
