@@ -61,7 +61,7 @@ pub(super) struct Account {
 
 impl Budget {
     /// The largest buffer that a budget gets even from an exhausted pool.
-    pub const RESERVE: usize = 8192;
+    pub const RESERVE: usize = 16 << 10;
 
     /// Makes a budget that holds up to `limit` bytes of `pool`, with an [`Owner`] of its own.
     pub fn new(pool: &Pool, limit: usize) -> Self {
