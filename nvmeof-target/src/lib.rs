@@ -1,1 +1,66 @@
-//! An NVMe over Fabrics target to embed.
+//! An NVMe over Fabrics target to embed: subsystems, controllers, namespaces and discovery.
+//!
+//! It knows no concrete transport or storage. A [`Config`] brings them in as
+//! [`Fabric`](nvmeof_transport::target::Fabric)s and [`Backend`](nvmeof_backends::Backend)s. The
+//! [`Target`] serves them on threads of its own, and can be given a new `Config` while hosts run.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use nvmeof_backends::Memory;
+//! use nvmeof_target::{Config, Hosts, NamespaceConfig, Options, PortConfig, SubsystemConfig, Target};
+//! use nvmeof_tcp::Tcp;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let disk = NamespaceConfig::new(Arc::new(Memory::new(64 << 20)?));
+//! let subsystem = SubsystemConfig::new("nqn.2026-12.example:scratch".parse()?, Hosts::Any);
+//! let config = Config::default()
+//!     .with_port(PortConfig::new(Arc::new(Tcp::default()), "tcp://127.0.0.1:0".parse()?))
+//!     .with_subsystem(subsystem.with_namespace(disk));
+//!
+//! let target = Target::start(Options::default(), config).await?;
+//! assert_ne!(target.ports()[0].address.socket().port(), 0);
+//! target.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod throttle;
+
+mod admin;
+mod config;
+mod connection;
+mod control;
+mod controller;
+mod discovery;
+mod disk;
+mod error;
+mod fabrics;
+mod namespace;
+mod nvm;
+mod options;
+mod port;
+mod reservation;
+mod shared;
+mod state_dir;
+mod subsystem;
+mod target;
+mod worker;
+
+pub use config::{
+    AnaGroup, Config, Hosts, NamespaceConfig, Nguid, PortConfig, StaticController, SubsystemConfig,
+};
+pub use error::Error;
+pub use nvme_proto::log::AnaState;
+pub use nvme_proto::{ControllerId, Nsid};
+pub use nvmeof_fabrics::Nqn;
+pub use nvmeof_transport::Address;
+pub use options::{Limits, Options, Workers};
+pub use port::PortStatus;
+pub use state_dir::{StateDir, StateError};
+pub use target::Target;
+pub use uuid::Uuid;

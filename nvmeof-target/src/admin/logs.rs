@@ -1,0 +1,181 @@
+//! Get Log Page.
+
+use std::collections::BTreeMap;
+
+use nvme_proto::Opcode;
+use nvme_proto::Status;
+use nvme_proto::admin::GetLogPage;
+use nvme_proto::identify::CommandSetId;
+use nvme_proto::log::{
+    AnaGroupDescriptor, AnaHeader, AnaLog, CommandEffects, CommandEffectsLog, FirmwareSlotLog,
+    LogId, LogSupport, MiCommandEffectsLog, SmartLog, SupportedLogPages,
+};
+use zerocopy::IntoBytes;
+
+use super::{features, identify};
+use crate::connection::{Failure, copy_prefix, field};
+use crate::controller::Controller;
+use crate::shared::Shared;
+use crate::{AnaGroup, Nsid, discovery};
+
+const DISCOVERY_LOGS: &[LogId] =
+    &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY];
+const IO_LOGS: &[LogId] = &[
+    LogId::SUPPORTED_LOG_PAGES,
+    LogId::ERROR_INFORMATION,
+    LogId::SMART,
+    LogId::FIRMWARE_SLOT,
+    LogId::CHANGED_NAMESPACES,
+    LogId::COMMAND_EFFECTS,
+    LogId::ANA,
+    LogId::FEATURE_EFFECTS,
+    LogId::MI_COMMAND_EFFECTS,
+    LogId::RESERVATION_NOTIFICATION,
+];
+
+const ADMIN_COMMANDS: &[Opcode] = &[
+    Opcode::GET_LOG_PAGE,
+    Opcode::IDENTIFY,
+    Opcode::ABORT,
+    Opcode::SET_FEATURES,
+    Opcode::GET_FEATURES,
+    Opcode::ASYNC_EVENT_REQUEST,
+    Opcode::KEEP_ALIVE,
+];
+const WRITING_COMMANDS: &[Opcode] =
+    &[Opcode::WRITE, Opcode::WRITE_ZEROES, Opcode::DATASET_MANAGEMENT, Opcode::COPY];
+const OTHER_IO_COMMANDS: &[Opcode] = &[
+    Opcode::FLUSH,
+    Opcode::READ,
+    Opcode::COMPARE,
+    Opcode::VERIFY,
+    Opcode::RESERVATION_REGISTER,
+    Opcode::RESERVATION_REPORT,
+    Opcode::RESERVATION_ACQUIRE,
+    Opcode::RESERVATION_RELEASE,
+];
+
+const INVALID_LOG: Failure = Failure::at(Status::INVALID_LOG_PAGE, field::CDW10);
+
+pub(super) fn fill(
+    shared: &Shared,
+    controller: &Controller,
+    command: &GetLogPage,
+    out: &mut [u8],
+) -> Result<(), Failure> {
+    let supported = if controller.is_discovery() { DISCOVERY_LOGS } else { IO_LOGS };
+    if !supported.contains(&command.log) {
+        return Err(INVALID_LOG);
+    }
+    if command.offset_is_index {
+        return Err(Failure::invalid_field(field::CDW14 + 2));
+    }
+    let retain = command.retain_event;
+    // This comes before the log is built, so that a change in between raises a new event.
+    if !retain && [LogId::ANA, LogId::DISCOVERY].contains(&command.log) {
+        controller.notify(|events| events.acknowledge(command.log));
+    }
+    let page = match command.log {
+        // It can shrink between two reads, so any offset is valid.
+        LogId::DISCOVERY => {
+            discovery::log(shared, controller).read_at(command.offset, out);
+            return Ok(());
+        }
+        LogId::SUPPORTED_LOG_PAGES => bytes(supported_logs(supported)),
+        LogId::ERROR_INFORMATION => controller.state().errors.page(),
+        LogId::SMART => bytes(smart(shared, controller, command.nsid)?),
+        LogId::FIRMWARE_SLOT => bytes(firmware()),
+        LogId::COMMAND_EFFECTS => bytes(command_effects(command.csi)?),
+        LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
+        LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
+        LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
+        LogId::CHANGED_NAMESPACES => {
+            bytes(controller.notify(|events| events.read_changed_namespaces(retain)))
+        }
+        LogId::RESERVATION_NOTIFICATION => {
+            bytes(controller.notify(|events| events.read_reservation_notification(retain)))
+        }
+        _ => return Err(INVALID_LOG),
+    };
+    match usize::try_from(command.offset).ok().and_then(|offset| page.get(offset..)) {
+        Some(rest) => copy_prefix(out, rest),
+        // Hosts read this one in pieces, up to the largest size that it could have.
+        None if command.log == LogId::ANA => {}
+        None => return Err(Failure::invalid_field(field::CDW12)),
+    }
+    Ok(())
+}
+
+fn bytes(page: impl IntoBytes + zerocopy::Immutable) -> Vec<u8> {
+    page.as_bytes().to_vec()
+}
+
+fn supported_logs(logs: &[LogId]) -> SupportedLogPages {
+    let mut page = SupportedLogPages::default();
+    logs.iter().for_each(|log| page.logs[usize::from(log.0)].set(LogSupport::SUPPORTED));
+    page
+}
+
+fn smart(shared: &Shared, controller: &Controller, nsid: Nsid) -> Result<SmartLog, Failure> {
+    let subsystem = &controller.subsystem;
+    let usage = if nsid == Nsid::NONE || nsid == Nsid::BROADCAST {
+        subsystem.usage()
+    } else {
+        let layout = subsystem.layout.get();
+        layout
+            .export(nsid, &controller.host.nqn)
+            .ok_or(Failure::INVALID_NAMESPACE)?
+            .namespace
+            .usage()
+    };
+    let mut page = SmartLog::default();
+    page.available_spare = 100;
+    page.data_units_read = SmartLog::data_units(usage.bytes_read).into();
+    page.data_units_written = SmartLog::data_units(usage.bytes_written).into();
+    page.host_read_commands = usage.reads.into();
+    page.host_write_commands = usage.writes.into();
+    page.media_errors = usage.media_errors.into();
+    page.error_log_entries = u128::from(controller.state().errors.count()).into();
+    page.power_on_hours = u128::from(shared.started.elapsed().as_secs() / 3600).into();
+    Ok(page)
+}
+
+fn firmware() -> FirmwareSlotLog {
+    let mut page = FirmwareSlotLog::default();
+    (page.afi, page.frs[0]) = (1, identify::firmware_revision());
+    page
+}
+
+fn command_effects(command_set: CommandSetId) -> Result<CommandEffectsLog, Failure> {
+    if command_set != CommandSetId::NVM {
+        return Err(Failure::at(Status::COMMAND_SET_NOT_SUPPORTED, field::CDW14 + 3));
+    }
+    let mut page = CommandEffectsLog::default();
+    let index = |opcode: &Opcode| usize::from(opcode.0);
+    for opcode in ADMIN_COMMANDS {
+        page.acs[index(opcode)].set(CommandEffects::SUPPORTED);
+    }
+    for opcode in OTHER_IO_COMMANDS {
+        page.iocs[index(opcode)].set(CommandEffects::SUPPORTED);
+    }
+    for opcode in WRITING_COMMANDS {
+        page.iocs[index(opcode)].set(CommandEffects::SUPPORTED | CommandEffects::CHANGES_BLOCKS);
+    }
+    Ok(page)
+}
+
+fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
+    let changes = controller.state().events.ana_changes;
+    let mut groups = BTreeMap::<AnaGroup, Vec<Nsid>>::new();
+    for export in controller.subsystem.layout.get().visible(&controller.host.nqn) {
+        groups.entry(export.ana_group).or_default().extend((!groups_only).then_some(export.nsid));
+    }
+    let mut page = bytes(AnaHeader::new(changes, groups.len() as u16));
+    for (group, nsids) in groups {
+        let state = controller.port.ana_state(group);
+        // A change count of zero says that groups have none of their own.
+        page.extend(AnaGroupDescriptor::new(group.get(), state, 0, nsids.len() as u32).as_bytes());
+        page.extend(nsids.iter().flat_map(|nsid| nsid.0.to_le_bytes()));
+    }
+    page
+}

@@ -1,0 +1,247 @@
+//! What a target serves, as a value that can be replaced while it runs.
+
+mod check;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use nvmeof_backends::Backend;
+use nvmeof_transport::target::Fabric;
+
+use crate::{Address, AnaState, ControllerId, Nqn, Nsid, Uuid};
+
+/// All that a target serves. Every port serves discovery as well.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where it listens.
+    pub ports: Vec<PortConfig>,
+    /// What hosts can connect to.
+    pub subsystems: Vec<SubsystemConfig>,
+}
+
+impl Config {
+    /// Adds a port.
+    #[must_use]
+    pub fn with_port(mut self, port: PortConfig) -> Self {
+        self.ports.push(port);
+        self
+    }
+
+    /// Adds a subsystem.
+    #[must_use]
+    pub fn with_subsystem(mut self, subsystem: SubsystemConfig) -> Self {
+        self.subsystems.push(subsystem);
+        self
+    }
+}
+
+/// An address to listen on. A port stays the same port as long as its address and `tos` do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PortConfig {
+    /// The transport that `address` is on.
+    pub fabric: Arc<dyn Fabric>,
+    /// Where to listen. Port 0 picks a free one.
+    pub address: Address,
+    /// The subsystems that hosts can discover and connect to here. `None` means all.
+    pub subsystems: Option<BTreeSet<Nqn>>,
+    /// The DSCP and ECN bits of the packets that it sends.
+    pub tos: Option<u8>,
+    /// The state of each ANA group through this port. Groups that are left out are optimized.
+    pub ana: BTreeMap<AnaGroup, AnaState>,
+    /// Ends this path for good: the port leaves discovery, drops its hosts, and refuses them in a
+    /// way that stops them from trying again.
+    pub retired: bool,
+}
+
+impl PortConfig {
+    /// A port that serves every subsystem.
+    pub fn new(fabric: Arc<dyn Fabric>, address: Address) -> Self {
+        Self { fabric, address, subsystems: None, tos: None, ana: BTreeMap::new(), retired: false }
+    }
+
+    pub(crate) fn serves(&self, subsystem: &Nqn) -> bool {
+        subsystem.is_discovery()
+            || self.subsystems.as_ref().is_none_or(|served| served.contains(subsystem))
+    }
+
+    pub(crate) fn ana_state(&self, group: AnaGroup) -> AnaState {
+        self.ana.get(&group).copied().unwrap_or(AnaState::OPTIMIZED)
+    }
+}
+
+/// A set of namespaces under one name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SubsystemConfig {
+    /// Its name. Hosts take all that has this name, on any server, for one subsystem.
+    pub nqn: Nqn,
+    /// Who may connect.
+    pub hosts: Hosts,
+    /// The ids that its controllers get. Servers that share an NQN need ranges that do not overlap.
+    pub controller_ids: RangeInclusive<ControllerId>,
+    /// Controllers that are kept for one host each, beside the dynamic ones.
+    pub static_controllers: Vec<StaticController>,
+    /// Up to 20 ASCII characters. By default it is derived from the NQN.
+    pub serial: Option<String>,
+    /// Up to 40 ASCII characters.
+    pub model: Option<String>,
+    /// Its disks.
+    pub namespaces: Vec<NamespaceConfig>,
+}
+
+impl SubsystemConfig {
+    /// A subsystem with no namespaces, that `hosts` may connect to.
+    pub fn new(nqn: Nqn, hosts: Hosts) -> Self {
+        Self {
+            nqn,
+            hosts,
+            controller_ids: ControllerId(1)..=ControllerId::MAX,
+            static_controllers: Vec::new(),
+            serial: None,
+            model: None,
+            namespaces: Vec::new(),
+        }
+    }
+
+    /// Adds a namespace.
+    #[must_use]
+    pub fn with_namespace(mut self, namespace: NamespaceConfig) -> Self {
+        self.namespaces.push(namespace);
+        self
+    }
+
+    /// The namespaces with the ids that they get.
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (Nsid, &NamespaceConfig)> {
+        let positions = (1..).map(Nsid);
+        positions.zip(&self.namespaces).map(|(position, it)| (it.nsid.unwrap_or(position), it))
+    }
+}
+
+/// Who is let in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Hosts {
+    /// Everyone.
+    Any,
+    /// The hosts with these names, which may be none.
+    Only(BTreeSet<Nqn>),
+}
+
+impl Hosts {
+    /// Whether `host` is let in.
+    #[inline]
+    pub fn admits(&self, host: &Nqn) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Only(hosts) => hosts.contains(host),
+        }
+    }
+}
+
+/// A controller with a fixed id, which one host finds in discovery and asks for by that id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StaticController {
+    /// Its id, from the subsystem's range.
+    pub id: ControllerId,
+    /// The host that it is for.
+    pub host: Nqn,
+    /// The port that it is on, as that is configured. `None` means any, one at a time.
+    pub port: Option<Address>,
+}
+
+impl StaticController {
+    /// A controller that `host` can reach through any port.
+    pub fn new(id: ControllerId, host: Nqn) -> Self {
+        Self { id, host, port: None }
+    }
+}
+
+/// A disk in a subsystem.
+///
+/// It stays the same disk as long as `backend` is the same `Arc` and its block size and identifiers
+/// are the same. The rest, and the backend's size, can change while hosts use it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NamespaceConfig {
+    /// Its storage.
+    pub backend: Arc<dyn Backend>,
+    /// Its id, up to [`Self::MAX_NSID`]. By default its position in the subsystem, from 1.
+    pub nsid: Option<Nsid>,
+    /// 512, 1024, 2048 or 4096, by default the backend's. A smaller one than that is emulated.
+    pub block_size: Option<u32>,
+    /// What hosts know it by. By default it follows the backend's identity.
+    pub uuid: Option<Uuid>,
+    /// Its other identifier.
+    pub nguid: Nguid,
+    /// The group whose state on a port says whether it can be reached there.
+    pub ana_group: AnaGroup,
+    /// Whether writes are refused.
+    pub read_only: bool,
+    /// Which of the subsystem's hosts see it.
+    pub hosts: Hosts,
+}
+
+impl NamespaceConfig {
+    /// The highest namespace id, and so the most namespaces in a subsystem.
+    pub const MAX_NSID: Nsid = Nsid(2048);
+
+    /// A writable namespace that all hosts of its subsystem see.
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self {
+            backend,
+            nsid: None,
+            block_size: None,
+            uuid: None,
+            nguid: Nguid::Generated,
+            ana_group: AnaGroup::FIRST,
+            read_only: false,
+            hosts: Hosts::Any,
+        }
+    }
+}
+
+/// A namespace's globally unique identifier. ESXi shows no disk that lacks one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Nguid {
+    /// The bytes of its UUID.
+    #[default]
+    Generated,
+    /// It has none.
+    None,
+    /// These bytes.
+    Fixed([u8; 16]),
+}
+
+/// Namespaces that are in the same ANA state on each port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AnaGroup(u8);
+
+impl AnaGroup {
+    /// The group that namespaces are in by default.
+    pub const FIRST: Self = Self(1);
+    /// The group with the highest number.
+    pub const LAST: Self = Self(128);
+
+    /// The group with this number, if there is one.
+    pub fn new(number: u32) -> Option<Self> {
+        let group = Self(number.try_into().ok()?);
+        (Self::FIRST..=Self::LAST).contains(&group).then_some(group)
+    }
+
+    /// Its number.
+    pub const fn get(self) -> u32 {
+        self.0 as u32
+    }
+}
+
+impl fmt::Display for AnaGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

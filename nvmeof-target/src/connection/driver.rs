@@ -1,0 +1,219 @@
+//! The loop of one connection: take all that has arrived, run it, and send the answers together.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use nvme_proto::{QueueId, Status};
+use nvmeof_transport::Error as TransportError;
+use nvmeof_transport::target::Event;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::dispatch::{Dispatcher, Work};
+use super::link::Order;
+use super::state::Phase;
+use super::tasks::Tasks;
+use super::watchdog::{Concerns, Expiry, Progress, Watchdog};
+use super::{Command, Connection};
+
+/// After this many events the worker's other connections get a turn.
+const EVENTS_PER_ROUND: usize = 256;
+/// Answers leave once there are this many, or this many bytes, even if more commands wait. The
+/// host then works on them while we do the rest.
+const BATCH_ANSWERS: usize = 64;
+const BATCH_BYTES: usize = 256 << 10;
+/// How long each step of closing may take before the host is cut off.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum End {
+    #[error("the target closed it")]
+    Closed,
+    #[error(transparent)]
+    Expired(Expiry),
+    #[error(transparent)]
+    Transport(TransportError),
+}
+
+pub(super) struct Driver<F> {
+    connection: Rc<Connection>,
+    orders: mpsc::UnboundedReceiver<Order>,
+    dispatcher: Dispatcher,
+    /// Makes the future of a command, whose type cannot be named.
+    run: fn(Rc<Connection>, Command, Work) -> F,
+    tasks: Tasks<F>,
+    watchdog: Watchdog,
+    timer: Pin<Box<Sleep>>,
+    /// The interval that the timer was set for, while it runs.
+    armed: Option<Duration>,
+}
+
+impl<F: Future<Output = ()>> Driver<F> {
+    pub(super) fn new(
+        connection: Rc<Connection>,
+        orders: mpsc::UnboundedReceiver<Order>,
+        accepted: Instant,
+        run: fn(Rc<Connection>, Command, Work) -> F,
+    ) -> Self {
+        Self {
+            watchdog: Watchdog::new(accepted, &connection.shared().limits),
+            connection,
+            orders,
+            dispatcher: Dispatcher::default(),
+            run,
+            tasks: Tasks::new(),
+            timer: Box::pin(sleep(Duration::ZERO)),
+            armed: None,
+        }
+    }
+
+    pub(super) async fn serve(&mut self) -> End {
+        poll_fn(|cx| self.round(cx).err().map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        self.obey_orders(cx)?;
+        let mut is_drained = false;
+        for _ in 0..EVENTS_PER_ROUND {
+            let Some(Poll::Ready(event)) = self.connection.with_queue(|it| it.poll_event(cx))
+            else {
+                is_drained = true;
+                break;
+            };
+            self.handle(event.map_err(End::Transport)?);
+            let (answers, bytes) = self.connection.unflushed.get();
+            if answers >= BATCH_ANSWERS || bytes >= BATCH_BYTES {
+                self.flush(cx)?;
+            }
+        }
+        self.tasks.run_woken(cx);
+        self.flush(cx)?;
+        if self.connection.is_leaving.get() && self.tasks.is_empty() {
+            return Err(End::Closed);
+        }
+        if !is_drained {
+            cx.waker().wake_by_ref();
+        }
+        self.watch(cx)
+    }
+
+    #[inline]
+    fn handle(&mut self, event: Event) {
+        let connection = &self.connection;
+        match event {
+            Event::Command { tag, entry, length } => {
+                connection.count_arrival();
+                let command = Command { tag, entry, length: length.unwrap_or(0) as usize };
+                if let Some(work) = self.dispatcher.dispatch(connection, &command, length.map(drop))
+                {
+                    connection.track(&command, tag, work.is_abortable());
+                    self.tasks.start(tag, (self.run)(Rc::clone(connection), command, work));
+                }
+            }
+            Event::Data { tag, data } => {
+                let task = connection.deliver(tag, data);
+                self.tasks.resume(task);
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&self, cx: &mut Context<'_>) -> Result<(), End> {
+        self.connection.unflushed.set((0, 0));
+        match self.connection.with_queue(|queue| queue.poll_flush(cx)) {
+            Some(Poll::Ready(Err(error))) => Err(End::Transport(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn obey_orders(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        while !self.connection.link.is_closed() {
+            let Poll::Ready(Some(Order::Abort(id, answer))) = self.orders.poll_recv(cx) else {
+                break;
+            };
+            let mut is_aborted = false;
+            for tag in self.connection.tags(|other, _| other == id) {
+                is_aborted |= self.connection.abort(tag, Status::ABORT_REQUESTED);
+                self.tasks.resume(tag);
+            }
+            // The aborted command's completion must be on its way before that of the Abort.
+            self.flush(cx)?;
+            _ = answer.send(is_aborted);
+        }
+        if self.connection.link.is_closed() { Err(End::Closed) } else { Ok(()) }
+    }
+
+    fn watch(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        loop {
+            let session = self.connection.session();
+            let admin = session.filter(|session| session.queue_id == QueueId::ADMIN);
+            let concerns = Concerns {
+                unconnected: session.is_none(),
+                keep_alive: admin.and_then(|session| session.controller.keep_alive_timeout()),
+                holds_buffers: self.connection.lanes.holds_buffers(),
+                lone_fuse: self.dispatcher.lone_half(),
+            };
+            let Some(interval) = concerns.interval() else { return Ok(()) };
+            if self.armed.is_none_or(|armed| interval < armed) {
+                self.timer.as_mut().reset(Instant::now() + interval);
+                self.armed = Some(interval);
+            }
+            if self.timer.as_mut().poll(cx).is_pending() {
+                return Ok(());
+            }
+            self.armed = None;
+            let in_storage = |_, phase| matches!(phase, Phase::Locking | Phase::Submitted);
+            let progress = Progress {
+                traffic: admin.map_or(0, |session| session.controller.traffic()),
+                buffers_returned: self.connection.lanes.returned(),
+                waits_for_storage: self.connection.any(in_storage),
+                others_need_buffers: self.connection.lanes.others_are_waiting(),
+            };
+            match self.watchdog.check(Instant::now(), concerns, progress) {
+                None => {}
+                Some(Expiry::Fuse) => {
+                    self.dispatcher.give_up_on_second_half(&self.connection);
+                    self.flush(cx)?;
+                }
+                Some(expiry) => return Err(End::Expired(expiry)),
+            }
+        }
+    }
+
+    /// Drops the commands that no backend has, closes the connection, and waits for the rest.
+    pub(super) async fn close(&mut self, end: &End) {
+        let connection = Rc::clone(&self.connection);
+        for tag in connection.tags(|_, phase| phase != Phase::Submitted) {
+            self.tasks.cancel(tag);
+            // Data that was fetched for it goes back to the pool now.
+            connection.take_data(tag);
+        }
+        self.orders.close();
+        while self.orders.try_recv().is_ok() {}
+
+        if let End::Closed = end {
+            // The host is still there, and is spared a retry for each answer that reaches it.
+            _ = timeout(CLOSE_TIMEOUT, poll_fn(|cx| self.poll_answers(cx))).await;
+        }
+        // From here on completions go nowhere.
+        if let Some(mut queue) = connection.queue.take() {
+            let closed = poll_fn(|cx| {
+                let closed = queue.poll_close(cx);
+                self.tasks.run_woken(cx);
+                closed
+            });
+            _ = timeout(CLOSE_TIMEOUT, closed).await;
+        }
+        poll_fn(|cx| self.poll_answers(cx)).await;
+    }
+
+    fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.tasks.run_woken(cx);
+        let has_failed = self.flush(cx).is_err();
+        if has_failed || self.tasks.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+}

@@ -1,0 +1,67 @@
+//! A connection as other threads see it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use nvme_proto::CommandId;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::namespace::increase;
+
+pub(crate) struct Link {
+    id: u64,
+    /// Set by whoever ends the connection, so that no write starts on its own worker afterwards
+    /// even if that has not read its orders yet.
+    closed: AtomicBool,
+    /// Counts commands and completions, for keep-alive. Only the connection writes it.
+    traffic: AtomicU64,
+    orders: mpsc::UnboundedSender<Order>,
+}
+
+pub(super) enum Order {
+    Close,
+    /// The answer says whether the command has been completed as aborted.
+    Abort(CommandId, oneshot::Sender<bool>),
+}
+
+impl Link {
+    pub(super) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Order>) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (orders, inbox) = mpsc::unbounded_channel();
+        let (id, closed, traffic) = (NEXT_ID.fetch_add(1, Relaxed), false.into(), 0.into());
+        (Arc::new(Self { id, closed, traffic, orders }), inbox)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Ends the connection. Commands that no backend has yet are dropped.
+    pub(crate) fn close(&self) {
+        if !self.closed.swap(true, SeqCst) {
+            _ = self.orders.send(Order::Close);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
+
+    /// Tries to abort a command, and says whether it has been completed as aborted.
+    pub(crate) async fn abort(&self, command: CommandId) -> bool {
+        let (answer, aborted) = oneshot::channel();
+        _ = self.orders.send(Order::Abort(command, answer));
+        aborted.await.unwrap_or(false)
+    }
+
+    #[inline]
+    pub(super) fn count_traffic(&self) {
+        increase(&self.traffic, 1);
+    }
+
+    pub(crate) fn traffic(&self) -> u64 {
+        self.traffic.load(Relaxed)
+    }
+}

@@ -1,0 +1,124 @@
+//! One connection, from its handshake to the end of its last command.
+
+mod dispatch;
+mod driver;
+mod lanes;
+mod link;
+mod request;
+mod state;
+mod tasks;
+mod watchdog;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use nvme_proto::QueueId;
+use nvmeof_transport::Error as TransportError;
+use nvmeof_transport::target::Incoming;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::{Instant, timeout};
+
+use self::driver::{Driver, End};
+pub(crate) use self::link::Link;
+use self::link::Order;
+pub(crate) use self::request::{
+    Command, Failure, MAX_TRANSFER, Outcome, Reply, Request, copy_prefix, field,
+};
+pub(crate) use self::state::{Connection, Session};
+use self::watchdog::Expiry;
+use crate::Address;
+use crate::port::Port;
+use crate::worker::Worker;
+
+/// A connection on its way to a worker. Closing its port reaches it already.
+pub(crate) struct Arrival {
+    incoming: Box<dyn Incoming>,
+    pool_size: usize,
+    orders: mpsc::UnboundedReceiver<Order>,
+    seat: Seat,
+}
+
+/// A connection's place on its port, and under the limit on connections.
+struct Seat {
+    port: Arc<Port>,
+    link: Arc<Link>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Arrival {
+    pub(crate) fn new(
+        port: Arc<Port>,
+        incoming: Box<dyn Incoming>,
+        pool_size: usize,
+        place: OwnedSemaphorePermit,
+    ) -> Self {
+        let (link, orders) = Link::new();
+        port.attach(&link);
+        Self { incoming, pool_size, orders, seat: Seat { port, link, _place: place } }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.port.detach(&self.link);
+    }
+}
+
+pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
+    let Arrival { incoming, pool_size, mut orders, seat } = arrival;
+    let (accepted, peer) = (Instant::now(), incoming.peer());
+    let pool = worker.pool(peer.transport(), pool_size);
+    let established = {
+        let limit = worker.shared.limits.connect_timeout;
+        let mut handshake = pin!(timeout(limit, incoming.establish(&pool)));
+        poll_fn(|cx| match orders.poll_recv(cx) {
+            Poll::Ready(_) => Poll::Ready(Err(End::Closed)),
+            Poll::Pending => handshake.as_mut().poll(cx).map(|result| {
+                result.map_err(|_| End::Expired(Expiry::Connect))?.map_err(End::Transport)
+            }),
+        })
+        .await
+    };
+    let queue = match established {
+        Ok(queue) => queue,
+        Err(end) => return report(peer, &end),
+    };
+
+    let seated = (Arc::clone(&seat.port), Arc::clone(&seat.link));
+    let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue));
+    let mut driver = Driver::new(Rc::clone(&connection), orders, accepted, dispatch::run);
+    let departure = Departure(&connection);
+    let end = driver.serve().await;
+    drop(departure);
+    report(peer, &end);
+    driver.close(&end).await;
+}
+
+/// Takes a queue from its controller, even if a backend or a fabric panics.
+struct Departure<'a>(&'a Connection);
+
+impl Drop for Departure<'_> {
+    fn drop(&mut self) {
+        let connection = self.0;
+        connection.link.close();
+        match connection.session() {
+            Some(Session { controller, queue_id: QueueId::ADMIN, .. }) => {
+                controller.close();
+                if !controller.is_discovery() {
+                    throttled!(info, "{controller} disconnected");
+                }
+            }
+            Some(session) => session.controller.remove_queue(session.queue_id, &connection.link),
+            None => {}
+        }
+    }
+}
+
+fn report(peer: Address, end: &End) {
+    if !matches!(end, End::Closed | End::Transport(TransportError::Closed)) {
+        throttled!(warn, "closed the connection from {peer}: {end}");
+    }
+}

@@ -1,0 +1,274 @@
+//! What the commands of one connection share.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nvme_proto::{CommandId, CompletionEntry, QueueId, Status};
+use nvmeof_transport::target::{Queue, QueueInfo, Tag};
+use nvmeof_transport::{Address, Buffer, Pool};
+use tokio::sync::{Mutex, Notify, Semaphore};
+
+use super::lanes::Lanes;
+use super::{Command, Failure, Link, MAX_TRANSFER, Outcome};
+use crate::controller::Controller;
+use crate::disk::DiskTable;
+use crate::port::Port;
+use crate::shared::Shared;
+use crate::worker::Worker;
+
+/// The head pointer that means "not reported".
+const NO_HEAD: u16 = 0xffff;
+
+pub(crate) struct Connection {
+    pub(crate) worker: Rc<Worker>,
+    pub(crate) port: Arc<Port>,
+    pub(crate) link: Arc<Link>,
+    pub(crate) peer: Address,
+    pub(crate) fabric: QueueInfo,
+    /// Bytes that fused pairs may keep outside the pool while they wait for their second half.
+    pub(crate) fused_memory: Semaphore,
+    /// Held by the Connect command that is under way.
+    pub(crate) connecting: Mutex<()>,
+    /// Set by Disconnect. The connection ends when its last command has been answered.
+    pub(crate) is_leaving: Cell<bool>,
+    pub(super) lanes: Lanes,
+    /// `None` once it is closed, while commands finish in the backend.
+    pub(super) queue: RefCell<Option<Box<dyn Queue>>>,
+    /// Answers, and bytes in them, that the fabric has collected and not been told to send.
+    pub(super) unflushed: Cell<(usize, usize)>,
+    session: OnceCell<Session>,
+    /// The commands that are waiting for something, by tag.
+    slots: RefCell<Vec<Option<Slot>>>,
+    slot_freed: Notify,
+    head: Cell<u16>,
+}
+
+/// What Connect has made of a connection.
+pub(crate) struct Session {
+    pub(crate) controller: Arc<Controller>,
+    pub(crate) queue_id: QueueId,
+    /// `None` if the host wants no head pointers.
+    pub(crate) size: Option<u16>,
+    pub(crate) disks: Rc<DiskTable>,
+}
+
+struct Slot {
+    id: CommandId,
+    /// The task that runs it. The first half of a fused pair is run by that of the second.
+    task: Tag,
+    phase: Phase,
+    is_abortable: bool,
+    /// The status to end with at the next chance.
+    abort: Option<Status>,
+    data: Option<Result<Buffer, Status>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// For a buffer or an event.
+    Waiting,
+    /// The fabric has its buffer, and must give it back before the command can end.
+    Fetching,
+    /// For a range that another command holds.
+    Locking,
+    /// A backend has it, or has had a part of it.
+    Submitted,
+}
+
+impl Connection {
+    pub(super) fn new(
+        worker: Rc<Worker>,
+        (port, link): (Arc<Port>, Arc<Link>),
+        peer: Address,
+        pool: &Pool,
+        queue: Box<dyn Queue>,
+    ) -> Self {
+        Self {
+            lanes: Lanes::new(pool, worker.shared.limits.connection_memory),
+            worker,
+            port,
+            link,
+            peer,
+            fabric: queue.info(),
+            fused_memory: Semaphore::new(MAX_TRANSFER),
+            connecting: Mutex::new(()),
+            is_leaving: Cell::new(false),
+            queue: RefCell::new(Some(queue)),
+            unflushed: Cell::new((0, 0)),
+            session: OnceCell::new(),
+            slots: RefCell::default(),
+            slot_freed: Notify::new(),
+            head: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.worker.shared
+    }
+
+    #[inline]
+    pub(crate) fn session(&self) -> Option<&Session> {
+        self.session.get()
+    }
+
+    /// Binds the connection to a queue of a controller. It must not have a session yet.
+    pub(crate) fn begin(&self, session: Session) {
+        self.lanes.set_owner(session.controller.owner);
+        match session.size {
+            // Only the Connect itself has been taken from the queue.
+            Some(_) => self.head.set(1),
+            None => _ = self.with_queue(|queue| queue.disable_flow_control()),
+        }
+        _ = self.session.set(session);
+    }
+
+    #[inline]
+    pub(super) fn with_queue<T>(&self, use_it: impl FnOnce(&mut dyn Queue) -> T) -> Option<T> {
+        self.queue.borrow_mut().as_mut().map(|queue| use_it(&mut **queue))
+    }
+
+    /// Runs `use_it` on the data of the command that has just arrived, if it is in the capsule.
+    #[inline]
+    pub(crate) fn with_capsule_data<T>(
+        &self,
+        tag: Tag,
+        use_it: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        self.with_queue(|queue| queue.capsule_data(tag).map(use_it))?
+    }
+
+    /// Notes that a command has been taken from the submission queue.
+    #[inline]
+    pub(super) fn count_arrival(&self) {
+        self.link.count_traffic();
+        if let Some(size) = self.session().and_then(|session| session.size) {
+            let next = self.head.get() + 1;
+            self.head.set(if next == size { 0 } else { next });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn complete(&self, command: &Command, outcome: Outcome) {
+        let (status, result, data) = match outcome {
+            Ok(reply) => (Status::SUCCESS, reply.result, reply.data),
+            Err(failure) => {
+                if let Some(session) = self.session() {
+                    session.controller.log_error(session.queue_id, &command.entry, failure);
+                }
+                (failure.status, failure.result.into(), None)
+            }
+        };
+        let mut completion = CompletionEntry::new(command.entry.command_id(), status);
+        completion.set_result(result);
+        if let Some(session) = self.session() {
+            completion.set_sq_id(session.queue_id);
+            completion.set_sq_head(session.size.map_or(NO_HEAD, |_| self.head.get()));
+        }
+        let (answers, bytes) = self.unflushed.get();
+        self.unflushed.set((answers + 1, bytes + data.as_ref().map_or(0, |_| command.length)));
+        self.link.count_traffic();
+        self.with_queue(|queue| queue.complete(command.tag, completion, data));
+    }
+
+    /// Starts to track a command that cannot be answered at once.
+    pub(super) fn track(&self, command: &Command, task: Tag, is_abortable: bool) {
+        let (index, mut slots) = (usize::from(command.tag.0), self.slots.borrow_mut());
+        if slots.len() <= index {
+            slots.resize_with(index + 1, || None);
+        }
+        let (id, phase) = (command.entry.command_id(), Phase::Waiting);
+        slots[index] = Some(Slot { id, task, phase, is_abortable, abort: None, data: None });
+    }
+
+    /// Completes a tracked command.
+    pub(super) fn finish(&self, command: &Command, outcome: Outcome) {
+        self.slots.borrow_mut()[usize::from(command.tag.0)] = None;
+        self.complete(command, outcome);
+        if self.is_leaving.get() {
+            self.slot_freed.notify_one();
+        }
+    }
+
+    #[inline]
+    fn with_slot<T>(&self, tag: Tag, use_it: impl FnOnce(&mut Slot) -> T) -> Option<T> {
+        self.slots.borrow_mut().get_mut(usize::from(tag.0))?.as_mut().map(use_it)
+    }
+
+    /// The tracked commands for which `wanted` holds, given their id and phase.
+    pub(super) fn tags(&self, wanted: impl Fn(CommandId, Phase) -> bool) -> Vec<Tag> {
+        let slots = self.slots.borrow();
+        let is_wanted =
+            |slot: &Option<Slot>| slot.as_ref().is_some_and(|it| wanted(it.id, it.phase));
+        (0..).zip(&*slots).filter(|(_, slot)| is_wanted(slot)).map(|(tag, _)| Tag(tag)).collect()
+    }
+
+    pub(super) fn any(&self, wanted: impl Fn(CommandId, Phase) -> bool) -> bool {
+        self.slots.borrow().iter().flatten().any(|slot| wanted(slot.id, slot.phase))
+    }
+
+    #[inline]
+    pub(super) fn advance(&self, tag: Tag, phase: Phase) {
+        self.with_slot(tag, |slot| {
+            if slot.phase != Phase::Submitted {
+                slot.phase = phase;
+            }
+        });
+    }
+
+    pub(super) fn fetch(&self, tag: Tag, buffer: Buffer) -> Option<Buffer> {
+        let filled = self.with_queue(|queue| queue.fetch(tag, buffer)).flatten();
+        if filled.is_none() {
+            self.advance(tag, Phase::Fetching);
+        }
+        filled
+    }
+
+    /// Keeps fetched data for its command, and says which task to resume.
+    pub(super) fn deliver(&self, tag: Tag, data: Result<Buffer, Status>) -> Tag {
+        let keep = |slot: &mut Slot| {
+            (slot.phase, slot.data) = (Phase::Waiting, Some(data));
+            slot.task
+        };
+        self.with_slot(tag, keep).unwrap_or(tag)
+    }
+
+    pub(super) fn take_data(&self, tag: Tag) -> Option<Result<Buffer, Status>> {
+        self.with_slot(tag, |slot| slot.data.take())?
+    }
+
+    /// Makes a command end with `status` at its next chance, unless a backend has it already.
+    /// Says whether that chance is now.
+    pub(super) fn abort(&self, tag: Tag, status: Status) -> bool {
+        self.with_slot(tag, |slot| {
+            if slot.is_abortable && slot.phase != Phase::Submitted {
+                slot.abort = Some(status);
+            }
+        });
+        self.aborted(tag).is_some()
+    }
+
+    /// The status to end a command with now, if it has been aborted and nobody else has its buffer.
+    #[inline]
+    pub(super) fn aborted(&self, tag: Tag) -> Option<Status> {
+        self.with_slot(tag, |slot| slot.abort.filter(|_| slot.phase != Phase::Fetching))?
+    }
+
+    #[inline]
+    pub(crate) fn check_alive(&self) -> Result<(), Failure> {
+        if self.link.is_closed() {
+            Err(Failure::passing(Status::INTERNAL_PATH_ERROR))
+        } else if self.is_leaving.get() {
+            Err(Failure::passing(Status::ABORTED_SQ_DELETION))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits until the caller's is the only command left.
+    pub(crate) async fn wait_until_alone(&self) {
+        while self.slots.borrow().iter().flatten().count() > 1 {
+            self.slot_freed.notified().await;
+        }
+    }
+}

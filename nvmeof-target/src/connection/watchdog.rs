@@ -1,0 +1,161 @@
+//! A connection's time limits. This owns no clock: it is told the time and the facts.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Limits;
+
+/// How often a limit other than keep-alive is looked at.
+const TICK: Duration = Duration::from_millis(500);
+/// How long the first half of a fused pair waits for the second.
+const FUSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What there is to watch, cheap enough to work out after every round.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Concerns {
+    pub(super) unconnected: bool,
+    /// Only an admin queue has one.
+    pub(super) keep_alive: Option<Duration>,
+    pub(super) holds_buffers: bool,
+    /// The number of the command that waits for its other half.
+    pub(super) lone_fuse: Option<u64>,
+}
+
+/// What is only worked out when the timer fires.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    /// Changes with every command and completion on any queue of the controller.
+    pub(super) traffic: u64,
+    /// Changes whenever a buffer comes back.
+    pub(super) buffers_returned: u64,
+    /// If so, it is not the host's fault that buffers are held.
+    pub(super) waits_for_storage: bool,
+    pub(super) others_need_buffers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Expiry {
+    #[error("it did not finish connecting in time")]
+    Connect,
+    #[error("its keep-alive timer expired")]
+    KeepAlive,
+    #[error("it sat on buffers that other hosts needed")]
+    Stall,
+    #[error("the second half of a fused command never came")]
+    Fuse,
+}
+
+pub(super) struct Watchdog {
+    accepted: Instant,
+    connect_timeout: Duration,
+    stall_timeout: Duration,
+    traffic: Stillness,
+    buffers: Stillness,
+    fuse: Stillness,
+}
+
+impl Concerns {
+    /// How soon to look again. With `None` the connection can sleep for as long as it likes.
+    #[inline]
+    pub(super) fn interval(&self) -> Option<Duration> {
+        let keep_alive = self.keep_alive.map(|timeout| timeout / 4);
+        if self.unconnected || self.holds_buffers || self.lone_fuse.is_some() {
+            Some(keep_alive.map_or(TICK, |interval| interval.min(TICK)))
+        } else {
+            keep_alive
+        }
+    }
+}
+
+impl Watchdog {
+    pub(super) fn new(accepted: Instant, limits: &Limits) -> Self {
+        Self {
+            accepted,
+            connect_timeout: limits.connect_timeout,
+            stall_timeout: limits.stall_timeout,
+            traffic: Stillness::default(),
+            buffers: Stillness::default(),
+            fuse: Stillness::default(),
+        }
+    }
+
+    pub(super) fn check(
+        &mut self,
+        now: Instant,
+        concerns: Concerns,
+        progress: Progress,
+    ) -> Option<Expiry> {
+        let is_hosts_turn = concerns.holds_buffers && !progress.waits_for_storage;
+        let silent = self.traffic.observe(now, Some(progress.traffic));
+        let stalled = self.buffers.observe(now, is_hosts_turn.then_some(progress.buffers_returned));
+        let lone = self.fuse.observe(now, concerns.lone_fuse);
+        if concerns.unconnected && now - self.accepted >= self.connect_timeout {
+            Some(Expiry::Connect)
+        } else if concerns.keep_alive.is_some_and(|timeout| silent >= timeout) {
+            Some(Expiry::KeepAlive)
+        } else if stalled >= self.stall_timeout && progress.others_need_buffers {
+            Some(Expiry::Stall)
+        } else {
+            (lone >= FUSE_TIMEOUT).then_some(Expiry::Fuse)
+        }
+    }
+}
+
+/// How long a counter has been seen to stand still. Sampling spares the data path the clock.
+#[derive(Default)]
+struct Stillness(Option<(u64, Instant)>);
+
+impl Stillness {
+    fn observe(&mut self, now: Instant, value: Option<u64>) -> Duration {
+        match self.0 {
+            Some((seen, since)) if Some(seen) == value => now - since,
+            _ => {
+                self.0 = value.map(|value| (value, now));
+                Duration::ZERO
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// When the first limit expires, looking as often as asked, for at most two minutes.
+    fn expiry(concerns: Concerns, progress: impl Fn(u64) -> Progress) -> Option<(u64, Expiry)> {
+        let start = Instant::now();
+        let mut watchdog = Watchdog::new(start, &Limits::default());
+        let step = concerns.interval()?.as_millis() as u64;
+        (step..120_000).step_by(step as usize).find_map(|millis| {
+            let now = start + Duration::from_millis(millis);
+            Some((millis, watchdog.check(now, concerns, progress(millis))?))
+        })
+    }
+
+    #[test]
+    fn keep_alive_expires_within_a_quarter_more_than_its_timeout() {
+        let concerns = Concerns { keep_alive: Some(Duration::from_secs(4)), ..Concerns::default() };
+        for last in [10_000, 10_001, 10_999] {
+            let progress = |now: u64| Progress { traffic: now.min(last), ..Progress::default() };
+            let (at, cause) = expiry(concerns, progress).unwrap();
+            assert_eq!(cause, Expiry::KeepAlive);
+            assert!((4000..=5000).contains(&(at - last)), "{at}");
+        }
+    }
+
+    #[test]
+    fn a_stall_counts_only_if_it_is_the_hosts_and_hurts_others() {
+        let concerns = Concerns { holds_buffers: true, ..Concerns::default() };
+        let stalled = Progress { others_need_buffers: true, ..Progress::default() };
+        assert_eq!(expiry(concerns, |_| stalled), Some((5500, Expiry::Stall)));
+        assert_eq!(expiry(concerns, |_| Progress { waits_for_storage: true, ..stalled }), None);
+        assert_eq!(expiry(concerns, |_| Progress { others_need_buffers: false, ..stalled }), None);
+        assert_eq!(expiry(concerns, |now| Progress { buffers_returned: now, ..stalled }), None);
+    }
+
+    #[test]
+    fn an_idle_io_queue_needs_no_timer() {
+        assert_eq!(Concerns::default().interval(), None);
+    }
+}

@@ -1,0 +1,139 @@
+//! Moving a running target from one configuration to the next.
+//!
+//! All that can fail is done first, where no host sees it. Only then is anything changed.
+
+mod layouts;
+mod listen;
+mod notices;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nvmeof_backends::BlockIo;
+
+use self::listen::{Dispatcher, Ports};
+use crate::namespace::Export;
+use crate::shared::{Shared, Topology, lock};
+use crate::subsystem::{Layout, Subsystem};
+use crate::worker::{Worker, WorkerHandle};
+use crate::{Config, Error, Nqn, discovery};
+
+type Layouts = BTreeMap<Nqn, Arc<Layout>>;
+
+pub(crate) struct Control {
+    shared: Arc<Shared>,
+    workers: Vec<WorkerHandle>,
+    ports: Ports,
+}
+
+impl Control {
+    pub(crate) fn new(shared: Arc<Shared>, workers: Vec<WorkerHandle>) -> Self {
+        let ports = Ports::new(Dispatcher::new(Arc::clone(&shared), workers.clone()));
+        Self { shared, workers, ports }
+    }
+
+    pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
+        config.check()?;
+        let old = self.shared.topology.get();
+        let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared)?);
+        let prepared = async {
+            for worker in &self.workers {
+                let layouts = Arc::clone(&layouts);
+                worker.run(async move |worker| worker.stage(&layouts).await).await?;
+            }
+            self.ports.prepare(config.ports).await
+        };
+        let ports = match prepared.await {
+            Ok(ports) => ports,
+            Err(error) => {
+                self.on_each_worker(Worker::discard_staged).await?;
+                return Err(error);
+            }
+        };
+
+        let listed_before = discovery::Listing::of(&old);
+        let before = notices::Before::of(&old);
+        // Hosts go before their disks do. A lost connection makes them try another path, while
+        // "invalid namespace" would make them fail the I/O.
+        self.ports.close_all_but(&ports).await;
+        for (_, gone) in old.subsystems.iter().filter(|(nqn, _)| !layouts.contains_key(*nqn)) {
+            gone.remove();
+        }
+        self.on_each_worker(Worker::install).await?;
+
+        let removed = removed_exports(&old, &layouts);
+        let subsystems = layouts.iter().map(|(nqn, layout)| {
+            (nqn.clone(), publish(old.subsystems.get(nqn), nqn, layout, &removed))
+        });
+        let topology = Topology { subsystems: subsystems.collect(), ports: self.ports.open(ports) };
+        self.shared.topology.replace(topology);
+
+        let new = self.shared.topology.get();
+        for subsystem in new.subsystems.values().chain([&self.shared.discovery]) {
+            before.tell_hosts(subsystem);
+        }
+        if discovery::Listing::of(&new) != listed_before {
+            self.shared.discovery_changed();
+        }
+        close(removed).await
+    }
+
+    async fn on_each_worker(&self, job: fn(&Worker)) -> Result<(), Error> {
+        for worker in &self.workers {
+            let job = async move |worker: Rc<Worker>| {
+                job(&worker);
+                Ok(())
+            };
+            worker.run(job).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The namespaces of `old` that are in none of `layouts`, with their subsystems' names.
+fn removed_exports(old: &Topology, layouts: &Layouts) -> Vec<(Nqn, Arc<Export>)> {
+    let exports = layouts.values().flat_map(|layout| layout.exports.values());
+    let kept: BTreeSet<u64> = exports.map(|export| export.namespace.serial).collect();
+    let mut removed = Vec::new();
+    for (nqn, subsystem) in &old.subsystems {
+        let layout = subsystem.layout.get();
+        let gone = layout.exports.values().filter(|it| !kept.contains(&it.namespace.serial));
+        removed.extend(gone.map(|export| (nqn.clone(), Arc::clone(export))));
+    }
+    removed
+}
+
+fn publish(
+    running: Option<&Arc<Subsystem>>,
+    nqn: &Nqn,
+    layout: &Arc<Layout>,
+    removed: &[(Nqn, Arc<Export>)],
+) -> Arc<Subsystem> {
+    let Some(subsystem) = running else {
+        return Arc::new(Subsystem::new(nqn.clone(), Arc::clone(layout)));
+    };
+    let mut past_usage = lock(&subsystem.past_usage);
+    for (_, export) in removed.iter().filter(|(from, _)| from == nqn) {
+        *past_usage = *past_usage + export.namespace.usage();
+    }
+    subsystem.layout.replace(Arc::clone(layout));
+    Arc::clone(subsystem)
+}
+
+/// Waits for the I/O of each namespace, and flushes it. One failure does not stop the others.
+async fn close(removed: Vec<(Nqn, Arc<Export>)>) -> Result<(), Error> {
+    let mut result = Ok(());
+    for (subsystem, export) in removed {
+        let namespace = &export.namespace;
+        drop(namespace.in_use.write().await);
+        if let Err(cause) = async { namespace.storage.open().await?.flush().await }.await {
+            let error = Error::Flush { subsystem, nsid: export.nsid, cause };
+            match result {
+                Ok(()) => result = Err(error),
+                Err(_) => tracing::error!("{error}"),
+            }
+        }
+    }
+    result
+}

@@ -1,0 +1,246 @@
+//! A controller: one host's association with one subsystem, through one port.
+
+mod error_log;
+mod events;
+mod properties;
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::fmt;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use nvme_proto::event::AsyncEvent;
+use nvme_proto::register::Configuration;
+use nvme_proto::{QueueId, SubmissionEntry};
+use nvmeof_fabrics::HostId;
+use nvmeof_transport::Owner;
+use nvmeof_transport::target::QueueInfo;
+use tokio::sync::{Notify, Semaphore};
+
+pub(crate) use self::error_log::ErrorLog;
+pub(crate) use self::events::Events;
+use self::properties::Properties;
+pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
+use crate::admin::FeatureValues;
+use crate::connection::{Connection, Failure, Link};
+use crate::port::Port;
+use crate::shared::lock;
+use crate::subsystem::Subsystem;
+use crate::{ControllerId, Nqn};
+
+/// Keep-alive timeouts are rounded up to this.
+pub(crate) const KEEP_ALIVE_GRANULARITY: Duration = Duration::from_secs(1);
+/// A host that asks a discovery controller for no keep-alive still cannot keep it for ever.
+const DISCOVERY_KEEP_ALIVE: Duration = Duration::from_secs(120);
+/// How many Asynchronous Event Requests can be outstanding, and how many Aborts.
+pub(crate) const EVENT_REQUESTS: u8 = 4;
+pub(crate) const ABORTS: u8 = 4;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub(crate) nqn: Nqn,
+    pub(crate) id: HostId,
+}
+
+pub(crate) struct Controller {
+    pub(crate) id: ControllerId,
+    pub(crate) is_static: bool,
+    pub(crate) host: Host,
+    pub(crate) subsystem: Arc<Subsystem>,
+    pub(crate) port: Arc<Port>,
+    /// What the admin queue's fabric says of itself. The I/O queues come through the same port.
+    pub(crate) fabric: QueueInfo,
+    pub(crate) owner: Owner,
+    pub(crate) event_requests: Semaphore,
+    pub(crate) aborts: Semaphore,
+    admin: Arc<Link>,
+    keep_alive_millis: AtomicU32,
+    write_cache: AtomicBool,
+    state: Mutex<State>,
+    /// Signals an event, a reset, or that an I/O queue has gone.
+    changed: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) properties: Properties,
+    pub(crate) features: FeatureValues,
+    pub(crate) events: Events,
+    pub(crate) errors: ErrorLog,
+    io_queues: BTreeMap<QueueId, Arc<Link>>,
+    /// How often it has been reset or shut down.
+    epoch: u64,
+}
+
+impl Controller {
+    pub(crate) fn new(
+        (id, is_static): (ControllerId, bool),
+        host: Host,
+        subsystem: &Arc<Subsystem>,
+        admin: &Connection,
+    ) -> Self {
+        Self {
+            id,
+            is_static,
+            host,
+            subsystem: Arc::clone(subsystem),
+            port: Arc::clone(&admin.port),
+            fabric: admin.fabric.clone(),
+            owner: Owner::unique(),
+            event_requests: Semaphore::new(EVENT_REQUESTS.into()),
+            aborts: Semaphore::new(ABORTS.into()),
+            admin: Arc::clone(&admin.link),
+            keep_alive_millis: AtomicU32::new(0),
+            write_cache: AtomicBool::new(true),
+            state: Mutex::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    pub(crate) fn is_discovery(&self) -> bool {
+        self.subsystem.nqn.is_discovery()
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Ends the association. When this returns, no worker will start another of its writes.
+    pub(crate) fn close(&self) {
+        self.admin.close();
+        self.stop_io(&mut self.state());
+        self.subsystem.remove_controller(self);
+    }
+
+    /// Writes the configuration property, and does all that follows from it but flushing.
+    pub(crate) fn configure(&self, configuration: Configuration) -> Transition {
+        let mut state = self.state();
+        let transition = state.properties.configure(configuration);
+        if transition != Transition::None {
+            self.stop_io(&mut state);
+            state.features = FeatureValues::default();
+            state.events = Events::default();
+            self.set_write_cache(true);
+        }
+        transition
+    }
+
+    fn stop_io(&self, state: &mut State) {
+        std::mem::take(&mut state.io_queues).values().for_each(|link| link.close());
+        state.epoch += 1;
+        self.changed.notify_waiters();
+    }
+
+    /// Adds an I/O queue, and says whether it could: the controller must be ready and the id free.
+    ///
+    /// A host may reuse an id before the worker of the old connection has seen it close, so this
+    /// waits up to `patience` for that.
+    pub(crate) async fn add_queue(
+        &self,
+        id: QueueId,
+        link: &Arc<Link>,
+        patience: Duration,
+    ) -> bool {
+        let added = self.wait_for(|state| {
+            if self.admin.is_closed() || !state.properties.is_ready() {
+                Some(false)
+            } else if let Entry::Vacant(place) = state.io_queues.entry(id) {
+                place.insert(Arc::clone(link));
+                Some(true)
+            } else {
+                None
+            }
+        });
+        tokio::time::timeout(patience, added).await.unwrap_or(false)
+    }
+
+    pub(crate) fn remove_queue(&self, id: QueueId, link: &Arc<Link>) {
+        let mut state = self.state();
+        if state.io_queues.get(&id).is_some_and(|current| Arc::ptr_eq(current, link)) {
+            state.io_queues.remove(&id);
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub(crate) fn queue(&self, id: QueueId) -> Option<Arc<Link>> {
+        match id {
+            QueueId::ADMIN => Some(Arc::clone(&self.admin)),
+            _ => self.state().io_queues.get(&id).cloned(),
+        }
+    }
+
+    pub(crate) fn has_io_queues(&self) -> bool {
+        !self.state().io_queues.is_empty()
+    }
+
+    /// A number that changes with every command and completion on any of its queues.
+    pub(crate) fn traffic(&self) -> u64 {
+        let state = self.state();
+        let links = state.io_queues.values().chain([&self.admin]);
+        links.fold(0, |sum, link| sum.wrapping_add(link.traffic()))
+    }
+
+    pub(crate) fn keep_alive_timeout(&self) -> Option<Duration> {
+        match self.keep_alive_millis.load(Relaxed) {
+            0 => None,
+            millis => Some(Duration::from_millis(millis.into())),
+        }
+    }
+
+    pub(crate) fn set_keep_alive_timeout(&self, asked: Duration) {
+        let timeout =
+            if asked.is_zero() && self.is_discovery() { DISCOVERY_KEEP_ALIVE } else { asked };
+        let millis = timeout.as_millis().next_multiple_of(KEEP_ALIVE_GRANULARITY.as_millis());
+        self.keep_alive_millis.store(millis.try_into().unwrap_or(u32::MAX), Relaxed);
+    }
+
+    /// Whether a write may complete before it is durable.
+    #[inline]
+    pub(crate) fn has_write_cache(&self) -> bool {
+        self.write_cache.load(Relaxed)
+    }
+
+    pub(crate) fn set_write_cache(&self, enabled: bool) {
+        self.write_cache.store(enabled, Relaxed);
+    }
+
+    #[cold]
+    pub(crate) fn log_error(&self, queue: QueueId, command: &SubmissionEntry, failure: Failure) {
+        self.state().errors.record(queue, command, failure);
+    }
+
+    /// Changes the events, and wakes the requests that wait for one.
+    pub(crate) fn notify<T>(&self, change: impl FnOnce(&mut Events) -> T) -> T {
+        let result = change(&mut self.state().events);
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// Waits for an event to report. `None` means that the controller was reset first.
+    pub(crate) async fn next_event(&self) -> Option<AsyncEvent> {
+        let epoch = self.state().epoch;
+        self.wait_for(
+            |state| {
+                if state.epoch == epoch { state.events.take().map(Some) } else { Some(None) }
+            },
+        )
+        .await
+    }
+
+    async fn wait_for<T>(&self, mut check: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(result) = check(&mut self.state()) {
+                return result;
+            }
+            changed.await;
+        }
+    }
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (controller {} of {})", self.host.nqn, self.id, self.subsystem.nqn)
+    }
+}

@@ -1,0 +1,48 @@
+//! Why a target could not start, change or stop.
+
+use std::io;
+
+use crate::{Address, Nqn, Nsid, StateError};
+
+/// Why a target could not start, change or stop. Each message is one line that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The options or the configuration make no sense, or cannot follow the running one.
+    #[error("{0}")]
+    Invalid(String),
+    /// A port could not be opened, and waiting would not help.
+    #[error("cannot listen on {address}: {cause}")]
+    Listen {
+        /// The port's address.
+        address: Address,
+        /// What its fabric said.
+        cause: nvmeof_transport::Error,
+    },
+    /// A backend could not be opened or measured.
+    #[error("cannot open namespace {nsid} of {subsystem}: {cause}")]
+    Open {
+        /// The subsystem that it is in.
+        subsystem: Nqn,
+        /// The namespace that it backs.
+        nsid: Nsid,
+        /// What the backend said.
+        cause: io::Error,
+    },
+    /// A namespace was removed, but its last writes may not be on stable storage.
+    #[error("cannot flush namespace {nsid} of {subsystem}: {cause}")]
+    Flush {
+        /// The subsystem that it was in.
+        subsystem: Nqn,
+        /// The namespace.
+        nsid: Nsid,
+        /// What the backend said.
+        cause: io::Error,
+    },
+    /// Stored state could not be read.
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// A worker thread could not be started, or has died.
+    #[error("{0}")]
+    Worker(String),
+}

@@ -1,0 +1,201 @@
+//! A namespace of a running target, as all workers share it.
+
+use std::ops::{Add, Range};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nvme_proto::Lba;
+use nvmeof_backends::{Backend, Identity, RangeLock, SmallBlocks};
+use tokio::sync::RwLock;
+
+use crate::reservation::{Keeping, Reservations};
+use crate::shared::Shared;
+use crate::{AnaGroup, Hosts, NamespaceConfig, Nguid, Nsid, StateError, Uuid};
+
+/// Default UUIDs are derived from this one. Changing it would give every disk new identifiers.
+const IDENTITY_SPACE: Uuid = Uuid::from_u128(0x6e76_6d65_6f66_4e53_9c1d_52a7_0b8e_43f6);
+
+/// What stays the same for as long as a disk is exported.
+pub(crate) struct Namespace {
+    /// Differs from that of every other namespace that this process has had.
+    pub(crate) serial: u64,
+    origin: NamespaceConfig,
+    /// The configured backend, or an adapter over it that has smaller blocks.
+    pub(crate) storage: Arc<dyn Backend>,
+    pub(crate) block_size: u32,
+    pub(crate) uuid: Uuid,
+    pub(crate) nguid: Option<[u8; 16]>,
+    pub(crate) ranges: Arc<RangeLock>,
+    pub(crate) reservations: Reservations,
+    /// One for each worker.
+    pub(crate) counters: Box<[Counters]>,
+    /// Each open handle holds this for reading, so removal can wait for them all.
+    pub(crate) in_use: Arc<RwLock<()>>,
+}
+
+/// A namespace together with what a reload can change.
+pub(crate) struct Export {
+    pub(crate) nsid: Nsid,
+    pub(crate) namespace: Arc<Namespace>,
+    pub(crate) blocks: u64,
+    pub(crate) ana_group: AnaGroup,
+    pub(crate) read_only: bool,
+    pub(crate) hosts: Hosts,
+}
+
+impl Namespace {
+    /// `ranges` is the lock of the backend's earlier namespace, if it had one.
+    pub(crate) fn new(
+        config: &NamespaceConfig,
+        ranges: Option<Arc<RangeLock>>,
+        shared: &Shared,
+    ) -> Result<Self, StateError> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+        let backend = Arc::clone(&config.backend);
+        let lasting_uuid = config.uuid.or_else(|| match backend.identity()? {
+            Identity::Global(bytes) => Some(Uuid::new_v5(&IDENTITY_SPACE, &bytes)),
+            Identity::Local(bytes) => {
+                Some(Uuid::new_v5(&shared.state_dir.as_ref()?.server_id(), &bytes))
+            }
+            _ => None,
+        });
+        let keeping = match (lasting_uuid, &shared.state_dir) {
+            (None, _) => Keeping::Needless,
+            (Some(_), None) => Keeping::Impossible,
+            (Some(uuid), Some(directory)) => Keeping::in_directory(directory, uuid),
+        };
+        let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
+        let block_size = block_size(config);
+        Ok(Self {
+            serial: NEXT_SERIAL.fetch_add(1, Relaxed),
+            origin: config.clone(),
+            storage: if block_size < backend.block_size() {
+                Arc::new(SmallBlocks::new(backend, block_size))
+            } else {
+                backend
+            },
+            block_size,
+            uuid,
+            nguid: nguid(config.nguid, uuid),
+            ranges: ranges.unwrap_or_default(),
+            reservations: Reservations::load(keeping)?,
+            counters: (0..shared.worker_count).map(|_| Counters::default()).collect(),
+            in_use: Arc::default(),
+        })
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        &self.origin.backend
+    }
+
+    /// Whether hosts would see `config` as this very disk.
+    pub(crate) fn is(&self, config: &NamespaceConfig) -> bool {
+        // Writing out the UUID that a disk has by default changes nothing.
+        let same_uuid = config.uuid == self.origin.uuid || config.uuid == Some(self.uuid);
+        Arc::ptr_eq(self.backend(), &config.backend)
+            && self.block_size == block_size(config)
+            && same_uuid
+            && self.nguid == nguid(config.nguid, self.uuid)
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.counters.iter().fold(Usage::default(), |sum, counters| sum + counters.usage())
+    }
+}
+
+fn block_size(config: &NamespaceConfig) -> u32 {
+    config.block_size.unwrap_or(config.backend.block_size().min(4096))
+}
+
+fn nguid(setting: Nguid, uuid: Uuid) -> Option<[u8; 16]> {
+    match setting {
+        Nguid::Generated => Some(uuid.into_bytes()),
+        Nguid::None => None,
+        Nguid::Fixed(bytes) => Some(bytes),
+    }
+}
+
+impl Export {
+    /// The bytes that these blocks are, unless some are past the end.
+    #[inline]
+    pub(crate) fn byte_range(&self, first: Lba, blocks: u32) -> Option<Range<u64>> {
+        let end = first.0.checked_add(blocks.into()).filter(|&end| end <= self.blocks)?;
+        let block_size = u64::from(self.namespace.block_size);
+        Some(first.0 * block_size..end * block_size)
+    }
+
+    /// Whether Identify Namespace is the same for both.
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        let facts = |it: &Self| (it.namespace.serial, it.blocks, it.ana_group, it.read_only);
+        facts(self) == facts(other)
+    }
+}
+
+/// What one worker has done with a namespace. Only that worker writes here.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Counters {
+    reads: AtomicU64,
+    bytes_read: AtomicU64,
+    writes: AtomicU64,
+    bytes_written: AtomicU64,
+    media_errors: AtomicU64,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count_read(&self, bytes: u64) {
+        increase(&self.reads, 1);
+        increase(&self.bytes_read, bytes);
+    }
+
+    #[inline]
+    pub(crate) fn count_write(&self, bytes: u64) {
+        increase(&self.writes, 1);
+        increase(&self.bytes_written, bytes);
+    }
+
+    pub(crate) fn count_media_error(&self) {
+        increase(&self.media_errors, 1);
+    }
+
+    fn usage(&self) -> Usage {
+        Usage {
+            reads: self.reads.load(Relaxed).into(),
+            bytes_read: self.bytes_read.load(Relaxed).into(),
+            writes: self.writes.load(Relaxed).into(),
+            bytes_written: self.bytes_written.load(Relaxed).into(),
+            media_errors: self.media_errors.load(Relaxed).into(),
+        }
+    }
+}
+
+/// With one writer there is no need for an atomic addition.
+#[inline]
+pub(crate) fn increase(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+/// A sum of [`Counters`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) reads: u128,
+    pub(crate) bytes_read: u128,
+    pub(crate) writes: u128,
+    pub(crate) bytes_written: u128,
+    pub(crate) media_errors: u128,
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            reads: self.reads + other.reads,
+            bytes_read: self.bytes_read + other.bytes_read,
+            writes: self.writes + other.writes,
+            bytes_written: self.bytes_written + other.bytes_written,
+            media_errors: self.media_errors + other.media_errors,
+        }
+    }
+}

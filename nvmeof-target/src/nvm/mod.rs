@@ -1,0 +1,154 @@
+//! The NVM command set: checking each command, and answering at once those that can be.
+
+mod bulk;
+mod compare;
+mod gate;
+mod read_write;
+mod reservations;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use nvme_proto::Status;
+use nvme_proto::nvm::{BlockIo, NvmCommand};
+use nvmeof_backends::{Access, BlockIo as _, RangeGuard};
+
+pub(crate) use self::bulk::{MAX_COPY_BLOCKS, flush_all};
+pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
+use self::gate::{Attempt, Pass, Use, backend_failure, byte_range};
+pub(crate) use self::reservations::set_persistence;
+use crate::Nsid;
+use crate::connection::{Failure, MAX_TRANSFER, Outcome, Reply, Request, Session, field};
+use crate::disk::Disk;
+
+pub(crate) enum Started {
+    Done(Reply),
+    Later(Accepted),
+}
+
+/// A command that has passed every check that needs none of its data. A Flush of all namespaces
+/// has no pass, and is `None`.
+pub(crate) struct Accepted(Option<(NvmCommand, Pass)>);
+
+/// Checks a command that has just arrived, and carries it out if that needs no waiting.
+#[inline]
+pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, Failure> {
+    let command = NvmCommand::parse(&request.command.entry)?;
+    let what = match command {
+        NvmCommand::Read(_) | NvmCommand::Compare(_) | NvmCommand::Verify(_) => Use::Read,
+        NvmCommand::Flush(flush) if flush.nsid == Nsid::BROADCAST => {
+            return Ok(Started::Later(Accepted(None)));
+        }
+        NvmCommand::Flush(_) => Use::Flush,
+        NvmCommand::ReservationRegister(_)
+        | NvmCommand::ReservationAcquire(_)
+        | NvmCommand::ReservationRelease(_)
+        | NvmCommand::ReservationReport(_) => Use::Reservations,
+        _ => Use::Write,
+    };
+    let (pass, disk) = Pass::issue(session, command.nsid(), what)?;
+    let reply = match &command {
+        NvmCommand::Read(io) => {
+            let range = check_transfer(request.command.length, &disk, io)?;
+            read_write::try_read(request, &disk, io, range)
+        }
+        NvmCommand::Write(io) => {
+            let range = check_transfer(request.command.length, &disk, io)?;
+            read_write::try_write(request, session, (&pass, &disk), io, range)?
+        }
+        NvmCommand::Compare(io) => {
+            check_transfer(request.command.length, &disk, io).map(|_| None)?
+        }
+        // Linux describes a whole page for a discard, however few ranges it has.
+        other => {
+            request.check_length(other.data_length(disk.namespace().block_size)).map(|()| None)?
+        }
+    };
+    Ok(reply.map_or(Started::Later(Accepted(Some((command, pass)))), Started::Done))
+}
+
+/// Checks a command that moves blocks, and returns the bytes that it covers.
+#[inline]
+fn check_transfer(length: usize, disk: &Disk, io: &BlockIo) -> Result<Range<u64>, Failure> {
+    let bytes = io.blocks.bytes(disk.namespace().block_size);
+    if bytes > MAX_TRANSFER as u64 {
+        Err(Failure::invalid_field(field::CDW12))
+    } else if bytes != length as u64 {
+        Err(Failure::BAD_LENGTH)
+    } else {
+        byte_range(disk, io.lba, io.blocks.get())
+    }
+}
+
+pub(crate) async fn execute(
+    request: Request<'_>,
+    session: &Session,
+    accepted: Accepted,
+) -> Outcome {
+    let Some((command, pass)) = accepted.0 else {
+        return Box::pin(bulk::flush_broadcast(request, session)).await;
+    };
+    let task = Task { request, session, pass };
+    match command {
+        NvmCommand::Read(io) => read_write::read(&task, io).await,
+        NvmCommand::Write(io) => read_write::write(&task, io).await,
+        NvmCommand::Flush(_) => read_write::flush(&task).await,
+        _ => Box::pin(execute_rare(&task, command)).await,
+    }
+}
+
+async fn execute_rare(task: &Task<'_>, command: NvmCommand) -> Outcome {
+    match command {
+        NvmCommand::Compare(io) => compare::compare(task, io).await,
+        NvmCommand::Verify(io) => bulk::verify(task, io).await,
+        NvmCommand::WriteZeroes(fields) => bulk::write_zeroes(task, fields).await,
+        NvmCommand::DatasetManagement(fields) => bulk::manage_dataset(task, fields).await,
+        NvmCommand::Copy(fields) => bulk::copy(task, fields).await,
+        NvmCommand::ReservationRegister(fields) => reservations::register(task, fields).await,
+        NvmCommand::ReservationAcquire(fields) => reservations::acquire(task, fields).await,
+        NvmCommand::ReservationRelease(fields) => reservations::release(task, fields).await,
+        NvmCommand::ReservationReport(fields) => reservations::report(task, fields).await,
+        _ => Err(Failure::at(Status::INVALID_OPCODE, 0)),
+    }
+}
+
+/// An accepted command while it runs.
+struct Task<'a> {
+    request: Request<'a>,
+    session: &'a Session,
+    pass: Pass,
+}
+
+impl Task<'_> {
+    fn disk(&self) -> Result<Rc<Disk>, Failure> {
+        self.pass.disk(self.session)
+    }
+
+    /// Locks `range`, and lets the command through to the backend if it still may.
+    ///
+    /// The order matters. A write that passes holds the lock, so every newer write waits for it;
+    /// one whose controller died while it waited does not pass.
+    async fn lock<'a>(
+        &self,
+        disk: &'a Disk,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<RangeGuard<'a>, Failure> {
+        self.request.wait_for_storage();
+        let guard = disk.namespace().ranges.lock(range, access).await;
+        self.disk()?;
+        self.request.submit()?;
+        Ok(guard)
+    }
+
+    /// Whether a change must be on stable storage before the command completes.
+    fn must_be_durable(&self, fua: bool) -> bool {
+        fua || !self.session.controller.has_write_cache()
+    }
+
+    /// Flushes `disk`.
+    async fn sync(&self, disk: &Disk) -> Result<(), Failure> {
+        self.request.submit()?;
+        disk.io().flush().await.map_err(|error| backend_failure(disk, Attempt::Sync, &error))
+    }
+}

@@ -1,0 +1,125 @@
+//! Read, Write and Flush.
+
+use std::ops::Range;
+
+use nvme_proto::nvm::BlockIo;
+use nvmeof_backends::{Access, BlockIo as _};
+use nvmeof_transport::{Buffer, Payload};
+
+use super::Task;
+use super::gate::{Attempt, Pass, backend_failure, byte_range};
+use crate::connection::{Failure, Outcome, Reply, Request, Session};
+use crate::disk::Disk;
+
+/// Answers a read from the backend's own memory, if it lends that and a buffer is free.
+#[inline]
+pub(super) fn try_read(
+    request: Request<'_>,
+    disk: &Disk,
+    io: &BlockIo,
+    range: Range<u64>,
+) -> Option<Reply> {
+    if io.fua {
+        return None;
+    }
+    let length = request.command.length;
+    let loan = disk.io().lend(range)?;
+    let spill = request.budget().try_reserve(length)?;
+    disk.counters().count_read(length as u64);
+    Some(Reply::data(Payload::lent(loan, spill)))
+}
+
+pub(super) async fn read(task: &Task<'_>, io: BlockIo) -> Outcome {
+    let length = task.request.command.length;
+    let room = task.request.budget().reserve(length).await;
+    let disk = task.disk()?;
+    let range = byte_range(&disk, io.lba, io.blocks.get())?;
+    if io.fua {
+        // What is returned must be what is on stable storage.
+        task.sync(&disk).await?;
+    }
+    let payload = match disk.io().lend(range.clone()) {
+        Some(loan) => Payload::lent(loan, room),
+        None => {
+            let _guard = task.lock(&disk, range.clone(), Access::Shared).await?;
+            read_exactly(&disk, range.start, room.into_buffer()).await?.into()
+        }
+    };
+    disk.counters().count_read(length as u64);
+    Ok(Reply::data(payload))
+}
+
+pub(super) async fn read_exactly(
+    disk: &Disk,
+    offset: u64,
+    buffer: Buffer,
+) -> Result<Buffer, Failure> {
+    let length = buffer.len();
+    let error = match disk.io().read(offset, buffer).await {
+        Ok(data) if data.len() == length => return Ok(data),
+        Ok(_) => std::io::Error::other("the backend returned a buffer of another length"),
+        Err(error) => error,
+    };
+    Err(backend_failure(disk, Attempt::Read, &error))
+}
+
+/// Writes straight from the capsule, if the data is there and nothing has to be waited for.
+#[inline]
+pub(super) fn try_write(
+    request: Request<'_>,
+    session: &Session,
+    (pass, disk): (&Pass, &Disk),
+    io: &BlockIo,
+    range: Range<u64>,
+) -> Result<Option<Reply>, Failure> {
+    let Request { connection, command } = request;
+    if io.fua || !session.controller.has_write_cache() {
+        return Ok(None);
+    }
+    let write = |data: &[u8]| {
+        let ranges = &disk.namespace().ranges;
+        let Some(_guard) = ranges.try_lock(range.clone(), Access::Exclusive) else {
+            return Ok(false);
+        };
+        // As in `Task::lock`, what another thread can change is checked under the lock.
+        connection.check_alive()?;
+        pass.check(session, disk)?;
+        Ok::<_, Failure>(disk.io().try_write(range.start, data))
+    };
+    let is_written = connection.with_capsule_data(command.tag, write).unwrap_or(Ok(false))?;
+    Ok(is_written.then(|| {
+        disk.counters().count_write(command.length as u64);
+        Reply::default()
+    }))
+}
+
+pub(super) async fn write(task: &Task<'_>, io: BlockIo) -> Outcome {
+    let data = task.request.receive().await?;
+    let disk = task.disk()?;
+    let range = byte_range(&disk, io.lba, io.blocks.get())?;
+    let _guard = task.lock(&disk, range.clone(), Access::Exclusive).await?;
+    store(&disk, range.start, data, task.must_be_durable(io.fua)).await?;
+    Ok(Reply::default())
+}
+
+/// Writes to a range that the caller has locked.
+pub(super) async fn store(
+    disk: &Disk,
+    offset: u64,
+    data: Buffer,
+    durably: bool,
+) -> Result<(), Failure> {
+    let length = data.len() as u64;
+    let (attempt, result) = if durably {
+        (Attempt::Sync, disk.io().write_durably(offset, data).await)
+    } else {
+        (Attempt::Write, disk.io().write(offset, data).await)
+    };
+    result.map_err(|error| backend_failure(disk, attempt, &error))?;
+    disk.counters().count_write(length);
+    Ok(())
+}
+
+pub(super) async fn flush(task: &Task<'_>) -> Outcome {
+    task.sync(&*task.disk()?).await.map(|()| Reply::default())
+}

@@ -1,0 +1,148 @@
+//! The reservation commands.
+
+use nvme_proto::feature::ReservationNotificationMask as Mask;
+use nvme_proto::log::ReservationNotificationType as Notice;
+use nvme_proto::nvm::{
+    AcquireAction, AcquireData, ExtendedRegistrant, ExtendedReportHeader, PersistChange,
+    RegisterAction, RegisterData, Registrant, RegistrantStatus, ReleaseAction, ReleaseData,
+    ReportHeader, ReservationAcquire, ReservationRegister, ReservationRelease, ReservationReport,
+};
+use nvmeof_backends::Access;
+use nvmeof_fabrics::HostId;
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::Task;
+use super::gate::visible_disk;
+use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix};
+use crate::reservation::{Action, Change, Notices, State};
+use crate::{ControllerId, Nsid};
+
+pub(super) async fn register(task: &Task<'_>, command: ReservationRegister) -> Outcome {
+    let data: RegisterData = receive(task).await?;
+    let key = (!command.ignore_existing_key).then_some(data.crkey.get());
+    let action = match command.action {
+        RegisterAction::Register => Action::Register { new_key: data.nrkey.get() },
+        RegisterAction::Replace => Action::Replace { key, new_key: data.nrkey.get() },
+        RegisterAction::Unregister => Action::Unregister { key },
+    };
+    change(task, action, command.persist, false).await
+}
+
+pub(super) async fn acquire(task: &Task<'_>, command: ReservationAcquire) -> Outcome {
+    let data: AcquireData = receive(task).await?;
+    let (key, kind) = (data.crkey.get(), command.reservation_type);
+    let action = match command.action {
+        AcquireAction::Acquire => Action::Acquire { key, kind },
+        AcquireAction::Preempt | AcquireAction::PreemptAndAbort => {
+            Action::Preempt { key, victim: data.prkey.get(), kind }
+        }
+    };
+    change(task, action, PersistChange::Keep, command.action == AcquireAction::PreemptAndAbort)
+        .await
+}
+
+pub(super) async fn release(task: &Task<'_>, command: ReservationRelease) -> Outcome {
+    let key = receive::<ReleaseData>(task).await?.crkey.get();
+    let action = match command.action {
+        ReleaseAction::Release(kind) => Action::Release { key, kind },
+        ReleaseAction::Clear => Action::Clear { key },
+    };
+    change(task, action, PersistChange::Keep, false).await
+}
+
+async fn receive<T: FromBytes>(task: &Task<'_>) -> Result<T, Failure> {
+    let data = task.request.receive().await?;
+    T::read_from_prefix(&data).map(|(fields, _)| fields).map_err(|_| Failure::BAD_LENGTH)
+}
+
+async fn change(task: &Task<'_>, action: Action, persist: PersistChange, abort: bool) -> Outcome {
+    let (disk, host) = (task.disk()?, task.session.controller.host.id);
+    // All hosts without an identifier would count as one, and fence nobody.
+    if host == HostId::default() {
+        return Err(Failure::OUT_OF_SEQUENCE);
+    }
+    task.request.submit()?;
+    let namespace = disk.namespace();
+    let change = Change { host, action: Some(action), persist, abort };
+    let notices = namespace.reservations.change(change).await.map_err(Failure::lasting)?;
+    notify(task.session, disk.export.nsid, &notices);
+    if matches!(action, Action::Acquire { .. } | Action::Preempt { .. }) {
+        // Commands check the reservation under their range lock. Once we have had all of it, the
+        // last one that was let through under the old rules has finished.
+        drop(namespace.ranges.lock(0..u64::MAX, Access::Exclusive).await);
+    }
+    Ok(Reply::default())
+}
+
+/// The Reservation Persistence feature.
+pub(crate) async fn set_persistence(
+    request: Request<'_>,
+    session: &Session,
+    nsid: Nsid,
+    enabled: bool,
+) -> Result<(), Failure> {
+    let disk = visible_disk(session, nsid)?;
+    request.submit()?;
+    let persist = if enabled { PersistChange::Enable } else { PersistChange::Disable };
+    let change = Change { host: session.controller.host.id, action: None, persist, abort: false };
+    disk.namespace().reservations.change(change).await.map(drop).map_err(Failure::lasting)
+}
+
+fn notify(session: &Session, nsid: Nsid, notices: &Notices) {
+    if notices.is_empty() {
+        return;
+    }
+    let subsystem = &session.controller.subsystem;
+    let layout = subsystem.layout.get();
+    for controller in subsystem.controllers() {
+        for &(_, notice) in notices.iter().filter(|(host, _)| *host == controller.host.id) {
+            let bit = match notice {
+                Notice::REGISTRATION_PREEMPTED => Mask::REGISTRATION_PREEMPTED,
+                Notice::RESERVATION_RELEASED => Mask::RESERVATION_RELEASED,
+                _ => Mask::RESERVATION_PREEMPTED,
+            };
+            let is_masked = controller.state().features.notification_mask(nsid).contains(bit);
+            if !is_masked && layout.export(nsid, &controller.host.nqn).is_some() {
+                controller.notify(|events| events.reservation_changed(nsid, notice));
+            }
+        }
+    }
+}
+
+pub(super) async fn report(task: &Task<'_>, command: ReservationReport) -> Outcome {
+    let fill = |out: &mut [u8]| {
+        let snapshot = task.disk()?.namespace().reservations.snapshot();
+        copy_prefix(out, &describe(&snapshot.state, command.extended));
+        Ok(0)
+    };
+    task.request.reply_with(command.length, fill).await
+}
+
+fn describe(state: &State, extended: bool) -> Vec<u8> {
+    let mut header = ReportHeader::default();
+    header.generation = state.generation.into();
+    header.rtype = state.held.map_or(0, |held| held.kind.code());
+    header.regctl = (state.keys.len() as u16).into();
+    header.ptpls = state.persistent.into();
+    let mut report = match extended {
+        true => ExtendedReportHeader::from(header).as_bytes().to_vec(),
+        false => header.as_bytes().to_vec(),
+    };
+    for (host, &key) in &state.keys {
+        let mut status = RegistrantStatus::empty();
+        status.set(RegistrantStatus::HOLDS_RESERVATION, state.is_holder(host));
+        // A registration belongs to the host, not to any one of its controllers.
+        let controller = ControllerId::DYNAMIC.0.into();
+        if extended {
+            let mut it = ExtendedRegistrant::default();
+            (it.cntlid, it.rcsts, it.rkey, it.hostid) = (controller, status, key.into(), host.0);
+            report.extend(it.as_bytes());
+        } else {
+            let mut it = Registrant::default();
+            (it.cntlid, it.rcsts, it.rkey) = (controller, status, key.into());
+            copy_prefix(&mut it.hostid, &host.0);
+            report.extend(it.as_bytes());
+        }
+    }
+    report
+}

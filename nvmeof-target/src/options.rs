@@ -1,0 +1,107 @@
+//! What is fixed when a target starts.
+
+use std::num::NonZero;
+use std::time::Duration;
+
+use nvmeof_transport::Pool;
+
+use crate::{Error, StateDir};
+
+/// What is fixed when a target starts.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where connections are served.
+    pub workers: Workers,
+    /// How much hosts may ask for.
+    pub limits: Limits,
+    /// Where reservations and this server's own id are kept. Without one, reservations cannot
+    /// persist, and a backend with only a local identity gets new identifiers at each start.
+    pub state_dir: Option<StateDir>,
+}
+
+/// Where connections are served. Each stays on one worker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Workers {
+    /// This many threads, which run on any CPU.
+    Threads(usize),
+    /// A thread pinned to each of these CPUs.
+    Pinned(Vec<usize>),
+    /// This many tasks on the caller's `LocalSet`, and no threads. With tokio's clock paused and
+    /// the in-memory fabric, a run is then repeatable.
+    Local(usize),
+}
+
+impl Workers {
+    /// How many workers this makes.
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Threads(count) | Self::Local(count) => *count,
+            Self::Pinned(cores) => cores.len(),
+        }
+    }
+}
+
+impl Default for Workers {
+    /// A thread for each CPU, up to eight.
+    fn default() -> Self {
+        Self::Threads(std::thread::available_parallelism().map_or(1, NonZero::get).min(8))
+    }
+}
+
+/// How much hosts may ask for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Connections on all ports together; each queue is one. More are closed at once.
+    pub connections: usize,
+    /// I/O queues for each controller.
+    pub io_queues: u16,
+    /// Outstanding commands on each queue, from 32 to 4096.
+    pub queue_depth: u16,
+    /// Bytes of data buffers that each worker has for each transport, from 1 MiB to 1 GiB.
+    pub worker_memory: usize,
+    /// Bytes of those that one connection may hold, and a quarter of it for one namespace. It is
+    /// 4 MiB or more.
+    pub connection_memory: usize,
+    /// How long a new connection has to finish its handshake and its Connect command.
+    pub connect_timeout: Duration,
+    /// How long a host may sit on buffers, neither sending nor reading, while others wait for some.
+    pub stall_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 8192,
+            io_queues: 128,
+            queue_depth: 256,
+            worker_memory: 64 << 20,
+            connection_memory: 16 << 20,
+            connect_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let limits = &self.limits;
+        let memory = Pool::MAX_BUFFER..=Pool::MAX_SIZE;
+        let rules = [
+            ((1..=1024).contains(&self.workers.count()), "there must be from 1 to 1024 workers"),
+            (limits.connections >= 2, "the limit on connections must be at least 2"),
+            (limits.io_queues >= 1, "the limit on I/O queues must be at least 1"),
+            ((32..=4096).contains(&limits.queue_depth), "the queue depth must be from 32 to 4096"),
+            (memory.contains(&limits.worker_memory), "worker memory must be from 1 MiB to 1 GiB"),
+            (limits.connection_memory >= 4 << 20, "connection memory must be at least 4 MiB"),
+            (!limits.connect_timeout.is_zero(), "the connect timeout cannot be zero"),
+            (!limits.stall_timeout.is_zero(), "the stall timeout cannot be zero"),
+        ];
+        match rules.into_iter().find(|(holds, _)| !holds) {
+            Some((_, rule)) => Err(Error::Invalid(rule.to_owned())),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What all threads of a target share.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use nvme_proto::event::AsyncEvent;
+use tokio::time::Instant;
+
+use crate::port::Port;
+use crate::subsystem::Subsystem;
+use crate::{Limits, Nqn, StateDir};
+
+pub(crate) struct Shared {
+    pub(crate) limits: Limits,
+    pub(crate) worker_count: usize,
+    pub(crate) state_dir: Option<StateDir>,
+    pub(crate) started: Instant,
+    pub(crate) topology: Published<Topology>,
+    /// Discovery controllers belong to this subsystem, which has no namespaces.
+    pub(crate) discovery: Arc<Subsystem>,
+    pub(crate) discovery_generation: AtomicU64,
+}
+
+/// The ports and subsystems that exist.
+#[derive(Default)]
+pub(crate) struct Topology {
+    pub(crate) ports: Vec<Arc<Port>>,
+    pub(crate) subsystems: BTreeMap<Nqn, Arc<Subsystem>>,
+}
+
+impl Shared {
+    pub(crate) fn subsystem(&self, nqn: &Nqn) -> Option<Arc<Subsystem>> {
+        if nqn.is_discovery() {
+            return Some(Arc::clone(&self.discovery));
+        }
+        self.topology.get().subsystems.get(nqn).cloned()
+    }
+
+    /// To be called after a change to what the discovery log shows.
+    pub(crate) fn discovery_changed(&self) {
+        self.discovery_generation.fetch_add(1, SeqCst);
+        for controller in self.discovery.controllers() {
+            controller.notify(|events| events.raise(AsyncEvent::DISCOVERY_CHANGED));
+        }
+    }
+}
+
+/// A value that is replaced whole. A reader keeps the one that it got.
+pub(crate) struct Published<T>(Mutex<Arc<T>>);
+
+impl<T> Published<T> {
+    pub(crate) fn new(value: impl Into<Arc<T>>) -> Self {
+        Self(Mutex::new(value.into()))
+    }
+
+    pub(crate) fn get(&self) -> Arc<T> {
+        Arc::clone(&lock(&self.0))
+    }
+
+    pub(crate) fn replace(&self, value: impl Into<Arc<T>>) -> Arc<T> {
+        std::mem::replace(&mut lock(&self.0), value.into())
+    }
+}
+
+/// Locks a mutex. A panic in one connection's backend or fabric must not spread to the others.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

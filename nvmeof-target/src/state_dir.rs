@@ -1,0 +1,207 @@
+//! The directory where a server keeps what must outlast it.
+//!
+//! Each file is one line, `nvmeof-state <format> <CRC-32C of the rest, in hex>`, and then JSON.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Nqn, Uuid};
+
+const MAGIC: &str = "nvmeof-state";
+const FORMAT: u32 = 1;
+const SERVER_FILE: &str = "server";
+
+/// The directory where a server keeps its id and its reservations. One server at a time can use it.
+#[derive(Clone, Debug)]
+pub struct StateDir {
+    path: PathBuf,
+    /// Holds the lock, and is what gets synced after a rename.
+    directory: Arc<File>,
+    server_id: Uuid,
+}
+
+/// Why a [`StateDir`] cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StateError {
+    /// Another process has it.
+    #[error("state directory {} is in use by another server; give each its own", .0.display())]
+    InUse(PathBuf),
+    /// A file is not as it was written.
+    #[error("state file {} is damaged: {cause}", path.display())]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// A file is in a format that only a later release knows.
+    #[error("state file {} has format {format}, which needs a later release", path.display())]
+    TooNew {
+        /// The file.
+        path: PathBuf,
+        /// Its format version.
+        format: u32,
+    },
+    /// The operating system reported an error.
+    #[error("cannot keep state in {}: {cause}", path.display())]
+    Io {
+        /// The file or directory.
+        path: PathBuf,
+        /// The error.
+        cause: io::Error,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct ServerRecord {
+    id: Uuid,
+}
+
+impl StateDir {
+    /// Opens and locks the directory. At first use it is made, and gets a random server id.
+    pub fn open(path: impl Into<PathBuf>) -> Result<Self, StateError> {
+        let path = path.into();
+        let directory = create_durably(&path).map_err(io_error(&path))?;
+        directory.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => StateError::InUse(path.clone()),
+            TryLockError::Error(cause) => io_error(&path)(cause),
+        })?;
+        let mut this = Self { path, directory: Arc::new(directory), server_id: Uuid::new_v4() };
+        match this.read::<ServerRecord>(SERVER_FILE)? {
+            Some(record) => this.server_id = record.id,
+            None => this.write(SERVER_FILE, &ServerRecord { id: this.server_id })?,
+        }
+        Ok(this)
+    }
+
+    /// A subsystem name that no other server has, and that this one keeps.
+    pub fn default_nqn(&self) -> Nqn {
+        Nqn::from_uuid(self.server_id.into_bytes())
+    }
+
+    pub(crate) fn server_id(&self) -> Uuid {
+        self.server_id
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
+        let path = self.path.join(name);
+        let bytes = match fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(cause) => return Err(StateError::Io { path, cause }),
+        };
+        let damaged = |cause: &str| self.damaged(name, cause);
+        let (format, checksum, body) =
+            split_header(&bytes).ok_or_else(|| damaged("its first line is not a header"))?;
+        if format > FORMAT {
+            return Err(StateError::TooNew { path, format });
+        }
+        if format != FORMAT || checksum != crc32c::crc32c(body.as_bytes()) {
+            return Err(damaged("its header does not match its contents"));
+        }
+        serde_json::from_str(body).map(Some).map_err(|error| damaged(&error.to_string()))
+    }
+
+    /// Replaces a file, atomically and durably.
+    pub(crate) fn write(&self, name: &str, record: &impl Serialize) -> Result<(), StateError> {
+        let (path, staged) = (self.path.join(name), self.path.join(format!("{name}.new")));
+        let write = || {
+            let body = serde_json::to_string_pretty(record)? + "\n";
+            let checksum = crc32c::crc32c(body.as_bytes());
+            let mut file = File::create(&staged)?;
+            file.write_all(format!("{MAGIC} {FORMAT} {checksum:08x}\n{body}").as_bytes())?;
+            file.sync_all()?;
+            fs::rename(&staged, &path)?;
+            self.directory.sync_all()
+        };
+        write().map_err(io_error(&path))
+    }
+
+    /// Removes a file, durably, if it is there.
+    pub(crate) fn remove(&self, name: &str) -> Result<(), StateError> {
+        let path = self.path.join(name);
+        match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => self.directory.sync_all(),
+        }
+        .map_err(io_error(&path))
+    }
+
+    pub(crate) fn damaged(&self, name: &str, cause: &str) -> StateError {
+        StateError::Damaged { path: self.path.join(name), cause: cause.to_owned() }
+    }
+}
+
+fn create_durably(path: &Path) -> io::Result<File> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|it| !it.exists()).count();
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+    for parent in path.ancestors().skip(1).take(missing) {
+        File::open(parent)?.sync_all()?;
+    }
+    File::open(&path)
+}
+
+fn split_header(bytes: &[u8]) -> Option<(u32, u32, &str)> {
+    let (header, body) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+    let (format, checksum) = header.strip_prefix(MAGIC)?.strip_prefix(' ')?.split_once(' ')?;
+    Some((format.parse().ok()?, u32::from_str_radix(checksum, 16).ok()?, body))
+}
+
+fn io_error(path: &Path) -> impl Fn(io::Error) -> StateError {
+    move |cause| StateError::Io { path: path.to_owned(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_nqn_lasts_and_differs_between_directories() {
+        let root = tempfile::tempdir().unwrap();
+        let nqn = |name| StateDir::open(root.path().join(name)).unwrap().default_nqn();
+        assert_eq!(nqn("a/b"), nqn("a/b"));
+        assert_ne!(nqn("a/b"), nqn("c"));
+    }
+
+    #[test]
+    fn a_second_server_is_refused() {
+        let root = tempfile::tempdir().unwrap();
+        let _first = StateDir::open(root.path()).unwrap();
+        assert!(matches!(StateDir::open(root.path()), Err(StateError::InUse(_))));
+    }
+
+    #[test]
+    fn any_damage_is_an_error_that_names_the_file_and_leaves_it_alone() {
+        let root = tempfile::tempdir().unwrap();
+        drop(StateDir::open(root.path()).unwrap());
+        let path = root.path().join("server");
+        let whole = fs::read(&path).unwrap();
+        let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
+        let flipped = (0..whole.len()).map(|index| {
+            let mut bytes = whole.clone();
+            bytes[index] ^= 1;
+            bytes
+        });
+        for bytes in cut.chain(flipped) {
+            fs::write(&path, &bytes).unwrap();
+            let error = StateDir::open(root.path()).unwrap_err();
+            assert!(matches!(&error, StateError::Damaged { path: named, .. } if *named == path));
+            assert_eq!(fs::read(&path).unwrap(), bytes);
+        }
+    }
+
+    #[test]
+    fn a_later_format_is_told_from_damage() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("server"), "nvmeof-state 2 00000000\n{}").unwrap();
+        assert!(matches!(StateDir::open(root.path()), Err(StateError::TooNew { format: 2, .. })));
+    }
+}

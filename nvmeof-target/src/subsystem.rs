@@ -1,0 +1,195 @@
+//! A subsystem of a running target: its layout, and who is connected to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex};
+
+use nvme_proto::Ascii;
+
+use crate::controller::Controller;
+use crate::namespace::{Export, Usage};
+use crate::port::Port;
+use crate::shared::{Published, lock};
+use crate::{
+    ControllerId, Error, Hosts, Nqn, Nsid, PortConfig, StaticController, SubsystemConfig, Uuid,
+};
+
+const DEFAULT_MODEL: &str = "NVMe-oF Target";
+
+pub(crate) struct Subsystem {
+    pub(crate) nqn: Nqn,
+    pub(crate) layout: Published<Layout>,
+    registry: Mutex<Registry>,
+    /// What namespaces that have been removed did, so that the totals never fall.
+    pub(crate) past_usage: Mutex<Usage>,
+}
+
+#[derive(Default)]
+struct Registry {
+    controllers: BTreeMap<ControllerId, Arc<Controller>>,
+    last_dynamic: Option<ControllerId>,
+    removed: bool,
+}
+
+/// A subsystem's configuration, with all defaults worked out.
+pub(crate) struct Layout {
+    pub(crate) hosts: Hosts,
+    pub(crate) controller_ids: RangeInclusive<ControllerId>,
+    pub(crate) static_controllers: Vec<StaticController>,
+    pub(crate) serial: Ascii<20>,
+    pub(crate) model: Ascii<40>,
+    pub(crate) exports: BTreeMap<Nsid, Arc<Export>>,
+}
+
+/// Why a host gets no controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the port is retired")]
+    Retired,
+    #[error("the port serves no such subsystem")]
+    NoSubsystem,
+    #[error("the host is not allowed")]
+    HostNotAllowed,
+    #[error("the host has no such controller on this port")]
+    NoController,
+    #[error("no controller is free")]
+    Busy,
+}
+
+impl Layout {
+    /// The layout of `config`, still without its namespaces.
+    pub(crate) fn new(config: &SubsystemConfig) -> Result<Self, Error> {
+        // Servers that share an NQN must show the same serial number.
+        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, config.nqn.as_str().as_bytes());
+        let default_serial = format!("{:016X}", digest.as_u64_pair().0);
+        let invalid = |what, cause| {
+            Error::Invalid(format!("subsystem {}: its {what} is {cause}", config.nqn))
+        };
+        Ok(Self {
+            hosts: config.hosts.clone(),
+            controller_ids: config.controller_ids.clone(),
+            static_controllers: config.static_controllers.clone(),
+            serial: Ascii::new(config.serial.as_deref().unwrap_or(&default_serial))
+                .map_err(|cause| invalid("serial", cause))?,
+            model: Ascii::new(config.model.as_deref().unwrap_or(DEFAULT_MODEL))
+                .map_err(|cause| invalid("model", cause))?,
+            exports: BTreeMap::new(),
+        })
+    }
+
+    /// The namespaces that `host` sees, in order.
+    pub(crate) fn visible<'a>(&'a self, host: &'a Nqn) -> impl Iterator<Item = &'a Export> {
+        self.exports.values().map(|export| &**export).filter(|export| export.hosts.admits(host))
+    }
+
+    pub(crate) fn export(&self, nsid: Nsid, host: &Nqn) -> Option<&Export> {
+        self.exports.get(&nsid).map(|export| &**export).filter(|export| export.hosts.admits(host))
+    }
+
+    /// The static controllers that `host` has on `port`.
+    pub(crate) fn static_ids(
+        &self,
+        host: &Nqn,
+        port: &PortConfig,
+    ) -> impl Iterator<Item = ControllerId> {
+        let on_port = |it: &StaticController| it.port.is_none_or(|at| at == port.address);
+        self.static_controllers
+            .iter()
+            .filter(move |it| it.host == *host && on_port(it))
+            .map(|it| it.id)
+    }
+}
+
+impl Subsystem {
+    pub(crate) fn new(nqn: Nqn, layout: Arc<Layout>) -> Self {
+        Self {
+            nqn,
+            layout: Published::new(layout),
+            registry: Mutex::default(),
+            past_usage: Mutex::default(),
+        }
+    }
+
+    /// Whether `host` may be connected through `port`.
+    pub(crate) fn admits(&self, host: &Nqn, port: &PortConfig) -> Result<(), Refusal> {
+        if port.retired {
+            Err(Refusal::Retired)
+        } else if !port.serves(&self.nqn) {
+            Err(Refusal::NoSubsystem)
+        } else if !self.layout.get().hosts.admits(host) {
+            Err(Refusal::HostNotAllowed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Finds `host` the controller id that it asks for, and registers what `make` builds with it.
+    pub(crate) fn add_controller(
+        &self,
+        host: &Nqn,
+        port: &Port,
+        wanted: ControllerId,
+        make: impl FnOnce(ControllerId) -> Controller,
+    ) -> Result<Arc<Controller>, Refusal> {
+        // A reload publishes its rules and then looks at the registry. Reading them under this
+        // lock means that either we see the new rules or it sees the new controller.
+        let mut registry = lock(&self.registry);
+        let (layout, port) = (self.layout.get(), port.config());
+        if registry.removed {
+            return Err(Refusal::NoSubsystem);
+        }
+        self.admits(host, &port)?;
+        let id = if wanted == ControllerId::DYNAMIC {
+            let id = registry.next_dynamic(&layout).ok_or(Refusal::Busy)?;
+            registry.last_dynamic = Some(id);
+            id
+        } else {
+            let matches = |id: &_| wanted == ControllerId::ANY_STATIC || wanted == *id;
+            let mut own = layout.static_ids(host, &port).filter(matches).peekable();
+            own.peek().ok_or(Refusal::NoController)?;
+            own.find(|id| !registry.controllers.contains_key(id)).ok_or(Refusal::Busy)?
+        };
+        let controller = Arc::new(make(id));
+        registry.controllers.insert(id, Arc::clone(&controller));
+        Ok(controller)
+    }
+
+    pub(crate) fn remove_controller(&self, controller: &Controller) {
+        let controllers = &mut lock(&self.registry).controllers;
+        if controllers.get(&controller.id).is_some_and(|it| std::ptr::eq(&**it, controller)) {
+            controllers.remove(&controller.id);
+        }
+    }
+
+    pub(crate) fn controller(&self, id: ControllerId) -> Option<Arc<Controller>> {
+        lock(&self.registry).controllers.get(&id).cloned()
+    }
+
+    pub(crate) fn controllers(&self) -> Vec<Arc<Controller>> {
+        lock(&self.registry).controllers.values().cloned().collect()
+    }
+
+    /// Closes every controller, and admits no more.
+    pub(crate) fn remove(&self) {
+        lock(&self.registry).removed = true;
+        self.controllers().iter().for_each(|controller| controller.close());
+    }
+
+    /// What its namespaces have done, those that are gone included.
+    pub(crate) fn usage(&self) -> Usage {
+        let past = lock(&self.past_usage);
+        self.layout.get().exports.values().fold(*past, |sum, it| sum + it.namespace.usage())
+    }
+}
+
+impl Registry {
+    /// The next free id after the last one given out, so that a late I/O queue of a controller
+    /// that has gone does not find a new one under its id.
+    fn next_dynamic(&self, layout: &Layout) -> Option<ControllerId> {
+        let kept: BTreeSet<_> = layout.static_controllers.iter().map(|it| it.id).collect();
+        let ids =
+            (layout.controller_ids.start().0..=layout.controller_ids.end().0).map(ControllerId);
+        let later = ids.clone().filter(|&id| Some(id) > self.last_dynamic);
+        later.chain(ids).find(|id| !self.controllers.contains_key(id) && !kept.contains(id))
+    }
+}

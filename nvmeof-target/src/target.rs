@@ -1,0 +1,123 @@
+//! The handle on a running target.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
+
+use crate::control::Control;
+use crate::shared::{Published, Shared, Topology};
+use crate::subsystem::{Layout, Subsystem};
+use crate::worker::{Placement, WorkerHandle};
+use crate::{Config, Error, Hosts, Nqn, Options, PortStatus, SubsystemConfig, Workers};
+
+/// A running target.
+///
+/// Dropping it stops it in the background. [`shutdown`](Self::shutdown) waits for that, and says
+/// whether all data reached stable storage.
+pub struct Target {
+    shared: Arc<Shared>,
+    /// Listens and reloads, so that neither pauses I/O.
+    control_worker: WorkerHandle,
+    control: Arc<Mutex<Control>>,
+    /// Closes when every worker has ended.
+    workers_alive: Option<mpsc::Receiver<()>>,
+}
+
+impl Target {
+    /// Starts the workers, opens the backends, and only then listens.
+    ///
+    /// A port whose address or device is not there yet is no error: it shows as down in
+    /// [`ports`](Self::ports) and is tried again every second.
+    pub async fn start(options: Options, config: Config) -> Result<Self, Error> {
+        options.check()?;
+        let discovery = Layout::new(&SubsystemConfig::new(Nqn::discovery(), Hosts::Any))?;
+        let shared = Arc::new(Shared {
+            limits: options.limits,
+            worker_count: options.workers.count(),
+            state_dir: options.state_dir,
+            started: Instant::now(),
+            topology: Published::new(Topology::default()),
+            discovery: Arc::new(Subsystem::new(Nqn::discovery(), Arc::new(discovery))),
+            discovery_generation: AtomicU64::new(0),
+        });
+
+        let (unpinned, placements) = match options.workers {
+            Workers::Threads(count) => (Placement::Thread, vec![Placement::Thread; count]),
+            Workers::Local(count) => (Placement::Local, vec![Placement::Local; count]),
+            Workers::Pinned(cores) => {
+                (Placement::Thread, cores.into_iter().map(Placement::Pinned).collect())
+            }
+        };
+        let (alive, workers_alive) = mpsc::channel(1);
+        let mut workers = Vec::new();
+        for (index, placement) in placements.into_iter().enumerate() {
+            let name = format!("nvmeof-io-{index}");
+            workers
+                .push(WorkerHandle::start(name, index, placement, &shared, alive.clone()).await?);
+        }
+        let name = "nvmeof-control".to_owned();
+        let target = Self {
+            control_worker: WorkerHandle::start(name, 0, unpinned, &shared, alive).await?,
+            control: Arc::new(Mutex::new(Control::new(Arc::clone(&shared), workers))),
+            shared,
+            workers_alive: Some(workers_alive),
+        };
+        match target.apply(config).await {
+            Ok(()) => Ok(target),
+            Err(error) => {
+                // Nothing was served, so there is nothing whose flush could fail.
+                _ = target.shutdown().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes the target serve `config`, changing only what differs.
+    ///
+    /// Backends are measured again. Hosts get a notice of each change that they can see, and those
+    /// that have lost access are disconnected. The call returns when the I/O of removed namespaces
+    /// has ended and they are flushed and closed.
+    ///
+    /// After any error but [`Error::Flush`] nothing has changed. It is an error to put another disk
+    /// under a namespace id while hosts are connected, since their writes would land on it.
+    pub async fn apply(&self, config: Config) -> Result<(), Error> {
+        let control = Arc::clone(&self.control);
+        self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
+    }
+
+    /// How each port is doing, in the order of the configuration.
+    pub fn ports(&self) -> Vec<PortStatus> {
+        self.shared.topology.get().ports.iter().map(|port| port.status()).collect()
+    }
+
+    /// Closes all ports and connections, waits for I/O in flight, and flushes every namespace.
+    pub async fn shutdown(mut self) -> Result<(), Error> {
+        let flushed = self.apply(Config::default()).await;
+        let workers_alive = self.workers_alive.take();
+        drop(self);
+        if let Some(mut workers_alive) = workers_alive {
+            workers_alive.recv().await;
+        }
+        flushed
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let control = Arc::clone(&self.control);
+        self.control_worker.spawn(async move |_| {
+            if let Err(error) = control.lock().await.apply(Config::default()).await {
+                tracing::error!("{error}");
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("ports", &self.ports()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! The threads that serve connections, and how to run something on one.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nvmeof_fabrics::TransportType;
+use nvmeof_transport::Pool;
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinSet, spawn_local};
+
+use crate::disk::{Disk, DiskTable};
+use crate::shared::Shared;
+use crate::subsystem::Layout;
+use crate::{Error, Nqn};
+
+type Job = Box<dyn FnOnce(&Rc<Worker>, &mut JoinSet<()>) + Send>;
+
+/// Where a worker runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Placement {
+    Thread,
+    Pinned(usize),
+    Local,
+}
+
+/// What the connections of one thread share.
+pub(crate) struct Worker {
+    index: usize,
+    pub(crate) shared: Arc<Shared>,
+    /// A pool for each transport, so that one that pins memory pins no other's.
+    pools: RefCell<BTreeMap<TransportType, Pool>>,
+    tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
+    /// Opened for a configuration that is not in force yet.
+    staged: RefCell<BTreeMap<Nqn, Vec<Disk>>>,
+}
+
+/// A worker as other threads see it. It ends when all clones are gone and its jobs have ended.
+#[derive(Clone)]
+pub(crate) struct WorkerHandle(mpsc::UnboundedSender<Job>);
+
+impl WorkerHandle {
+    /// Starts a worker, which drops `alive` as the last thing it does.
+    pub(crate) async fn start(
+        name: String,
+        index: usize,
+        placement: Placement,
+        shared: &Arc<Shared>,
+        alive: mpsc::Sender<()>,
+    ) -> Result<Self, Error> {
+        let (sender, jobs) = mpsc::unbounded_channel();
+        let shared = Arc::clone(shared);
+        if let Placement::Local = placement {
+            spawn_local(async move {
+                Worker::run(index, shared, jobs).await;
+                drop(alive);
+            });
+            return Ok(Self(sender));
+        }
+        let (report, started) = oneshot::channel();
+        let thread = std::thread::Builder::new().name(name).spawn(move || {
+            match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
+                Ok(runtime) => {
+                    _ = report.send(Ok(()));
+                    runtime.block_on(Worker::run(index, shared, jobs));
+                }
+                Err(error) => _ = report.send(Err(error)),
+            }
+            drop(alive);
+        });
+        thread.map_err(cannot_start)?;
+        started.await.map_err(|_| died())?.map(|()| Self(sender))
+    }
+
+    /// Starts a task on the worker.
+    pub(crate) fn spawn<F>(&self, task: impl FnOnce(Rc<Worker>) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + 'static,
+    {
+        // If the worker has died the job is dropped, which its owner notices.
+        _ = self.0.send(Box::new(|worker, tasks| _ = tasks.spawn_local(task(Rc::clone(worker)))));
+    }
+
+    /// Runs a task on the worker. Once started, it runs to its end even if this future is dropped.
+    pub(crate) async fn run<F, T>(
+        &self,
+        task: impl FnOnce(Rc<Worker>) -> F + Send + 'static,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>> + 'static,
+        T: Send + 'static,
+    {
+        let (report, result) = oneshot::channel();
+        self.spawn(async |worker| _ = report.send(task(worker).await));
+        result.await.map_err(|_| died())?
+    }
+}
+
+fn pin(placement: Placement) -> Result<(), Error> {
+    let Placement::Pinned(core) = placement else { return Ok(()) };
+    let mut cores = CpuSet::new();
+    if core < CpuSet::MAX_CPU {
+        cores.set(core);
+    }
+    sched_setaffinity(None, &cores).map_err(|_| {
+        Error::Worker(format!("cannot run on core {core}: this process has no such CPU"))
+    })
+}
+
+fn runtime() -> io::Result<LocalRuntime> {
+    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
+}
+
+fn cannot_start(error: io::Error) -> Error {
+    Error::Worker(format!("cannot start a worker thread: {error}"))
+}
+
+fn died() -> Error {
+    Error::Worker("a worker has died".to_owned())
+}
+
+impl Worker {
+    async fn run(index: usize, shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
+        let worker = Rc::new(Self {
+            index,
+            shared,
+            pools: RefCell::default(),
+            tables: RefCell::default(),
+            staged: RefCell::default(),
+        });
+        let mut tasks = JoinSet::new();
+        while let Some(job) = jobs.recv().await {
+            job(&worker, &mut tasks);
+            while tasks.try_join_next().is_some() {}
+        }
+        // I/O that a backend has been given must run to its end.
+        while tasks.join_next().await.is_some() {}
+    }
+
+    pub(crate) fn pool(&self, transport: TransportType, size: usize) -> Pool {
+        self.pools.borrow_mut().entry(transport).or_insert_with(|| Pool::new(size)).clone()
+    }
+
+    pub(crate) fn disks(&self, subsystem: &Nqn) -> Rc<DiskTable> {
+        self.tables.borrow().get(subsystem).cloned().unwrap_or_default()
+    }
+
+    /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
+    pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) -> Result<(), Error> {
+        let mut staged = BTreeMap::new();
+        for (nqn, layout) in layouts {
+            let (current, mut disks) = (self.disks(nqn), Vec::new());
+            for (&nsid, export) in &layout.exports {
+                let disk = Disk::open(Arc::clone(export), current.get(nsid), self.index).await;
+                disks.push(disk.map_err(|cause| Error::Open {
+                    subsystem: nqn.clone(),
+                    nsid,
+                    cause,
+                })?);
+            }
+            staged.insert(nqn.clone(), disks);
+        }
+        self.staged.replace(staged);
+        Ok(())
+    }
+
+    pub(crate) fn discard_staged(&self) {
+        self.staged.take();
+    }
+
+    pub(crate) fn install(&self) {
+        let (staged, mut tables) = (self.staged.take(), self.tables.borrow_mut());
+        for (_, table) in tables.extract_if(.., |nqn, _| !staged.contains_key(nqn)) {
+            table.replace(Vec::new());
+        }
+        for (nqn, disks) in staged {
+            tables.entry(nqn).or_default().replace(disks);
+        }
+    }
+}
