@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -69,7 +70,7 @@ impl StateDir {
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, StateError> {
         let path = path.into();
         let directory = create_durably(&path).map_err(io_error(&path))?;
-        directory.try_lock().map_err(|error| match error {
+        lock_patiently(&directory).map_err(|error| match error {
             TryLockError::WouldBlock => StateError::InUse(path.clone()),
             TryLockError::Error(cause) => io_error(&path)(cause),
         })?;
@@ -137,6 +138,17 @@ impl StateDir {
     pub(crate) fn damaged(&self, name: &str, cause: &str) -> StateError {
         StateError::Damaged { path: self.path.join(name), cause: cause.to_owned() }
     }
+}
+
+/// A server that has just been killed keeps its lock until the kernel has cleared it away.
+fn lock_patiently(directory: &File) -> Result<(), TryLockError> {
+    for _ in 0..50 {
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+            result => return result,
+        }
+    }
+    directory.try_lock()
 }
 
 fn create_durably(path: &Path) -> io::Result<File> {

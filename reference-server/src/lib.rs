@@ -1,1 +1,0 @@
-//! An NVMe over Fabrics target and discovery controller.
