@@ -1,0 +1,89 @@
+//! The flags of `serve`, which are a short form of a file with one subsystem.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use nvmeof_target::{Address, Nqn};
+
+use crate::Error;
+use crate::settings::{BackendName, Cores, Namespace, Parsed, Port, Settings, Subsystem};
+
+const DEFAULT_ADDRESS: &str = "tcp://127.0.0.1:4420";
+const DEFAULT_BACKEND: BackendName = BackendName::Memory(1 << 30);
+
+#[derive(Args)]
+pub(crate) struct ServeFlags {
+    /// Take everything from this TOML file, and apply it again on SIGHUP
+    #[arg(long, value_name = "FILE", exclusive = true)]
+    pub(crate) config: Option<PathBuf>,
+
+    /// Where to listen, like tcp://192.0.2.1:4420 or rdma://192.0.2.1:4420; may be repeated
+    #[arg(long, value_name = "URL", default_value = DEFAULT_ADDRESS)]
+    listen: Vec<Address>,
+
+    /// The subsystem's name [default: one that is unique to the state directory]
+    #[arg(long)]
+    nqn: Option<Nqn>,
+
+    /// Admit the host with this NQN (see its /etc/nvme/hostnqn); may be repeated
+    #[arg(long, value_name = "NQN")]
+    allow_host: Vec<Nqn>,
+
+    /// Admit every host that can reach a port
+    #[arg(long, conflicts_with = "allow_host")]
+    allow_any_host: bool,
+
+    /// 512, 1024, 2048 or 4096 [default: 512, unless a device has larger blocks]
+    #[arg(long, value_name = "N")]
+    block_size: Option<u32>,
+
+    /// Run a worker on each of these CPUs, like 0,2-3 [default: one for each CPU, up to 8]
+    #[arg(long, value_name = "LIST")]
+    cores: Option<Cores>,
+
+    /// Where to keep this server's id and its reservations
+    #[arg(long, value_name = "DIR")]
+    pub(crate) state_dir: Option<PathBuf>,
+
+    /// A file, a block device, memory:SIZE or null:SIZE; they become namespaces 1, 2, ...
+    /// [default: memory:1GiB]
+    #[arg(value_name = "BACKEND")]
+    backends: Vec<BackendName>,
+}
+
+impl ServeFlags {
+    /// Refuses flags that would open a disk to a network without saying so.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        let is_remote = |address: &&Address| !address.socket().ip().is_loopback();
+        match self.listen.iter().find(is_remote) {
+            Some(address) if self.allow_host.is_empty() && !self.allow_any_host => Err(format!(
+                "other machines can reach {address}; say who may connect with --allow-host NQN, \
+                 or --allow-any-host"
+            )
+            .into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The settings that the flags stand for, once they have passed [`Self::check`].
+    pub(crate) fn settings(&self, default_nqn: Nqn) -> Settings {
+        let backends =
+            if self.backends.is_empty() { &[DEFAULT_BACKEND][..] } else { &self.backends };
+        let namespaces = backends.iter().map(|backend| Namespace {
+            block_size: self.block_size,
+            ..Namespace::new(backend.clone())
+        });
+        let subsystem = Subsystem {
+            hosts: self.allow_host.iter().cloned().map(Parsed).collect(),
+            allow_any_host: self.allow_host.is_empty(),
+            namespaces: namespaces.collect(),
+            ..Subsystem::new(self.nqn.clone().unwrap_or(default_nqn))
+        };
+        Settings {
+            cores: self.cores.clone(),
+            ports: self.listen.iter().copied().map(Port::new).collect(),
+            subsystems: vec![subsystem],
+            ..Settings::default()
+        }
+    }
+}
