@@ -1,1 +1,0 @@
-//! The nvmeof command: discover, identify and benchmark NVMe over Fabrics targets.

@@ -1,0 +1,87 @@
+//! The `nvmeof` command.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod discover;
+mod host_name;
+mod identify;
+mod output;
+mod remote;
+mod units;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+use tokio::runtime::Runtime;
+
+/// A failure, as the line that the user reads.
+type Result<T> = std::result::Result<T, String>;
+
+const USAGE_ERROR: u8 = 2;
+
+/// Discover, identify and benchmark NVMe over Fabrics targets, without root or a kernel driver
+#[derive(Debug, Parser)]
+#[command(name = "nvmeof", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// List the subsystems that a target offers
+    Discover(remote::RemoteArgs),
+    /// Show a subsystem's controller and namespaces
+    Identify(remote::SubsystemArgs),
+    /// Measure the speed of a namespace, and optionally verify its data
+    Bench(bench::BenchArgs),
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage_error(&error),
+    };
+    match runtime().and_then(|runtime| runtime.block_on(run(cli))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(message) => {
+            complain(&message);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { command, json }: Cli) -> Result<()> {
+    match command {
+        Command::Discover(args) => output::print(&discover::run(&args).await?, json),
+        Command::Identify(args) => output::print(&identify::run(&args).await?, json),
+        Command::Bench(args) => output::print(&bench::run(&args).await?, json),
+    }
+}
+
+fn runtime() -> Result<Runtime> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| format!("cannot start a runtime: {error}"))
+}
+
+/// Prints help if that was asked for, and otherwise the gist of the error on one line.
+fn usage_error(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let is_gist = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more");
+    let words: Vec<_> = text.lines().take_while(is_gist).flat_map(str::split_whitespace).collect();
+    complain(words.join(" ").trim_start_matches("error: "));
+    ExitCode::from(USAGE_ERROR)
+}
+
+fn complain(message: &str) {
+    _ = writeln!(io::stderr(), "nvmeof: {}", output::escaped(message));
+}

@@ -1,0 +1,134 @@
+//! The flags that say which target to talk to, and connecting to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Args;
+use nvme_proto::{ControllerId, Status};
+use nvmeof_discovery::{Entry, Log, SubsystemType};
+use nvmeof_fabrics::{ConnectParameter, Nqn, TransportType};
+use nvmeof_host::{ConnectOptions, Controller, Error};
+use nvmeof_rdma::Rdma;
+use nvmeof_tcp::Tcp;
+use nvmeof_transport::Address;
+use nvmeof_transport::host::Connector;
+
+use crate::units::parse_time;
+use crate::{Result, host_name};
+
+#[derive(Debug, Args)]
+pub(crate) struct RemoteArgs {
+    /// The target, like tcp://127.0.0.1:4420 or rdma://192.0.2.1
+    #[arg(value_name = "URL", value_parser = Address::resolve)]
+    pub(crate) address: Address,
+    /// This host's name [default: /etc/nvme/hostnqn, else one derived from the machine id]
+    #[arg(long, value_name = "NQN")]
+    host_nqn: Option<Nqn>,
+    /// Protect each TCP header with a CRC
+    #[arg(long)]
+    header_digest: bool,
+    /// Protect TCP data with a CRC
+    #[arg(long)]
+    data_digest: bool,
+    /// Ask the target to do without submission queue flow control
+    #[arg(long)]
+    disable_sqflow: bool,
+    /// How long to wait for the target [default: 10s to connect, 30s for a command]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SubsystemArgs {
+    #[command(flatten)]
+    pub(crate) remote: RemoteArgs,
+    /// The subsystem [default: the only one that discovery shows]
+    #[arg(long)]
+    nqn: Option<Nqn>,
+    /// The static controller to ask for [default: what discovery shows, else a dynamic one]
+    #[arg(long, value_name = "ID")]
+    controller_id: Option<u16>,
+}
+
+impl RemoteArgs {
+    fn connector(&self) -> Result<Arc<dyn Connector>> {
+        let (header, data) = (self.header_digest, self.data_digest);
+        match self.address.transport() {
+            TransportType::TCP => {
+                Ok(Arc::new(Tcp::default().with_header_digest(header).with_data_digest(data)))
+            }
+            TransportType::RDMA if header || data => Err("only tcp:// has digests".to_owned()),
+            TransportType::RDMA => Ok(Arc::new(Rdma::default())),
+            _ => Err(format!("cannot reach {}; use tcp:// or rdma://", self.address)),
+        }
+    }
+
+    fn options(&self) -> Result<ConnectOptions> {
+        let mut options = host_name::options(self.host_nqn.as_ref())?;
+        options.sq_flow_control = !self.disable_sqflow;
+        if let Some(timeout) = self.timeout {
+            (options.connect_timeout, options.command_timeout) = (timeout, timeout);
+        }
+        Ok(options)
+    }
+
+    pub(crate) fn host_nqn(&self) -> Result<Nqn> {
+        Ok(self.options()?.host_nqn)
+    }
+
+    pub(crate) async fn discover(&self) -> Result<Log> {
+        let log = nvmeof_host::discover(self.connector()?, self.address, &self.options()?).await;
+        log.map_err(|error| format!("cannot discover at {}: {error}", self.address))
+    }
+}
+
+impl SubsystemArgs {
+    /// Connects, asking for `io_queues` queues, and says which subsystem that was.
+    pub(crate) async fn connect(&self, io_queues: u16) -> Result<(Nqn, Controller)> {
+        let (address, mut options) = (self.remote.address, self.remote.options()?);
+        options.io_queues = io_queues;
+        let nqn = match &self.nqn {
+            Some(nqn) => nqn.clone(),
+            None => {
+                let log = self.remote.discover().await?;
+                let entry = only_subsystem(&log, address, &options.host_nqn)?;
+                options.controller_id = entry.controller_id;
+                entry.nqn.clone()
+            }
+        };
+        options.controller_id = self.controller_id.map_or(options.controller_id, ControllerId);
+        match Controller::connect(self.remote.connector()?, address, &nqn, &options).await {
+            Ok(controller) => Ok((nqn, controller)),
+            Err(error) => {
+                Err(format!("cannot connect to {nqn} at {address}: {}", explain(&error, &options)))
+            }
+        }
+    }
+}
+
+/// An entry of the one subsystem in the log: for `address`, if there is one.
+fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a Entry> {
+    let entries = log.entries.iter().filter(|entry| entry.subsystem_type == SubsystemType::NVM);
+    let Some(first) = entries.clone().next() else {
+        return Err(format!("{address} offers no subsystem to the host {host}"));
+    };
+    if let Some(other) = entries.clone().find(|entry| entry.nqn != first.nqn) {
+        let (first, other) = (&first.nqn, &other.nqn);
+        return Err(format!(
+            "{address} offers several subsystems, such as {first} and {other}; choose one with --nqn"
+        ));
+    }
+    Ok(entries.clone().find(|entry| crate::discover::url(entry) == Some(address)).unwrap_or(first))
+}
+
+fn explain(error: &Error, options: &ConnectOptions) -> String {
+    match error {
+        Error::Refused(refusal) if refusal.status().code() == Status::CONNECT_INVALID_HOST => {
+            format!("it does not admit the host {}", options.host_nqn)
+        }
+        Error::Refused(refusal) if refusal.parameter() == Some(ConnectParameter::SUBSYSTEM_NQN) => {
+            "that port has no such subsystem".to_owned()
+        }
+        _ => error.to_string(),
+    }
+}
