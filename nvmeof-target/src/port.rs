@@ -27,7 +27,7 @@ pub(crate) struct Port {
     pub(crate) id: PortId,
     config: Published<PortConfig>,
     /// The configured states again, where the data path can read them without a lock.
-    ana_states: [AtomicU8; AnaGroup::LAST.get() as usize + 1],
+    ana_states: Box<[AtomicU8]>,
     pub(crate) listening: Published<Result<Listening, String>>,
     links: Mutex<BTreeMap<u64, Arc<Link>>>,
 }
@@ -43,7 +43,7 @@ impl Port {
         let port = Self {
             id,
             config: Published::new(config.clone()),
-            ana_states: std::array::from_fn(|_| AtomicU8::new(0)),
+            ana_states: (0..=AnaGroup::LAST.get()).map(|_| AtomicU8::new(0)).collect(),
             listening: Published::new(Err("it has not been opened yet".to_owned())),
             links: Mutex::default(),
         };
