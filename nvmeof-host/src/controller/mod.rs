@@ -174,21 +174,27 @@ impl Controller {
     ///
     /// This also revives one that has failed. The old queues, and other clones, stay closed.
     pub async fn reset(&mut self) -> Result<(), Error> {
+        let old = self.wind_down();
         // If this fails, closing the connections has the same effect.
         _ = bring_up::disable(&self.0.admin, self.capabilities()).await;
-        self.association().end(Error::Closed);
+        drop(old);
         *self = Self::start(self.0.endpoint.clone()).await?;
         Ok(())
     }
 
     /// Tells the controller to shut down, waits until it has, and closes all its connections.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let _closes_even_if_cancelled = EndOnDrop(self.association().clone());
+        let _closes_even_if_cancelled = self.wind_down();
         bring_up::shut_down(&self.0.admin, self.capabilities()).await
     }
 
     pub(crate) fn association(&self) -> &Association {
         &self.0.association.0
+    }
+
+    fn wind_down(&self) -> EndOnDrop {
+        self.association().wind_down();
+        EndOnDrop(self.association().clone())
     }
 
     fn capsule_data_size(&self) -> usize {

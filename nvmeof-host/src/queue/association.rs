@@ -13,17 +13,28 @@ pub(crate) struct Association(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     cause: Option<Error>,
+    is_winding_down: bool,
     watchers: Vec<oneshot::Sender<Error>>,
 }
 
 impl Association {
     /// Ends it. Only the first cause is kept.
     pub(crate) fn end(&self, cause: Error) {
-        let State { cause: first, watchers } = &mut *self.state();
+        let State { cause: first, watchers, .. } = &mut *self.state();
         let first = first.get_or_insert(cause);
         for watcher in watchers.drain(..) {
             _ = watcher.send(first.clone());
         }
+    }
+
+    /// Says that a shutdown or a reset has begun. The target may now close I/O queues, and the
+    /// admin queue has to outlive them.
+    pub(crate) fn wind_down(&self) {
+        self.state().is_winding_down = true;
+    }
+
+    pub(crate) fn is_winding_down(&self) -> bool {
+        self.state().is_winding_down
     }
 
     /// Why it ended, if it has.

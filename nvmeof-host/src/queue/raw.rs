@@ -227,11 +227,13 @@ impl RawQueue {
         if self.fabric.is_err() {
             return cause;
         }
-        if self.disconnect.is_none() {
-            self.association.end(cause.clone());
+        let was_expected = self.disconnect.is_some()
+            || self.id != QueueId::ADMIN && self.association.is_winding_down();
+        if !was_expected {
+            self.association.end(cause);
         }
         // If another queue failed first, that is why this one did.
-        let cause = self.association.cause().unwrap_or(cause);
+        let cause = self.association.cause().unwrap_or(Error::Closed);
         self.fabric = Err(cause.clone());
         cause
     }
