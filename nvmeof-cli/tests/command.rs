@@ -1,0 +1,233 @@
+//! The `nvmeof` command against `nvmeof-target` on loopback.
+#![allow(clippy::unwrap_used)]
+
+use std::io;
+use std::process::{Command, Output};
+use std::sync::{Arc, Mutex};
+
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Memory, async_trait};
+use nvmeof_target::{
+    Config, Hosts, NamespaceConfig, Options, PortConfig, SubsystemConfig, Target, Workers,
+};
+use nvmeof_tcp::Tcp;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+const NQN: &str = "nqn.2026-12.example:disks";
+const SIZE: usize = 1 << 20;
+
+struct Server {
+    url: String,
+    _target: Target,
+    _runtime: Runtime,
+}
+
+fn subsystem(nqn: &str, backend: impl Backend) -> SubsystemConfig {
+    let namespace = NamespaceConfig::new(Arc::new(backend));
+    SubsystemConfig::new(nqn.parse().unwrap(), Hosts::Any).with_namespace(namespace)
+}
+
+fn memory(nqn: &str) -> SubsystemConfig {
+    subsystem(nqn, Memory::new(SIZE as u64).unwrap())
+}
+
+impl Server {
+    fn start(subsystems: impl IntoIterator<Item = SubsystemConfig>) -> Self {
+        let port = PortConfig::new(Arc::new(Tcp::default()), "tcp://127.0.0.1:0".parse().unwrap());
+        let config =
+            subsystems.into_iter().fold(Config::default().with_port(port), Config::with_subsystem);
+        let mut options = Options::default();
+        options.workers = Workers::Threads(2);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let target = runtime.block_on(Target::start(options, config)).unwrap();
+        Self { url: target.ports()[0].address.to_string(), _target: target, _runtime: runtime }
+    }
+
+    fn run(&self, line: &str) -> Output {
+        nvmeof(&format!("{line} {}", self.url))
+    }
+
+    fn text(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert!(output.status.success() && output.stderr.is_empty(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.text(&format!("{line} --json"))).unwrap()
+    }
+}
+
+fn nvmeof(line: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_nvmeof")).args(line.split(' ')).output().unwrap()
+}
+
+#[track_caller]
+fn assert_fails(output: &Output, cause: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(), "{output:?}");
+    assert!(message.contains(cause) && message.lines().count() == 1, "{message}");
+}
+
+#[test]
+fn discover_and_identify_show_the_target() {
+    let server = Server::start([memory(NQN)]);
+    let log = server.json("discover");
+    let entry =
+        log["entries"].as_array().unwrap().iter().find(|entry| entry["type"] == "nvm").unwrap();
+    assert_eq!((&entry["nqn"], &entry["url"]), (&NQN.into(), &server.url.as_str().into()));
+    assert_eq!(log["host_nqn"], server.json("discover")["host_nqn"]);
+
+    let identity = server.json("identify --header-digest --data-digest");
+    assert_eq!(
+        (&identity["nqn"], &identity["namespaces"][0]["size_bytes"]),
+        (&NQN.into(), &SIZE.into())
+    );
+    assert!(server.text("identify").contains("1 MiB (2048 blocks of 512 bytes)"));
+}
+
+#[test]
+fn a_name_from_the_target_is_escaped() {
+    let server = Server::start([memory("nqn.2026-12.example:\u{202e}x")]);
+    for line in ["discover", "identify", "discover --json", "bench --time 10ms"] {
+        let text = server.text(line);
+        assert!(text.is_ascii() && text.contains("202e"), "{text}");
+    }
+}
+
+#[test]
+fn every_pattern_runs_verified_and_adds_up() {
+    let server = Server::start([memory(NQN)]);
+    assert_fails(&server.run("bench --verify --time 10ms"), "holds nothing that --verify wrote");
+    for (flags, reads, writes) in [
+        ("write --block-size 128k", false, true),
+        ("randwrite --block-size 512 --header-digest --data-digest", false, true),
+        ("randrw --queues 3 --depth 200 --disable-sqflow", true, true),
+        ("read --block-size 1m --depth 2", true, false),
+        ("randread --size 64k", true, false),
+    ] {
+        let result =
+            server.json(&format!("bench --time 200ms --verify --allow-writes --pattern {flags}"));
+        let number = |name: &str| result[name].as_f64().unwrap();
+        assert_eq!((number("reads") > 0.0, number("writes") > 0.0), (reads, writes), "{result}");
+        assert!((number("iops") * number("seconds") - number("ios")).abs() < 1.0);
+        let read_back = if writes { number("size_bytes") / number("block_size") } else { 0.0 };
+        assert_eq!(number("verified_reads"), number("reads") + read_back);
+        let latency =
+            ["min", "p50", "p99", "max"].map(|name| result["latency_us"][name].as_f64().unwrap());
+        assert!(latency[0] > 0.0 && latency.is_sorted());
+    }
+}
+
+#[test]
+fn nothing_is_written_unasked_or_beyond_the_span() {
+    let disk = Faulty::new(|_, _, _| {});
+    let server = Server::start([subsystem(NQN, disk.clone())]);
+    assert_fails(&server.run("bench --pattern randrw"), "--allow-writes");
+    server.text("bench --time 20ms --allow-writes");
+    assert!(disk.bytes.lock().unwrap().iter().all(|&byte| byte == 0));
+    server.text("bench --time 50ms --allow-writes --pattern randwrite --size 64k --queues 2");
+    let bytes = disk.bytes.lock().unwrap();
+    assert!(
+        bytes[..64 << 10].iter().any(|&byte| byte != 0)
+            && bytes[64 << 10..].iter().all(|&byte| byte == 0)
+    );
+}
+
+#[test]
+fn mistakes_get_one_line_that_names_them() {
+    let (mut private, mut two) = (memory("nqn.private"), memory("nqn.two"));
+    private.hosts = Hosts::Only(Default::default());
+    two.namespaces.extend(memory(NQN).namespaces);
+    two.namespaces[1].read_only = true;
+    let server = Server::start([memory(NQN), private, two]);
+    for (line, cause) in [
+        ("identify", "choose one with --nqn"),
+        ("identify --nqn nqn.missing", "no such subsystem"),
+        ("identify --nqn nqn.private --host-nqn nqn.me", "does not admit the host nqn.me"),
+        ("bench --nqn nqn.two", "choose one with --nsid"),
+        ("bench --nqn nqn.two --nsid 3", "there is no namespace 3"),
+        ("bench --nqn nqn.two --nsid 2 --pattern write --allow-writes", "read-only"),
+        ("bench --nqn nqn.two --nsid 1 --block-size 1000", "multiple of 512"),
+        ("bench --nqn nqn.two --nsid 1 --block-size 2m", "up to 1 MiB"),
+        ("bench --nqn nqn.two --nsid 1 --size 2m", "--size is more than"),
+        ("bench --nqn nqn.two --nsid 1 --size 4k --queues 2", "no room"),
+        ("bench --nqn nqn.two --nsid 1 --queues 1000", "--queues is more than"),
+        ("bench --depth 0", "--depth"),
+        ("bench --time soon", "expected a time"),
+        ("bench --pattern sideways", "randrw"),
+    ] {
+        assert_fails(&server.run(line), cause);
+    }
+    assert_fails(&nvmeof("discover 127.0.0.1"), "names no transport");
+    assert_fails(&nvmeof("discover rdma://127.0.0.1 --data-digest"), "only tcp:// has digests");
+
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("discover --timeout 100ms tcp://{}", silent.local_addr().unwrap());
+    assert_fails(&nvmeof(&line), "connecting took more than 100ms");
+}
+
+/// Changes the data of a write, given the disk's contents and the offset.
+type Fault = fn(&[u8], usize, &mut [u8]);
+
+#[derive(Clone, Debug)]
+struct Faulty {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    fault: Fault,
+}
+
+impl Faulty {
+    fn new(fault: Fault) -> Self {
+        Self { bytes: Arc::new(Mutex::new(vec![0; SIZE])), fault }
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Faulty {
+    fn size(&self) -> u64 {
+        SIZE as u64
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(self.clone()))
+    }
+}
+
+impl BlockIo for Faulty {
+    async fn read(&self, offset: u64, mut buffer: Buffer) -> io::Result<Buffer> {
+        let length = buffer.len();
+        buffer.copy_from_slice(&self.bytes.lock().unwrap()[offset as usize..][..length]);
+        Ok(buffer)
+    }
+
+    async fn write(&self, offset: u64, mut data: Buffer) -> io::Result<()> {
+        let mut bytes = self.bytes.lock().unwrap();
+        (self.fault)(&bytes, offset as usize, &mut data);
+        bytes[offset as usize..][..data.len()].copy_from_slice(&data);
+        Ok(())
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[test]
+fn verify_catches_a_disk_that_corrupts_misplaces_or_loses_data() {
+    let corrupt: Fault = |_, offset, data| data[1000] ^= u8::from(offset == 4096);
+    let misplace: Fault = |_, offset, data| data.rotate_left(if offset == 4096 { 512 } else { 0 });
+    let keep_first_write: Fault = |disk, offset, data| {
+        if disk[offset] != 0 {
+            data.copy_from_slice(&disk[offset..][..data.len()]);
+        }
+    };
+    for (fault, cause) in [
+        (corrupt, "block 9 is corrupt near byte 488"),
+        (misplace, "block 8 is misplaced: it holds the data of block 9"),
+        (keep_first_write, "is stale: it holds write 1 instead"),
+    ] {
+        let server = Server::start([subsystem(NQN, Faulty::new(fault))]);
+        let line = "bench --pattern randwrite --queues 2 --time 20ms --verify --allow-writes";
+        assert_fails(&server.run(line), cause);
+    }
+}
