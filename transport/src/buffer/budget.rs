@@ -98,9 +98,19 @@ impl Budget {
         self.account.held.load(Relaxed)
     }
 
+    /// Whether it holds no buffer and waits for none.
+    pub fn is_idle(&self) -> bool {
+        self.held() == 0 && self.waiting.load(Relaxed) == 0
+    }
+
     /// How many buffers have come back so far. It stands still while their holder is stalled.
     pub fn returned(&self) -> u64 {
         self.account.returned.load(Relaxed)
+    }
+
+    /// Whether it is one of the pool's [`waiters`](Pool::waiters).
+    pub fn waits_for_pool(&self) -> bool {
+        self.account.pool.state().line.iter().any(|waiter| waiter.account == self.account.id)
     }
 
     /// Sets `length` bytes of the pool aside if that needs no waiting and overtakes nobody.

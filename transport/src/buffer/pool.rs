@@ -70,7 +70,12 @@ impl Pool {
 
     /// Whether some budget is waiting for the others to return memory.
     pub fn is_exhausted(&self) -> bool {
-        !self.state().line.is_empty()
+        self.waiters() > 0
+    }
+
+    /// How many budgets are waiting for the others to return memory.
+    pub fn waiters(&self) -> usize {
+        self.state().line.len()
     }
 
     /// All of the pool's memory, for registering with a device. It is valid while any clone of the
