@@ -1,19 +1,23 @@
 //! A connection's buffers, split so that a stalled namespace cannot hold them all.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use nvmeof_transport::{Budget, Owner, Pool};
 
-use crate::Nsid;
+use crate::{NamespaceConfig, Nsid};
 
 const LANES: usize = 4;
 
-/// A few budgets. A namespace keeps its own for as long as it has buffers in it.
+/// A few budgets. A namespace stays in its own for as long as that holds or waits for buffers.
+///
+/// With more busy namespaces than lanes some share one, and a stalled one holds up those only.
 pub(super) struct Lanes([Lane; LANES]);
 
 struct Lane {
     budget: Budget,
     user: Cell<Nsid>,
+    /// Namespaces that came while no lane was idle.
+    guests: RefCell<Vec<Nsid>>,
 }
 
 impl Lanes {
@@ -21,20 +25,34 @@ impl Lanes {
         Self(std::array::from_fn(|_| Lane {
             budget: Budget::new(pool, limit / LANES),
             user: Cell::new(Nsid::NONE),
+            guests: RefCell::default(),
         }))
     }
 
     #[inline]
     pub(super) fn budget(&self, nsid: Nsid) -> &Budget {
-        if let Some(own) = self.0.iter().find(|lane| lane.user.get() == nsid) {
-            return &own.budget;
+        let own = self.0.iter().find(|lane| lane.user.get() == nsid);
+        &own.unwrap_or_else(|| self.assign(nsid)).budget
+    }
+
+    fn assign(&self, nsid: Nsid) -> &Lane {
+        // If a stalled namespace moved on from the lane that it shares, it would fill them all.
+        let is_shared =
+            |lane: &&Lane| !lane.budget.is_idle() && lane.guests.borrow().contains(&nsid);
+        if let Some(shared) = self.0.iter().find(is_shared) {
+            return shared;
         }
+        self.0.iter().for_each(|lane| lane.guests.borrow_mut().retain(|&guest| guest != nsid));
         // A stalled lane fills up, so the emptiest is the safest one to share.
-        let emptiest = self.0.iter().min_by_key(|lane| lane.budget.held()).unwrap_or(&self.0[0]);
-        if emptiest.budget.held() == 0 {
+        let load = |lane: &&Lane| (!lane.budget.is_idle(), lane.budget.held());
+        let emptiest = self.0.iter().min_by_key(load).unwrap_or(&self.0[0]);
+        if emptiest.budget.is_idle() {
             emptiest.user.set(nsid);
+            emptiest.guests.borrow_mut().clear();
+        } else if nsid <= NamespaceConfig::MAX_NSID {
+            emptiest.guests.borrow_mut().push(nsid);
         }
-        &emptiest.budget
+        emptiest
     }
 
     pub(super) fn set_owner(&self, owner: Owner) {
