@@ -69,6 +69,7 @@ impl Lanes {
     }
 
     pub(super) fn others_are_waiting(&self) -> bool {
-        self.0[0].budget.pool().is_exhausted()
+        let own = self.0.iter().filter(|lane| lane.budget.waits_for_pool()).count();
+        self.0[0].budget.pool().waiters() > own
     }
 }
