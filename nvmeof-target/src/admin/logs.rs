@@ -7,8 +7,9 @@ use nvme_proto::Status;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::identify::CommandSetId;
 use nvme_proto::log::{
-    AnaGroupDescriptor, AnaHeader, AnaLog, CommandEffects, CommandEffectsLog, FirmwareSlotLog,
-    LogId, LogSupport, MiCommandEffectsLog, SmartLog, SupportedLogPages,
+    AnaGroupDescriptor, AnaHeader, AnaLog, ChangedNamespaces, CommandEffects, CommandEffectsLog,
+    FirmwareSlotLog, LogId, LogSupport, MiCommandEffectsLog, ReservationNotification, SmartLog,
+    SupportedLogPages,
 };
 use zerocopy::IntoBytes;
 
@@ -89,21 +90,30 @@ pub(super) fn fill(
         LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
         LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
         LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
+        // Reading these two changes them, which a command that fails must not do.
         LogId::CHANGED_NAMESPACES => {
+            check_offset(command, size_of::<ChangedNamespaces>())?;
             bytes(controller.notify(|events| events.read_changed_namespaces(retain)))
         }
         LogId::RESERVATION_NOTIFICATION => {
+            check_offset(command, size_of::<ReservationNotification>())?;
             bytes(controller.notify(|events| events.read_reservation_notification(retain)))
         }
         _ => return Err(INVALID_LOG),
     };
-    match usize::try_from(command.offset).ok().and_then(|offset| page.get(offset..)) {
-        Some(rest) => copy_prefix(out, rest),
+    match check_offset(command, page.len()) {
+        Ok(offset) => copy_prefix(out, &page[offset..]),
         // Hosts read this one in pieces, up to the largest size that it could have.
-        None if command.log == LogId::ANA => {}
-        None => return Err(Failure::invalid_field(field::CDW12)),
+        Err(_) if command.log == LogId::ANA => {}
+        Err(failure) => return Err(failure),
     }
     Ok(())
+}
+
+/// Where in a log of `size` bytes the command starts.
+fn check_offset(command: &GetLogPage, size: usize) -> Result<usize, Failure> {
+    let offset = usize::try_from(command.offset).ok().filter(|&offset| offset <= size);
+    offset.ok_or(Failure::invalid_field(field::CDW12))
 }
 
 fn bytes(page: impl IntoBytes + zerocopy::Immutable) -> Vec<u8> {
