@@ -9,6 +9,7 @@ use nvmeof_fabrics::{
     Authentication, Connect, ConnectAttributes, ConnectData, ConnectParameter, ConnectResponse,
     FabricsCommand, FabricsError, PropertySize,
 };
+use tokio::task::yield_now;
 
 use crate::connection::{Connection, Failure, Outcome, Reply, Request, Session, field};
 use crate::controller::{Controller, Host, Transition};
@@ -37,7 +38,10 @@ pub(crate) async fn execute(request: Request<'_>) -> Outcome {
                 return Err(Failure::invalid_field(field::CDW11));
             }
             let controller = &session.controller;
-            if controller.configure(Configuration(value as u32)) == Transition::Shutdown {
+            let transition = controller.configure(Configuration(value as u32));
+            // Event requests that a reset ends complete first, while their ids are still theirs.
+            yield_now().await;
+            if transition == Transition::Shutdown {
                 // The host then finds the shutdown over the first time that it looks.
                 let flushed = nvm::flush_all(request, session).await;
                 controller.state().properties.finish_shutdown(flushed.is_ok());

@@ -69,8 +69,8 @@ pub(crate) struct State {
     pub(crate) events: Events,
     pub(crate) errors: ErrorLog,
     io_queues: BTreeMap<QueueId, Arc<Link>>,
-    /// How often it has been reset or shut down.
-    epoch: u64,
+    /// How often it has been disabled.
+    resets: u64,
 }
 
 impl Controller {
@@ -116,6 +116,10 @@ impl Controller {
     /// Writes the configuration property, and does all that follows from it but flushing.
     pub(crate) fn configure(&self, configuration: Configuration) -> Transition {
         let mut state = self.state();
+        if state.properties.is_enabled() && !configuration.enable() {
+            state.resets += 1;
+            self.changed.notify_waiters();
+        }
         let transition = state.properties.configure(configuration);
         if transition != Transition::None {
             self.stop_io(&mut state);
@@ -128,7 +132,6 @@ impl Controller {
 
     fn stop_io(&self, state: &mut State) {
         std::mem::take(&mut state.io_queues).values().for_each(|link| link.close());
-        state.epoch += 1;
         self.changed.notify_waiters();
     }
 
@@ -218,13 +221,15 @@ impl Controller {
     }
 
     /// Waits for an event to report. `None` means that the controller was reset first.
+    ///
+    /// A shutdown leaves the request outstanding: SPDK's host has given its id to another command.
     pub(crate) async fn next_event(&self) -> Option<AsyncEvent> {
-        let epoch = self.state().epoch;
-        self.wait_for(
-            |state| {
-                if state.epoch == epoch { state.events.take().map(Some) } else { Some(None) }
-            },
-        )
+        let resets = self.state().resets;
+        self.wait_for(|state| match state.resets == resets {
+            true if state.properties.is_ready() => state.events.take().map(Some),
+            true => None,
+            false => Some(None),
+        })
         .await
     }
 

@@ -28,6 +28,10 @@ pub(crate) enum Transition {
 }
 
 impl Properties {
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.configuration.enable()
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.status.ready() && self.status.shutdown() == ShutdownStatus::NONE
     }
