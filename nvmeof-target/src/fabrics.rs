@@ -51,6 +51,8 @@ pub(crate) async fn execute(request: Request<'_>) -> Outcome {
         (FabricsCommand::Disconnect, false) => {
             let connection = request.connection;
             connection.is_leaving.set(true);
+            // Commands that arrived with it are refused first, so that its completion is the last.
+            yield_now().await;
             connection.wait_until_alone().await;
             session.controller.remove_queue(session.queue_id, &connection.link);
             Ok(Reply::default())
