@@ -13,9 +13,21 @@ use crate::shared::{Shared, Topology};
 use crate::{ControllerId, Hosts, Nqn, StaticController};
 
 /// The log for `controller`: each port that its host can use, with the subsystems that admit it.
-pub(crate) fn log(shared: &Shared, controller: &Controller) -> Log {
+///
+/// It is built once for each generation. A reload changes the entries before it moves the
+/// generation, and libnvme fails when one generation has two contents.
+pub(crate) fn log(shared: &Shared, controller: &Controller) -> Arc<Log> {
     // Read first: if entries change meanwhile, the host finds a higher generation afterwards.
     let generation = shared.discovery_generation.load(SeqCst);
+    let kept = controller.state().discovery_log.clone();
+    kept.filter(|log| log.generation == generation).unwrap_or_else(|| {
+        let log = Arc::new(Log { generation, entries: entries(shared, controller) });
+        controller.state().discovery_log = Some(Arc::clone(&log));
+        log
+    })
+}
+
+fn entries(shared: &Shared, controller: &Controller) -> Vec<Entry> {
     let (topology, host) = (shared.topology.get(), &controller.host.nqn);
     let mut entries = Vec::new();
     for port in &topology.ports {
@@ -41,7 +53,7 @@ pub(crate) fn log(shared: &Shared, controller: &Controller) -> Log {
             }));
         }
     }
-    Log { generation, entries }
+    entries
 }
 
 /// What all entries of a port have in common, unless the host could not reach it.

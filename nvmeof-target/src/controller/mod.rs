@@ -13,6 +13,7 @@ use std::time::Duration;
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::register::Configuration;
 use nvme_proto::{QueueId, SubmissionEntry};
+use nvmeof_discovery::Log;
 use nvmeof_fabrics::HostId;
 use nvmeof_transport::Owner;
 use nvmeof_transport::target::QueueInfo;
@@ -68,6 +69,8 @@ pub(crate) struct State {
     pub(crate) features: FeatureValues,
     pub(crate) events: Events,
     pub(crate) errors: ErrorLog,
+    /// The one that its host read last.
+    pub(crate) discovery_log: Option<Arc<Log>>,
     io_queues: BTreeMap<QueueId, Arc<Link>>,
     /// How often it has been disabled.
     resets: u64,
