@@ -10,13 +10,13 @@ const LANES: usize = 4;
 
 /// A few budgets. A namespace stays in its own for as long as that holds or waits for buffers.
 ///
-/// With more busy namespaces than lanes some share one, and a stalled one holds up those only.
+/// With more busy namespaces than lanes some share one, and a stalled one can hold those up.
 pub(super) struct Lanes([Lane; LANES]);
 
 struct Lane {
     budget: Budget,
-    user: Cell<Nsid>,
-    /// Namespaces that came while no lane was idle.
+    user: Cell<Option<Nsid>>,
+    /// The namespaces that share it, if it has no single user. Each leaves when a lane is idle.
     guests: RefCell<Vec<Nsid>>,
 }
 
@@ -24,34 +24,33 @@ impl Lanes {
     pub(super) fn new(pool: &Pool, limit: usize) -> Self {
         Self(std::array::from_fn(|_| Lane {
             budget: Budget::new(pool, limit / LANES),
-            user: Cell::new(Nsid::NONE),
+            user: Cell::new(None),
             guests: RefCell::default(),
         }))
     }
 
     #[inline]
     pub(super) fn budget(&self, nsid: Nsid) -> &Budget {
-        let own = self.0.iter().find(|lane| lane.user.get() == nsid);
+        let own = self.0.iter().find(|lane| lane.user.get() == Some(nsid));
         &own.unwrap_or_else(|| self.assign(nsid)).budget
     }
 
     fn assign(&self, nsid: Nsid) -> &Lane {
-        // If a stalled namespace moved on from the lane that it shares, it would fill them all.
-        let is_shared =
-            |lane: &&Lane| !lane.budget.is_idle() && lane.guests.borrow().contains(&nsid);
-        if let Some(shared) = self.0.iter().find(is_shared) {
+        if let Some(idle) = self.0.iter().find(|lane| lane.budget.is_idle()) {
+            self.0.iter().for_each(|lane| lane.guests.borrow_mut().retain(|&guest| guest != nsid));
+            idle.guests.borrow_mut().clear();
+            idle.user.set(Some(nsid));
+            return idle;
+        }
+        // If a stalled namespace went from one shared lane to the next, it would fill them all.
+        if let Some(shared) = self.0.iter().find(|lane| lane.guests.borrow().contains(&nsid)) {
             return shared;
         }
-        self.0.iter().for_each(|lane| lane.guests.borrow_mut().retain(|&guest| guest != nsid));
         // A stalled lane fills up, so the emptiest is the safest one to share.
-        let load = |lane: &&Lane| (!lane.budget.is_idle(), lane.budget.held());
-        let emptiest = self.0.iter().min_by_key(load).unwrap_or(&self.0[0]);
-        if emptiest.budget.is_idle() {
-            emptiest.user.set(nsid);
-            emptiest.guests.borrow_mut().clear();
-        } else if nsid <= NamespaceConfig::MAX_NSID {
-            emptiest.guests.borrow_mut().push(nsid);
-        }
+        let emptiest = self.0.iter().min_by_key(|lane| lane.budget.held()).unwrap_or(&self.0[0]);
+        let sharers = emptiest.user.take().into_iter().chain([nsid]);
+        // An admin command can name any id, and those must not make the list grow.
+        emptiest.guests.borrow_mut().extend(sharers.filter(|&it| it <= NamespaceConfig::MAX_NSID));
         emptiest
     }
 
