@@ -1,0 +1,112 @@
+//! A backend that records what it is asked, and can stall or fail.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
+use tokio::sync::watch;
+
+pub(crate) const BLOCKS: u64 = 32768;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Disk {
+    state: Arc<Mutex<State>>,
+    stalled: watch::Sender<bool>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// Grows as it is touched.
+    bytes: Vec<u8>,
+    calls: Vec<String>,
+    failure: Option<ErrorKind>,
+    skips_reads: bool,
+}
+
+impl Disk {
+    /// The calls since the last look, such as `write 8..9` in blocks, and `flush`.
+    pub(crate) fn calls(&self) -> Vec<String> {
+        std::mem::take(&mut self.state().calls)
+    }
+
+    pub(crate) fn stall(&self, stalled: bool) {
+        self.stalled.send_replace(stalled);
+    }
+
+    pub(crate) fn fail(&self, failure: Option<ErrorKind>) {
+        self.state().failure = failure;
+    }
+
+    /// Makes reads succeed without touching their buffers.
+    pub(crate) fn skip_reads(&self) {
+        self.state().skips_reads = true;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    async fn enter(&self, call: String) -> io::Result<()> {
+        self.state().calls.push(call);
+        self.stalled.subscribe().wait_for(|stalled| !stalled).await.unwrap();
+        self.state().failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    async fn access(
+        &self,
+        name: &str,
+        Range { start, end }: Range<u64>,
+        action: impl FnOnce(&mut [u8]),
+    ) -> io::Result<()> {
+        assert!(start < end && end <= self.size() && (start | end) % 512 == 0, "{start}..{end}");
+        self.enter(format!("{name} {}..{}", start / 512, end / 512)).await?;
+        let bytes = &mut self.state().bytes;
+        let missing = (end as usize).saturating_sub(bytes.len());
+        bytes.extend_from_slice(&vec![0; missing]);
+        action(&mut bytes[start as usize..end as usize]);
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Disk {
+    fn size(&self) -> u64 {
+        BLOCKS * 512
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(self.clone()))
+    }
+
+    fn discard_zeroes(&self) -> bool {
+        true
+    }
+}
+
+impl BlockIo for Disk {
+    async fn read(&self, offset: u64, mut buffer: Buffer) -> io::Result<Buffer> {
+        if !self.state().skips_reads {
+            let range = offset..offset + buffer.len() as u64;
+            self.access("read", range, |bytes| buffer.copy_from_slice(bytes)).await?;
+        }
+        Ok(buffer)
+    }
+
+    async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+        let range = offset..offset + data.len() as u64;
+        self.access("write", range, |bytes| bytes.copy_from_slice(&data)).await
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        self.enter("flush".to_owned()).await
+    }
+
+    async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
+        self.access(if deallocate { "punch" } else { "zero" }, range, |bytes| bytes.fill(0)).await
+    }
+
+    async fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        self.access("discard", range, |bytes| bytes.fill(0)).await
+    }
+}

@@ -1,0 +1,22 @@
+//! The target as a host sees it, through its public API and a host that controls every field.
+//!
+//! Opcodes, offsets and statuses are literals, so that a mistake in the wire types shows here too.
+//! A status of `0x4002` is Invalid Field (2) with Do Not Retry (`0x4000`).
+
+#![allow(clippy::unwrap_used)]
+
+mod abort;
+mod connect;
+mod controller;
+mod discovery;
+mod events;
+mod features;
+mod harness;
+mod identify;
+mod io;
+mod limits;
+mod logs;
+mod pressure;
+mod queues;
+mod random;
+mod tcp;

@@ -1,0 +1,216 @@
+//! Too little memory, hosts that stall, and backends that do.
+
+use std::time::Duration;
+
+use nvmeof_transport::memory::MemoryFabric;
+use tokio::time::Instant;
+
+use crate::harness::*;
+
+async fn full_depth_of_large_commands(plan: Plan) {
+    let mut plan = plan.with_tiny_pool();
+    plan.limits.queue_depth = 32;
+    // The test's own thread may be slow to read, and that is not the subject here.
+    plan.limits.stall_timeout = Duration::from_secs(600);
+    let rig = plan.start().await;
+    let _admin = rig.admin().await;
+    let load = async |nsid: u32| {
+        let mut io = rig.port(0).connect(Connect { size: 32, ..Connect::io(1, nsid as u16) }).await;
+        let place = |index: u8| u64::from(index % 4) * 2048;
+        (0..32).for_each(|index| _ = io.send(write(nsid, place(index), 2048, index % 4 + 1)));
+        io.drain().await;
+        let ids: Vec<_> = (0..32).map(|index| io.send(read(nsid, place(index), 2048))).collect();
+        for (index, id) in (0..).zip(ids) {
+            let answer = io.wait(id).await;
+            assert!(answer.status == 0 && answer.data == vec![index % 4 + 1; MIB]);
+        }
+    };
+    tokio::join!(load(1), load(2));
+}
+
+#[test]
+fn a_full_depth_of_large_commands_waits_for_a_tiny_pool_over_tcp() {
+    in_real_time(full_depth_of_large_commands(Plan::tcp()));
+}
+
+#[test]
+fn a_full_depth_of_large_commands_waits_for_a_tiny_pool_when_buffers_return_late() {
+    simulate(full_depth_of_large_commands(Plan::on(&MemoryFabric::with_seed(3))));
+}
+
+#[test]
+fn connect_identify_and_discovery_work_while_the_pool_is_exhausted() {
+    simulate(async {
+        let rig = Plan::memory().with_tiny_pool().start().await;
+        let ((_first, mut holder), (_second, mut waiter)) = (rig.host().await, rig.host().await);
+        rig.disks[0].stall(true);
+        holder.send(write(1, 0, 2048, 1));
+        assert!(holder.is_quiet().await);
+        waiter.send(read(2, 0, 2048));
+        assert!(waiter.is_quiet().await);
+
+        let start = Instant::now();
+        let (mut admin, mut io) = rig.port(0).host(OTHER_HOST).await;
+        (0..8).for_each(|_| _ = admin.send(identify(1, 0)));
+        // The ANA log, as long as Linux reads it.
+        admin.send(log(0x0c, 16 + 32 * 128 + 4 * 2048));
+        admin.drain().await;
+        io.ok(write(2, 0, 8, 1)).await;
+        let discovery = Connect { subsystem: DISCOVERY, ..Connect::admin() };
+        rig.port(0).enabled(discovery).await.ok(log(0x70, 4096)).await;
+        assert_eq!(start.elapsed(), Duration::ZERO);
+
+        // It is not the holder's fault, so it is not dropped.
+        pause(60_000).await;
+        rig.disks[0].stall(false);
+        holder.drain().await;
+        waiter.drain().await;
+    });
+}
+
+#[test]
+fn a_host_that_never_sends_its_data_cannot_take_the_pool() {
+    simulate(async {
+        let fabric = MemoryFabric::new();
+        let rig = Plan::on(&fabric).start().await;
+        let ((_admin, mut io), (_idle, mut idler)) =
+            (rig.host().await, rig.port(1).host(OTHER_HOST).await);
+        fabric.hold(rig.address(1));
+        (0..100).for_each(|_| _ = idler.send(write(1, 0, 2048, 1)));
+        pause(60_000).await;
+        assert_eq!(fabric.held_fetches(rig.address(1)), 4);
+        let start = Instant::now();
+        io.ok(write(1, 0, 2048, 2)).await;
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        assert!(idler.is_quiet().await);
+    });
+}
+
+#[test]
+fn a_host_that_never_sends_its_data_is_dropped_only_when_others_wait() {
+    simulate(async {
+        let fabric = MemoryFabric::new();
+        let rig = Plan::on(&fabric).with_tiny_pool().start().await;
+        let ((_admin, mut io), (_idle, mut idler)) =
+            (rig.host().await, rig.port(1).host(OTHER_HOST).await);
+        fabric.hold(rig.address(1));
+        idler.send(write(1, 0, 2048, 1));
+        pause(1).await;
+        // Waiting behind itself does not count.
+        idler.send(write(2, 0, 2048, 1));
+        pause(60_000).await;
+        assert!(idler.is_quiet().await);
+
+        let start = Instant::now();
+        io.ok(write(1, 0, 2048, 2)).await;
+        assert!(start.elapsed() < Duration::from_secs(1));
+        idler.closes().await;
+        assert_eq!(rig.disks[0].calls(), ["write 0..2048"]);
+    });
+}
+
+#[test]
+fn a_host_that_never_reads_is_dropped_only_when_others_wait() {
+    in_real_time(async {
+        let mut plan = Plan::tcp().with_tiny_pool();
+        plan.limits.stall_timeout = Duration::from_millis(200);
+        let rig = plan.start().await;
+        let ((_admin, mut io), (_idle, mut idler)) =
+            (rig.host().await, rig.port(1).host(OTHER_HOST).await);
+        (0..64).for_each(|_| _ = idler.send(read(1, 0, 2048)));
+        pause(1700).await;
+        assert_eq!(rig.connections(), 4);
+
+        // No lock waits on it either.
+        io.ok(write(1, 0, 1, 7)).await;
+        while rig.connections() == 4 {
+            io.ok(read(2, 0, 2048)).await;
+        }
+        while idler.next().await.is_some() {}
+        assert!(idler.outstanding() > 0);
+        io.ok(read(1, 0, 2048)).await;
+    });
+}
+
+#[test]
+fn a_stalled_backend_stops_no_admin_command_keep_alive_or_other_namespace() {
+    simulate(async {
+        let rig = Rig::start().await;
+        let mut admin = rig.port(0).enabled(Connect { keep_alive: 5000, ..Connect::admin() }).await;
+        let mut io = rig.port(0).connect(Connect::io(1, 1)).await;
+        rig.disks[0].stall(true);
+        (0..40).for_each(|index| _ = io.send(write(1, index % 16 * 2048, 2048, 1)));
+        for round in 0..30 {
+            pause(2500).await;
+            admin.ok(keep_alive()).await;
+            admin.ok(identify(0, 1)).await;
+            admin.ok(log(2, 512)).await;
+            io.ok(write(2, 0, 2048, round)).await;
+            assert!(io.ok(read(2, 0, 2048)).await.data == vec![round; MIB]);
+        }
+        assert_eq!(rig.disks[0].calls().len(), 4);
+        rig.disks[0].stall(false);
+        io.drain().await;
+    });
+}
+
+#[test]
+fn a_namespace_does_not_queue_behind_a_stalled_one_that_has_no_buffer_yet() {
+    simulate(async {
+        let fabric = MemoryFabric::new();
+        let mut plan = Plan::on(&fabric).with_disk();
+        plan.limits.worker_memory = 4 * MIB;
+        let rig = plan.start().await;
+        let (_admin, mut io) = rig.host().await;
+        rig.disks[2].stall(true);
+        let mut holders = Vec::new();
+        for queue in 2..6 {
+            let mut holder = rig.port(0).connect(Connect::io(1, queue)).await;
+            holder.send(read(3, 0, 2048));
+            holders.push(holder);
+        }
+        pause(1).await;
+        rig.disks[0].stall(true);
+        (0..8).for_each(|_| _ = io.send(read(1, 0, 2048)));
+        let healthy = io.send(read(2, 0, 2048));
+        assert!(io.is_quiet().await);
+        rig.disks[2].stall(false);
+        assert_eq!(io.wait(healthy).await.status, 0);
+    });
+}
+
+#[test]
+fn a_stalled_namespace_does_not_spread_over_a_busy_connections_budget() {
+    simulate(async {
+        let rig = Plan::memory().with_disk().with_disk().with_disk().start().await;
+        let (_admin, mut io) = rig.host().await;
+        rig.disks.iter().for_each(|disk| disk.stall(true));
+        let slow = [1, 2, 3, 4].map(|nsid| io.send(read(nsid, 0, 1)));
+        (0..32).for_each(|_| _ = io.send(read(5, 0, 2048)));
+        assert!(io.is_quiet().await);
+        rig.disks[..4].iter().for_each(|disk| disk.stall(false));
+        for id in slow {
+            io.wait(id).await;
+        }
+        for nsid in 1..=4 {
+            io.ok(read(nsid, 0, 2048)).await;
+        }
+        assert_eq!(rig.disks[4].calls().len(), 4);
+    });
+}
+
+#[test]
+fn a_recycled_buffer_shows_a_second_host_nothing() {
+    simulate(async {
+        let rig = Plan::memory().with_tiny_pool().start().await;
+        let ((_first, mut writer), (_second, mut reader)) =
+            (rig.host().await, rig.port(0).host(OTHER_HOST).await);
+        rig.disks[1].skip_reads();
+        for blocks in [1, 8, 2048] {
+            writer.ok(write(1, 0, 2048, 0x5e)).await;
+            // The writer does get its own bytes back, so the buffer is really recycled.
+            assert!(writer.ok(read(2, 0, blocks)).await.data == vec![0x5e; blocks * 512]);
+            assert!(reader.ok(read(2, 0, blocks)).await.data == vec![0; blocks * 512]);
+        }
+    });
+}
