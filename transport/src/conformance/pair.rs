@@ -250,7 +250,10 @@ impl Pair {
     pub(super) async fn check_idle(&mut self) {
         self.round_trip(command(Opcode::WRITE, 0), 512).await;
         self.round_trip(command(Opcode::READ, 0), 512).await;
-        self.wait_for(|pair| (pair.buffers.target.held() == 0).then_some(())).await;
+        // A fabric may drop a buffer in a task of its own, which owes the queue no wake-up.
+        while self.wait_for(|pair| Some(pair.buffers.target.held())).await != 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
         assert_eq!(self.buffers.host.held(), 0);
         assert!(self.commands.is_empty() && self.fetched.is_empty() && self.responses.is_empty());
     }
