@@ -37,7 +37,7 @@ pub use statistics::Statistics;
 pub struct Rdma {
     tally: Arc<statistics::Tally>,
     avoids_shared_receives: bool,
-    avoids_windows: bool,
+    wants_windows: Option<bool>,
 }
 
 impl Rdma {
@@ -48,11 +48,14 @@ impl Rdma {
         Self { avoids_shared_receives: true, ..self }
     }
 
-    /// Makes a host register each command's buffer, as it does on a device that has no memory
-    /// windows. That costs two system calls for each command.
+    /// Chooses how a host shows a command's buffer to the target: through a memory window if the
+    /// device has them, or by registering it, which costs two system calls.
+    ///
+    /// The default is windows, except on software RoCE. That does not check a window's bounds,
+    /// and a target that invalidates one twice can crash the host's kernel.
     #[must_use]
-    pub fn without_memory_windows(self) -> Self {
-        Self { avoids_windows: true, ..self }
+    pub fn with_memory_windows(self, wanted: bool) -> Self {
+        Self { wants_windows: Some(wanted), ..self }
     }
 
     /// What the target's workers have done so far, summed. Host queues are not counted.
@@ -79,6 +82,6 @@ impl Connector for Rdma {
         address: Address,
         options: &QueueOptions,
     ) -> Result<Box<dyn Queue>, Error> {
-        Ok(Box::new(host::connect(address, options, !self.avoids_windows).await?))
+        Ok(Box::new(host::connect(address, options, self.wants_windows).await?))
     }
 }

@@ -142,6 +142,17 @@ impl Device {
         self.is_iwarp || self.attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0
     }
 
+    /// Whether it is the kernel's rxe, which has no vendor.
+    pub(crate) fn is_soft_roce(&self) -> bool {
+        !self.is_iwarp && matches!(self.attributes.vendor_id, 0 | 0xff_ffff)
+    }
+
+    /// The completion flags that mean "the peer invalidated a key".
+    pub(super) fn invalidation_flags(&self) -> u32 {
+        // rxe passes on the kernel's own bit, which is not the one in the verbs header.
+        IBV_WC_WITH_INV | if self.is_soft_roce() { 1 << 2 } else { 0 }
+    }
+
     /// Whether it has memory windows that belong to one queue pair.
     pub(crate) fn has_windows(&self) -> bool {
         self.attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0

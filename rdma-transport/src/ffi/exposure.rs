@@ -39,7 +39,7 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         if let Some(free) = self.domain.device.operations.dealloc_mw {
-            // SAFETY: the window is alive, and its queue pair has been destroyed.
+            // SAFETY: the window is alive, and no staged request that names it will be posted.
             unsafe { free(self.raw.as_ptr()) };
         }
     }
@@ -58,6 +58,11 @@ unsafe impl Send for Exposure {}
 impl Exposure {
     pub(super) fn new(domain: &Arc<Domain>, windowed: bool) -> io::Result<Self> {
         Ok(Self { window: windowed.then(|| Window::new(domain)).transpose()?, buffer: None })
+    }
+
+    /// Frees the window but keeps the buffer. Nothing may be posted afterwards.
+    pub(super) fn free_window(&mut self) {
+        self.window = None;
     }
 
     /// The key that the peer may invalidate.
@@ -82,6 +87,8 @@ impl Exposure {
         };
         sends.check_room()?;
         let buffer = self.buffer.insert(sends.domain.pin(buffer)?);
+        // SAFETY: the window is alive. Drivers expect this field to hold its key before the bind.
+        unsafe { window.raw.as_mut().rkey = window.key };
         // The low byte is ours to choose. A new one makes the last command's key useless.
         window.key = window.key & !0xff | window.key.wrapping_add(1) & 0xff;
         let bind = ibv_send_wr {

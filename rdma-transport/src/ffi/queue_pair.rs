@@ -65,7 +65,7 @@ impl Drop for Handle {
 
 /// One end of a connection.
 pub(crate) struct QueuePair {
-    // The order matters: first the device stops, then windows close, then memory is freed.
+    // The order matters: the queue pair is destroyed before any memory is freed.
     handle: Handle,
     exposures: Box<[Exposure]>,
     sends: SendQueue,
@@ -289,12 +289,6 @@ impl QueuePair {
         self.sends.send(message, Some((data, token)), None)
     }
 
-    #[cfg(test)]
-    #[allow(dead_code, reason = "the device tests include this module to play a faulty peer")]
-    pub(crate) fn spoil_last(&mut self) {
-        self.sends.spoil_last();
-    }
-
     /// Lets the peer reach `buffer` from the next SEND on. This stages at most one request.
     pub(crate) fn expose(
         &mut self,
@@ -352,5 +346,30 @@ impl QueuePair {
 impl Drop for QueuePair {
     fn drop(&mut self) {
         self.disconnect();
+        // Some drivers cannot destroy a queue pair that a window is bound to.
+        self.exposures.iter_mut().for_each(Exposure::free_window);
+    }
+}
+
+/// The device tests include this module, to play a faulty peer and to look inside.
+#[cfg(test)]
+#[allow(dead_code)]
+impl QueuePair {
+    pub(crate) fn spoil_last(&mut self) {
+        self.sends.spoil_last();
+    }
+
+    pub(crate) fn attributes(&self) -> ibv_qp_attr {
+        type Query =
+            unsafe extern "C" fn(*mut ibv_qp, *mut ibv_qp_attr, i32, *mut ibv_qp_init_attr) -> i32;
+        let verbs = super::library::open("libibverbs.so.1").unwrap();
+        let (mut attributes, mut shape) = Default::default();
+        // SAFETY: the type is the one in the C header, and the queue pair is alive.
+        let result = unsafe {
+            let query = verbs.get::<Query>("ibv_query_qp").unwrap();
+            query(self.handle.raw.as_ptr(), &raw mut attributes, 0x1f_ffff, &raw mut shape)
+        };
+        check("query a queue pair", result).unwrap();
+        attributes
     }
 }

@@ -64,6 +64,7 @@ pub(super) struct Ring {
     old_region: Option<Registration>,
     shelf: Arc<Shelf>,
     issuer: Issuer,
+    invalidation_flags: u32,
     epoch: u16,
     postings: Box<[Option<Posting>]>,
     /// How many receives have completed, and how many of them since the last `post`.
@@ -84,6 +85,7 @@ impl Ring {
             old_region: None,
             shelf: Arc::new(Shelf { slots, free: Mutex::new((0..count).collect()) }),
             issuer: Issuer::unique(),
+            invalidation_flags: domain.device.invalidation_flags(),
             epoch: 0,
             postings: vec![None; count.into()].into(),
             completed: 0,
@@ -158,7 +160,8 @@ impl Ring {
             shelf: Arc::clone(&self.shelf),
             slot,
             length: (entry.byte_len as usize).min(self.shelf.slots.slot_size),
-            invalidated: (entry.wc_flags & IBV_WC_WITH_INV != 0).then_some(entry.invalidated_rkey),
+            invalidated: (entry.wc_flags & self.invalidation_flags != 0)
+                .then_some(entry.invalidated_rkey),
         };
         completion.outcome().map(|()| received)
     }

@@ -176,10 +176,11 @@ impl SendQueue {
         self.signal_last();
     }
 
-    /// Spoils the end of the last staged message, so that only its first packets are sent.
+    /// Breaks the last staged message, so that only the packets of its data are sent.
     #[cfg(test)]
     pub(super) fn spoil_last(&mut self) {
-        self.staged.last_mut().unwrap().1[1].lkey = u32::MAX;
+        let [message, data] = &mut self.staged.last_mut().expect("a message is staged").1;
+        (*message, *data) = (*data, ibv_sge { lkey: u32::MAX, ..*message });
     }
 
     #[inline]

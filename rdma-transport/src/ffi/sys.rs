@@ -136,7 +136,8 @@ declarations! {
     }
     #[whole] struct ibv_device_attr {
         _identity: [u64; 12],
-        _before_max_qp_wr: [u32; 4],
+        vendor_id: u32,
+        _before_max_qp_wr: [u32; 3],
         max_qp_wr: c_int,
         device_cap_flags: u32,
         max_sge: c_int,

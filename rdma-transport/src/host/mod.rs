@@ -22,7 +22,7 @@ const SPARE_SENDS: usize = 32;
 pub(crate) async fn connect(
     address: Address,
     options: &QueueOptions,
-    may_use_windows: bool,
+    wants_windows: Option<bool>,
 ) -> Result<Queue, Error> {
     let mut id = manager::new_id(address)?;
     id.resolve_address(address.socket()).map_err(no_route)?;
@@ -58,7 +58,7 @@ pub(crate) async fn connect(
             gathers: capsule_data_size > 0,
             receives: Receives::Own { count: receives, size: CompletionEntry::SIZE },
             exposures: depth,
-            windows: may_use_windows && device.has_windows(),
+            windows: wants_windows.unwrap_or(!device.is_soft_roce()) && device.has_windows(),
         },
     )?;
 
