@@ -1,0 +1,144 @@
+//! The server beside the bare responder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use nvme_proto::Nsid;
+use nvme_proto::nvm::{PersistChange, ReservationType};
+use nvmeof_host::{ConnectOptions, Controller};
+use nvmeof_tcp::Tcp;
+
+use crate::process::{Server, on_core, sibling};
+use crate::spread::Spread;
+use crate::{HOST_NQN, NQN, Result};
+
+const SERVER_CORE: usize = 0;
+const CLIENT_CORE: usize = 1;
+const PATTERNS: [&str; 2] = ["randread", "randwrite"];
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// How often each server runs each pattern
+    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// How long one run takes
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// I/Os in flight
+    #[arg(long, default_value_t = 128)]
+    depth: u16,
+    /// Another build of reference-server to run beside this one; may be repeated
+    #[arg(long, value_name = "PROGRAM")]
+    also: Vec<PathBuf>,
+}
+
+/// One run.
+#[derive(Clone, Copy)]
+struct Sample {
+    iops: f64,
+    /// I/Os for each second of the server's own CPU time.
+    per_cpu_second: f64,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let ours = sibling("reference-server")?;
+    let mut servers = vec![
+        (
+            "bare responder".to_owned(),
+            Server::start(&mut on_core(SERVER_CORE, sibling("bare-responder")?))?,
+        ),
+        ("server".to_owned(), start(&ours, &scratch.path().join("plain"), false)?),
+        ("server, shared disk".to_owned(), start(&ours, &scratch.path().join("shared"), true)?),
+    ];
+    for (index, program) in options.also.iter().enumerate() {
+        let server = start(program, &scratch.path().join(index.to_string()), false)?;
+        servers.push((program.display().to_string(), server));
+    }
+    for (_, server) in &servers {
+        // Writing and checking every block also makes all of the disk resident.
+        server.load(client()?, "--pattern write --block-size 16k --verify --time 100ms")?;
+    }
+
+    println!(
+        "| 4 KiB, depth {} | Server | kIOPS | Ratio | kI/O per CPU second | Ratio |",
+        options.depth
+    );
+    println!("|---|---|---|---|---|---|");
+    for pattern in PATTERNS {
+        let mut samples = vec![Vec::new(); servers.len()];
+        for round in 0..usize::from(options.rounds) {
+            for index in (0..servers.len()).map(|turn| (round + turn) % servers.len()) {
+                samples[index].push(measure(&servers[index].1, pattern, options)?);
+            }
+        }
+        for ((name, _), own) in servers.iter().zip(&samples) {
+            let columns = [|it: &Sample| it.iops, |it: &Sample| it.per_cpu_second].map(|value| {
+                let thousands: Spread = own.iter().map(|it| value(it) / 1000.0).collect();
+                // Each run is set against the responder's run of the same round.
+                let pairs = own.iter().zip(&samples[0]);
+                let ratios: Spread = pairs.map(|(it, bare)| value(it) / value(bare)).collect();
+                format!("{thousands:.0} | {ratios:.2}")
+            });
+            println!("| {pattern} | {name} | {} |", columns.join(" | "));
+        }
+    }
+    Ok(())
+}
+
+fn client() -> Result<std::process::Command> {
+    Ok(on_core(CLIENT_CORE, sibling("nvmeof")?))
+}
+
+fn measure(server: &Server, pattern: &str, options: &Options) -> Result<Sample> {
+    let (depth, time) = (options.depth, options.seconds);
+    let before = server.cpu_seconds()?;
+    let arguments = format!("--pattern {pattern} --block-size 4k --depth {depth} --time {time}");
+    let (ios, seconds) = server.load(client()?, &arguments)?;
+    Ok(Sample { iops: ios / seconds, per_cpu_second: ios / (server.cpu_seconds()? - before) })
+}
+
+/// A shared disk makes every check do its full work: it is visible only to listed hosts, on a path
+/// that is not optimized, and reserved for its registrants.
+fn start(program: &Path, directory: &Path, is_shared: bool) -> Result<Server> {
+    let (ana, hosts) = match is_shared {
+        true => ("ana = { 1 = 'non-optimized' }", format!("hosts = ['{HOST_NQN}']")),
+        false => ("", String::new()),
+    };
+    let config = directory.with_extension("toml");
+    let settings = format!(
+        "state_dir = {directory:?}
+        [[port]]\nlisten = 'tcp://127.0.0.1:0'\n{ana}
+        [[subsystem]]\nnqn = '{NQN}'\nallow_any_host = true
+        [[subsystem.namespace]]\nbackend = 'memory:1GiB'\n{hosts}"
+    );
+    fs::write(&config, settings)?;
+    let server =
+        Server::start(on_core(SERVER_CORE, program).args(["serve", "--config"]).arg(config))?;
+    if is_shared {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?
+            .block_on(reserve(&server))?;
+    }
+    Ok(server)
+}
+
+/// Registers 256 hosts, the client last, and has that reserve the disk for them all.
+async fn reserve(server: &Server) -> Result<()> {
+    for key in (1..=256).rev() {
+        let name = if key == 1 { HOST_NQN.to_owned() } else { format!("other-{key}") };
+        let mut options = ConnectOptions::new(HOST_NQN.parse()?);
+        options.host_id = ConnectOptions::new(name.parse()?).host_id;
+        let (tcp, nqn) = (Arc::new(Tcp::default()), NQN.parse()?);
+        let controller = Controller::connect(tcp, server.address, &nqn, &options).await?;
+        let disk = controller.open_queue(4).await?.namespace(Nsid(1)).await?;
+        disk.register(key, PersistChange::Keep).await?;
+        if key == 1 {
+            disk.acquire(key, ReservationType::ExclusiveAccessRegistrantsOnly).await?;
+        }
+    }
+    Ok(())
+}
