@@ -1,0 +1,14 @@
+//! That the target loses, reorders and tears no write, whatever hosts and operators do meanwhile.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod commands;
+mod lingering;
+mod model;
+mod rig;
+
+mod atomicity;
+mod durability;
+mod failover;
+mod fused;
+mod linearizability;
