@@ -52,7 +52,8 @@ async fn increment(disk: Namespace, lba: Lba, times: u64) -> u64 {
 async fn count_together(backend: Arc<dyn Backend>) {
     let mut rig = Rig::new(backend).await;
     let ports = [0, 1, rig.add_tcp_port().await];
-    let collisions = on_each_host(&rig, &ports, |_, disk| increment(disk, Lba(3), INCREMENTS)).await;
+    let collisions =
+        on_each_host(&rig, &ports, |_, disk| increment(disk, Lba(3), INCREMENTS)).await;
     assert!(collisions.iter().sum::<u64>() > 0, "the hosts never met");
     let total = rig.host(0, 0).await.disk.read(Lba(3), 1).await.unwrap();
     assert_eq!(value_of(&total), HOSTS as u64 * INCREMENTS);

@@ -51,7 +51,9 @@ async fn fail_over(delay: Delay, end: End) -> u64 {
 
     model.stall(OBSTACLE);
     match delay {
-        Delay::Buffer => _ = send(&mut queue, [write(2048, 2048, OBSTACLE), write(0, 1, OLD)]).await,
+        Delay::Buffer => {
+            _ = send(&mut queue, [write(2048, 2048, OBSTACLE), write(0, 1, OLD)]).await
+        }
         Delay::Data => {
             rig.fabric.hold(address(0));
             send(&mut queue, [write(0, 1, OLD)]).await;

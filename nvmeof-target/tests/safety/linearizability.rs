@@ -45,7 +45,8 @@ fn is_linearizable(hosts: &[Vec<Operation>]) -> bool {
     let mut visited = HashSet::new();
     let mut open = vec![(vec![0; hosts.len()], 0)];
     while let Some((done, value)) = open.pop() {
-        let next = || (0..hosts.len()).filter_map(|host| Some((host, hosts[host].get(done[host])?)));
+        let next =
+            || (0..hosts.len()).filter_map(|host| Some((host, hosts[host].get(done[host])?)));
         let Some(first_return) = next().map(|(_, it)| it.returned).min() else { return true };
         for (host, operation) in next().filter(|(_, it)| it.called < first_return) {
             let Some(value) = operation.action.apply(value) else { continue };
@@ -75,7 +76,8 @@ async fn act(host: u64, disk: Namespace, clock: Rc<Cell<u64>>) -> Vec<Operation>
             },
         };
         let action = action.unwrap();
-        if let Action::Read(value) | Action::Write(value) | Action::Swap { to: value, .. } = action {
+        if let Action::Read(value) | Action::Write(value) | Action::Swap { to: value, .. } = action
+        {
             known = value;
         }
         history.push(Operation { called, returned: tick(), action });

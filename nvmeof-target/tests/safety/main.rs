@@ -8,7 +8,13 @@ mod model;
 mod rig;
 
 mod atomicity;
+mod bad_config;
 mod durability;
 mod failover;
 mod fused;
+mod identifiers;
+mod leaks;
 mod linearizability;
+mod reload;
+mod reservations;
+mod simulation;

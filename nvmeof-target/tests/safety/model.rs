@@ -123,7 +123,8 @@ impl Model {
     }
 
     async fn take_time(&self) -> io::Result<()> {
-        let millis = self.state().chance.as_mut().map(|it| [0, 0, 0, 0, 1, 1, 2, 25][it.usize(..8)]);
+        let millis =
+            self.state().chance.as_mut().map(|it| [0, 0, 0, 0, 1, 1, 2, 25][it.usize(..8)]);
         match millis {
             None | Some(0) => tokio::task::yield_now().await,
             Some(millis) => tokio::time::sleep(Duration::from_millis(millis)).await,

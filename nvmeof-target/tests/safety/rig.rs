@@ -56,7 +56,10 @@ fn block_on<T>(is_simulated: bool, test: impl Future<Output = T>) -> T {
     let panics = || OWN_PANICS.get() + WORKER_PANICS.load(SeqCst);
     let before = panics();
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_all().start_paused(is_simulated).build().unwrap();
+    if !is_simulated {
+        builder.enable_io();
+    }
+    let runtime = builder.enable_time().start_paused(is_simulated).build().unwrap();
     let limit = Duration::from_secs(if is_simulated { 3600 } else { 120 });
     let result = LocalSet::new().block_on(&runtime, async { timeout(limit, test).await });
     assert_eq!(panics(), before, "a task panicked");
@@ -172,6 +175,11 @@ impl Rig {
         let config =
             Config::default().with_port(port(0)).with_port(port(1)).with_subsystem(subsystem);
         Ok(Self { target: Target::start(options, config.clone()).await?, fabric, config })
+    }
+
+    /// Shuts the target down, and lets go of its backends.
+    pub(crate) async fn stop(self) {
+        self.target.shutdown().await.unwrap();
     }
 
     pub(crate) async fn change(&mut self, edit: impl FnOnce(&mut Config)) {
