@@ -24,13 +24,10 @@ pub(super) async fn verify(task: &Task<'_>, io: BlockIo) -> Outcome {
     let length = (whole.end - whole.start).min(MAX_TRANSFER as u64);
     let mut buffer = task.request.budget().reserve(length as usize).await.into_buffer();
     let disk = task.disk()?;
-    if io.fua {
-        task.sync(&disk).await?;
-    }
     for start in whole.clone().step_by(MAX_TRANSFER) {
         let end = whole.end.min(start + length);
         buffer.truncate((end - start) as usize);
-        let _guard = task.lock(&disk, start..end, Access::Shared).await?;
+        let _guard = task.lock_to_read(&disk, start..end, io.fua).await?;
         buffer = read_exactly(&disk, start, buffer).await?;
     }
     disk.counters().count_read(whole.end - whole.start);

@@ -20,10 +20,7 @@ pub(super) async fn compare(task: &Task<'_>, io: BlockIo) -> Outcome {
     let expected = task.request.receive().await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
-    if io.fua {
-        task.sync(&disk).await?;
-    }
-    let _guard = task.lock(&disk, range.clone(), Access::Shared).await?;
+    let _guard = task.lock_to_read(&disk, range.clone(), io.fua).await?;
     check_contents(&disk, range.start, &expected).await.map(|()| Reply::default())
 }
 
@@ -38,6 +35,7 @@ async fn check_contents(disk: &Disk, offset: u64, expected: &[u8]) -> Result<(),
 /// A Compare and a Write of the same blocks, which no other write can come between.
 pub(crate) struct FusedPair {
     pub(crate) compare: Command,
+    compare_fua: bool,
     write: BlockIo,
     pass: Pass,
 }
@@ -99,7 +97,7 @@ impl FusedPair {
         }
         check_transfer(first.length, &disk, &compare).map_err(PairFailure::of_compare)?;
         check_transfer(second.length, &disk, &write).map_err(PairFailure::of_write)?;
-        Ok(Self { compare: first, write, pass })
+        Ok(Self { compare: first, compare_fua: compare.fua, write, pass })
     }
 
     /// `request` is the Write.
@@ -122,6 +120,9 @@ impl FusedPair {
         let range = range.map_err(PairFailure::of_compare)?;
         let guard = task.lock(&disk, range.clone(), Access::Exclusive).await;
         let _guard = guard.map_err(PairFailure::of_both)?;
+        if self.compare_fua {
+            task.sync(&disk).await.map_err(PairFailure::of_compare)?;
+        }
         check_contents(&disk, range.start, &expected).await.map_err(PairFailure::of_compare)?;
         let stored = store(&disk, range.start, data, task.must_be_durable(self.write.fua)).await;
         stored.map_err(|write| PairFailure { compare: None, write })

@@ -141,6 +141,21 @@ impl Task<'_> {
         Ok(guard)
     }
 
+    /// Locks `range` for reading. With `fua` what is read is what is on stable storage, so the
+    /// flush comes under the lock.
+    async fn lock_to_read<'a>(
+        &self,
+        disk: &'a Disk,
+        range: Range<u64>,
+        fua: bool,
+    ) -> Result<RangeGuard<'a>, Failure> {
+        let guard = self.lock(disk, range, Access::Shared).await?;
+        if fua {
+            self.sync(disk).await?;
+        }
+        Ok(guard)
+    }
+
     /// Whether a change must be on stable storage before the command completes.
     fn must_be_durable(&self, fua: bool) -> bool {
         fua || !self.session.controller.has_write_cache()

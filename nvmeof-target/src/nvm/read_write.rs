@@ -34,14 +34,11 @@ pub(super) async fn read(task: &Task<'_>, io: BlockIo) -> Outcome {
     let room = task.request.budget().reserve(length).await;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
-    if io.fua {
-        // What is returned must be what is on stable storage.
-        task.sync(&disk).await?;
-    }
-    let payload = match disk.io().lend(range.clone()) {
+    let loan = if io.fua { None } else { disk.io().lend(range.clone()) };
+    let payload = match loan {
         Some(loan) => Payload::lent(loan, room),
         None => {
-            let _guard = task.lock(&disk, range.clone(), Access::Shared).await?;
+            let _guard = task.lock_to_read(&disk, range.clone(), io.fua).await?;
             read_exactly(&disk, range.start, room.into_buffer()).await?.into()
         }
     };
