@@ -23,6 +23,7 @@ pub(crate) struct Namespace {
     /// The configured backend, or an adapter over it that has smaller blocks.
     pub(crate) storage: Arc<dyn Backend>,
     pub(crate) block_size: u32,
+    backend_block_size: u32,
     pub(crate) uuid: Uuid,
     pub(crate) nguid: Option<[u8; 16]>,
     pub(crate) ranges: Arc<RangeLock>,
@@ -69,6 +70,7 @@ impl Namespace {
         Ok(Self {
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             origin: config.clone(),
+            backend_block_size: backend.block_size(),
             storage: if block_size < backend.block_size() {
                 Arc::new(SmallBlocks::new(backend, block_size))
             } else {
@@ -86,6 +88,14 @@ impl Namespace {
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
         &self.origin.backend
+    }
+
+    /// The backend's blocks that `range` touches, which are what has to be locked: a namespace
+    /// that takes over the backend shares `ranges`, but not the adapter in `storage`.
+    #[inline]
+    pub(crate) fn widen(&self, range: &Range<u64>) -> Range<u64> {
+        let within_block = u64::from(self.backend_block_size) - 1;
+        range.start & !within_block..range.end.saturating_add(within_block) & !within_block
     }
 
     /// Whether hosts would see `config` as this very disk.
@@ -122,6 +132,12 @@ impl Export {
         let end = first.0.checked_add(blocks.into()).filter(|&end| end <= self.blocks)?;
         let block_size = u64::from(self.namespace.block_size);
         Some(first.0 * block_size..end * block_size)
+    }
+
+    /// In bytes.
+    #[inline]
+    pub(crate) fn size(&self) -> u64 {
+        self.blocks * u64::from(self.namespace.block_size)
     }
 
     /// Whether Identify Namespace is the same for both.

@@ -11,6 +11,8 @@ use crate::connection::{Failure, Session, field};
 use crate::disk::Disk;
 use crate::reservation::Intent;
 
+pub(super) const OUT_OF_RANGE: Failure = Failure::at(Status::LBA_OUT_OF_RANGE, field::CDW10);
+
 /// A command's leave to use one namespace.
 ///
 /// It does not hold the disk, so a host that stalls cannot keep one from being removed. Nor can
@@ -94,7 +96,7 @@ pub(super) fn visible_disk(session: &Session, nsid: Nsid) -> Result<Rc<Disk>, Fa
 
 #[inline]
 pub(super) fn byte_range(disk: &Disk, first: Lba, blocks: u32) -> Result<Range<u64>, Failure> {
-    disk.export.byte_range(first, blocks).ok_or(Failure::at(Status::LBA_OUT_OF_RANGE, field::CDW10))
+    disk.export.byte_range(first, blocks).ok_or(OUT_OF_RANGE)
 }
 
 /// What a backend was asked to do when it failed.

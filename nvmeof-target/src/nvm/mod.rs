@@ -135,8 +135,11 @@ impl Task<'_> {
         access: Access,
     ) -> Result<RangeGuard<'a>, Failure> {
         self.request.wait_for_storage();
-        let guard = disk.namespace().ranges.lock(range, access).await;
-        self.disk()?;
+        let namespace = disk.namespace();
+        let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
+        if range.end > self.disk()?.export.size() {
+            return Err(gate::OUT_OF_RANGE);
+        }
         self.request.submit()?;
         Ok(guard)
     }
