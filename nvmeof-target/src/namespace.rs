@@ -27,7 +27,7 @@ pub(crate) struct Namespace {
     pub(crate) uuid: Uuid,
     pub(crate) nguid: Option<[u8; 16]>,
     pub(crate) ranges: Arc<RangeLock>,
-    pub(crate) reservations: Reservations,
+    pub(crate) reservations: Arc<Reservations>,
     /// One for each worker.
     pub(crate) counters: Box<[Counters]>,
     /// Each open handle holds this for reading, so removal can wait for them all.
@@ -45,10 +45,10 @@ pub(crate) struct Export {
 }
 
 impl Namespace {
-    /// `ranges` is the lock of the backend's earlier namespace, if it had one.
+    /// `earlier` is the namespace that the backend has had so far, if any.
     pub(crate) fn new(
         config: &NamespaceConfig,
-        ranges: Option<Arc<RangeLock>>,
+        earlier: Option<&Self>,
         shared: &Shared,
     ) -> Result<Self, StateError> {
         static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -79,8 +79,12 @@ impl Namespace {
             block_size,
             uuid,
             nguid: nguid(config.nguid, uuid),
-            ranges: ranges.unwrap_or_default(),
-            reservations: Reservations::load(keeping)?,
+            // Writes still in flight under the backend's old name stay ahead of new ones.
+            ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
+            reservations: match earlier.filter(|it| it.uuid == uuid) {
+                Some(same_disk) => Arc::clone(&same_disk.reservations),
+                None => Arc::new(Reservations::load(keeping)?),
+            },
             counters: (0..shared.worker_count).map(|_| Counters::default()).collect(),
             in_use: Arc::default(),
         })

@@ -34,10 +34,8 @@ pub(super) fn resolve(config: &Config, old: &Topology, shared: &Shared) -> Resul
                     )));
                 }
                 _ => {
-                    // Writes still in flight under the backend's old name stay ahead of new ones.
                     let earlier = running.get(&address_of(&settings.backend));
-                    let ranges = earlier.map(|namespace| Arc::clone(&namespace.ranges));
-                    Arc::new(Namespace::new(settings, ranges, shared)?)
+                    Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), shared)?)
                 }
             };
             claims.add(nqn, nsid, &namespace)?;

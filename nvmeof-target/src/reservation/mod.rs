@@ -104,8 +104,12 @@ impl Reservations {
         next.aborted.truncate(rules::MAX_REGISTRANTS);
 
         let next = Arc::new(next);
-        if was_persistent || next.state.persistent {
-            self.save(Arc::clone(&next)).await?;
+        if (was_persistent || next.state.persistent)
+            && let Err(status) = self.save(Arc::clone(&next)).await
+        {
+            // The file may have been replaced before the failure.
+            _ = self.save(self.snapshot()).await;
+            return Err(status);
         }
         let version = next.version;
         self.current.replace(next);
