@@ -32,6 +32,7 @@ struct Registry {
 }
 
 /// A subsystem's configuration, with all defaults worked out.
+#[derive(Clone)]
 pub(crate) struct Layout {
     pub(crate) hosts: Hosts,
     pub(crate) controller_ids: RangeInclusive<ControllerId>,
@@ -77,6 +78,28 @@ impl Layout {
         })
     }
 
+    pub(crate) fn without_exports(&self) -> Self {
+        Self { exports: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Whether `host` may be connected through `port`, if this is the layout of `subsystem`.
+    pub(crate) fn admits(
+        &self,
+        subsystem: &Nqn,
+        host: &Nqn,
+        port: &PortConfig,
+    ) -> Result<(), Refusal> {
+        if port.retired {
+            Err(Refusal::Retired)
+        } else if !port.serves(subsystem) {
+            Err(Refusal::NoSubsystem)
+        } else if !self.hosts.admits(host) {
+            Err(Refusal::HostNotAllowed)
+        } else {
+            Ok(())
+        }
+    }
+
     /// The namespaces that `host` sees, in order.
     pub(crate) fn visible<'a>(&'a self, host: &'a Nqn) -> impl Iterator<Item = &'a Export> {
         self.exports.values().map(|export| &**export).filter(|export| export.hosts.admits(host))
@@ -112,15 +135,7 @@ impl Subsystem {
 
     /// Whether `host` may be connected through `port`.
     pub(crate) fn admits(&self, host: &Nqn, port: &PortConfig) -> Result<(), Refusal> {
-        if port.retired {
-            Err(Refusal::Retired)
-        } else if !port.serves(&self.nqn) {
-            Err(Refusal::NoSubsystem)
-        } else if !self.layout.get().hosts.admits(host) {
-            Err(Refusal::HostNotAllowed)
-        } else {
-            Ok(())
-        }
+        self.layout.get().admits(&self.nqn, host, port)
     }
 
     /// Finds `host` the controller id that it asks for, and registers what `make` builds with it.

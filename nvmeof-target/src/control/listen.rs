@@ -76,6 +76,7 @@ impl Ports {
         Ok(prepared)
     }
 
+    /// Closes the ports that leave, and gives those that stay their new settings.
     pub(super) async fn close_all_but(&mut self, next: &[Prepared]) {
         let stays = |port: &Arc<Port>| next.iter().any(|it| Arc::ptr_eq(it.port(), port));
         let leaving: Vec<_> = self.running.extract_if(.., |(port, _)| !stays(port)).collect();
@@ -84,13 +85,18 @@ impl Ports {
             _ = task.await;
             port.close_connections();
         }
+        for prepared in next {
+            if let Prepared::Kept(port, config) = prepared {
+                port.reconfigure(config.clone());
+            }
+        }
     }
 
     pub(super) fn open(&mut self, next: Vec<Prepared>) -> Vec<Arc<Port>> {
         let ports = next.iter().map(|prepared| Arc::clone(prepared.port())).collect();
         for prepared in next {
             match prepared {
-                Prepared::Kept(port, config) => _ = port.reconfigure(config),
+                Prepared::Kept(..) => {}
                 Prepared::New(port, listener) => {
                     record(&port, listener.as_deref());
                     let dispatcher = Arc::clone(&self.dispatcher);

@@ -57,17 +57,20 @@ impl Control {
         // Hosts go before their disks do. A lost connection makes them try another path, while
         // "invalid namespace" would make them fail the I/O.
         self.ports.close_all_but(&ports).await;
-        for (_, gone) in old.subsystems.iter().filter(|(nqn, _)| !layouts.contains_key(*nqn)) {
-            gone.remove();
-        }
+        let staying = dismiss_hosts(&old, &layouts);
         self.on_each_worker(Worker::install).await?;
 
         let removed = removed_exports(&old, &layouts);
         let subsystems = layouts.iter().map(|(nqn, layout)| {
-            (nqn.clone(), publish(old.subsystems.get(nqn), nqn, layout, &removed))
+            (nqn.clone(), publish(staying.get(nqn).copied(), nqn, layout, &removed))
         });
         let topology = Topology { subsystems: subsystems.collect(), ports: self.ports.open(ports) };
         self.shared.topology.replace(topology);
+
+        // A connection that is slow to close must not keep the backends open.
+        for (_, gone) in old.subsystems.iter().filter(|(nqn, _)| !staying.contains_key(nqn)) {
+            gone.layout.replace(gone.layout.get().without_exports());
+        }
 
         let new = self.shared.topology.get();
         for subsystem in new.subsystems.values().chain([&self.shared.discovery]) {
@@ -89,6 +92,39 @@ impl Control {
         }
         Ok(())
     }
+}
+
+/// Disconnects the hosts that `layouts` have no place for, and returns the subsystems that stay.
+///
+/// One that gets another disk under an id is replaced. It had no hosts when that was allowed, but
+/// some may have connected since, and seen the old disk.
+fn dismiss_hosts<'a>(
+    old: &'a Topology,
+    layouts: &Layouts,
+) -> BTreeMap<&'a Nqn, &'a Arc<Subsystem>> {
+    let mut staying = BTreeMap::new();
+    for (nqn, subsystem) in &old.subsystems {
+        let current = subsystem.layout.get();
+        let Some(next) = layouts.get(nqn).filter(|next| !swaps_a_disk(&current, next)) else {
+            subsystem.remove();
+            continue;
+        };
+        for controller in subsystem.controllers() {
+            if let Err(refusal) = next.admits(nqn, &controller.host.nqn, &controller.port.config())
+            {
+                tracing::info!("disconnecting {controller}: {refusal}");
+                controller.close();
+            }
+        }
+        staying.insert(nqn, subsystem);
+    }
+    staying
+}
+
+fn swaps_a_disk(current: &Layout, next: &Layout) -> bool {
+    current.exports.iter().any(|(nsid, old)| {
+        next.exports.get(nsid).is_some_and(|new| new.namespace.serial != old.namespace.serial)
+    })
 }
 
 /// The namespaces of `old` that are in none of `layouts`, with their subsystems' names.
