@@ -1,11 +1,20 @@
-//! Tests that need an RDMA device. `interop/scenarios/rdma-transport.sh` runs them.
+//! Tests that need an RDMA device, whose IP address is in `NVMEOF_TEST_RDMA_ADDRESS`.
+//!
+//! They need root, add and remove devices, and expect to be the only user of RDMA. So run them in
+//! a throw-away machine, as `interop/scenarios/rdma-transport.sh` does.
+#![allow(clippy::unwrap_used)]
 
-use nvmeof_rdma::Rdma;
-use nvmeof_transport::conformance;
+// The crate's own wrappers, to play peers that break the rules.
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/ffi/mod.rs"]
+mod ffi;
 
-#[tokio::test]
-#[ignore = "needs an RDMA device"]
-async fn conformance() {
-    let address = format!("rdma://{}:0", std::env::var("NVMEOF_TEST_RDMA_ADDRESS").unwrap());
-    conformance::run(&Rdma::default(), &Rdma::default(), address.parse().unwrap()).await;
-}
+mod bad_host;
+mod bad_target;
+mod client;
+mod connecting;
+mod faults;
+mod load;
+mod machine;
+mod raw_peer;
+mod server;
