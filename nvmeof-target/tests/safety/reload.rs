@@ -44,6 +44,11 @@ async fn news(controller: &Controller) -> News {
     news
 }
 
+/// Lets other tasks run once, where `yield_now` would let them run until they are idle.
+async fn next_turn() {
+    tokio::task::spawn_local(async {}).await.unwrap();
+}
+
 fn only(host: usize) -> Hosts {
     Hosts::Only([host_nqn(host)].into())
 }
@@ -193,7 +198,8 @@ fn a_removal_waits_for_the_backend_but_not_for_a_host_and_pauses_nothing_else() 
 
 #[test]
 fn a_host_that_lost_access_is_disconnected_and_told_whether_to_come_back() {
-    let cases: [(fn(&mut Config), Status); 3] = [
+    type Edit = fn(&mut Config);
+    let cases: [(Edit, Status); 3] = [
         (|it| it.subsystems[0].hosts = only(1), lasting(Status::CONNECT_INVALID_HOST)),
         (|it| it.ports[0].retired = true, lasting(Status::CONNECT_INVALID_PARAMETERS)),
         (|it| it.ports[0].subsystems = Some([].into()), Status::CONNECT_INVALID_PARAMETERS),
@@ -213,29 +219,26 @@ fn a_host_that_lost_access_is_disconnected_and_told_whether_to_come_back() {
 /// "Invalid namespace" would fail the I/O, where a lost connection makes it try another server.
 #[test]
 fn a_host_that_loses_its_path_and_its_disk_together_loses_the_path_first() {
-    for head_start in 0..8 {
+    // The read comes ever later, so that some fall within the reload.
+    for turns in 0..16 {
         simulate(async {
             let mut rig = Rig::new(memory()).await;
-            let host = rig.host(0, 0).await;
-            let reader = async {
-                loop {
-                    if let Err(error) = host.disk.read(Lba(0), 1).await {
-                        return error;
-                    }
+            let mut host = rig.host(0, 0).await;
+            let retire = rig.change(|it| {
+                it.ports[0].retired = true;
+                it.subsystems[0].namespaces.clear();
+            });
+            let reader = async move {
+                for _ in 0..turns {
+                    next_turn().await;
+                }
+                let (entry, data) = read(0, 1);
+                host.raw.submit(entry, data).unwrap();
+                if let Ok(response) = host.raw.reap().await {
+                    assert_eq!(response.completion.status(), OK);
                 }
             };
-            let retire = async {
-                for _ in 0..head_start {
-                    tokio::task::yield_now().await;
-                }
-                rig.change(|it| {
-                    it.ports[0].retired = true;
-                    it.subsystems[0].namespaces.clear();
-                })
-                .await;
-            };
-            let (error, ()) = tokio::join!(reader, retire);
-            assert_eq!(error.status(), None);
+            tokio::join!(retire, tokio::task::spawn_local(reader)).1.unwrap();
         });
     }
 }
