@@ -1,5 +1,6 @@
 //! The Fabrics command set.
 
+use nvme_proto::register::Property;
 use nvme_proto::{Opcode, Status, SubmissionEntry};
 
 use crate::{Connect, FabricsError};
@@ -18,15 +19,15 @@ pub enum FabricsCommand {
     Connect(Connect),
     /// Reads a controller property. The value is the completion's 64-bit result.
     PropertyGet {
-        /// Where the property is, in bytes (OFST).
-        offset: u32,
+        /// Which property (OFST).
+        property: Property,
         /// How wide the host takes it to be.
         size: PropertySize,
     },
     /// Writes a controller property.
     PropertySet {
-        /// Where the property is, in bytes (OFST).
-        offset: u32,
+        /// Which property (OFST).
+        property: Property,
         /// How wide the host takes it to be.
         size: PropertySize,
         /// The new value. Only the low half counts for a four-byte property.
@@ -44,13 +45,14 @@ impl FabricsCommand {
                 check_record_format(entry)?;
                 Connect::parse(entry).map(Self::Connect)
             }
-            (Opcode::FABRICS, PROPERTY_GET) => {
-                Ok(Self::PropertyGet { offset: entry.cdw11(), size: PropertySize::parse(entry)? })
-            }
+            (Opcode::FABRICS, PROPERTY_GET) => Ok(Self::PropertyGet {
+                property: Property(entry.cdw11()),
+                size: PropertySize::parse(entry)?,
+            }),
             (Opcode::FABRICS, PROPERTY_SET) => {
-                let size = PropertySize::parse(entry)?;
+                let (property, size) = (Property(entry.cdw11()), PropertySize::parse(entry)?);
                 let value = u64::from(entry.cdw13()) << 32 | u64::from(entry.cdw12());
-                Ok(Self::PropertySet { offset: entry.cdw11(), size, value: size.truncate(value) })
+                Ok(Self::PropertySet { property, size, value: size.truncate(value) })
             }
             (Opcode::FABRICS, DISCONNECT) => check_record_format(entry).map(|()| Self::Disconnect),
             _ => Err(Status::INVALID_OPCODE.with_do_not_retry().into()),
@@ -65,16 +67,16 @@ impl FabricsCommand {
                 entry.set_fabrics_type(CONNECT);
                 connect.emit(&mut entry);
             }
-            Self::PropertyGet { offset, size } => {
+            Self::PropertyGet { property, size } => {
                 entry.set_fabrics_type(PROPERTY_GET);
                 entry.set_cdw10(size as u32);
-                entry.set_cdw11(offset);
+                entry.set_cdw11(property.0);
             }
-            Self::PropertySet { offset, size, value } => {
+            Self::PropertySet { property, size, value } => {
                 let value = size.truncate(value);
                 entry.set_fabrics_type(PROPERTY_SET);
                 entry.set_cdw10(size as u32);
-                entry.set_cdw11(offset);
+                entry.set_cdw11(property.0);
                 entry.set_cdw12(value as u32);
                 entry.set_cdw13((value >> 32) as u32);
             }

@@ -27,14 +27,15 @@ pub(crate) async fn execute(request: Request<'_>) -> Outcome {
     };
     match (command, session.queue_id == QueueId::ADMIN) {
         (FabricsCommand::Connect(_), _) => Err(Failure::OUT_OF_SEQUENCE),
-        (FabricsCommand::PropertyGet { offset, size }, true) => {
+        (FabricsCommand::PropertyGet { property, size }, true) => {
             let controller = &session.controller;
-            let property = property(offset, size)?;
+            check_size(property, size)?;
             let value = controller.state().properties.get(property, controller.fabric.max_depth);
             value.map(Reply::result).ok_or(Failure::invalid_field(field::CDW11))
         }
-        (FabricsCommand::PropertySet { offset, size, value }, true) => {
-            if property(offset, size)? != Property::CC {
+        (FabricsCommand::PropertySet { property, size, value }, true) => {
+            check_size(property, size)?;
+            if property != Property::CC {
                 return Err(Failure::invalid_field(field::CDW11));
             }
             let controller = &session.controller;
@@ -61,10 +62,9 @@ pub(crate) async fn execute(request: Request<'_>) -> Outcome {
     }
 }
 
-fn property(offset: u32, size: PropertySize) -> Result<Property, Failure> {
-    let property = Property(offset);
+fn check_size(property: Property, size: PropertySize) -> Result<(), Failure> {
     match (property.size(), size) {
-        (Some(4), PropertySize::Four) | (Some(8), PropertySize::Eight) => Ok(property),
+        (Some(4), PropertySize::Four) | (Some(8), PropertySize::Eight) => Ok(()),
         (Some(_), _) => Err(Failure::invalid_field(field::CDW10)),
         (None, _) => Err(Failure::invalid_field(field::CDW11)),
     }

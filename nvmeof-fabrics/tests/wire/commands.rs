@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use nvme_proto::register::Property;
 use nvme_proto::{CommandId, CompletionEntry, ControllerId, QueueId, Status, SubmissionEntry};
 use nvmeof_fabrics::{
     Authentication, Connect, ConnectAttributes, ConnectData, ConnectParameter, ConnectResponse,
@@ -28,11 +29,15 @@ fn command_layouts() {
     for (command, entry) in [
         (FabricsCommand::Connect(CONNECT), entry(1, &[0, 0, 2, 1, 127, 0, 4, 0, 0x88, 0x13])),
         (
-            FabricsCommand::PropertyGet { offset: 0x1c, size: PropertySize::Four },
+            FabricsCommand::PropertyGet { property: Property::CSTS, size: PropertySize::Four },
             entry(4, &[0, 0, 0, 0, 0x1c]),
         ),
         (
-            FabricsCommand::PropertySet { offset: 0x114, size: PropertySize::Eight, value },
+            FabricsCommand::PropertySet {
+                property: Property(0x114),
+                size: PropertySize::Eight,
+                value,
+            },
             entry(0, &[1, 0, 0, 0, 0x14, 1, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8]),
         ),
         (FabricsCommand::Disconnect, entry(8, &[])),
@@ -46,7 +51,11 @@ fn command_layouts() {
 fn a_four_byte_property_ignores_the_high_half() {
     assert_eq!(
         FabricsCommand::parse(&entry(0, &[0, 0, 0, 0, 0x14, 0, 0, 0, 1, 0, 0, 0, 0xff])),
-        Ok(FabricsCommand::PropertySet { offset: 0x14, size: PropertySize::Four, value: 1 })
+        Ok(FabricsCommand::PropertySet {
+            property: Property::CC,
+            size: PropertySize::Four,
+            value: 1
+        })
     );
 }
 

@@ -47,13 +47,12 @@ impl Admin {
     }
 
     pub(super) async fn property(&self, property: Property) -> Result<u64, Error> {
-        let command = FabricsCommand::PropertyGet { offset: property.0, size: size(property) };
+        let command = FabricsCommand::PropertyGet { property, size: size(property) };
         Ok(self.checked(command.emit(), Buffer::default()).await?.completion.result())
     }
 
     pub(super) async fn set_property(&self, property: Property, value: u64) -> Result<(), Error> {
-        let command =
-            FabricsCommand::PropertySet { offset: property.0, size: size(property), value };
+        let command = FabricsCommand::PropertySet { property, size: size(property), value };
         self.checked(command.emit(), Buffer::default()).await.map(drop)
     }
 

@@ -20,7 +20,7 @@ const SECOND: Duration = Duration::from_secs(1);
 fn step(seen: &Seen) -> String {
     match (seen.fabrics(), seen.admin()) {
         (Some(FabricsCommand::Connect(connect)), _) => format!("connect {}", connect.queue_id),
-        (Some(FabricsCommand::PropertyGet { offset, .. }), _) => format!("get {offset:x}"),
+        (Some(FabricsCommand::PropertyGet { property, .. }), _) => format!("get {:x}", property.0),
         (Some(FabricsCommand::PropertySet { value, .. }), _) => format!("cc {value:x}"),
         (_, Some(AdminCommand::Identify(identify))) => format!("identify {}", identify.cns.0),
         (_, Some(AdminCommand::SetFeatures(set))) => format!("set {:x}", set.feature.0),

@@ -299,7 +299,7 @@ impl State {
     fn fabrics_result(&mut self, command: FabricsCommand) -> u64 {
         match command {
             FabricsCommand::Connect(_) => CONTROLLER.into(),
-            FabricsCommand::PropertyGet { offset, .. } => match Property(offset) {
+            FabricsCommand::PropertyGet { property, .. } => match property {
                 Property::CAP => Capabilities(0).with_mqes(127).with_timeout(3).0,
                 Property::CSTS => self.status.0.into(),
                 _ => 0x0002_0000,
