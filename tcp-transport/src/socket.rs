@@ -109,7 +109,8 @@ impl Socket {
     /// Runs `call` if the socket is ready, and says how many bytes it moved.
     ///
     /// Fewer than `wanted` show that the socket is drained or full, so tokio is told that the call
-    /// would block. It forgets only readiness from before the call, so no wake-up is lost.
+    /// would block. It forgets only readiness from before the call, and never that the peer has
+    /// closed, so no wake-up is lost.
     #[inline]
     fn transfer(
         &self,
@@ -169,6 +170,32 @@ mod tests {
             assert_eq!((&first, &second), (b"ab", b"c\0"));
             let mut cx = Context::from_waker(std::task::Waker::noop());
             assert!(socket.poll_readable(&mut cx).is_pending());
+        }
+    }
+
+    /// The data and the end of the stream make one edge between them.
+    #[tokio::test]
+    async fn a_short_read_hides_no_end_that_was_queued_behind_it() {
+        for (linger, end) in
+            [(None, ErrorKind::UnexpectedEof), (Some(Duration::ZERO), ErrorKind::ConnectionReset)]
+        {
+            let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
+            let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            let mut socket = Socket(listener.accept().await.unwrap().0);
+            io::Write::write_all(&mut peer, b"abc").unwrap();
+            SockRef::from(&peer).set_linger(linger).unwrap();
+            drop(peer);
+            for expected in [Ok(3), Err(end)] {
+                let readable = std::future::poll_fn(|cx| socket.poll_readable(cx));
+                let deadline = tokio::time::sleep(Duration::from_secs(30));
+                tokio::select! {
+                    biased;
+                    () = deadline => panic!("the wake-up was lost"),
+                    ready = readable => ready.unwrap(),
+                }
+                let read = socket.try_read(&mut [], &mut [0; 8]);
+                assert_eq!(read.map_err(|error| error.kind()), expected);
+            }
         }
     }
 }
