@@ -1,6 +1,6 @@
 //! Block devices, on loop devices that the tests make.
 //!
-//! Run as root, with util-linux and e2fsprogs installed:
+//! Run as root, with util-linux, e2fsprogs, xfsprogs and btrfs-progs installed:
 //! `cargo test -p nvmeof-backends --test block_device -- --ignored`.
 #![allow(clippy::unwrap_used)]
 
@@ -153,6 +153,46 @@ fn a_loop_device_is_named_after_its_file_offset_and_partition() {
 
     drop(second);
     assert_eq!(open(&other).identity(), None, "its file has no path any more");
+}
+
+/// A snapshot keeps a file's attributes, inode number, birth time and generation.
+#[test]
+#[ignore = "needs root"]
+fn a_file_and_its_snapshots_are_different_disks() {
+    let (image, directory) = (image(128 * MIB), tempfile::tempdir().unwrap());
+    run("mkfs.btrfs", &["-q"], &[image.path()]);
+    let (root, snapshot) = (directory.path(), directory.path().join("snapshot"));
+    let identities = || [root, &snapshot].map(|volume| open(volume.join("disk")).identity());
+    let device = attach(&image, &[]);
+    let mounted = mount(&[], &device, root);
+    fs::File::create(root.join("disk")).unwrap().set_len(MIB).unwrap();
+    let original = open(root.join("disk")).identity();
+    run("btrfs", &["subvolume", "snapshot"], &[root, &snapshot]);
+    let both = identities();
+    assert_eq!(both[0], original);
+    assert_ne!(both[1], original);
+
+    drop(mounted);
+    let _mounted = mount(&[], &device, root);
+    assert_eq!(identities(), both);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_without_a_stored_id_keeps_its_name_when_disks_are_renumbered() {
+    let (image, directory) = (image(320 * MIB), tempfile::tempdir().unwrap());
+    run("mkfs.xfs", &["-q"], &[image.path()]);
+    let (devices, path) = ([(); 2].map(|()| attach(&image, &[])), directory.path().join("disk"));
+    {
+        let _mounted = mount(&[], &devices[0], &directory);
+        fs::File::create(&path).unwrap().set_len(MIB).unwrap();
+    }
+    let [before, after] = devices.each_ref().map(|device| {
+        let _mounted = mount(&["-o", "ro"], device, &directory);
+        File::open(&path, &read_only()).unwrap().identity()
+    });
+    assert!(matches!(before, Some(Identity::Local(_))));
+    assert_eq!(before, after);
 }
 
 #[test]

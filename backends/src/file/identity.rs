@@ -17,6 +17,9 @@ use crate::Identity;
 
 const ID_ATTRIBUTE: &str = "user.nvmeof.id";
 
+const BTRFS_MAGIC: u32 = 0x9123_683e;
+const ZFS_MAGIC: u32 = 0x2fc1_2fc1;
+
 pub(super) fn of(file: &File) -> io::Result<Option<Identity>> {
     Ok(name(file)?.map(|Name { text, global }| match global {
         true => Identity::Global(text.into()),
@@ -65,14 +68,30 @@ fn file_name(file: &File) -> io::Result<Option<Name>> {
     let generation = sys::generation(file).unwrap_or(0);
     // An inode number alone comes up again, for the next file or on the next machine.
     let is_distinct = born != 0 || generation != 0;
-    let inode = format!("inode={} born={born} generation={generation}", metadata.ino());
+    let mut inode = format!("inode={} born={born} generation={generation}", metadata.ino());
+    if let Some(volume) = volume(file)? {
+        inode += &format!(" volume={volume:x}");
+    }
 
     // `cp -a` copies the id but not the inode, so the two together tell a copy from its original.
     if let Some(id) = stored_id(file)? {
         return Ok(Some(Name { text: format!("file={id} {inode}"), global: is_distinct }));
     }
-    let file_system = rustix::fs::fstatvfs(file)?.f_fsid;
+    // XFS and others give their device number, which may be another disk's after a reboot.
+    let file_system = match rustix::fs::fstatvfs(file)?.f_fsid {
+        id if id == metadata.dev() => 0,
+        id => id,
+    };
     Ok(is_distinct.then(|| Name { text: format!("fs={file_system:x} {inode}"), global: false }))
+}
+
+/// What tells a file from its snapshots and clones, which have the same inode and attributes.
+fn volume(file: &File) -> io::Result<Option<u64>> {
+    Ok(match rustix::fs::fstatfs(file)?.f_type as u32 {
+        BTRFS_MAGIC => Some(sys::btrfs_subvolume(file)?),
+        ZFS_MAGIC => Some(rustix::fs::fstatvfs(file)?.f_fsid),
+        _ => None,
+    })
 }
 
 /// The file's random id, made now if it has none. `None` if it cannot have one.

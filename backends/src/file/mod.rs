@@ -51,7 +51,9 @@ const MAX_THREADS: usize = 32;
 /// | File | A random id in the attribute `user.nvmeof.id`, with its inode and birth time |
 /// | File that cannot have the attribute | Its file system, inode and birth time |
 ///
-/// A file therefore keeps its identity when it is renamed, and a copy has another.
+/// A file therefore keeps its identity when it is renamed, and a copy has another, as has its
+/// twin in a Btrfs snapshot or ZFS clone. One in a block-for-block copy of the whole file system,
+/// such as an LVM snapshot or a cloned virtual machine, cannot be told from its original.
 ///
 /// # Runtime
 ///

@@ -11,6 +11,7 @@ use rustix::ioctl::{self, Opcode, Setter, Updater, opcode};
 const BLKROGET: Opcode = opcode::none(0x12, 94);
 const BLKDISCARD: Opcode = opcode::none(0x12, 119);
 const FS_IOC_GETVERSION: Opcode = opcode::read::<libc::c_long>(b'v', 1);
+const BTRFS_IOC_INO_LOOKUP: Opcode = opcode::read_write::<InodeLookup>(0x94, 18);
 const LOOP_GET_STATUS64: Opcode = 0x4C05;
 
 pub(super) fn is_read_only_device(device: &File) -> io::Result<bool> {
@@ -33,6 +34,24 @@ pub(super) fn generation(file: &File) -> Option<u32> {
     // SAFETY: `words` has room for either.
     unsafe { ioctl::ioctl(file, Updater::<FS_IOC_GETVERSION, _>::new(&mut words)) }.ok()?;
     Some(words[0])
+}
+
+/// The kernel's `struct btrfs_ioctl_ino_lookup_args`.
+#[repr(C)]
+struct InodeLookup {
+    tree: u64,
+    inode: u64,
+    _path: [u8; 4080],
+}
+
+/// The number of the subvolume that holds a file on Btrfs.
+pub(super) fn btrfs_subvolume(file: &File) -> io::Result<u64> {
+    // Asking for the root directory of the file's own tree takes no privilege.
+    const ROOT_DIRECTORY: u64 = 256;
+    let mut lookup = InodeLookup { tree: 0, inode: ROOT_DIRECTORY, _path: [0; _] };
+    // SAFETY: this request reads and writes one such structure, for which all bytes are valid.
+    unsafe { ioctl::ioctl(file, Updater::<BTRFS_IOC_INO_LOOKUP, _>::new(&mut lookup)) }?;
+    Ok(lookup.tree)
 }
 
 /// The kernel's `struct loop_info64`.
