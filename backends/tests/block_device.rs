@@ -126,6 +126,25 @@ fn what_is_mounted_or_in_use_is_refused() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_device_behind_a_loop_device_is_refused() {
+    let image = image(4 * MIB);
+    image.as_file().write_all_at(&two_partitions(), 0).unwrap();
+    let device = attach(&image, &["--partscan"]);
+    run("partx", &["--update"], &[&device.0]);
+    let [disk, first, second] = ["", "p1", "p2"].map(|end| format!("{}{end}", device.0.display()));
+    for behind in [&first, &disk] {
+        let stacked = attach(behind, &[]);
+        for options in [FileOptions::default(), read_only()] {
+            for path in [&first, &disk] {
+                assert_refused(path, &options, &format!("backing file of {}", stacked.0.display()));
+            }
+        }
+        assert_eq!(File::open(&second, &FileOptions::default()).is_ok(), behind == &first);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_read_only_device_opens_only_as_such() {
     let image = image(MIB);
     let device = attach(&image, &["--read-only"]);

@@ -59,8 +59,8 @@ impl Exclusive {
         check_type(metadata.file_type())?;
         rustix::fs::fcntl_setfl(&*file, OFlags::empty())?;
 
+        check_kernel_users(&metadata, read_only)?;
         if metadata.is_file() {
-            check_kernel_users(&metadata, read_only)?;
             // Not on devices, where it would make udev ignore them.
             match if read_only { file.try_lock_shared() } else { file.try_lock() } {
                 Ok(()) => {}
@@ -117,11 +117,10 @@ fn lock_bytes(file: &File, read_only: bool) -> io::Result<()> {
     }
 }
 
-/// Refuses a file that the kernel itself uses, since it takes no locks.
+/// Refuses storage that the kernel itself uses, since it takes no locks, and a loop device does not
+/// claim the device behind it.
 fn check_kernel_users(file: &Metadata, read_only: bool) -> Result<(), Cause> {
-    let is_this_file = |path: PathBuf| {
-        fs::metadata(path).is_ok_and(|other| (other.dev(), other.ino()) == (file.dev(), file.ino()))
-    };
+    let is_this_file = |path: PathBuf| fs::metadata(path).is_ok_and(|other| overlap(file, &other));
     for device in Device::all() {
         let only_readers = || read_only && device.attribute("ro").as_deref() == Some("1");
         if device.backing_file().is_some_and(is_this_file) && !only_readers() {
@@ -132,6 +131,17 @@ fn check_kernel_users(file: &Metadata, read_only: bool) -> Result<(), Cause> {
         return Err(Cause::Swap);
     }
     Ok(())
+}
+
+/// Whether two are the same file or device, or a disk and one of its partitions.
+fn overlap(one: &Metadata, other: &Metadata) -> bool {
+    if !one.file_type().is_block_device() || !other.file_type().is_block_device() {
+        return (one.dev(), one.ino()) == (other.dev(), other.ino());
+    }
+    let (one, other) = (Device::numbered(one.rdev()), Device::numbered(other.rdev()));
+    one.zip(other).is_some_and(|(one, other)| {
+        one == other || one.whole_disk() == other || one == other.whole_disk()
+    })
 }
 
 /// The first column of `/proc/swaps`, which has blanks and backslashes as octal escapes.

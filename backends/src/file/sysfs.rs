@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{major, minor};
 
 /// The directory of a disk or a partition.
+#[derive(PartialEq)]
 pub(super) struct Device(pub(super) PathBuf);
 
 impl Device {
