@@ -6,9 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nvmeof_backends::Handle;
+use nvmeof_transport::Pool;
 use tokio::sync::OwnedRwLockReadGuard;
 
 use crate::Nsid;
+use crate::backlog::Backlog;
 use crate::namespace::{Counters, Export, Namespace};
 use crate::reservation::Snapshot;
 
@@ -23,6 +25,8 @@ pub(crate) struct Disk {
 struct Open {
     handle: Handle,
     reservations: RefCell<Arc<Snapshot>>,
+    /// One for each pool that it has been reached through.
+    backlogs: RefCell<Vec<(Pool, Rc<Backlog>)>>,
     _in_use: OwnedRwLockReadGuard<()>,
 }
 
@@ -39,6 +43,7 @@ impl Disk {
             None => Rc::new(Open {
                 handle: namespace.storage.open().await?,
                 reservations: RefCell::new(namespace.reservations.snapshot()),
+                backlogs: RefCell::default(),
                 _in_use: Arc::clone(&namespace.in_use).read_owned().await,
             }),
         };
@@ -58,6 +63,15 @@ impl Disk {
     #[inline]
     pub(crate) fn counters(&self) -> &Counters {
         &self.namespace().counters[self.worker]
+    }
+
+    pub(crate) fn backlog(&self, pool: &Pool) -> Rc<Backlog> {
+        let mut backlogs = self.open.backlogs.borrow_mut();
+        let index = backlogs.iter().position(|(known, _)| known == pool).unwrap_or_else(|| {
+            backlogs.push((pool.clone(), Rc::new(Backlog::new(pool))));
+            backlogs.len() - 1
+        });
+        Rc::clone(&backlogs[index].1)
     }
 
     /// The current reservations, from this worker's copy unless they have changed.

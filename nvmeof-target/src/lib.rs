@@ -32,6 +32,7 @@
 mod throttle;
 
 mod admin;
+mod backlog;
 mod config;
 mod connection;
 mod control;

@@ -171,7 +171,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 traffic: admin.map_or(0, |session| session.controller.traffic()),
                 buffers_returned: self.connection.lanes.returned(),
                 waits_for_storage: self.connection.any(in_storage),
-                others_need_buffers: self.connection.lanes.others_are_waiting(),
+                others_need_buffers: self.connection.others_need_buffers(),
             };
             match self.watchdog.check(Instant::now(), concerns, progress) {
                 None => {}

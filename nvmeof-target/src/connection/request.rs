@@ -6,7 +6,7 @@ use std::task::Poll;
 use nvme_proto::{CommandError, Status, SubmissionEntry};
 use nvmeof_fabrics::FabricsError;
 use nvmeof_transport::target::Tag;
-use nvmeof_transport::{Budget, Buffer, Payload, Pool};
+use nvmeof_transport::{Budget, Buffer, Payload, Pool, Reservation};
 
 use super::Connection;
 use super::state::Phase;
@@ -123,9 +123,12 @@ impl<'a> Request<'a> {
 
     /// Gets the host's data. Its length has been checked, and is not zero.
     pub(crate) async fn receive(self) -> Result<Buffer, Failure> {
-        let buffer = self.budget().reserve(self.command.length).await.into_buffer();
+        self.receive_into(self.budget().reserve(self.command.length).await).await
+    }
+
+    pub(crate) async fn receive_into(self, room: Reservation) -> Result<Buffer, Failure> {
         let tag = self.command.tag;
-        if let Some(filled) = self.connection.fetch(tag, buffer) {
+        if let Some(filled) = self.connection.fetch(tag, room.into_buffer()) {
             return Ok(filled);
         }
         // The connection resumes this command itself when the data is there.

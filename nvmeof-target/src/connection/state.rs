@@ -42,6 +42,8 @@ pub(crate) struct Connection {
     slots: RefCell<Vec<Option<Slot>>>,
     slot_freed: Notify,
     head: Cell<u16>,
+    /// This connection's part of [`Worker::waiting`].
+    waiting: Cell<usize>,
 }
 
 /// What Connect has made of a connection.
@@ -100,6 +102,7 @@ impl Connection {
             slots: RefCell::default(),
             slot_freed: Notify::new(),
             head: Cell::new(0),
+            waiting: Cell::new(0),
         }
     }
 
@@ -263,6 +266,23 @@ impl Connection {
         } else {
             Ok(())
         }
+    }
+
+    /// Counts a command as waiting for buffers that others hold, until the guard is dropped.
+    pub(crate) fn count_as_waiting(&self) -> impl Drop {
+        struct Waiting<'a>([&'a Cell<usize>; 2]);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|counter| counter.update(|count| count - 1));
+            }
+        }
+        let counters = [&self.waiting, &self.worker.waiting];
+        counters.iter().for_each(|counter| counter.update(|count| count + 1));
+        Waiting(counters)
+    }
+
+    pub(super) fn others_need_buffers(&self) -> bool {
+        self.worker.waiting.get() > self.waiting.get() || self.lanes.others_are_waiting()
     }
 
     /// Waits until the caller's is the only command left.

@@ -22,7 +22,7 @@ pub(crate) const MAX_COPY_BLOCKS: u32 = 1 << 18;
 pub(super) async fn verify(task: &Task<'_>, io: BlockIo) -> Outcome {
     let whole = byte_range(&*task.disk()?, io.lba, io.blocks.get())?;
     let length = (whole.end - whole.start).min(MAX_TRANSFER as u64);
-    let mut buffer = task.request.budget().reserve(length as usize).await.into_buffer();
+    let mut buffer = task.reserve(length as usize).await?.into_buffer();
     let disk = task.disk()?;
     for start in whole.clone().step_by(MAX_TRANSFER) {
         let end = whole.end.min(start + length);
@@ -122,7 +122,7 @@ pub(super) async fn flush_broadcast(request: Request<'_>, session: &Session) -> 
     for nsid in session.disks.nsids() {
         if visible_disk(session, nsid).is_ok() {
             let flushed = match Pass::issue(session, nsid, Use::Flush) {
-                Ok((pass, disk)) => Task { request, session, pass }.sync(&disk).await,
+                Ok((pass, disk)) => Task::new(request, session, pass).sync(&disk).await,
                 Err(failure) => Err(failure),
             };
             result = result.and(flushed);

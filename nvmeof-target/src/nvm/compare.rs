@@ -17,7 +17,7 @@ pub(crate) const ATOMIC_BLOCKS: u16 = (MAX_TRANSFER / 4096) as u16;
 const OTHER_HALF_FAILED: Status = Status::ABORTED_FAILED_FUSED;
 
 pub(super) async fn compare(task: &Task<'_>, io: BlockIo) -> Outcome {
-    let expected = task.request.receive().await?;
+    let expected = task.receive().await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
     let _guard = task.lock_to_read(&disk, range.clone(), io.fua).await?;
@@ -112,9 +112,10 @@ impl FusedPair {
             request.connection.fused_memory.acquire_many(self.compare.length as u32).await;
         let compare = Request { command: &self.compare, ..request };
         let expected = compare.receive().await.map_err(PairFailure::of_compare)?.to_vec();
-        let data = request.receive().await.map_err(PairFailure::of_write)?;
+        let task = Task::new(request, session, self.pass);
+        task.disk().map_err(PairFailure::of_both)?;
+        let data = task.receive().await.map_err(PairFailure::of_write)?;
 
-        let task = Task { request, session, pass: self.pass };
         let disk = task.disk().map_err(PairFailure::of_both)?;
         let range = byte_range(&disk, self.write.lba, self.write.blocks.get());
         let range = range.map_err(PairFailure::of_compare)?;

@@ -6,18 +6,21 @@ mod gate;
 mod read_write;
 mod reservations;
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use nvme_proto::Status;
 use nvme_proto::nvm::{BlockIo, NvmCommand};
 use nvmeof_backends::{Access, BlockIo as _, RangeGuard};
+use nvmeof_transport::{Buffer, Reservation};
 
 pub(crate) use self::bulk::{MAX_COPY_BLOCKS, flush_all};
 pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
 use self::gate::{Attempt, Pass, Use, backend_failure, byte_range};
 pub(crate) use self::reservations::set_persistence;
 use crate::Nsid;
+use crate::backlog::Share;
 use crate::connection::{Failure, MAX_TRANSFER, Outcome, Reply, Request, Session, field};
 use crate::disk::Disk;
 
@@ -88,7 +91,7 @@ pub(crate) async fn execute(
     let Some((command, pass)) = accepted.0 else {
         return Box::pin(bulk::flush_broadcast(request, session)).await;
     };
-    let task = Task { request, session, pass };
+    let task = Task::new(request, session, pass);
     match command {
         NvmCommand::Read(io) => read_write::read(&task, io).await,
         NvmCommand::Write(io) => read_write::write(&task, io).await,
@@ -117,9 +120,27 @@ struct Task<'a> {
     request: Request<'a>,
     session: &'a Session,
     pass: Pass,
+    share: RefCell<Option<Share>>,
 }
 
-impl Task<'_> {
+impl<'t> Task<'t> {
+    fn new(request: Request<'t>, session: &'t Session, pass: Pass) -> Self {
+        Self { request, session, pass, share: RefCell::new(None) }
+    }
+
+    /// Sets aside the buffer that the command will give to the backend.
+    async fn reserve(&self, length: usize) -> Result<Reservation, Failure> {
+        let backlog = self.disk()?.backlog(self.request.budget().pool());
+        let (room, share) = backlog.reserve(self.request, length).await;
+        self.share.replace(Some(share));
+        Ok(room)
+    }
+
+    /// Gets blocks from the host.
+    async fn receive(&self) -> Result<Buffer, Failure> {
+        self.request.receive_into(self.reserve(self.request.command.length).await?).await
+    }
+
     fn disk(&self) -> Result<Rc<Disk>, Failure> {
         self.pass.disk(self.session)
     }
@@ -135,6 +156,9 @@ impl Task<'_> {
         access: Access,
     ) -> Result<RangeGuard<'a>, Failure> {
         self.request.wait_for_storage();
+        if let Some(share) = &mut *self.share.borrow_mut() {
+            share.enter_storage();
+        }
         let namespace = disk.namespace();
         let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
         if range.end > self.disk()?.export.size() {

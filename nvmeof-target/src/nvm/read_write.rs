@@ -31,7 +31,7 @@ pub(super) fn try_read(
 
 pub(super) async fn read(task: &Task<'_>, io: BlockIo) -> Outcome {
     let length = task.request.command.length;
-    let room = task.request.budget().reserve(length).await;
+    let room = task.reserve(length).await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
     let loan = if io.fua { None } else { disk.io().lend(range.clone()) };
@@ -91,7 +91,7 @@ pub(super) fn try_write(
 }
 
 pub(super) async fn write(task: &Task<'_>, io: BlockIo) -> Outcome {
-    let data = task.request.receive().await?;
+    let data = task.receive().await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
     let _guard = task.lock(&disk, range.clone(), Access::Exclusive).await?;

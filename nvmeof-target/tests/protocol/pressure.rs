@@ -154,19 +154,75 @@ fn a_stalled_backend_stops_no_admin_command_keep_alive_or_other_namespace() {
     });
 }
 
+/// Opens 24 more queues of controller 1, and fills each with 1 MiB commands for namespace 1.
+async fn flood(port: Path, command: impl Fn(u64) -> Command) -> Vec<Queue> {
+    let mut queues = Vec::new();
+    for id in 2..26 {
+        queues.push(port.connect(Connect::io(1, id)).await);
+    }
+    for queue in &mut queues {
+        (0..8).for_each(|index| _ = queue.send(command(index * 2048)));
+    }
+    for queue in &mut queues {
+        assert!(queue.is_quiet().await);
+    }
+    queues
+}
+
+#[test]
+fn a_stalled_backend_cannot_take_the_pool_through_many_connections() {
+    for command in [|lba| read(1, lba, 2048), |lba| write(1, lba, 2048, 1)] {
+        simulate(async {
+            let rig = Rig::start().await;
+            let (_admin, mut io) = rig.host().await;
+            rig.disks[0].stall(true);
+            let mut stalled = flood(rig.port(0), command).await;
+            pause(60_000).await;
+            let start = Instant::now();
+            io.ok(write(2, 0, 2048, 1)).await;
+            assert_eq!(start.elapsed(), Duration::ZERO);
+            rig.disks[0].stall(false);
+            for queue in &mut stalled {
+                queue.drain().await;
+            }
+        });
+    }
+}
+
+#[test]
+fn a_host_that_withholds_data_on_many_queues_does_not_close_a_namespace_to_others() {
+    simulate(async {
+        let fabric = MemoryFabric::new();
+        let rig = Plan::on(&fabric).start().await;
+        let (_idle, (_admin, mut io)) = (rig.host().await, rig.port(1).host(OTHER_HOST).await);
+        // The queues must have connected before their data is held.
+        let withheld = |lba| {
+            fabric.hold(rig.address(0));
+            write(1, lba, 2048, 1)
+        };
+        let _stalled = flood(rig.port(0), withheld).await;
+        let start = Instant::now();
+        io.ok(write(1, 0, 2048, 2)).await;
+        // It waits for no more than the stall timeout, after which their buffers are free.
+        (0..4).for_each(|_| _ = io.send(write(1, 0, 2048, 2)));
+        io.drain().await;
+        assert!(start.elapsed() <= Duration::from_secs(6));
+    });
+}
+
 #[test]
 fn a_namespace_does_not_queue_behind_a_stalled_one_that_has_no_buffer_yet() {
     simulate(async {
         let fabric = MemoryFabric::new();
-        let mut plan = Plan::on(&fabric).with_disk();
+        let mut plan = Plan::on(&fabric).with_disk().with_disk();
         plan.limits.worker_memory = 4 * MIB;
         let rig = plan.start().await;
         let (_admin, mut io) = rig.host().await;
-        rig.disks[2].stall(true);
+        rig.disks[2..].iter().for_each(|disk| disk.stall(true));
         let mut holders = Vec::new();
         for queue in 2..6 {
             let mut holder = rig.port(0).connect(Connect::io(1, queue)).await;
-            holder.send(read(3, 0, 2048));
+            holder.send(read(3 + u32::from(queue % 2), 0, 2048));
             holders.push(holder);
         }
         pause(1).await;
@@ -174,7 +230,7 @@ fn a_namespace_does_not_queue_behind_a_stalled_one_that_has_no_buffer_yet() {
         (0..8).for_each(|_| _ = io.send(read(1, 0, 2048)));
         let healthy = io.send(read(2, 0, 2048));
         assert!(io.is_quiet().await);
-        rig.disks[2].stall(false);
+        rig.disks[2..].iter().for_each(|disk| disk.stall(false));
         assert_eq!(io.wait(healthy).await.status, 0);
     });
 }
@@ -195,7 +251,8 @@ fn a_stalled_namespace_does_not_spread_over_a_busy_connections_budget() {
         for nsid in 1..=4 {
             io.ok(read(nsid, 0, 2048)).await;
         }
-        assert_eq!(rig.disks[4].calls().len(), 4);
+        // The lane that it had to share, and the one that it got for itself.
+        assert_eq!(rig.disks[4].calls().len(), 8);
     });
 }
 
