@@ -68,11 +68,6 @@ impl Pool {
         self.state().pages.free_pages() * PAGE_SIZE
     }
 
-    /// Whether some budget is waiting for the others to return memory.
-    pub fn is_exhausted(&self) -> bool {
-        self.waiters() > 0
-    }
-
     /// How many budgets are waiting for the others to return memory.
     pub fn waiters(&self) -> usize {
         self.state().line.len()

@@ -80,7 +80,7 @@ fn a_request_over_the_limit_waits_for_its_own_buffers() {
     let held = take(&greedy, MIB);
     let (woken, mut request) = (Arc::<Woken>::default(), pin!(greedy.reserve(4096)));
     assert!(woken.poll(request.as_mut()).is_pending());
-    assert!(!pool.is_exhausted());
+    assert_eq!(pool.waiters(), 0);
     assert!(other.try_reserve(MIB).is_some());
     drop(held);
     assert!(woken.0.load(SeqCst));
@@ -102,7 +102,7 @@ fn small_requests_do_not_overtake_a_large_one_yet_make_progress() {
     let held = take(&holder, 4096);
     let (woken, mut request) = (Arc::<Woken>::default(), pin!(large.reserve(MIB)));
     assert!(woken.poll(request.as_mut()).is_pending());
-    assert!(pool.is_exhausted());
+    assert_ne!(pool.waiters(), 0);
 
     let other = Arc::<Woken>::default();
     let Poll::Ready(reserve) = other.poll(pin!(small.reserve(4096))) else { panic!("starved") };
@@ -113,7 +113,7 @@ fn small_requests_do_not_overtake_a_large_one_yet_make_progress() {
     drop(held);
     assert!(woken.0.load(SeqCst));
     assert!(woken.poll(request).is_ready());
-    assert!(!pool.is_exhausted());
+    assert_eq!(pool.waiters(), 0);
 }
 
 #[test]
