@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
+use smallvec::SmallVec;
+
 /// Each mebibyte of a disk belongs to one shard, in turn. A read or write touches one or two.
 const GRANULE_BITS: u32 = 20;
 const SHARDS: u32 = u64::BITS;
@@ -51,8 +53,9 @@ struct Shard(Mutex<Claims>);
 
 #[derive(Default)]
 struct Claims {
-    /// Equal claims are interchangeable, so they need no names.
-    granted: Vec<Claim>,
+    /// Equal claims are interchangeable, so they need no names. The usual few lie beside the
+    /// mutex, which saves a cache miss.
+    granted: SmallVec<[Claim; 3]>,
     waiting: VecDeque<Waiter>,
 }
 
@@ -70,7 +73,7 @@ impl RangeLock {
     }
 
     /// Locks `range` if that needs no waiting and overtakes nobody.
-    #[inline]
+    #[inline(always)]
     pub fn try_lock(&self, range: Range<u64>, access: Access) -> Option<RangeGuard<'_>> {
         let claim = Claim { start: range.start, end: range.end, access };
         let mut guard = RangeGuard { lock: self, claim, shards: 0 };
@@ -197,7 +200,14 @@ impl Claims {
 
 /// Grants what can now be granted, unlocks the shard, and wakes those who got their range.
 #[inline]
-fn admit_waiters(mut claims: MutexGuard<'_, Claims>) {
+fn admit_waiters(claims: MutexGuard<'_, Claims>) {
+    if !claims.waiting.is_empty() {
+        admit_some(claims);
+    }
+}
+
+#[cold]
+fn admit_some(mut claims: MutexGuard<'_, Claims>) {
     let mut admitted = Vec::new();
     let mut index = 0;
     while let Some(claim) = claims.waiting.get(index).map(|waiter| waiter.claim) {

@@ -52,7 +52,7 @@ impl<P> Connection<P> {
     }
 
     /// Waits for the next header, which stays unread. It is never a termination request.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Error>> {
         loop {
             match self.codec.decode(self.input.unread()) {

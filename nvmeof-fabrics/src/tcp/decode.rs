@@ -45,7 +45,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
     ///
     /// A broken common header is an error as soon as its eight bytes are there. Until the header
     /// digest has been verified, fields can only cause an error: none decides how much to wait for.
-    #[inline]
+    #[inline(always)]
     pub fn decode(&self, bytes: &[u8]) -> Result<Option<Frame>, PduError> {
         let Ok((common, _)) = Common::ref_from_prefix(bytes) else { return Ok(None) };
         let (pdu_type, flags) = (PduType(common.pdu_type), Flags::from_bits_retain(common.flags));
@@ -131,7 +131,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
     }
 
     /// Reads the type-specific part of a header that is whole and verified.
-    #[inline]
+    #[inline(always)]
     fn parse_header(
         &self,
         pdu_type: PduType,

@@ -79,12 +79,23 @@ impl<F: Future<Output = ()>> Driver<F> {
         self.obey_orders(cx)?;
         let mut is_drained = false;
         for _ in 0..EVENTS_PER_ROUND {
-            let Some(Poll::Ready(event)) = self.connection.with_queue(|it| it.poll_event(cx))
-            else {
-                is_drained = true;
-                break;
-            };
-            self.handle(event.map_err(End::Transport)?);
+            // Matched where it lies: each move of a command costs a stall in the store buffer.
+            match self.connection.poll_event(cx) {
+                Poll::Ready(Ok(Event::Command { tag, ref entry, length })) => {
+                    let command =
+                        Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
+                    self.accept(&command, length.map(drop));
+                }
+                Poll::Ready(Ok(Event::Data { tag, data })) => {
+                    self.tasks.resume(self.connection.deliver(tag, data));
+                }
+                Poll::Ready(Ok(_)) => {}
+                Poll::Ready(Err(error)) => return Err(End::Transport(error)),
+                Poll::Pending => {
+                    is_drained = true;
+                    break;
+                }
+            }
             let (answers, bytes) = self.connection.unflushed.get();
             if answers >= BATCH_ANSWERS || bytes >= BATCH_BYTES {
                 self.flush(cx)?;
@@ -102,23 +113,12 @@ impl<F: Future<Output = ()>> Driver<F> {
     }
 
     #[inline]
-    fn handle(&mut self, event: Event) {
+    fn accept(&mut self, command: &Command, sgl: Result<(), Status>) {
         let connection = &self.connection;
-        match event {
-            Event::Command { tag, entry, length } => {
-                connection.count_arrival();
-                let command = Command { tag, entry, length: length.unwrap_or(0) as usize };
-                if let Some(work) = self.dispatcher.dispatch(connection, &command, length.map(drop))
-                {
-                    connection.track(&command, tag, work.is_abortable());
-                    self.tasks.start(tag, (self.run)(Rc::clone(connection), command, work));
-                }
-            }
-            Event::Data { tag, data } => {
-                let task = connection.deliver(tag, data);
-                self.tasks.resume(task);
-            }
-            _ => {}
+        connection.count_arrival();
+        if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
+            connection.track(command, command.tag, work.is_abortable());
+            self.tasks.start(command.tag, (self.run)(Rc::clone(connection), *command, work));
         }
     }
 

@@ -26,9 +26,11 @@ pub(crate) mod field {
 }
 
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Command {
-    pub(crate) tag: Tag,
+    /// First, so that it is aligned and quick to copy.
     pub(crate) entry: SubmissionEntry,
+    pub(crate) tag: Tag,
     /// How many bytes its SGL describes.
     pub(crate) length: usize,
 }

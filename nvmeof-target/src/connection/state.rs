@@ -3,10 +3,11 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use nvme_proto::{CommandId, CompletionEntry, QueueId, Status};
-use nvmeof_transport::target::{Queue, QueueInfo, Tag};
-use nvmeof_transport::{Address, Buffer, Pool};
+use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
+use nvmeof_transport::{Address, Buffer, Error, Pool};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 use super::lanes::Lanes;
@@ -129,6 +130,14 @@ impl Connection {
     #[inline]
     pub(super) fn with_queue<T>(&self, use_it: impl FnOnce(&mut dyn Queue) -> T) -> Option<T> {
         self.queue.borrow_mut().as_mut().map(|queue| use_it(&mut **queue))
+    }
+
+    #[inline]
+    pub(super) fn poll_event(&self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        match &mut *self.queue.borrow_mut() {
+            Some(queue) => queue.poll_event(cx),
+            None => Poll::Ready(Err(Error::Closed)),
+        }
     }
 
     /// Runs `use_it` on the data of the command that has just arrived, if it is in the capsule.

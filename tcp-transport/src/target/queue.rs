@@ -55,7 +55,7 @@ impl TargetQueue {
     }
 
     /// Waits for the rest of a capsule, and consumes it.
-    #[inline]
+    #[inline(always)]
     fn poll_command(
         &mut self,
         cx: &mut Context<'_>,

@@ -4,6 +4,8 @@
 //! `unsafe` block here relies on that, and on nothing that callers promise.
 #![allow(unsafe_code)]
 
+mod cache;
+
 use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -184,7 +186,7 @@ impl BlockIo for MemoryIo {
         let range = span(offset, data.len() as u64, mapping.size)?;
         let _held = mapping.lock.lock(range.clone(), Access::Exclusive).await;
         // SAFETY: the range is locked exclusively.
-        unsafe { &mut *mapping.bytes(range) }.copy_from_slice(&data);
+        cache::store(unsafe { &mut *mapping.bytes(range) }, &data);
         Ok(())
     }
 
@@ -205,6 +207,7 @@ impl BlockIo for MemoryIo {
         let mapping = self.mapping();
         let range = within(range, mapping.size).ok()?;
         std::mem::forget(mapping.lock.try_lock(range.clone(), Access::Shared)?);
+        cache::prefetch(self.0.bytes(range.clone()));
         Some(Loan::new(self.0.clone(), range))
     }
 
@@ -216,7 +219,7 @@ impl BlockIo for MemoryIo {
             return false;
         };
         // SAFETY: the range is locked exclusively, so `data` is not a loan of any of it.
-        unsafe { &mut *mapping.bytes(range) }.copy_from_slice(data);
+        cache::store(unsafe { &mut *mapping.bytes(range) }, data);
         true
     }
 }
