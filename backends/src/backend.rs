@@ -1,8 +1,10 @@
 //! The two traits that make a backend.
 
 use std::fmt::Debug;
+use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
+use std::task::Poll;
 
 use async_trait::async_trait;
 
@@ -145,6 +147,7 @@ pub(crate) async fn zero_by_writing<T: BlockIo + ?Sized>(
 ) -> io::Result<()> {
     for (offset, length) in chunks(range) {
         disk.write(offset, Buffer::zeroed(length)).await?;
+        let_others_run().await;
     }
     Ok(())
 }
@@ -158,6 +161,20 @@ pub(crate) async fn copy_by_reading<T: BlockIo + ?Sized>(
     for (offset, length) in chunks(source.clone()) {
         let data = disk.read(offset, Buffer::zeroed(length)).await?;
         disk.write(destination + (offset - source.start), data).await?;
+        let_others_run().await;
     }
     Ok(())
+}
+
+/// Storage that is always ready would otherwise keep the worker for a whole long command.
+async fn let_others_run() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

@@ -276,11 +276,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_long_zeroing_lets_others_run() {
+    async fn a_long_zeroing_or_copy_lets_others_run() {
         let disk = Memory::new(128 << 20).unwrap().open().await.unwrap();
         tokio::select! {
             biased;
-            _ = disk.write_zeroes(0..128 << 20, false) => panic!("it never yielded"),
+            _ = disk.copy(0..1 << 20, 1 << 20) => panic!("the copy never yielded"),
+            _ = disk.write_zeroes(2 << 20..128 << 20, false) => panic!("zeroing never yielded"),
             () = async {} => {}
         }
     }
