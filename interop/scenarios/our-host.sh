@@ -2,6 +2,7 @@
 #   interop/guest/run interop/scenarios/our-host.sh interop/guest/lib.sh target/release/nvmeof
 # TRANSPORTS chooses among tcp and rdma.
 set -euo pipefail
+# shellcheck source=interop/guest/lib.sh
 source /job/lib.sh
 
 nqn=nqn.2026-12.example:kernel
@@ -23,7 +24,7 @@ refused() {
 }
 
 verified() {
-  expect "no fault" nvmeof bench "$url" --size $span --time 1 --verify --allow-writes "$@"
+  expect "no fault" nvmeof bench "$url" --size "$span" --time 1 --verify --allow-writes "$@"
   echo "ok: $url $*"
 }
 
@@ -37,7 +38,7 @@ for transport in ${TRANSPORTS:-tcp rdma}; do
     rdma) address=192.0.2.1 port=4421 && soft_roce ;;
     *) echo "FAIL: unknown transport $transport" && exit 1 ;;
   esac
-  nvmet_serve "$transport" $address $port $nqn "$device"
+  nvmet_serve "$transport" "$address" "$port" $nqn "$device"
   url=$transport://$address:$port
 
   expect "\"url\": \"$url\"" nvmeof discover "$url" --json
