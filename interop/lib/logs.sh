@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Judging what the kernel and the server logged during a check.
+
+# No check can excuse these.
+KERNEL_FAULT='WARNING:|BUG:|kernel BUG|Oops|Call Trace|general protection|blocked for more than'
+KERNEL_FAULT+='|segfault|Out of memory'
+# A slow emulated CPU draws warnings about clocks and work queues, so only these sources count.
+STORAGE='nvme|rxe|rdma|infiniband|XFS|EXT4|I/O error'
+TROUBLE='^kern *:(emerg|alert|crit|err|warn)|error|fail|timeout|timed out|reconnect'
+
+# usage: expect_in_kernel_log PATTERN...
+# Excuses lines that match, until the end of this check.
+expect_in_kernel_log() { printf '%s\n' "$@" >>"$WORK/expected"; }
+
+expect_requeued_io() {
+  expect_in_kernel_log 'no usable path - requeuing I/O' 'nvme_ns_head_submit_bio: .* suppressed'
+}
+
+# Excuses what Linux says when a controller's connections break and it makes new ones.
+expect_lost_connection() {
+  expect_requeued_io
+  expect_in_kernel_log 'starting error recovery' 'Reconnecting in [0-9]+ seconds' \
+    'Failed reconnect attempt' 'Successfully reconnected' \
+    'failed to connect socket: -(111|104)' 'failed to send request -(32|104)' \
+    'receive failed: +-104' 'failed nvme_keep_alive_end_io error=(4|10)' \
+    'Connect rejected: status 8 ' 'rdma connection establishment failed \(-104\)'
+}
+
+# Prints what the kernel has logged since the last call.
+take_kernel_log() { dmesg --read-clear --decode | tee -a /job/kernel.log; }
+
+# Prints what the server has logged since the last call.
+take_server_log() {
+  touch "$WORK"/server.{log,seen}
+  tail -c "+$(($(stat -c %s "$WORK/server.seen") + 1))" "$WORK/server.log" | tee -a "$WORK/server.seen"
+}
+
+complaints_in_logs() {
+  take_kernel_log >"$WORK/kernel.recent"
+  take_server_log >"$WORK/server.recent"
+  grep -E "$KERNEL_FAULT" "$WORK/kernel.recent"
+  grep -E "$STORAGE" "$WORK/kernel.recent" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
+  grep -E 'panicked|ERROR|^error' "$WORK/server.recent"
+}

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Deep queues and many connections over RDMA, after which nothing may be left over.
+
+starts() {
+  truncate -s 128M "$WORK/disk.img"
+  start_server --listen "$(url 4420)" "$WORK/disk.img"
+}
+
+deep_queues() {
+  connect 4420
+  verified_io "$(disk)" 128 --name deep --numjobs 8 --iodepth 64 --bsrange 4k-128k \
+    --size 16m --offset_increment 16m --verify_backlog 128
+  disconnect
+}
+
+resources() {
+  rdma resource
+  echo "descriptors $(server_descriptors | wc -l)"
+}
+
+# Only the listener is left. The kernel has a queue pair of its own, of another type.
+is_quiet() {
+  rdma -j resource show qp | holds 'all(.type != "RC")' && rdma -j resource show cm_id | holds 'all(.state == "LISTEN")'
+}
+
+resources_are() { equal "$(resources)" "$1"; }
+
+# Through the kernel's own interface, since starting nvme-cli would take most of the time.
+connect_and_disconnect() {
+  echo "transport=rdma,traddr=$ADDRESS,trsvcid=4420,nqn=$NQN,keep_alive_tmo=30" >/dev/nvme-fabrics
+  local controllers=(/sys/class/nvme/nvme*)
+  is_live "${controllers[0]##*/}"
+  # Deleting a controller during its first scan makes Linux log the commands that it cuts short.
+  disk >/dev/null
+  echo 1 >"${controllers[0]}/delete_controller"
+}
+
+# What a worker keeps for a device is there already, from deep_queues.
+many_rounds() {
+  local before round
+  eventually is_quiet
+  sleep 1
+  before=$(resources)
+  for ((round = 0; round < 200; round++)); do connect_and_disconnect; done
+  eventually is_quiet
+  eventually resources_are "$before"
+  connect 4420
+  round_trip "$(disk)"
+  disconnect
+}
+
+require "the server starts" starts
+require "8 verified fio jobs at depth 64, 4 to 128 KiB" deep_queues
+CHECK_SECONDS=900 check "200 connections leave nothing behind" many_rounds
+check "SIGTERM exits 0" stop_server
