@@ -45,9 +45,11 @@ is_live() { contains "/sys/class/nvme/$1/state" live; }
 
 # usage: find_disk NSID
 find_disk() {
-  local disk
+  local disk nsid
   for disk in /sys/class/nvme-subsystem/*/nvme*n*; do
-    if [[ $(<"$disk/nsid") == "$1" && -b /dev/${disk##*/} ]]; then echo "/dev/${disk##*/}" && return; fi
+    read -r nsid <"$disk/nsid" || continue
+    # The node appears a moment before it can be opened.
+    if [[ $nsid == "$1" ]] && true <"/dev/${disk##*/}"; then echo "/dev/${disk##*/}" && return; fi
   done
   fail "there is no disk for namespace $1"
 }

@@ -6,7 +6,7 @@
 verified_io() {
   local report=$WORK/fio.$BASHPID.json bytes=$(($2 << 20))
   # Otherwise the blocks of an earlier run would pass for writes that were lost.
-  blkdiscard --force --quiet --length "$bytes" "$1" 2>/dev/null
+  blkdiscard --force --quiet --length "$bytes" "$1"
   fio --output-format json --output "$report" --filename "$1" --direct 1 --ioengine libaio --thread \
     --rw randwrite --verify crc32c --verify_fatal 1 --verify_state_save 0 --randseed "$SRANDOM" \
     --disk_util 0 --clocksource clock_gettime "${@:3}" || fail "$(sed '/^{/,$d' "$report")"
