@@ -39,7 +39,11 @@ refused() {
 }
 
 # usage: contains FILE TEXT. For sysfs.
-contains() { equal "$(<"$1")" "$2"; }
+contains() {
+  local line
+  # With `set -e`, $(<FILE) of a missing file ends the shell even inside a condition.
+  read -r line <"$1" && equal "$line" "$2"
+}
 
 # usage: eventually COMMAND...
 # Only the status of COMMAND counts, not that of each command in it.

@@ -30,9 +30,10 @@ has_no_controllers() { ! compgen -G '/sys/class/nvme*/nvme[0-9-]*' >/dev/null; }
 
 # usage: controller_with ATTRIBUTE PATTERN. Prints its name, like nvme0.
 controller_with() {
-  local controller
+  local controller value
   for controller in /sys/class/nvme/nvme*; do
-    if [[ $(<"$controller/$1") =~ $2 ]]; then echo "${controller##*/}" && return; fi
+    read -r value <"$controller/$1" || continue
+    if [[ $value =~ $2 ]]; then echo "${controller##*/}" && return; fi
   done
   fail "no controller has $2 in its $1"
 }

@@ -15,7 +15,8 @@ has_all_disks() {
 }
 
 all_appear() {
-  connect 4420
+  # Linux stops sending Keep Alive before it removes the disks, and that can take minutes here.
+  connect 4420 --keep-alive-tmo 600
   PATIENCE=350 eventually has_all_disks
   equal "$(sort -u /sys/block/nvme0n*/uuid | wc -l)" $COUNT
   reports "[.nsid_list[].nsid] == [range(1; $COUNT + 1)]" list-ns /dev/nvme0

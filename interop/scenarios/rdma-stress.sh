@@ -25,12 +25,16 @@ is_quiet() {
 
 resources_are() { equal "$(resources)" "$1"; }
 
+has_been_read() { compgen -G '/sys/class/nvme/*/nvme*n1/stat' >/dev/null && (($(completed) > 0)); }
+
 # Through the kernel's own interface, since starting nvme-cli would take most of the time.
 connect_and_disconnect() {
   echo "transport=rdma,traddr=$ADDRESS,trsvcid=4420,nqn=$NQN,keep_alive_tmo=30" >/dev/nvme-fabrics
   local controllers=(/sys/class/nvme/nvme*)
   is_live "${controllers[0]##*/}"
   # Deleting a controller during its first scan makes Linux log the commands that it cuts short.
+  # Once the partition scan has read something, opening the disk waits for it to end.
+  eventually has_been_read
   disk >/dev/null
   echo 1 >"${controllers[0]}/delete_controller"
 }

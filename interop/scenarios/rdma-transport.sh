@@ -1,6 +1,7 @@
 # Runs the device tests of nvmeof-rdma over software RoCE.
 # Needs that crate's `device` test binary on PATH as rdma-device-tests.
 set -euo pipefail
+# shellcheck source=interop/guest/lib.sh
 source /job/lib.sh
 
 soft_roce
