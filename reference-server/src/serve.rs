@@ -3,21 +3,23 @@
 use std::env;
 use std::path::PathBuf;
 
-use nvmeof_target::{Error as TargetError, Limits, Options, StateDir, Target, Workers};
+use nvmeof_target::{Error as TargetError, Limits, Options, StateDir, Target};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::flags::ServeFlags;
-use crate::settings::{self, Settings};
+use crate::settings::{self, Cores, Settings};
 use crate::storage::Storage;
 use crate::{Error, compose, ready};
+
+/// What a reload cannot change.
+type Fixed = (Option<PathBuf>, Option<Cores>, Limits);
 
 struct Server<'a> {
     flags: &'a ServeFlags,
     target: Target,
     storage: Storage,
-    /// What a reload cannot change.
-    fixed: (Option<PathBuf>, Workers, Limits),
+    fixed: Fixed,
     state_dir: StateDir,
 }
 
@@ -99,8 +101,8 @@ impl<'a> Server<'a> {
     }
 }
 
-fn fixed(settings: &Settings) -> (Option<PathBuf>, Workers, Limits) {
-    (settings.state_dir.clone(), compose::workers(settings), compose::limits(settings))
+fn fixed(settings: &Settings) -> Fixed {
+    (settings.state_dir.clone(), settings.cores.clone(), compose::limits(settings))
 }
 
 /// systemd's state directory, or else XDG's.
