@@ -13,11 +13,7 @@ fn split_unit(text: &str) -> (&str, String) {
 
 /// Reads `512`, `4k` or `1GiB`. Every unit is a power of 1024, as in fio.
 pub(crate) fn parse_size(text: &str) -> Result<u64> {
-    let (number, unit) = split_unit(text);
-    let prefix = unit.strip_suffix("ib").filter(|prefix| !prefix.is_empty());
-    let prefix = prefix.or(unit.strip_suffix('b')).unwrap_or(&unit);
-    let power = ["", "k", "m", "g", "t", "p"].iter().position(|&known| known == prefix);
-    let size = power.and_then(|power| number.parse::<u64>().ok()?.checked_mul(1 << (10 * power)));
+    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
     size.filter(|&size| size > 0).ok_or_else(|| "expected a size like 512, 4k or 1GiB".to_owned())
 }
 
@@ -45,10 +41,12 @@ mod tests {
 
     #[test]
     fn sizes() {
-        for (text, size) in [("512", 512), ("4k", 4096), ("4 KB", 4096), ("1GiB", 1 << 30)] {
+        for (text, size) in
+            [("512", 512), ("4k", 4096), ("4 KB", 4096), ("1.5k", 1536), ("1GiB", 1 << 30)]
+        {
             assert_eq!(parse_size(text), Ok(size));
         }
-        for text in ["", "0", "k", "-1", "1.5k", "4x", "4ib", "99999999999p"] {
+        for text in ["", "0", "k", "-1", "4x", "4ib", "99999999999p"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
         assert_eq!(
