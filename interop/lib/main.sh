@@ -39,9 +39,13 @@ run_scenario() {
   source "$script"
 }
 
-# What the kernel's target says about our host is for the script to judge.
 run_standalone() {
-  expect_in_kernel_log 'nvmet'
+  case $SCENARIO in
+    # What the kernel's target says about our host is for the script to judge.
+    our-host) expect_in_kernel_log 'nvmet' ;;
+    # These tests use bad keys and lengths, cut links and exceed the memlock limit on purpose.
+    rdma-transport) expect_in_kernel_log 'non-flush error status' 'rxe_reg_user_mr: returned err = -12' ;;
+  esac
   bash "$1"
 }
 
