@@ -1,41 +1,42 @@
-//! Moving blocks that are not in the processor's cache, which on a large disk is nearly all.
-
-/// Shorter writes gain less from skipping the cache than the fence after them costs.
-#[cfg(target_arch = "x86_64")]
-const STREAM_FROM: usize = 4096;
+//! Writing blocks that are not in the processor's cache, which on a large disk is nearly all.
 
 /// Copies `from` to `to`. A long write goes around the cache, which spares reading the old bytes
 /// and keeps it from pushing out what the worker needs.
 #[inline]
 pub(super) fn store(to: &mut [u8], from: &[u8]) {
     #[cfg(target_arch = "x86_64")]
-    if to.len() >= STREAM_FROM && to.len() == from.len() {
-        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-        // SAFETY: any bytes are a valid vector, and the other way round.
-        if let ([], vectors, []) = unsafe { to.align_to_mut::<__m128i>() } {
-            for (vector, bytes) in vectors.iter_mut().zip(from.as_chunks::<16>().0) {
-                // SAFETY: both are 16 bytes, `vector` is aligned, and the fence below comes before
-                // any other use of it.
-                unsafe { _mm_stream_si128(vector, _mm_loadu_si128(bytes.as_ptr().cast())) };
-            }
-            // SAFETY: every x86-64 processor has SSE.
-            return unsafe { _mm_sfence() };
+    // Shorter writes gain less than the fence after them costs.
+    if to.len() >= 4096 && to.len() == from.len() && is_x86_feature_detected!("avx") {
+        // SAFETY: any bytes are valid vectors, and the other way round.
+        if let ([], lines, []) = unsafe { to.align_to_mut() } {
+            // SAFETY: the processor has AVX.
+            return unsafe { x86::stream(lines, from) };
         }
     }
     to.copy_from_slice(from);
 }
 
-/// Starts to load the first lines of `bytes`, which the kernel will soon copy. The processor's own
-/// prefetching takes over from there.
-#[inline]
-pub(super) fn prefetch(bytes: &[u8]) {
-    #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64).take(8) {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+
+    /// Two cache lines.
+    type Step = [__m256i; 4];
+
+    #[target_feature(enable = "avx")]
+    pub(super) fn stream(to: &mut [Step], from: &[u8]) {
+        for (step, bytes) in to.iter_mut().zip(from.as_chunks::<{ size_of::<Step>() }>().0) {
+            let source = bytes.as_ptr().cast::<__m256i>();
+            // SAFETY: `bytes` is four vectors long.
+            let vectors =
+                [0, 1, 2, 3].map(|index| unsafe { _mm256_loadu_si256(source.add(index)) });
+            for (place, vector) in step.iter_mut().zip(vectors) {
+                // SAFETY: `place` is aligned, and the fence comes before any other use of it.
+                unsafe { _mm256_stream_si256(place, vector) };
+            }
+        }
+        _mm_sfence();
     }
-    let _ = bytes;
 }
 
 #[cfg(test)]
