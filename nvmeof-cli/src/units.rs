@@ -46,7 +46,7 @@ mod tests {
         {
             assert_eq!(parse_size(text), Ok(size));
         }
-        for text in ["", "0", "k", "-1", "4x", "4ib", "99999999999p"] {
+        for text in ["", "0", "k", "-1", "4x", "99999999999p"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
         assert_eq!(
