@@ -1,6 +1,6 @@
 //! The threads that serve connections, and how to run something on one.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
@@ -34,8 +34,6 @@ pub(crate) struct Worker {
     pub(crate) shared: Arc<Shared>,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
-    /// How many commands wait for a share of a namespace's backlog.
-    pub(crate) waiting: Cell<usize>,
     tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
     /// Opened for a configuration that is not in force yet.
     staged: RefCell<BTreeMap<Nqn, Vec<Disk>>>,
@@ -131,7 +129,6 @@ impl Worker {
             index,
             shared,
             pools: RefCell::default(),
-            waiting: Cell::new(0),
             tables: RefCell::default(),
             staged: RefCell::default(),
         });

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 
 use super::lanes::Lanes;
 use super::{Command, Failure, Link, MAX_TRANSFER, Outcome};
+use crate::backlog::Tenancies;
 use crate::controller::Controller;
 use crate::disk::DiskTable;
 use crate::port::Port;
@@ -33,6 +34,7 @@ pub(crate) struct Connection {
     pub(crate) connecting: Mutex<()>,
     /// Set by Disconnect. The connection ends when its last command has been answered.
     pub(crate) is_leaving: Cell<bool>,
+    pub(crate) tenancies: Tenancies,
     pub(super) lanes: Lanes,
     /// `None` once it is closed, while commands finish in the backend.
     pub(super) queue: RefCell<Option<Box<dyn Queue>>>,
@@ -43,8 +45,6 @@ pub(crate) struct Connection {
     slots: RefCell<Vec<Option<Slot>>>,
     slot_freed: Notify,
     head: Cell<u16>,
-    /// This connection's part of [`Worker::waiting`].
-    waiting: Cell<usize>,
 }
 
 /// What Connect has made of a connection.
@@ -103,7 +103,7 @@ impl Connection {
             slots: RefCell::default(),
             slot_freed: Notify::new(),
             head: Cell::new(0),
-            waiting: Cell::new(0),
+            tenancies: Tenancies::default(),
         }
     }
 
@@ -277,21 +277,8 @@ impl Connection {
         }
     }
 
-    /// Counts a command as waiting for buffers that others hold, until the guard is dropped.
-    pub(crate) fn count_as_waiting(&self) -> impl Drop {
-        struct Waiting<'a>([&'a Cell<usize>; 2]);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.iter().for_each(|counter| counter.update(|count| count - 1));
-            }
-        }
-        let counters = [&self.waiting, &self.worker.waiting];
-        counters.iter().for_each(|counter| counter.update(|count| count + 1));
-        Waiting(counters)
-    }
-
     pub(super) fn others_need_buffers(&self) -> bool {
-        self.worker.waiting.get() > self.waiting.get() || self.lanes.others_are_waiting()
+        self.tenancies.hold_others_up() || self.lanes.others_are_waiting()
     }
 
     /// Waits until the caller's is the only command left.

@@ -131,7 +131,8 @@ impl<'t> Task<'t> {
     /// Sets aside the buffer that the command will give to the backend.
     async fn reserve(&self, length: usize) -> Result<Reservation, Failure> {
         let backlog = self.disk()?.backlog(self.request.budget().pool());
-        let (room, share) = backlog.reserve(self.request, length).await;
+        let tenancies = &self.request.connection.tenancies;
+        let (room, share) = tenancies.reserve(backlog, self.request, length).await;
         self.share.replace(Some(share));
         Ok(room)
     }

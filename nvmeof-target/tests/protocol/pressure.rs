@@ -154,10 +154,10 @@ fn a_stalled_backend_stops_no_admin_command_keep_alive_or_other_namespace() {
     });
 }
 
-/// Opens 24 more queues of controller 1, and fills each with 1 MiB commands for namespace 1.
+/// Opens 70 more queues of controller 1, and fills each with 1 MiB commands for namespace 1.
 async fn flood(port: Path, command: impl Fn(u64) -> Command) -> Vec<Queue> {
     let mut queues = Vec::new();
-    for id in 2..26 {
+    for id in 2..72 {
         queues.push(port.connect(Connect::io(1, id)).await);
     }
     for queue in &mut queues {
@@ -190,6 +190,23 @@ fn a_stalled_backend_cannot_take_the_pool_through_many_connections() {
 }
 
 #[test]
+fn a_host_is_not_dropped_for_those_who_wait_on_another_namespace() {
+    simulate(async {
+        let fabric = MemoryFabric::new();
+        let rig = Plan::on(&fabric).start().await;
+        let (_host, (_admin, mut slow)) = (rig.host().await, rig.port(1).host(OTHER_HOST).await);
+        rig.disks[0].stall(true);
+        let _stalled = flood(rig.port(0), |lba| read(1, lba, 2048)).await;
+        fabric.hold(rig.address(1));
+        let id = slow.send(write(2, 0, 2048, 1));
+        pause(60_000).await;
+        fabric.release(rig.address(1));
+        assert_eq!(slow.wait(id).await.status, 0);
+        rig.disks[0].stall(false);
+    });
+}
+
+#[test]
 fn a_host_that_withholds_data_on_many_queues_does_not_close_a_namespace_to_others() {
     simulate(async {
         let fabric = MemoryFabric::new();
@@ -202,8 +219,10 @@ fn a_host_that_withholds_data_on_many_queues_does_not_close_a_namespace_to_other
         };
         let _stalled = flood(rig.port(0), withheld).await;
         let start = Instant::now();
-        io.ok(write(1, 0, 2048, 2)).await;
-        // It waits for no more than the stall timeout, after which their buffers are free.
+        (0..4).for_each(|_| _ = io.send(write(1, 0, 8, 2)));
+        io.drain().await;
+        assert_eq!(start.elapsed(), Duration::ZERO);
+        // Large I/O waits for no more than the stall timeout, after which their buffers are free.
         (0..4).for_each(|_| _ = io.send(write(1, 0, 2048, 2)));
         io.drain().await;
         assert!(start.elapsed() <= Duration::from_secs(6));
