@@ -60,11 +60,8 @@ impl Namespace {
             }
             _ => None,
         });
-        let keeping = match (lasting_uuid, &shared.state_dir) {
-            (None, _) => Keeping::Needless,
-            (Some(_), None) => Keeping::Impossible,
-            (Some(uuid), Some(directory)) => Keeping::in_directory(directory, uuid),
-        };
+        let keeping = lasting_uuid
+            .map_or(Keeping::Needless, |uuid| Keeping::lasting(shared.state_dir.as_ref(), uuid));
         let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
         let block_size = block_size(config);
         Ok(Self {

@@ -7,11 +7,16 @@ use nvmeof_backends::Backend;
 
 use super::Layouts;
 use crate::namespace::{Export, Namespace};
+use crate::reservation::Keeping;
 use crate::shared::{Shared, Topology};
 use crate::subsystem::Layout;
 use crate::{Config, Error, NamespaceConfig, Nqn, Nsid};
 
-pub(super) fn resolve(config: &Config, old: &Topology, shared: &Shared) -> Result<Layouts, Error> {
+pub(super) async fn resolve(
+    config: &Config,
+    old: &Topology,
+    shared: &Shared,
+) -> Result<Layouts, Error> {
     let mut running = HashMap::new();
     for subsystem in old.subsystems.values() {
         for export in subsystem.layout.get().exports.values() {
@@ -39,6 +44,11 @@ pub(super) fn resolve(config: &Config, old: &Topology, shared: &Shared) -> Resul
                 }
             };
             claims.add(nqn, nsid, &namespace)?;
+            if let Some(uuid) = settings.uuid {
+                // A disk that had a new UUID at each start may just have been given this one.
+                let keeping = Keeping::lasting(shared.state_dir.as_ref(), uuid);
+                namespace.reservations.start_keeping(keeping).await?;
+            }
             layout.exports.insert(nsid, Arc::new(export(nqn, nsid, namespace, settings)?));
         }
         layouts.insert(nqn.clone(), Arc::new(layout));

@@ -36,7 +36,7 @@ impl Control {
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
         let old = self.shared.topology.get();
-        let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared)?);
+        let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared).await?);
         let prepared = async {
             for worker in &self.workers {
                 let layouts = Arc::clone(&layouts);

@@ -20,7 +20,7 @@ use crate::StateError;
 use crate::shared::Published;
 
 pub(crate) struct Reservations {
-    keeping: Keeping,
+    keeping: Published<Keeping>,
     current: Published<Snapshot>,
     /// That of `current`. Each command reads this, and only a change writes it.
     version: AtomicU64,
@@ -57,15 +57,25 @@ impl Reservations {
     pub(crate) fn load(keeping: Keeping) -> Result<Self, StateError> {
         let snapshot = Snapshot { state: keeping.load()?, ..Snapshot::default() };
         Ok(Self {
-            keeping,
+            keeping: Published::new(keeping),
             current: Published::new(snapshot),
             version: AtomicU64::new(0),
             changing: tokio::sync::Mutex::new(()),
         })
     }
 
+    /// Starts to keep what needed no keeping, because the disk now outlasts a restart. This blocks.
+    pub(crate) async fn start_keeping(&self, keeping: Keeping) -> Result<(), StateError> {
+        if let Keeping::Needless = *self.keeping.get() {
+            let _changing = self.changing.lock().await;
+            keeping.save(&self.snapshot().state)?;
+            self.keeping.replace(keeping);
+        }
+        Ok(())
+    }
+
     pub(crate) fn can_persist(&self) -> bool {
-        !matches!(self.keeping, Keeping::Impossible)
+        !matches!(*self.keeping.get(), Keeping::Impossible)
     }
 
     #[inline]
@@ -118,8 +128,8 @@ impl Reservations {
     }
 
     async fn save(&self, snapshot: Arc<Snapshot>) -> Result<(), Status> {
-        let Keeping::File { .. } = self.keeping else { return Ok(()) };
-        let keeping = self.keeping.clone();
+        let keeping = self.keeping.get();
+        let Keeping::File { .. } = *keeping else { return Ok(()) };
         match tokio::task::spawn_blocking(move || keeping.save(&snapshot.state)).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(error)) => throttled!(error, "a reservation command failed: {error}"),

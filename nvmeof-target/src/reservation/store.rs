@@ -8,7 +8,6 @@ use super::rules::{Held, State};
 use crate::{StateDir, StateError, Uuid};
 
 /// What "persist through power loss" takes for one namespace.
-#[derive(Clone)]
 pub(crate) enum Keeping {
     /// A file in the state directory.
     File { directory: StateDir, name: String },
@@ -39,9 +38,13 @@ struct ReservationRecord {
 }
 
 impl Keeping {
-    /// The file goes by UUID, so that reservations follow a disk to any subsystem or id.
-    pub(crate) fn in_directory(directory: &StateDir, namespace: Uuid) -> Self {
-        Self::File { directory: directory.clone(), name: format!("reservations-{namespace}") }
+    /// For a disk whose UUID lasts. The file goes by that, so that reservations follow the disk
+    /// to any subsystem or id.
+    pub(crate) fn lasting(directory: Option<&StateDir>, namespace: Uuid) -> Self {
+        directory.map_or(Self::Impossible, |directory| Self::File {
+            directory: directory.clone(),
+            name: format!("reservations-{namespace}"),
+        })
     }
 
     pub(super) fn load(&self) -> Result<State, StateError> {

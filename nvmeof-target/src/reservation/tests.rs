@@ -184,7 +184,7 @@ fn a_full_table_refuses_one_more_and_survives_a_restart() {
     assert_eq!(registered.count() + 3, MAX_REGISTRANTS);
 
     let root = tempfile::tempdir().unwrap();
-    let keeping = Keeping::in_directory(&StateDir::open(root.path()).unwrap(), Uuid::max());
+    let keeping = Keeping::lasting(Some(&StateDir::open(root.path()).unwrap()), Uuid::max());
     keeping.save(&state).unwrap();
     assert_eq!(keeping.load().unwrap(), state);
     keeping.save(&State { persistent: false, ..state }).unwrap();
