@@ -56,6 +56,7 @@ pub(crate) fn config(settings: &Settings, running: &Storage) -> Result<(Config, 
         }
         config.subsystems.push(subsystem);
     }
+    storage.check_follows(running)?;
     Ok((config, storage))
 }
 

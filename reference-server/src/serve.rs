@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::pin::pin;
 
 use nvmeof_target::{Error as TargetError, Limits, Options, StateDir, Target};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,23 +37,35 @@ async fn serve(flags: &ServeFlags) -> Result<(), Error> {
     let mut reload = signal(SignalKind::hangup())?;
     let mut stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let mut server = Server::start(flags).await?;
-    let reloading = async {
-        while reload.recv().await.is_some() {
-            match server.reload().await {
-                Ok(()) => tracing::info!("configuration applied"),
-                Err(error) => tracing::error!("configuration not applied: {error}"),
+    let mut last_reload = Ok(());
+    loop {
+        tokio::select! {
+            _ = reload.recv() => {}
+            () = either(&mut stop) => break,
+        }
+        let mut reloading = pin!(server.reload());
+        tokio::select! {
+            flushed = &mut reloading => flushed.unwrap_or_else(|error| tracing::error!("{error}")),
+            () = either(&mut stop) => {
+                // It may be flushing a disk that the shutdown will no longer know of.
+                last_reload = unless_stopped(reloading, &mut stop).await?;
+                break;
             }
         }
-    };
-    tokio::select! {
-        () = reloading => {}
-        () = either(&mut stop) => {}
     }
 
     tracing::info!("stopping");
+    let flushed = unless_stopped(server.target.shutdown(), &mut stop).await?;
+    Ok(flushed.and(last_reload)?)
+}
+
+async fn unless_stopped<T>(
+    work: impl Future<Output = T>,
+    stop: &mut [Signal; 2],
+) -> Result<T, Error> {
     tokio::select! {
-        flushed = server.target.shutdown() => Ok(flushed?),
-        () = either(&mut stop) => Err("stopped by a second signal, before all was flushed".into()),
+        result = work => Ok(result),
+        () = either(stop) => Err("stopped by a second signal, before all was flushed".into()),
     }
 }
 
@@ -81,8 +94,19 @@ impl<'a> Server<'a> {
         Ok(Self { flags, target, storage, fixed: fixed(&settings), state_dir })
     }
 
-    /// Applies the file again. Flags cannot have changed, but the sizes of their backends can.
-    async fn reload(&mut self) -> Result<(), Error> {
+    /// Applies the file again and logs how that went. Only a failed flush of a disk that it
+    /// removed is an error.
+    async fn reload(&mut self) -> Result<(), TargetError> {
+        let applied = self.apply_again().await;
+        match &applied {
+            Ok(_) => tracing::info!("configuration applied"),
+            Err(error) => tracing::error!("configuration not applied: {error}"),
+        }
+        applied.ok().flatten().map_or(Ok(()), Err)
+    }
+
+    /// Flags cannot have changed, but the sizes of their backends can. Returns a failed flush.
+    async fn apply_again(&mut self) -> Result<Option<TargetError>, Error> {
         let settings = match &self.flags.config {
             Some(path) => settings::load(path)?,
             None => self.flags.settings(self.state_dir.default_nqn()),
@@ -91,13 +115,13 @@ impl<'a> Server<'a> {
             return Err("`state_dir`, `cores` and `limits` change only with a restart".into());
         }
         let (config, storage) = compose::config(&settings, &self.storage)?;
-        match self.target.apply(config).await {
-            Ok(()) => {}
-            Err(error @ TargetError::Flush { .. }) => tracing::error!("{error}"),
+        let failed_flush = match self.target.apply(config).await {
+            Ok(()) => None,
+            Err(error @ TargetError::Flush { .. }) => Some(error),
             Err(error) => return Err(error.into()),
-        }
+        };
         self.storage = storage;
-        Ok(())
+        Ok(failed_flush)
     }
 }
 

@@ -60,5 +60,6 @@ fn first_unsupported(settings: &Settings) -> Option<(Option<usize>, String)> {
     located
         .map(|(span, name)| (Some(span.start), format!("`{name}`")))
         .chain(keys.map(|key| (None, format!("`{key}` in [[host]]"))))
+        .chain(settings.hosts.first().map(|_| (None, "`[[host]]`".to_owned())))
         .next()
 }

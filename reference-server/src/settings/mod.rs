@@ -62,7 +62,7 @@ impl Port {
     }
 }
 
-/// A host's keys. Until those are supported it can only be a name, which has no effect.
+/// A host's keys, which are not supported. It is read only to name the one that is set.
 #[derive(Deserialize)]
 pub(crate) struct Host {
     #[serde(rename = "nqn")]

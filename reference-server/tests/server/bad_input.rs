@@ -73,6 +73,7 @@ fn a_bad_file_gets_one_line_that_names_the_cause_and_no_secret() {
         (format!("metrics = '127.0.0.1:9420'\n{PORT}"), "line 1: `metrics` is not supported"),
         (format!("{PORT}tls = 'required'"), "line 3: `tls` is not supported"),
         (format!("{PORT}[[referral]]\naddress = 'tcp://127.0.0.1'"), "`referral` is not supported"),
+        (format!("{PORT}[[host]]\nnqn = 'a'"), "`[[host]]` is not supported"),
         (format!("{PORT}[[host]]\nnqn = 'a'\ndhchap_key = 'SECRET'"), "`dhchap_key` in [[host]]"),
         (format!("{PORT}[[host]]\nnqn = 'a'\ntls_key = 'SECRET"), "line 5"),
     ] {

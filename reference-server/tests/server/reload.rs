@@ -1,4 +1,6 @@
+use nvme_proto::nvm::PersistChange;
 use nvme_proto::{Lba, Nsid};
+use nvmeof_target::Uuid;
 
 use crate::harness::{OPEN_SUBSYSTEM, PORT, Scratch};
 
@@ -75,4 +77,41 @@ async fn with_flags_sighup_measures_the_disks_again() {
     scratch.disk("a.img", 2 << 20);
     server.reload();
     assert_eq!(server.open(1).await.1.info().blocks, 4096);
+}
+
+#[tokio::test]
+async fn a_reload_never_takes_one_memory_disk_for_another() {
+    let scratch = Scratch::new();
+    let unnamed = "backend = 'memory:1M'";
+    let named = "backend = 'memory:1M'\nuuid = '91fdba0d-f87b-4c25-b80f-db7be1418b9e'";
+    configure(&scratch, "", &[unnamed, unnamed, named]);
+    let mut server = scratch.serve("--config server.toml");
+    for nsid in 1..=3 {
+        server.open(nsid).await.1.write(Lba(0), &[nsid as u8; 512]).await.unwrap();
+    }
+    configure(&scratch, "", &[unnamed, &format!("{named}\nnsid = 3")]);
+    assert!(server.reload().contains("cannot tell which memory disk"));
+
+    configure(&scratch, "", &[&format!("{unnamed}\nnsid = 2"), &format!("{named}\nnsid = 7")]);
+    assert!(server.reload().ends_with("configuration applied"));
+    for (nsid, written) in [(2, 2), (7, 3)] {
+        assert_eq!(server.open(nsid).await.1.read(Lba(0), 1).await.unwrap()[..], [written; 512]);
+    }
+}
+
+#[tokio::test]
+async fn a_reservation_persists_once_its_disk_is_given_the_uuid_that_it_has() {
+    let scratch = Scratch::new();
+    configure(&scratch, "", &["backend = 'null:1M'"]);
+    let mut server = scratch.serve("--config server.toml");
+    let (_controller, disk) = server.open(1).await;
+    disk.register(7, PersistChange::Enable).await.unwrap();
+    let uuid = Uuid::from_bytes(disk.info().identifiers.uuid.unwrap());
+    configure(&scratch, "", &[&format!("backend = 'null:1M'\nuuid = '{uuid}'")]);
+    assert!(server.reload().ends_with("configuration applied"));
+    drop(server);
+
+    let server = scratch.serve("--config server.toml");
+    let registrants = server.open(1).await.1.reservations().await.unwrap().registrants;
+    assert_eq!(registrants.iter().map(|it| it.key).collect::<Vec<_>>(), [7]);
 }
