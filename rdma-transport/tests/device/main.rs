@@ -18,3 +18,4 @@ mod load;
 mod machine;
 mod raw_peer;
 mod server;
+mod whole_stack;
