@@ -21,10 +21,10 @@ const PATTERNS: [&str; 2] = ["randread", "randwrite"];
 #[derive(Args)]
 pub(crate) struct Options {
     /// How often each server runs each pattern
-    #[arg(long, default_value_t = 9, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
     /// How long one run takes
-    #[arg(long, default_value_t = 2.0)]
+    #[arg(long, default_value_t = 1.0)]
     seconds: f64,
     /// I/Os in flight
     #[arg(long, default_value_t = 128)]
