@@ -47,9 +47,12 @@ mod code_points;
 mod command;
 mod connect;
 mod error;
+pub mod fc;
 mod host_id;
 mod nqn;
 mod port;
+#[cfg(feature = "auth")]
+pub mod psk;
 pub mod rdma;
 pub mod tcp;
 

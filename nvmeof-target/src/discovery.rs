@@ -12,6 +12,11 @@ use crate::port::Port;
 use crate::shared::{Shared, Topology};
 use crate::{ControllerId, Hosts, Nqn, StaticController};
 
+/// What discovery offers beyond a target's own subsystems.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct DiscoveryConfig {}
+
 /// The log for `controller`: each port that its host can use, with the subsystems that admit it.
 ///
 /// It is built once for each generation. A reload changes the entries before it moves the

@@ -8,6 +8,8 @@ use nvme_proto::event::AsyncEvent;
 use tokio::time::Instant;
 
 use crate::port::Port;
+use crate::security::Keyring;
+use crate::status::Tallies;
 use crate::subsystem::Subsystem;
 use crate::{Limits, Nqn, StateDir};
 
@@ -20,6 +22,8 @@ pub(crate) struct Shared {
     /// Discovery controllers belong to this subsystem, which has no namespaces.
     pub(crate) discovery: Arc<Subsystem>,
     pub(crate) discovery_generation: AtomicU64,
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) tallies: Tallies,
 }
 
 /// The ports and subsystems that exist.

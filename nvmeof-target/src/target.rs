@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::control::Control;
 use crate::shared::{Published, Shared, Topology};
+use crate::status::Tallies;
 use crate::subsystem::{Layout, Subsystem};
 use crate::worker::{Placement, WorkerHandle};
 use crate::{Config, Error, Hosts, Nqn, Options, PortStatus, SubsystemConfig, Workers};
@@ -18,7 +19,7 @@ use crate::{Config, Error, Hosts, Nqn, Options, PortStatus, SubsystemConfig, Wor
 /// Dropping it stops it in the background. [`shutdown`](Self::shutdown) waits for that, and says
 /// whether all data reached stable storage.
 pub struct Target {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// Listens and reloads, so that neither pauses I/O.
     control_worker: WorkerHandle,
     control: Arc<Mutex<Control>>,
@@ -42,6 +43,8 @@ impl Target {
             topology: Published::new(Topology::default()),
             discovery: Arc::new(Subsystem::new(Nqn::discovery(), Arc::new(discovery))),
             discovery_generation: AtomicU64::new(0),
+            keyring: Arc::default(),
+            tallies: Tallies::default(),
         });
 
         let (unpinned, placements) = match options.workers {

@@ -38,6 +38,19 @@ pub struct ListenOptions {
     pub pool_size: usize,
 }
 
+/// Whether the connections of a port use TLS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TlsPolicy {
+    /// None does.
+    #[default]
+    Off,
+    /// Each host chooses.
+    Optional,
+    /// All do.
+    Required,
+}
+
 impl Default for ListenOptions {
     fn default() -> Self {
         Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 use nvmeof_backends::Backend;
 use nvmeof_transport::target::Fabric;
 
-use crate::{Address, AnaState, ControllerId, Nqn, Nsid, Uuid};
+use crate::discovery::DiscoveryConfig;
+use crate::security::HostConfig;
+use crate::{Address, AnaState, ControllerId, Nqn, Nsid, TlsPolicy, Uuid};
 
 /// All that a target serves. Every port serves discovery as well.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +22,10 @@ pub struct Config {
     pub ports: Vec<PortConfig>,
     /// What hosts can connect to.
     pub subsystems: Vec<SubsystemConfig>,
+    /// The hosts that have keys.
+    pub hosts: Vec<HostConfig>,
+    /// What discovery offers beyond this target's own subsystems.
+    pub discovery: DiscoveryConfig,
 }
 
 impl Config {
@@ -36,6 +42,13 @@ impl Config {
         self.subsystems.push(subsystem);
         self
     }
+
+    /// Adds a host's keys.
+    #[must_use]
+    pub fn with_host(mut self, host: HostConfig) -> Self {
+        self.hosts.push(host);
+        self
+    }
 }
 
 /// An address to listen on. A port stays the same port as long as its address and `tos` do.
@@ -50,6 +63,8 @@ pub struct PortConfig {
     pub subsystems: Option<BTreeSet<Nqn>>,
     /// The DSCP and ECN bits of the packets that it sends.
     pub tos: Option<u8>,
+    /// Whether its connections use TLS.
+    pub tls: TlsPolicy,
     /// The state of each ANA group through this port. Groups that are left out are optimized.
     pub ana: BTreeMap<AnaGroup, AnaState>,
     /// Ends this path for good: the port leaves discovery, drops its hosts, and refuses them in a
@@ -60,7 +75,15 @@ pub struct PortConfig {
 impl PortConfig {
     /// A port that serves every subsystem.
     pub fn new(fabric: Arc<dyn Fabric>, address: Address) -> Self {
-        Self { fabric, address, subsystems: None, tos: None, ana: BTreeMap::new(), retired: false }
+        Self {
+            fabric,
+            address,
+            subsystems: None,
+            tos: None,
+            tls: TlsPolicy::Off,
+            ana: BTreeMap::new(),
+            retired: false,
+        }
     }
 
     pub(crate) fn serves(&self, subsystem: &Nqn) -> bool {

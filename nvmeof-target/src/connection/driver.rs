@@ -152,7 +152,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             let session = self.connection.session();
             let admin = session.filter(|session| session.queue_id == QueueId::ADMIN);
             let concerns = Concerns {
-                unconnected: session.is_none(),
+                unconnected: session.is_none() || self.connection.clearance.is_pending(),
                 keep_alive: admin.and_then(|session| session.controller.keep_alive_timeout()),
                 holds_buffers: self.connection.lanes.holds_buffers(),
                 lone_fuse: self.dispatcher.lone_half(),

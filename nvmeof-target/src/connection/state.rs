@@ -16,6 +16,7 @@ use crate::backlog::Tenancies;
 use crate::controller::Controller;
 use crate::disk::DiskTable;
 use crate::port::Port;
+use crate::security::Clearance;
 use crate::shared::Shared;
 use crate::worker::Worker;
 
@@ -34,6 +35,7 @@ pub(crate) struct Connection {
     pub(crate) connecting: Mutex<()>,
     /// Set by Disconnect. The connection ends when its last command has been answered.
     pub(crate) is_leaving: Cell<bool>,
+    pub(crate) clearance: Clearance,
     pub(crate) tenancies: Tenancies,
     pub(super) lanes: Lanes,
     /// `None` once it is closed, while commands finish in the backend.
@@ -103,6 +105,7 @@ impl Connection {
             slots: RefCell::default(),
             slot_freed: Notify::new(),
             head: Cell::new(0),
+            clearance: Clearance::default(),
             tenancies: Tenancies::default(),
         }
     }

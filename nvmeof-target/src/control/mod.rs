@@ -17,7 +17,7 @@ use crate::namespace::Export;
 use crate::shared::{Shared, Topology, lock};
 use crate::subsystem::{Layout, Subsystem};
 use crate::worker::{Worker, WorkerHandle};
-use crate::{Config, Error, Nqn, discovery};
+use crate::{Config, Error, Nqn, discovery, security};
 
 type Layouts = BTreeMap<Nqn, Arc<Layout>>;
 
@@ -35,6 +35,7 @@ impl Control {
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
+        security::check(&config)?;
         let old = self.shared.topology.get();
         let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared).await?);
         let prepared = async {
@@ -57,6 +58,7 @@ impl Control {
         // Hosts go before their disks do. A lost connection makes them try another path, while
         // "invalid namespace" would make them fail the I/O.
         self.ports.close_all_but(&ports).await;
+        security::apply(&self.shared, config.hosts);
         let staying = dismiss_hosts(&old, &layouts);
         self.on_each_worker(Worker::install).await?;
 

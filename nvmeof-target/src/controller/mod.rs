@@ -18,6 +18,7 @@ use nvmeof_fabrics::HostId;
 use nvmeof_transport::Owner;
 use nvmeof_transport::target::QueueInfo;
 use tokio::sync::{Notify, Semaphore};
+use tokio::time::Instant;
 
 pub(crate) use self::error_log::ErrorLog;
 pub(crate) use self::events::Events;
@@ -28,7 +29,7 @@ use crate::connection::{Connection, Failure, Link};
 use crate::port::Port;
 use crate::shared::lock;
 use crate::subsystem::Subsystem;
-use crate::{ControllerId, Nqn};
+use crate::{Address, ControllerId, Nqn};
 
 /// Keep-alive timeouts are rounded up to this.
 pub(crate) const KEEP_ALIVE_GRANULARITY: Duration = Duration::from_secs(1);
@@ -52,6 +53,9 @@ pub(crate) struct Controller {
     pub(crate) port: Arc<Port>,
     /// What the admin queue's fabric says of itself. The I/O queues come through the same port.
     pub(crate) fabric: QueueInfo,
+    /// Where the admin queue comes from, and since when.
+    pub(crate) peer: Address,
+    pub(crate) connected: Instant,
     pub(crate) owner: Owner,
     pub(crate) event_requests: Semaphore,
     pub(crate) aborts: Semaphore,
@@ -90,6 +94,8 @@ impl Controller {
             subsystem: Arc::clone(subsystem),
             port: Arc::clone(&admin.port),
             fabric: admin.fabric.clone(),
+            peer: admin.peer,
+            connected: Instant::now(),
             owner: Owner::unique(),
             event_requests: Semaphore::new(EVENT_REQUESTS.into()),
             aborts: Semaphore::new(ABORTS.into()),
@@ -174,6 +180,10 @@ impl Controller {
             QueueId::ADMIN => Some(Arc::clone(&self.admin)),
             _ => self.state().io_queues.get(&id).cloned(),
         }
+    }
+
+    pub(crate) fn io_queue_count(&self) -> usize {
+        self.state().io_queues.len()
     }
 
     pub(crate) fn has_io_queues(&self) -> bool {

@@ -1,0 +1,1 @@
+//! A central discovery controller.

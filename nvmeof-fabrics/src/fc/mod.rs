@@ -1,0 +1,1 @@
+//! The structures of FC-NVMe.

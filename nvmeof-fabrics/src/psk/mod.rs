@@ -1,0 +1,1 @@
+//! Pre-shared keys for TLS.

@@ -1,0 +1,4 @@
+//! What a running target is doing.
+
+#[derive(Default)]
+pub(crate) struct Tallies {}
