@@ -1,5 +1,6 @@
 //! `nvmeof discover`.
 
+use clap::Args;
 use nvme_proto::ControllerId;
 use nvmeof_discovery::{Entry, TransportRequirements};
 use nvmeof_fabrics::TransportType;
@@ -7,11 +8,17 @@ use nvmeof_transport::Address;
 use serde::Serialize;
 
 use crate::Result;
-use crate::output::{Report, fact};
+use crate::output::{self, Report, fact};
 use crate::remote::RemoteArgs;
 
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    remote: RemoteArgs,
+}
+
 #[derive(Serialize)]
-pub(crate) struct Discovery {
+struct Discovery {
     host_nqn: String,
     generation: u64,
     entries: Vec<Record>,
@@ -32,7 +39,11 @@ struct Record {
     secure_channel_required: bool,
 }
 
-pub(crate) async fn run(args: &RemoteArgs) -> Result<Discovery> {
+pub(crate) async fn run(args: &Arguments, json: bool) -> Result<()> {
+    output::print(&read(&args.remote).await?, json)
+}
+
+async fn read(args: &RemoteArgs) -> Result<Discovery> {
     let log = args.discover().await?;
     let entries = log.entries.iter().map(Record::new).collect();
     Ok(Discovery { host_nqn: args.host_nqn()?.to_string(), generation: log.generation, entries })

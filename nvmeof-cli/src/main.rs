@@ -6,6 +6,7 @@ mod bench;
 mod discover;
 mod host_name;
 mod identify;
+mod keygen;
 mod output;
 mod remote;
 mod units;
@@ -36,11 +37,13 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// List the subsystems that a target offers
-    Discover(remote::RemoteArgs),
+    Discover(discover::Arguments),
     /// Show a subsystem's controller and namespaces
     Identify(remote::SubsystemArgs),
     /// Measure the speed of a namespace, and optionally verify its data
     Bench(bench::BenchArgs),
+    /// Make a key for authentication or TLS
+    Keygen(keygen::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -59,9 +62,10 @@ fn main() -> ExitCode {
 
 async fn run(Cli { command, json }: Cli) -> Result<()> {
     match command {
-        Command::Discover(args) => output::print(&discover::run(&args).await?, json),
+        Command::Discover(args) => discover::run(&args, json).await,
         Command::Identify(args) => output::print(&identify::run(&args).await?, json),
         Command::Bench(args) => output::print(&bench::run(&args).await?, json),
+        Command::Keygen(args) => keygen::run(&args, json),
     }
 }
 
