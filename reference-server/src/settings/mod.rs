@@ -1,5 +1,6 @@
 //! The configuration file's shape.
 
+mod fault;
 mod load;
 mod values;
 
@@ -10,8 +11,9 @@ use nvmeof_target::{Address, Nqn, Uuid};
 use serde::Deserialize;
 use toml::Spanned;
 
+pub(crate) use self::fault::{Fault, Place};
 pub(crate) use self::load::load;
-pub(crate) use self::values::{BackendName, Cores, Parsed, Size};
+pub(crate) use self::values::{BackendName, Cores, Parsed, Size, choose};
 use self::values::{EngineName, Group, NguidName, PathState, Planned};
 
 #[derive(Default, Deserialize)]

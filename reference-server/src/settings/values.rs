@@ -116,7 +116,7 @@ fn no_group(given: impl Display) -> String {
 }
 
 /// One of a few words, in any case, with `-` and `_` alike.
-fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let plain = |word: &str| word.to_ascii_lowercase().replace('_', "-");
     let chosen = choices.iter().find(|(word, _)| plain(word) == plain(text));
     chosen.map(|&(_, value)| value).ok_or_else(|| {

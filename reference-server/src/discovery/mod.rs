@@ -1,0 +1,1 @@
+//! Referrals, mDNS, registration and the central role: `[discovery]`, `[[referral]]`, `[central]`.
