@@ -12,6 +12,7 @@ use std::task::Poll;
 
 use nvmeof_transport::{Budget, Pool, Reservation};
 use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::time::Instant;
 
 use crate::connection::Request;
 
@@ -81,9 +82,12 @@ impl Tenancies {
             permits.forget();
             return (reservation, tenant.share(Source::Room(length)));
         }
+        let asked = Instant::now();
         let _turn = tenant.turn.lock().await;
         let share = tenant.wait_for_share(length).await;
-        (request.budget().reserve(length).await, share)
+        let reservation = request.budget().reserve(length).await;
+        request.connection.shared().tallies.count_buffer_wait(asked.elapsed());
+        (reservation, share)
     }
 
     /// Whether another connection waits for room that this one has.

@@ -10,6 +10,7 @@ use tokio::sync::RwLock;
 
 use crate::reservation::{Keeping, Reservations};
 use crate::shared::Shared;
+use crate::status::Meters;
 use crate::{AnaGroup, Hosts, NamespaceConfig, Nguid, Nsid, StateError, Uuid};
 
 /// Default UUIDs are derived from this one. Changing it would give every disk new identifiers.
@@ -30,6 +31,7 @@ pub(crate) struct Namespace {
     pub(crate) reservations: Arc<Reservations>,
     /// One for each worker.
     pub(crate) counters: Box<[Counters]>,
+    pub(crate) meters: Meters,
     /// Each open handle holds this for reading, so removal can wait for them all.
     pub(crate) in_use: Arc<RwLock<()>>,
 }
@@ -83,6 +85,7 @@ impl Namespace {
                 None => Arc::new(Reservations::load(keeping)?),
             },
             counters: (0..shared.worker_count).map(|_| Counters::default()).collect(),
+            meters: Meters::default(),
             in_use: Arc::default(),
         })
     }
@@ -148,7 +151,7 @@ impl Export {
     }
 }
 
-/// What one worker has done with a namespace. Only that worker writes here.
+/// What one worker has done with a namespace, as the SMART log counts it. Only that worker writes here.
 #[derive(Default)]
 #[repr(align(64))]
 pub(crate) struct Counters {

@@ -30,7 +30,7 @@ pub(crate) enum Placement {
 
 /// What the connections of one thread share.
 pub(crate) struct Worker {
-    index: usize,
+    pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
@@ -142,7 +142,12 @@ impl Worker {
     }
 
     pub(crate) fn pool(&self, transport: TransportType, size: usize) -> Pool {
-        self.pools.borrow_mut().entry(transport).or_insert_with(|| Pool::new(size)).clone()
+        let make = || {
+            let pool = Pool::new(size);
+            self.shared.tallies.add_pool(&pool);
+            pool
+        };
+        self.pools.borrow_mut().entry(transport).or_insert_with(make).clone()
     }
 
     pub(crate) fn disks(&self, subsystem: &Nqn) -> Rc<DiskTable> {

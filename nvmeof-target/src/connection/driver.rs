@@ -123,7 +123,7 @@ impl<F: Future<Output = ()>> Driver<F> {
     }
 
     fn flush(&self, cx: &mut Context<'_>) -> Result<(), End> {
-        self.connection.unflushed.set((0, 0));
+        self.connection.prepare_flush();
         match self.connection.with_queue(|queue| queue.poll_flush(cx)) {
             Some(Poll::Ready(Err(error))) => Err(End::Transport(error)),
             _ => Ok(()),
@@ -171,6 +171,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 traffic: admin.map_or(0, |session| session.controller.traffic()),
                 buffers_returned: self.connection.lanes.returned(),
                 waits_for_storage: self.connection.any(in_storage),
+                oldest_fetch: self.connection.oldest_fetch(),
                 others_need_buffers: self.connection.others_need_buffers(),
             };
             match self.watchdog.check(Instant::now(), concerns, progress) {

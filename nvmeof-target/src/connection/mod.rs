@@ -4,6 +4,7 @@ mod dispatch;
 mod driver;
 mod lanes;
 mod link;
+mod metering;
 mod request;
 mod state;
 mod tasks;
@@ -31,6 +32,7 @@ pub(crate) use self::state::{Connection, Session};
 use self::watchdog::Expiry;
 use crate::Address;
 use crate::port::Port;
+use crate::status::{Fault, Tallies};
 use crate::worker::Worker;
 
 /// A connection on its way to a worker. Closing its port reaches it already.
@@ -70,6 +72,7 @@ impl Drop for Seat {
 pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let Arrival { incoming, pool_size, mut orders, seat } = arrival;
     let (accepted, peer) = (Instant::now(), incoming.peer());
+    worker.shared.tallies.count_connection();
     let pool = worker.pool(peer.transport(), pool_size);
     let established = {
         let limit = worker.shared.limits.connect_timeout;
@@ -84,7 +87,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     };
     let queue = match established {
         Ok(queue) => queue,
-        Err(end) => return report(peer, &end),
+        Err(end) => return report(&worker.shared.tallies, peer, &end, Fault::Handshake),
     };
 
     let seated = (Arc::clone(&seat.port), Arc::clone(&seat.link));
@@ -93,7 +96,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let departure = Departure(&connection);
     let end = driver.serve().await;
     drop(departure);
-    report(peer, &end);
+    report(&connection.shared().tallies, peer, &end, Fault::Transport);
     driver.close(&end).await;
 }
 
@@ -117,8 +120,14 @@ impl Drop for Departure<'_> {
     }
 }
 
-fn report(peer: Address, end: &End) {
-    if !matches!(end, End::Closed | End::Transport(TransportError::Closed)) {
-        throttled!(warn, "closed the connection from {peer}: {end}");
-    }
+/// Logs and counts a connection that ended badly. An error of its fabric counts as `of_fabric`.
+fn report(tallies: &Tallies, peer: Address, end: &End, of_fabric: Fault) {
+    tallies.count(match end {
+        End::Closed | End::Transport(TransportError::Closed) => return,
+        End::Transport(_) => of_fabric,
+        End::Expired(Expiry::Connect) => Fault::ConnectTimeout,
+        End::Expired(Expiry::KeepAlive) => Fault::KeepAlive,
+        End::Expired(Expiry::Stall | Expiry::Fuse) => Fault::Stall,
+    });
+    throttled!(warn, "closed the connection from {peer}: {end}");
 }

@@ -5,12 +5,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use nvme_proto::{CommandId, CompletionEntry, QueueId, Status};
+use nvme_proto::{CommandId, CompletionEntry, Opcode, QueueId, Status};
 use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
 use nvmeof_transport::{Address, Buffer, Error, Pool};
 use tokio::sync::{Mutex, Notify, Semaphore};
+use tokio::time::Instant;
 
 use super::lanes::Lanes;
+use super::metering::Metering;
 use super::{Command, Failure, Link, MAX_TRANSFER, Outcome};
 use crate::backlog::Tenancies;
 use crate::controller::Controller;
@@ -18,6 +20,7 @@ use crate::disk::DiskTable;
 use crate::port::Port;
 use crate::security::Clearance;
 use crate::shared::Shared;
+use crate::status::Fault;
 use crate::worker::Worker;
 
 /// The head pointer that means "not reported".
@@ -42,6 +45,9 @@ pub(crate) struct Connection {
     pub(super) queue: RefCell<Option<Box<dyn Queue>>>,
     /// Answers, and bytes in them, that the fabric has collected and not been told to send.
     pub(super) unflushed: Cell<(usize, usize)>,
+    metering: Metering,
+    /// How many fetches have had to wait for the host.
+    fetches: Cell<u64>,
     session: OnceCell<Session>,
     /// The commands that are waiting for something, by tag.
     slots: RefCell<Vec<Option<Slot>>>,
@@ -62,7 +68,10 @@ struct Slot {
     id: CommandId,
     /// The task that runs it. The first half of a fused pair is run by that of the second.
     task: Tag,
+    arrival: Instant,
     phase: Phase,
+    /// The number of its fetch, while the fabric has its buffer.
+    fetch: u64,
     is_abortable: bool,
     /// The status to end with at the next chance.
     abort: Option<Status>,
@@ -101,6 +110,8 @@ impl Connection {
             is_leaving: Cell::new(false),
             queue: RefCell::new(Some(queue)),
             unflushed: Cell::new((0, 0)),
+            metering: Metering::default(),
+            fetches: Cell::new(0),
             session: OnceCell::new(),
             slots: RefCell::default(),
             slot_freed: Notify::new(),
@@ -157,20 +168,31 @@ impl Connection {
     #[inline]
     pub(super) fn count_arrival(&self) {
         self.link.count_traffic();
+        self.metering.arrival();
         if let Some(size) = self.session().and_then(|session| session.size) {
             let next = self.head.get() + 1;
             self.head.set(if next == size { 0 } else { next });
         }
     }
 
+    /// Answers a command that has just arrived.
     #[inline]
     pub(crate) fn complete(&self, command: &Command, outcome: Outcome) {
+        self.answer(command, self.metering.arrival(), outcome);
+    }
+
+    #[inline]
+    fn answer(&self, command: &Command, arrival: Instant, outcome: Outcome) {
+        let is_io = self.session().is_some_and(|session| session.queue_id != QueueId::ADMIN)
+            && command.entry.opcode() != Opcode::FABRICS
+            && !self.clearance.is_pending();
+        if is_io {
+            self.metering.note(command, arrival, outcome.is_ok());
+        }
         let (status, result, data) = match outcome {
             Ok(reply) => (Status::SUCCESS, reply.result, reply.data),
             Err(failure) => {
-                if let Some(session) = self.session() {
-                    session.controller.log_error(session.queue_id, &command.entry, failure);
-                }
+                self.note_failure(command, failure, is_io);
                 (failure.status, failure.result.into(), None)
             }
         };
@@ -186,6 +208,24 @@ impl Connection {
         self.with_queue(|queue| queue.complete(command.tag, completion, data));
     }
 
+    #[cold]
+    fn note_failure(&self, command: &Command, failure: Failure, is_io: bool) {
+        let otherwise = match self.session() {
+            None => Fault::Refused,
+            Some(session) => {
+                session.controller.log_error(session.queue_id, &command.entry, failure);
+                if is_io { Fault::InvalidIo } else { Fault::InvalidAdmin }
+            }
+        };
+        self.shared().tallies.count(Fault::of(failure.status, otherwise));
+    }
+
+    /// To be called before the fabric is told to send the answers that it has collected.
+    pub(super) fn prepare_flush(&self) {
+        self.unflushed.set((0, 0));
+        self.metering.settle(self.session(), &self.worker);
+    }
+
     /// Starts to track a command that cannot be answered at once.
     pub(super) fn track(&self, command: &Command, task: Tag, is_abortable: bool) {
         let (index, mut slots) = (usize::from(command.tag.0), self.slots.borrow_mut());
@@ -193,13 +233,15 @@ impl Connection {
             slots.resize_with(index + 1, || None);
         }
         let (id, phase) = (command.entry.command_id(), Phase::Waiting);
-        slots[index] = Some(Slot { id, task, phase, is_abortable, abort: None, data: None });
+        let (arrival, fetch) = (self.metering.arrival(), 0);
+        slots[index] =
+            Some(Slot { id, task, arrival, phase, fetch, is_abortable, abort: None, data: None });
     }
 
     /// Completes a tracked command.
     pub(super) fn finish(&self, command: &Command, outcome: Outcome) {
-        self.slots.borrow_mut()[usize::from(command.tag.0)] = None;
-        self.complete(command, outcome);
+        let slot = self.slots.borrow_mut()[usize::from(command.tag.0)].take();
+        self.answer(command, slot.map_or_else(Instant::now, |slot| slot.arrival), outcome);
         if self.is_leaving.get() {
             self.slot_freed.notify_one();
         }
@@ -235,8 +277,16 @@ impl Connection {
         let filled = self.with_queue(|queue| queue.fetch(tag, buffer)).flatten();
         if filled.is_none() {
             self.advance(tag, Phase::Fetching);
+            self.fetches.update(|count| count + 1);
+            self.with_slot(tag, |slot| slot.fetch = self.fetches.get());
         }
         filled
+    }
+
+    /// The number of the fetch that has waited longest for the host, if any waits.
+    pub(super) fn oldest_fetch(&self) -> Option<u64> {
+        let slots = self.slots.borrow();
+        slots.iter().flatten().filter(|it| it.phase == Phase::Fetching).map(|it| it.fetch).min()
     }
 
     /// Keeps fetched data for its command, and says which task to resume.

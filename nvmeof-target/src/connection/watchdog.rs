@@ -10,6 +10,9 @@ use crate::Limits;
 const TICK: Duration = Duration::from_millis(500);
 /// How long the first half of a fused pair waits for the second.
 const FUSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A host that completes some I/O but withholds the data of a write gets this many stall timeouts.
+/// The data may only be queued behind commands that wait for slow storage.
+const WITHHOLDING_FACTOR: u32 = 3;
 
 /// What there is to watch, cheap enough to work out after every round.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +32,8 @@ pub(super) struct Progress {
     pub(super) traffic: u64,
     /// Changes whenever a buffer comes back.
     pub(super) buffers_returned: u64,
+    /// The number of the fetch that has waited longest for the host's data.
+    pub(super) oldest_fetch: Option<u64>,
     /// If so, it is not the host's fault that buffers are held.
     pub(super) waits_for_storage: bool,
     pub(super) others_need_buffers: bool,
@@ -52,6 +57,7 @@ pub(super) struct Watchdog {
     stall_timeout: Duration,
     traffic: Stillness,
     buffers: Stillness,
+    fetch: Stillness,
     fuse: Stillness,
 }
 
@@ -76,6 +82,7 @@ impl Watchdog {
             stall_timeout: limits.stall_timeout,
             traffic: Stillness::default(),
             buffers: Stillness::default(),
+            fetch: Stillness::default(),
             fuse: Stillness::default(),
         }
     }
@@ -89,6 +96,8 @@ impl Watchdog {
         let is_hosts_turn = concerns.holds_buffers && !progress.waits_for_storage;
         let silent = self.traffic.observe(now, Some(progress.traffic));
         let stalled = self.buffers.observe(now, is_hosts_turn.then_some(progress.buffers_returned));
+        let withheld = self.fetch.observe(now, progress.oldest_fetch);
+        let stalled = stalled.max(withheld / WITHHOLDING_FACTOR);
         let lone = self.fuse.observe(now, concerns.lone_fuse);
         if concerns.unconnected && now - self.accepted >= self.connect_timeout {
             Some(Expiry::Connect)
@@ -152,6 +161,20 @@ mod tests {
         assert_eq!(expiry(concerns, |_| Progress { waits_for_storage: true, ..stalled }), None);
         assert_eq!(expiry(concerns, |_| Progress { others_need_buffers: false, ..stalled }), None);
         assert_eq!(expiry(concerns, |now| Progress { buffers_returned: now, ..stalled }), None);
+    }
+
+    #[test]
+    fn other_io_does_not_excuse_withheld_data() {
+        let concerns = Concerns { holds_buffers: true, ..Concerns::default() };
+        let busy = |now, oldest| Progress {
+            buffers_returned: now,
+            oldest_fetch: Some(oldest),
+            others_need_buffers: true,
+            waits_for_storage: true,
+            ..Progress::default()
+        };
+        assert_eq!(expiry(concerns, |now| busy(now, 7)), Some((15_500, Expiry::Stall)));
+        assert_eq!(expiry(concerns, |now| busy(now, now / 10_000)), None);
     }
 
     #[test]

@@ -1,0 +1,174 @@
+//! The state of a target at one moment.
+
+use std::time::Duration;
+
+use nvmeof_fabrics::HostId;
+
+use super::{Activity, Fault};
+use crate::controller::Controller;
+use crate::namespace::Export;
+use crate::shared::Shared;
+use crate::subsystem::Subsystem;
+use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, PortStatus, Uuid};
+
+/// The state of a target. Its parts are read one after the other, while I/O goes on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// How long it has been running.
+    pub uptime: Duration,
+    /// Its ports, in the order of the configuration.
+    pub ports: Vec<PortStatus>,
+    /// Its subsystems, by name.
+    pub subsystems: Vec<SubsystemStatus>,
+    /// The hosts that are connected for discovery.
+    pub discovery_controllers: Vec<ControllerStatus>,
+    /// How many connections it has accepted.
+    pub connections_accepted: u64,
+    /// Every kind of error, with how often it has happened.
+    pub faults: Vec<(Fault, u64)>,
+    /// Its data buffers.
+    pub buffers: BufferStatus,
+}
+
+/// A subsystem and who uses it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SubsystemStatus {
+    /// Its name.
+    pub nqn: Nqn,
+    /// Its disks, by id.
+    pub namespaces: Vec<NamespaceStatus>,
+    /// The hosts that are connected, by controller id.
+    pub controllers: Vec<ControllerStatus>,
+}
+
+/// A namespace and what has been done with it since it was added.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NamespaceStatus {
+    /// Its id.
+    pub nsid: Nsid,
+    /// What hosts know it by.
+    pub uuid: Uuid,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The size of its blocks in bytes.
+    pub block_size: u32,
+    /// The group whose state on a port says whether it can be reached there.
+    pub ana_group: AnaGroup,
+    /// Whether writes are refused.
+    pub read_only: bool,
+    /// Each host that has sent it a command, connected or not.
+    pub hosts: Vec<HostActivity>,
+}
+
+/// What one host has done with one namespace.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HostActivity {
+    /// The name that the host gave. A target counts 4,096 pairs of namespace and host by name;
+    /// `None` stands for all that came later.
+    pub host: Option<Nqn>,
+    /// Its commands.
+    pub activity: Activity,
+}
+
+/// One host's association with one subsystem, through one port.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ControllerStatus {
+    /// Its id within the subsystem.
+    pub id: ControllerId,
+    /// The name that the host gave.
+    pub host: Nqn,
+    /// The identifier that the host gave.
+    pub host_id: HostId,
+    /// Where its admin queue comes from.
+    pub peer: Address,
+    /// The address that the host connected to.
+    pub local: Address,
+    /// How many I/O queues it has.
+    pub io_queues: usize,
+    /// How long it has been connected.
+    pub age: Duration,
+}
+
+/// The data buffers of all workers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferStatus {
+    /// How many bytes there are. A worker gets its share with its first connection.
+    pub size: usize,
+    /// How many of them commands hold now.
+    pub in_use: usize,
+    /// How many I/O commands have had to wait for a buffer.
+    pub waits: u64,
+    /// How long they waited, added up.
+    pub waited: Duration,
+}
+
+impl Snapshot {
+    pub(super) fn of(shared: &Shared) -> Self {
+        let topology = shared.topology.get();
+        Self {
+            uptime: shared.started.elapsed(),
+            ports: topology.ports.iter().map(|port| port.status()).collect(),
+            subsystems: topology.subsystems.values().map(|it| SubsystemStatus::of(it)).collect(),
+            discovery_controllers: controllers(&shared.discovery),
+            connections_accepted: shared.tallies.connections_accepted(),
+            faults: shared.tallies.faults(),
+            buffers: shared.tallies.buffers(),
+        }
+    }
+}
+
+impl SubsystemStatus {
+    fn of(subsystem: &Subsystem) -> Self {
+        let layout = subsystem.layout.get();
+        Self {
+            nqn: subsystem.nqn.clone(),
+            namespaces: layout.exports.values().map(|it| NamespaceStatus::of(it)).collect(),
+            controllers: controllers(subsystem),
+        }
+    }
+}
+
+impl NamespaceStatus {
+    fn of(export: &Export) -> Self {
+        Self {
+            nsid: export.nsid,
+            uuid: export.namespace.uuid,
+            size: export.size(),
+            block_size: export.namespace.block_size,
+            ana_group: export.ana_group,
+            read_only: export.read_only,
+            hosts: export.namespace.meters.read(),
+        }
+    }
+
+    /// What all hosts together have done with it.
+    pub fn activity(&self) -> Activity {
+        let mut sum = Activity::default();
+        self.hosts.iter().for_each(|host| sum += &host.activity);
+        sum
+    }
+}
+
+impl ControllerStatus {
+    fn of(controller: &Controller) -> Self {
+        Self {
+            id: controller.id,
+            host: controller.host.nqn.clone(),
+            host_id: controller.host.id,
+            peer: controller.peer,
+            local: controller.fabric.local,
+            io_queues: controller.io_queue_count(),
+            age: controller.connected.elapsed(),
+        }
+    }
+}
+
+fn controllers(subsystem: &Subsystem) -> Vec<ControllerStatus> {
+    subsystem.controllers().iter().map(|controller| ControllerStatus::of(controller)).collect()
+}
