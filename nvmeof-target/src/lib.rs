@@ -55,7 +55,8 @@ mod target;
 mod worker;
 
 pub use config::{
-    AnaGroup, Config, Hosts, NamespaceConfig, Nguid, PortConfig, StaticController, SubsystemConfig,
+    AnaGroup, Config, Hosts, NamespaceConfig, Nguid, Part, PortConfig, StaticController,
+    SubsystemConfig, Violation,
 };
 pub use error::Error;
 pub use nvme_proto::log::AnaState;

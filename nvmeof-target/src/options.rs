@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use nvmeof_transport::Pool;
 
-use crate::{Error, StateDir};
+use crate::{Part, StateDir, Violation};
 
 /// What is fixed when a target starts.
 #[derive(Debug, Default)]
@@ -86,22 +86,27 @@ impl Default for Limits {
 }
 
 impl Options {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let limits = &self.limits;
-        let memory = Pool::MAX_BUFFER..=Pool::MAX_SIZE;
-        let rules = [
-            ((1..=1024).contains(&self.workers.count()), "there must be from 1 to 1024 workers"),
-            (limits.connections >= 2, "the limit on connections must be at least 2"),
-            (limits.io_queues >= 1, "the limit on I/O queues must be at least 1"),
-            ((32..=4096).contains(&limits.queue_depth), "the queue depth must be from 32 to 4096"),
-            (memory.contains(&limits.worker_memory), "worker memory must be from 1 MiB to 1 GiB"),
-            (limits.connection_memory >= 4 << 20, "connection memory must be at least 4 MiB"),
-            (!limits.connect_timeout.is_zero(), "the connect timeout cannot be zero"),
-            (!limits.stall_timeout.is_zero(), "the stall timeout cannot be zero"),
-        ];
-        match rules.into_iter().find(|(holds, _)| !holds) {
-            Some((_, rule)) => Err(Error::Invalid(rule.to_owned())),
-            None => Ok(()),
+    /// Finds the first value that is out of range. [`Target::start`](crate::Target::start) does too.
+    pub fn check(&self) -> Result<(), Violation> {
+        if !(1..=1024).contains(&self.workers.count()) {
+            return Err(Part::Options.violation("workers", "there must be from 1 to 1024 workers"));
         }
+        let require = |holds: bool, field, rule: &str| match holds {
+            true => Ok(()),
+            false => Err(Part::Limits.violation(field, rule)),
+        };
+        let Limits { connections, io_queues, queue_depth: depth, .. } = self.limits;
+        require(connections >= 2, "connections", "the limit on connections must be at least 2")?;
+        require(io_queues >= 1, "io_queues", "the limit on I/O queues must be at least 1")?;
+        let holds = (32..=4096).contains(&depth);
+        require(holds, "queue_depth", "the queue depth must be from 32 to 4096")?;
+        let holds = (Pool::MAX_BUFFER..=Pool::MAX_SIZE).contains(&self.limits.worker_memory);
+        require(holds, "worker_memory", "worker memory must be from 1 MiB to 1 GiB")?;
+        let holds = self.limits.connection_memory >= 4 << 20;
+        require(holds, "connection_memory", "connection memory must be at least 4 MiB")?;
+        let holds = !self.limits.connect_timeout.is_zero();
+        require(holds, "connect_timeout", "the connect timeout cannot be zero")?;
+        let holds = !self.limits.stall_timeout.is_zero();
+        require(holds, "stall_timeout", "the stall timeout cannot be zero")
     }
 }

@@ -1,10 +1,13 @@
 //! The rules that a configuration must keep, as far as it shows on its own.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
+use std::sync::Arc;
 
-use super::{Config, NamespaceConfig, Nguid, PortConfig, SubsystemConfig};
-use crate::{AnaState, ControllerId, Error, Nsid};
+use nvme_proto::Ascii;
+
+use super::{Config, NamespaceConfig, Nguid, Part, PortConfig, SubsystemConfig, Violation};
+use crate::{AnaState, ControllerId, Nsid};
 
 const ANA_STATES: [AnaState; 5] = [
     AnaState::OPTIMIZED,
@@ -14,94 +17,159 @@ const ANA_STATES: [AnaState; 5] = [
     AnaState::CHANGE,
 ];
 
+/// The field at fault, and the rule that it breaks.
+type Broken = (&'static str, String);
+
 impl Config {
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        let addresses = self.ports.iter().map(|port| port.address);
-        if let Some(address) = repeated(addresses.filter(|it| it.socket().port() != 0)) {
-            return Err(Error::Invalid(format!("port {address} is listed twice")));
+    /// Finds the first broken rule that shows without opening a port or using a backend.
+    ///
+    /// [`Target::start`](crate::Target::start) and [`apply`](crate::Target::apply) do this too.
+    pub fn check(&self) -> Result<(), Violation> {
+        let addresses = self.ports.iter().map(|port| port.address).enumerate();
+        if let Some((index, address)) = repeated(addresses.filter(|it| it.1.socket().port() != 0)) {
+            let rule = format!("port {address} is listed twice");
+            return Err(Part::Port(index).violation("address", rule));
         }
-        if let Some(nqn) = repeated(self.subsystems.iter().map(|subsystem| &subsystem.nqn)) {
-            return Err(Error::Invalid(format!("subsystem {nqn} is listed twice")));
+        if let Some((index, nqn)) = repeated(self.subsystems.iter().map(|it| &it.nqn).enumerate()) {
+            let rule = format!("subsystem {nqn} is listed twice");
+            return Err(Part::Subsystem(index).violation("nqn", rule));
         }
-        for port in &self.ports {
-            self.check_port(port)
-                .map_err(|rule| Error::Invalid(format!("port {}: {rule}", port.address)))?;
+        for (index, port) in self.ports.iter().enumerate() {
+            self.check_port(port).map_err(|(field, rule)| {
+                Part::Port(index).violation(field, format!("port {}: {rule}", port.address))
+            })?;
         }
-        for subsystem in &self.subsystems {
-            self.check_subsystem(subsystem)
-                .map_err(|rule| Error::Invalid(format!("subsystem {}: {rule}", subsystem.nqn)))?;
+        for (index, subsystem) in self.subsystems.iter().enumerate() {
+            let violation = |part: Part, (field, rule): Broken| {
+                part.violation(field, format!("subsystem {}: {rule}", subsystem.nqn))
+            };
+            check_subsystem(subsystem).map_err(|it| violation(Part::Subsystem(index), it))?;
+            self.check_controllers(subsystem)
+                .map_err(|(at, it)| violation(Part::Controller(index, at), it))?;
+            check_namespaces(subsystem)
+                .map_err(|(at, it)| violation(Part::Namespace(index, at), it))?;
         }
-        Ok(())
+        self.check_claims()
     }
 
-    fn check_port(&self, port: &PortConfig) -> Result<(), String> {
+    fn check_port(&self, port: &PortConfig) -> Result<(), Broken> {
         let exists = |nqn| self.subsystems.iter().any(|subsystem| subsystem.nqn == nqn);
         if let Some(nqn) = port.subsystems.iter().flatten().find(|&nqn| !exists(nqn.clone())) {
-            return Err(format!("there is no subsystem {nqn}"));
+            return Err(("subsystems", format!("there is no subsystem {nqn}")));
         }
         match port.ana.iter().find(|(_, state)| !ANA_STATES.contains(state)) {
-            Some((group, state)) => Err(format!("{state:?} is no state for ANA group {group}")),
+            Some((group, state)) => {
+                Err(("ana", format!("{state:?} is no state for ANA group {group}")))
+            }
             None => Ok(()),
         }
     }
 
-    fn check_subsystem(&self, subsystem: &SubsystemConfig) -> Result<(), String> {
-        if subsystem.nqn.is_discovery() {
-            return Err("that NQN is kept for discovery".to_owned());
+    fn check_controllers(&self, subsystem: &SubsystemConfig) -> Result<(), (usize, Broken)> {
+        let (ids, controllers) = (&subsystem.controller_ids, &subsystem.static_controllers);
+        if let Some((index, id)) = repeated(controllers.iter().map(|it| it.id).enumerate()) {
+            return Err((index, ("id", format!("static controller {id} is listed twice"))));
         }
-        let ids = &subsystem.controller_ids;
-        let (first, last) = (ids.start(), ids.end());
-        if ids.is_empty() || *last > ControllerId::MAX {
-            let max = ControllerId::MAX;
-            return Err(format!("controller ids {first} to {last} are no range within 0 to {max}"));
-        }
-        if let Some(id) = repeated(subsystem.static_controllers.iter().map(|it| it.id)) {
-            return Err(format!("static controller {id} is listed twice"));
-        }
-        for controller in &subsystem.static_controllers {
+        for (index, controller) in controllers.iter().enumerate() {
             let (id, host) = (controller.id, &controller.host);
+            let broken =
+                |field, rule| Err((index, (field, format!("static controller {id}{rule}"))));
             if !ids.contains(&id) {
-                return Err(format!("static controller {id} is outside {first} to {last}"));
+                return broken("id", format!(" is outside {} to {}", ids.start(), ids.end()));
             }
             if !subsystem.hosts.admits(host) {
-                return Err(format!("static controller {id} is for {host}, which is not allowed"));
+                return broken("host", format!(" is for {host}, which is not allowed"));
             }
             if let Some(address) = controller.port
                 && !self.ports.iter().any(|it| it.address == address && it.serves(&subsystem.nqn))
             {
-                return Err(format!("static controller {id}: no port {address} serves it"));
+                return broken("port", format!(": no port {address} serves it"));
             }
         }
-        if let Some(nsid) = repeated(subsystem.numbered().map(|(nsid, _)| nsid)) {
-            return Err(format!("two namespaces have nsid {nsid}"));
+        Ok(())
+    }
+
+    /// What no two namespaces may share, as far as it is set. Default ids are compared later.
+    fn check_claims(&self) -> Result<(), Violation> {
+        let mut claimed = HashMap::new();
+        for (index, subsystem) in self.subsystems.iter().enumerate() {
+            for (at, (nsid, namespace)) in subsystem.numbered().enumerate() {
+                let uuid = namespace.uuid.map(|uuid| uuid.as_u128());
+                let nguid = match namespace.nguid {
+                    Nguid::Generated => uuid,
+                    Nguid::None => None,
+                    Nguid::Fixed(bytes) => Some(u128::from_be_bytes(bytes)),
+                };
+                let backend = Some(Arc::as_ptr(&namespace.backend).addr() as u128);
+                for (what, value) in [("backend", backend), ("uuid", uuid), ("nguid", nguid)] {
+                    let nqn = &subsystem.nqn;
+                    let earlier = value.and_then(|it| claimed.insert((what, it), (nqn, nsid)));
+                    if let Some((other, other_nsid)) = earlier {
+                        let rule = format!(
+                            "namespace {nsid} of {nqn} has the same {what} as namespace \
+                             {other_nsid} of {other}"
+                        );
+                        return Err(Part::Namespace(index, at).violation(what, rule));
+                    }
+                }
+            }
         }
-        subsystem.numbered().try_for_each(|(nsid, namespace)| {
-            check_namespace(nsid, namespace).map_err(|rule| format!("namespace {nsid}: {rule}"))
-        })
+        Ok(())
     }
 }
 
-fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), String> {
+fn check_subsystem(subsystem: &SubsystemConfig) -> Result<(), Broken> {
+    if subsystem.nqn.is_discovery() {
+        return Err(("nqn", "that NQN is kept for discovery".to_owned()));
+    }
+    let ids = &subsystem.controller_ids;
+    let (first, last, max) = (ids.start(), ids.end(), ControllerId::MAX);
+    if ids.is_empty() || *last > max {
+        let rule = format!("controller ids {first} to {last} are no range within 0 to {max}");
+        return Err(("controller_ids", rule));
+    }
+    let text = |field, cause| (field, format!("its {field} is {cause}"));
+    let (serial, model) = (subsystem.serial.as_deref(), subsystem.model.as_deref());
+    serial.map(Ascii::<20>::new).transpose().map_err(|cause| text("serial", cause))?;
+    model.map(Ascii::<40>::new).transpose().map_err(|cause| text("model", cause))?;
+    Ok(())
+}
+
+fn check_namespaces(subsystem: &SubsystemConfig) -> Result<(), (usize, Broken)> {
+    if let Some((index, nsid)) = repeated(subsystem.numbered().map(|it| it.0).enumerate()) {
+        return Err((index, ("nsid", format!("two namespaces have nsid {nsid}"))));
+    }
+    subsystem.numbered().enumerate().try_for_each(|(index, (nsid, namespace))| {
+        check_namespace(nsid, namespace)
+            .map_err(|(field, rule)| (index, (field, format!("namespace {nsid}: {rule}"))))
+    })
+}
+
+fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), Broken> {
     if !(Nsid(1)..=NamespaceConfig::MAX_NSID).contains(&nsid) {
-        return Err(format!("an nsid is from 1 to {}", NamespaceConfig::MAX_NSID));
+        return Err(("nsid", format!("an nsid is from 1 to {}", NamespaceConfig::MAX_NSID)));
     }
     let native = namespace.backend.block_size();
     if !native.is_power_of_two() || native < 512 {
-        return Err(format!("its backend has blocks of {native} bytes, which no disk can have"));
+        let rule = format!("its backend has blocks of {native} bytes, which no disk can have");
+        return Err(("backend", rule));
     }
     if let Some(size) = namespace.block_size.filter(|it| ![512, 1024, 2048, 4096].contains(it)) {
-        return Err(format!("a block size is 512, 1024, 2048 or 4096, not {size}"));
+        return Err(("block_size", format!("a block size is 512, 1024, 2048 or 4096, not {size}")));
     }
     if namespace.uuid.is_some_and(|uuid| uuid.is_nil()) {
-        return Err("a uuid cannot be all zeros".to_owned());
+        return Err(("uuid", "a uuid cannot be all zeros".to_owned()));
     }
     if namespace.nguid == Nguid::Fixed([0; 16]) {
-        return Err("an nguid cannot be all zeros; set it to none instead".to_owned());
+        return Err(("nguid", "an nguid cannot be all zeros; set it to none instead".to_owned()));
     }
     Ok(())
 }
 
-fn repeated<T: Copy + Eq + Hash>(mut items: impl Iterator<Item = T>) -> Option<T> {
+/// The first item that has been there before, and its index.
+fn repeated<T: Copy + Eq + Hash>(
+    mut items: impl Iterator<Item = (usize, T)>,
+) -> Option<(usize, T)> {
     let mut seen = HashSet::new();
-    items.find(|&item| !seen.insert(item))
+    items.find(|&(_, item)| !seen.insert(item))
 }

@@ -1,6 +1,7 @@
 //! What a target serves, as a value that can be replaced while it runs.
 
 mod check;
+mod violation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use nvmeof_backends::Backend;
 use nvmeof_transport::target::Fabric;
 
+pub use self::violation::{Part, Violation};
 use crate::discovery::DiscoveryConfig;
 use crate::security::HostConfig;
 use crate::{Address, AnaState, ControllerId, Nqn, Nsid, TlsPolicy, Uuid};
