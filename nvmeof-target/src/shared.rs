@@ -31,6 +31,8 @@ pub(crate) struct Shared {
 pub(crate) struct Topology {
     pub(crate) ports: Vec<Arc<Port>>,
     pub(crate) subsystems: BTreeMap<Nqn, Arc<Subsystem>>,
+    /// The discovery subsystem under its unique name.
+    pub(crate) unique_discovery: Option<Arc<Subsystem>>,
 }
 
 impl Shared {
@@ -38,13 +40,21 @@ impl Shared {
         if nqn.is_discovery() {
             return Some(Arc::clone(&self.discovery));
         }
-        self.topology.get().subsystems.get(nqn).cloned()
+        let topology = self.topology.get();
+        let unique = topology.unique_discovery.as_ref().filter(|it| it.nqn == *nqn);
+        unique.or_else(|| topology.subsystems.get(nqn)).cloned()
+    }
+
+    /// The discovery subsystem under each of its names.
+    pub(crate) fn discovery_subsystems(&self) -> impl Iterator<Item = Arc<Subsystem>> + use<> {
+        let unique = self.topology.get().unique_discovery.clone();
+        [Arc::clone(&self.discovery)].into_iter().chain(unique)
     }
 
     /// To be called after a change to what the discovery log shows.
     pub(crate) fn discovery_changed(&self) {
         self.discovery_generation.fetch_add(1, SeqCst);
-        for controller in self.discovery.controllers() {
+        for controller in self.discovery_subsystems().flat_map(|it| it.controllers()) {
             controller.notify(|events| events.raise(AsyncEvent::DISCOVERY_CHANGED));
         }
     }

@@ -18,6 +18,7 @@ const DEFAULT_MODEL: &str = "NVMe-oF Target";
 
 pub(crate) struct Subsystem {
     pub(crate) nqn: Nqn,
+    is_discovery: bool,
     pub(crate) layout: Published<Layout>,
     registry: Mutex<Registry>,
     /// What namespaces that have been removed did, so that the totals never fall.
@@ -127,14 +128,29 @@ impl Subsystem {
     pub(crate) fn new(nqn: Nqn, layout: Arc<Layout>) -> Self {
         Self {
             nqn,
+            is_discovery: false,
             layout: Published::new(layout),
             registry: Mutex::default(),
             past_usage: Mutex::default(),
         }
     }
 
+    /// A discovery subsystem. It has no namespaces, and every host finds it on every port.
+    pub(crate) fn discovery(nqn: Nqn) -> Result<Self, Error> {
+        let layout = Layout::new(&SubsystemConfig::new(nqn.clone(), Hosts::Any))?;
+        Ok(Self { is_discovery: true, ..Self::new(nqn, Arc::new(layout)) })
+    }
+
+    /// Whether this is a discovery subsystem, under the well-known name or the unique one.
+    pub(crate) fn is_discovery(&self) -> bool {
+        self.is_discovery
+    }
+
     /// Whether `host` may be connected through `port`.
     pub(crate) fn admits(&self, host: &Nqn, port: &PortConfig) -> Result<(), Refusal> {
+        if self.is_discovery && !port.retired {
+            return Ok(());
+        }
         self.layout.get().admits(&self.nqn, host, port)
     }
 

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use crate::control::Control;
 use crate::shared::{Published, Shared, Topology};
 use crate::status::Tallies;
-use crate::subsystem::{Layout, Subsystem};
+use crate::subsystem::Subsystem;
 use crate::worker::{Placement, WorkerHandle};
-use crate::{Config, Error, Hosts, Nqn, Options, PortStatus, SubsystemConfig, Workers};
+use crate::{Config, Error, Nqn, Options, PortStatus, Workers};
 
 /// A running target.
 ///
@@ -34,14 +34,13 @@ impl Target {
     /// [`ports`](Self::ports) and is tried again every second.
     pub async fn start(options: Options, config: Config) -> Result<Self, Error> {
         options.check()?;
-        let discovery = Layout::new(&SubsystemConfig::new(Nqn::discovery(), Hosts::Any))?;
         let shared = Arc::new(Shared {
             limits: options.limits,
             worker_count: options.workers.count(),
             state_dir: options.state_dir,
             started: Instant::now(),
             topology: Published::new(Topology::default()),
-            discovery: Arc::new(Subsystem::new(Nqn::discovery(), Arc::new(discovery))),
+            discovery: Arc::new(Subsystem::discovery(Nqn::discovery())?),
             discovery_generation: AtomicU64::new(0),
             keyring: Arc::default(),
             tallies: Tallies::default(),

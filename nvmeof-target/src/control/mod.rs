@@ -66,7 +66,11 @@ impl Control {
         let subsystems = layouts.iter().map(|(nqn, layout)| {
             (nqn.clone(), publish(staying.get(nqn).copied(), nqn, layout, &removed))
         });
-        let topology = Topology { subsystems: subsystems.collect(), ports: self.ports.open(ports) };
+        let topology = Topology {
+            subsystems: subsystems.collect(),
+            ports: self.ports.open(ports),
+            unique_discovery: None,
+        };
         self.shared.topology.replace(topology);
 
         // A connection that is slow to close must not keep the backends open.

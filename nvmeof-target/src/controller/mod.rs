@@ -108,7 +108,7 @@ impl Controller {
     }
 
     pub(crate) fn is_discovery(&self) -> bool {
-        self.subsystem.nqn.is_discovery()
+        self.subsystem.is_discovery()
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {

@@ -1,5 +1,7 @@
 //! The discovery log that a host sees.
 
+mod config;
+
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -7,15 +9,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use nvmeof_discovery::{Entry, EntryFlags, Log, SubsystemType, TransportRequirements};
 use nvmeof_fabrics::PortId;
 
+pub use self::config::{DiscoveryConfig, Referral};
 use crate::controller::Controller;
 use crate::port::Port;
 use crate::shared::{Shared, Topology};
 use crate::{ControllerId, Hosts, Nqn, StaticController};
-
-/// What discovery offers beyond a target's own subsystems.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct DiscoveryConfig {}
 
 /// The log for `controller`: each port that its host can use, with the subsystems that admit it.
 ///
