@@ -1,8 +1,10 @@
 //! Who the host is, and how it connects.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use nvme_proto::ControllerId;
+use nvmeof_fabrics::psk::{ConfiguredKey, Derivation, IdentityVersion};
 use nvmeof_fabrics::{HostId, Nqn};
 use uuid::Uuid;
 
@@ -28,6 +30,18 @@ pub struct ConnectOptions {
     pub connect_timeout: Duration,
     /// The time limit for a command that has been sent: 30 s. It is noticed up to a quarter late.
     pub command_timeout: Duration,
+    /// The key to secure every connection with, by TLS.
+    pub tls_key: Option<ConfiguredKey>,
+    /// The form of that key's identity. By default version 1 is tried, and then version 0.
+    pub tls_identity: Option<IdentityVersion>,
+    /// How that key is derived. By default each way is tried, the standard one first.
+    pub tls_derivation: Option<Derivation>,
+    /// Whether to use TLS with a key that authentication generates: secure channel concatenation.
+    pub concatenate: bool,
+    /// The address of this machine to connect from.
+    pub source: Option<IpAddr>,
+    /// The name of the network interface to connect through.
+    pub interface: Option<String>,
 }
 
 impl ConnectOptions {
@@ -45,6 +59,12 @@ impl ConnectOptions {
             io_queues: 64,
             connect_timeout: Duration::from_secs(10),
             command_timeout: Duration::from_secs(30),
+            tls_key: None,
+            tls_identity: None,
+            tls_derivation: None,
+            concatenate: false,
+            source: None,
+            interface: None,
         }
     }
 }

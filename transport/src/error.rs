@@ -13,6 +13,9 @@ pub enum Error {
     /// The peer broke a rule of the transport, or says that we did.
     #[error("{0}")]
     Protocol(Box<dyn std::error::Error + Send + Sync>),
+    /// One side refused the other's key, or its use of TLS or of plain text.
+    #[error("{0}")]
+    Tls(String),
     /// An address or a device is not there now, but may come. A target keeps trying such a port.
     #[error("{0}")]
     Down(String),

@@ -4,10 +4,12 @@
 //! Everything runs inside a tokio runtime.
 
 use std::fmt::Debug;
+use std::net::IpAddr;
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
 use nvme_proto::{CompletionEntry, ControllerId, QueueId, SubmissionEntry};
+use nvmeof_fabrics::psk::Psk;
 
 use crate::{Address, Buffer, Error, Pool};
 
@@ -20,6 +22,11 @@ pub trait Connector: Debug + Send + Sync + 'static {
         address: Address,
         options: &QueueOptions,
     ) -> Result<Box<dyn Queue>, Error>;
+
+    /// Whether it heeds [`QueueOptions::tls`]. A host gives no key to one that does not.
+    fn supports_tls(&self) -> bool {
+        false
+    }
 }
 
 /// The queue to open.
@@ -36,12 +43,27 @@ pub struct QueueOptions {
     pub capsule_data_size: usize,
     /// Where most buffers will come from, for a fabric that registers memory. Others work too.
     pub pool: Option<Pool>,
+    /// The key to secure the connection with. A fabric that cannot use it fails to connect.
+    pub tls: Option<Psk>,
+    /// The address of this machine to connect from.
+    pub source: Option<IpAddr>,
+    /// The name of the network interface to connect through.
+    pub interface: Option<String>,
 }
 
 impl QueueOptions {
     /// A queue that sends the data of no I/O command in its capsule.
     pub fn new(id: QueueId, depth: u16) -> Self {
-        Self { id, depth, controller: None, capsule_data_size: 0, pool: None }
+        Self {
+            id,
+            depth,
+            controller: None,
+            capsule_data_size: 0,
+            pool: None,
+            tls: None,
+            source: None,
+            interface: None,
+        }
     }
 }
 

@@ -5,11 +5,13 @@
 //! queue also inside a `LocalSet`.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
 use nvme_proto::{CompletionEntry, QueueId, Status, SubmissionEntry};
 use nvmeof_discovery::AddressSubtype;
+use nvmeof_fabrics::psk::{Identity, Psk};
 
 use crate::{Address, Buffer, Error, Payload, Pool};
 
@@ -22,10 +24,15 @@ pub trait Fabric: Debug + Send + Sync + 'static {
         address: Address,
         options: &ListenOptions,
     ) -> Result<Box<dyn Listener>, Error>;
+
+    /// Whether it heeds [`ListenOptions::tls`]. A target refuses to promise TLS on one that does not.
+    fn supports_tls(&self) -> bool {
+        false
+    }
 }
 
 /// How to listen.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ListenOptions {
     /// The DSCP and ECN bits of the packets that the port sends.
@@ -36,6 +43,20 @@ pub struct ListenOptions {
     pub workers: usize,
     /// The size that the target would like each of those pools to have.
     pub pool_size: usize,
+    /// Where the port gets its policy and keys for TLS. Without one, TLS is off.
+    pub tls: Option<Arc<dyn TlsSource>>,
+}
+
+/// A port's settings for TLS. They are asked for at each connection, so they can change while the
+/// port is open. The calls come from the workers, and must not block.
+pub trait TlsSource: Debug + Send + Sync + 'static {
+    /// Which connections the port takes now.
+    fn policy(&self) -> TlsPolicy;
+
+    /// The keys that a host may mean by `identity`, or why there are none, in words for the log.
+    ///
+    /// Nothing has been proved yet: anyone can name any identity.
+    fn keys(&self, identity: &Identity) -> Result<Vec<Psk>, String>;
 }
 
 /// Whether the connections of a port use TLS.
@@ -51,9 +72,21 @@ pub enum TlsPolicy {
     Required,
 }
 
+impl TlsPolicy {
+    /// Refuses a connection that does, or does not, start with TLS.
+    pub fn check(self, uses_tls: bool) -> Result<(), Error> {
+        let cause = match (self, uses_tls) {
+            (Self::Off, true) => "the host started TLS, which is off on this port",
+            (Self::Required, false) => "the host sent plain text, and this port requires TLS",
+            _ => return Ok(()),
+        };
+        Err(Error::Tls(cause.to_owned()))
+    }
+}
+
 impl Default for ListenOptions {
     fn default() -> Self {
-        Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20 }
+        Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20, tls: None }
     }
 }
 
@@ -63,7 +96,7 @@ pub trait Listener: Send {
     /// The address that it listens on, with the real port if port 0 was asked for.
     fn address(&self) -> Address;
 
-    /// What discovery entries say about this port.
+    /// What discovery entries say about this port, apart from TLS, which is the target's to add.
     fn subtype(&self) -> AddressSubtype;
 
     /// The largest pool that a worker may have for this transport, if the fabric has to pin it.
@@ -112,12 +145,14 @@ pub struct QueueInfo {
     pub keyed_sgls: bool,
     /// The queue and its depth, if the handshake has already named them. Connect must agree.
     pub agreed: Option<(QueueId, u16)>,
+    /// The identity whose key secured the connection with TLS. Connect must name its NQNs.
+    pub tls: Option<Identity>,
 }
 
 impl QueueInfo {
     /// A queue that takes transport SGLs and no data in capsules.
     pub fn new(local: Address, max_depth: u16) -> Self {
-        Self { local, max_depth, capsule_data_size: 0, keyed_sgls: false, agreed: None }
+        Self { local, max_depth, capsule_data_size: 0, keyed_sgls: false, agreed: None, tls: None }
     }
 }
 

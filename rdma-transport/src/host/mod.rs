@@ -24,6 +24,9 @@ pub(crate) async fn connect(
     options: &QueueOptions,
     wants_windows: Option<bool>,
 ) -> Result<Queue, Error> {
+    if options.tls.is_some() {
+        return Err(Error::Unsupported("NVMe/RDMA has no TLS; use tcp://".to_owned()));
+    }
     let mut id = manager::new_id(address)?;
     id.resolve_address(address.socket()).map_err(no_route)?;
     resolved(&mut id).await?;

@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use nvme_proto::{CompletionEntry, QueueId, SubmissionEntry};
+use nvmeof_fabrics::psk::Identity;
 
 use crate::Address;
 use crate::host::QueueOptions;
@@ -30,13 +31,15 @@ pub(super) struct Link {
     pub(super) id: QueueId,
     pub(super) depth: u16,
     pub(super) capsule_data_size: usize,
+    pub(super) tls: Option<Identity>,
     wire: Mutex<Wire>,
 }
 
 impl Link {
     pub(super) fn new(local: Address, peer: Address, options: &QueueOptions) -> Self {
         let &QueueOptions { id, depth, capsule_data_size, .. } = options;
-        Self { local, peer, id, depth, capsule_data_size, wire: Mutex::default() }
+        let tls = options.tls.as_ref().map(|key| key.identity().clone());
+        Self { local, peer, id, depth, capsule_data_size, tls, wire: Mutex::default() }
     }
 
     pub(super) fn wire(&self) -> MutexGuard<'_, Wire> {

@@ -2,6 +2,8 @@
 //!
 //! It holds a target to the contract of [`target::Queue`](crate::target::Queue): a call that the
 //! contract forbids panics. The host's half checks nothing, so a test can send any command.
+//!
+//! In place of TLS it compares the two sides' keys, under the port's policy.
 
 mod delay;
 mod host_queue;
@@ -160,7 +162,8 @@ impl Network {
         self.links.push(Arc::downgrade(&link));
 
         let (established, answer) = oneshot::channel();
-        let request = Request { link: Arc::clone(&link), chance: self.chance.fork(), established };
+        let (chance, key) = (self.chance.fork(), options.tls.clone());
+        let request = Request { link: Arc::clone(&link), chance, key, established };
         port.requests.send(request).map_err(|_| io::ErrorKind::ConnectionRefused)?;
         Ok((HostQueue::new(link, self.chance.fork()), answer))
     }
@@ -198,7 +201,12 @@ impl Fabric for MemoryFabric {
         let (sender, requests) = mpsc::unbounded_channel();
         network.ports.push(Port { socket, requests: sender });
         let address = Address::new(address.transport(), socket);
-        Ok(Box::new(MemoryListener { address, max_depth: options.max_depth, requests }))
+        let (max_depth, tls) = (options.max_depth, options.tls.clone());
+        Ok(Box::new(MemoryListener { address, max_depth, tls, requests }))
+    }
+
+    fn supports_tls(&self) -> bool {
+        true
     }
 }
 
@@ -211,7 +219,14 @@ impl Connector for MemoryFabric {
     ) -> Result<Box<dyn host::Queue>, Error> {
         check_scheme(address)?;
         let (queue, established) = self.network().dial(address, options)?;
-        established.await.map_err(|_| Error::Closed)?;
+        established.await.map_err(|_| match options.tls {
+            Some(_) => Error::Tls("the target refused the TLS handshake".to_owned()),
+            None => Error::Closed,
+        })?;
         Ok(Box::new(queue))
+    }
+
+    fn supports_tls(&self) -> bool {
+        true
     }
 }

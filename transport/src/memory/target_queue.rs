@@ -120,6 +120,7 @@ impl Queue for TargetQueue {
         let mut info = QueueInfo::new(self.link.local, self.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.agreed = self.chance.is_seeded().then_some((self.link.id, self.link.depth));
+        info.tls = self.link.tls.clone();
         info
     }
 

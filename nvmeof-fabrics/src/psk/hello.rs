@@ -1,0 +1,134 @@
+//! The keys that a TLS 1.3 ClientHello offers, and its proof that the host has them.
+
+use alloc::vec::Vec;
+use core::iter;
+
+use subtle::ConstantTimeEq;
+
+use super::{Psk, Suite};
+
+const CLIENT_HELLO: u8 = 1;
+const PRE_SHARED_KEY: [u8; 2] = [0, 41];
+/// The legacy version and the random value.
+const FIXED_FIELDS_LEN: usize = 2 + 32;
+const TICKET_AGE_LEN: usize = 4;
+
+/// The first ClientHello of a connection, as far as choosing a key goes.
+///
+/// A TLS library tries one key for an identity, and only after it has chosen a suite. With this a
+/// target can tell beforehand which of several keys the host has, and spends no key exchange on a
+/// host that has none. It does not replace the library's checks: a ClientHello can be replayed.
+#[derive(Clone, Debug)]
+pub struct ClientHello<'a> {
+    suites: &'a [u8],
+    offers: Vec<Offer<'a>>,
+}
+
+/// One key that a [`ClientHello`] offers.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer<'a> {
+    identity: &'a [u8],
+    binder: &'a [u8],
+    /// What the binder is computed over: all of the message before the binders.
+    covered: &'a [u8],
+}
+
+/// Why a message is not a [`ClientHello`] with a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HelloError {
+    /// It is another message, or its lengths do not add up.
+    #[error("the first message is not a well-formed ClientHello")]
+    Malformed,
+    /// It has no `pre_shared_key` extension.
+    #[error("the host offers no TLS 1.3 pre-shared key")]
+    NoKey,
+}
+
+impl<'a> ClientHello<'a> {
+    /// How many offers are looked at. Each costs the target a few hashes.
+    pub const MAX_OFFERS: usize = 8;
+
+    /// Reads one whole handshake message, with its header and without that of any record.
+    pub fn parse(message: &'a [u8]) -> Result<Self, HelloError> {
+        use HelloError::{Malformed, NoKey};
+        let (suites, mut extensions) = split_body(message).ok_or(Malformed)?;
+        while !extensions.0.is_empty() {
+            let kind = extensions.take(2).ok_or(Malformed)?;
+            let data = extensions.vector(2).ok_or(Malformed)?;
+            if kind == PRE_SHARED_KEY {
+                // It has to be the last, so that the binders cover all the others.
+                let offers = offers(message, data).filter(|_| extensions.0.is_empty());
+                return Ok(Self { suites, offers: offers.ok_or(Malformed)? });
+            }
+        }
+        Err(NoKey)
+    }
+
+    /// Whether the host is willing to use `suite`.
+    pub fn has_suite(&self, suite: Suite) -> bool {
+        self.suites.as_chunks().0.contains(&suite.code())
+    }
+
+    /// The first [`MAX_OFFERS`](Self::MAX_OFFERS) keys, in the host's order. There is at least one.
+    pub fn offers(&self) -> &[Offer<'a>] {
+        &self.offers
+    }
+}
+
+impl<'a> Offer<'a> {
+    /// The name of the key, which may be any bytes.
+    pub fn identity(&self) -> &'a [u8] {
+        self.identity
+    }
+
+    /// Whether whoever made the ClientHello had `key`.
+    pub fn is_bound_to(&self, key: &Psk) -> bool {
+        let suite = key.identity().suite();
+        let (early_secret, length) = (suite.extract(key.expose()), suite.key_len());
+        let binder_key = suite.expand_label(&early_secret, "ext binder", &suite.hash(&[]), length);
+        let finished_key = suite.expand_label(&binder_key, "finished", &[], length);
+        let binder = suite.hmac(&finished_key, &[&suite.hash(self.covered)]);
+        self.identity == key.identity().as_str().as_bytes() && bool::from(binder.ct_eq(self.binder))
+    }
+}
+
+/// The cipher suites and the extensions.
+fn split_body(message: &[u8]) -> Option<(&[u8], Reader<'_>)> {
+    let mut body = Reader(message.strip_prefix(&[CLIENT_HELLO])?).last_vector(3)?;
+    body.take(FIXED_FIELDS_LEN)?;
+    let (_session_id, suites, _compression) = (body.vector(1)?, body.vector(2)?, body.vector(1)?);
+    // Before TLS 1.3 a hello could end here.
+    Some((suites.0, if body.0.is_empty() { body } else { body.last_vector(2)? }))
+}
+
+/// `extension` is the end of `message`.
+fn offers<'a>(message: &'a [u8], mut extension: Reader<'a>) -> Option<Vec<Offer<'a>>> {
+    let mut identities = extension.vector(2)?;
+    let covered = &message[..message.len() - extension.0.len()];
+    let mut binders = extension.last_vector(2)?;
+    let all = iter::from_fn(|| {
+        let identity = identities.vector(2)?.0;
+        identities.take(TICKET_AGE_LEN)?;
+        Some(Offer { identity, binder: binders.vector(1)?.0, covered })
+    });
+    Some(all.take(ClientHello::MAX_OFFERS).collect()).filter(|offers: &Vec<_>| !offers.is_empty())
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    /// Bytes that follow their length, which is `width` bytes wide.
+    fn vector(&mut self, width: usize) -> Option<Self> {
+        let length = self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
+        self.take(length).map(Self)
+    }
+
+    fn last_vector(mut self, width: usize) -> Option<Self> {
+        self.vector(width).filter(|_| self.0.is_empty())
+    }
+}
