@@ -18,3 +18,4 @@ mod linearizability;
 mod reload;
 mod reservations;
 mod simulation;
+mod status;
