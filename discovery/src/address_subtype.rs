@@ -8,7 +8,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 
 /// An entry's transport type (TRTYPE) and what goes with it (TSAS). One value holds both, so that
 /// they cannot disagree.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 #[doc(alias = "TSAS")]
 pub enum AddressSubtype {
@@ -28,6 +28,8 @@ pub enum AddressSubtype {
         /// The partition key, for InfiniBand addresses (RDMA_PKEY).
         partition_key: u16,
     },
+    /// NVMe over Fibre Channel, which has nothing to add.
+    FibreChannel,
     /// Any other transport.
     Other {
         /// Which one.
@@ -69,6 +71,7 @@ impl AddressSubtype {
         match self {
             Self::Tcp { .. } => TransportType::TCP,
             Self::Rdma { .. } => TransportType::RDMA,
+            Self::FibreChannel => TransportType::FIBRE_CHANNEL,
             Self::Other { transport_type, .. } => *transport_type,
         }
     }
@@ -85,6 +88,7 @@ impl AddressSubtype {
                     partition_key: layout.pkey.get(),
                 }
             }
+            TransportType::FIBRE_CHANNEL => Self::FibreChannel,
             _ => Self::Other { transport_type, bytes: Box::new(*field) },
         }
     }
@@ -105,6 +109,7 @@ impl AddressSubtype {
                     ..FromZeros::new_zeroed()
                 })
             }
+            Self::FibreChannel => [0; 256],
             Self::Other { bytes, .. } => **bytes,
         }
     }

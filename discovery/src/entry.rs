@@ -4,11 +4,12 @@ use core::net::{IpAddr, SocketAddr};
 
 use bitflags::bitflags;
 use nvme_proto::ControllerId;
+use nvmeof_fabrics::fc::FcAddress;
 use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType, code_points};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Address, AddressSubtype, EntryError, ServiceId};
+use crate::{Address, AddressSubtype, Attributes, EntryError, ServiceId};
 
 /// One way to reach one subsystem.
 ///
@@ -38,6 +39,8 @@ pub struct Entry {
     pub admin_queue_size: u16,
     /// Facts about a discovery subsystem (EFLAGS).
     pub flags: EntryFlags,
+    /// What only the extended form of the entry carries.
+    pub attributes: Attributes,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -62,7 +65,7 @@ struct EntryLayout {
 const _: () = assert!(size_of::<EntryLayout>() == Entry::SIZE);
 
 impl Entry {
-    /// The size on the wire, in bytes.
+    /// The size of the basic form, in bytes.
     pub const SIZE: usize = 1024;
 
     /// An entry for an NVM subsystem with dynamic controllers, on port 0, with an admin queue of
@@ -86,15 +89,26 @@ impl Entry {
             controller_id: ControllerId::DYNAMIC,
             admin_queue_size: 32,
             flags: EntryFlags::empty(),
+            attributes: Attributes::default(),
         }
     }
 
     /// Like [`new`](Self::new), for an IP address and port. An IPv4-mapped address, which a
     /// dual-stack listener reports, becomes IPv4. An IPv6 scope means nothing to a peer and is dropped.
     pub fn ip(transport: AddressSubtype, address: SocketAddr, nqn: Nqn) -> Self {
-        let ip = address.ip().to_canonical();
-        let family = if ip.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 };
-        Self::new(transport, family, ip.into(), address.port().into(), nqn)
+        let (family, ip) = Address::of_ip(address.ip());
+        Self::new(transport, family, ip, address.port().into(), nqn)
+    }
+
+    /// Like [`new`](Self::new), for a Fibre Channel port.
+    pub fn fibre_channel(address: FcAddress, nqn: Nqn) -> Self {
+        let family = AddressFamily::FIBRE_CHANNEL;
+        Self::new(AddressSubtype::FibreChannel, family, address.into(), ServiceId::none(), nqn)
+    }
+
+    /// Replaces the address and its family, as [`ip`](Self::ip) would set them.
+    pub fn set_ip(&mut self, ip: IpAddr) {
+        (self.address_family, self.address) = Address::of_ip(ip);
     }
 
     /// The kind of fabric.
@@ -104,16 +118,28 @@ impl Entry {
 
     /// The address and service id, if they are an IP address and a port number.
     pub fn socket_address(&self) -> Option<SocketAddr> {
-        let address = self.address.as_str();
-        let ip = match self.address_family {
-            AddressFamily::IPV4 => IpAddr::V4(address.parse().ok()?),
-            AddressFamily::IPV6 => IpAddr::V6(address.parse().ok()?),
-            _ => return None,
-        };
+        let ip = self.address.ip(self.address_family)?;
         Some(SocketAddr::new(ip, self.service_id.as_str().parse().ok()?))
     }
 
-    /// Reads an entry.
+    /// The node and port names, if the address is a Fibre Channel one.
+    pub fn fc_address(&self) -> Option<FcAddress> {
+        self.address.fc(self.address_family)
+    }
+
+    /// Whether this leads to a discovery controller that may list other entries than the log that
+    /// holds it does.
+    pub fn is_worth_following(&self) -> bool {
+        match self.subsystem_type {
+            SubsystemType::REFERRAL => true,
+            SubsystemType::CURRENT_DISCOVERY => {
+                !self.flags.contains(EntryFlags::DUPLICATE_INFORMATION)
+            }
+            _ => false,
+        }
+    }
+
+    /// Reads an entry in the basic form.
     pub fn parse(bytes: &[u8; Self::SIZE]) -> Result<Self, EntryError> {
         let layout: &EntryLayout = zerocopy::transmute_ref!(bytes);
         Ok(Self {
@@ -128,10 +154,11 @@ impl Entry {
             controller_id: ControllerId(layout.cntlid.get()),
             admin_queue_size: layout.asqsz.get(),
             flags: EntryFlags::from_bits_retain(layout.eflags.get()),
+            attributes: Attributes::default(),
         })
     }
 
-    /// The bytes to send.
+    /// The basic form, which leaves the attributes out.
     pub fn emit(&self) -> [u8; Self::SIZE] {
         zerocopy::transmute!(EntryLayout {
             trtype: self.transport_type().0,

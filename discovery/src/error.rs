@@ -2,6 +2,8 @@
 
 use nvmeof_fabrics::NqnError;
 
+use crate::{AttributeType, Attributes};
+
 /// Why some bytes are not a discovery log page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -19,6 +21,14 @@ pub enum LogError {
         claimed: u64,
         /// How many whole entries follow.
         present: usize,
+    },
+    /// The header gives a total length that cannot hold its entries, or is more than they can fill.
+    #[error("{entries} discovery log entries cannot take {length} bytes")]
+    Length {
+        /// The length in the header.
+        length: u32,
+        /// The count in the header.
+        entries: u64,
     },
     /// An entry is not valid.
     #[error("discovery log entry {index}: {cause}")]
@@ -43,6 +53,56 @@ pub enum EntryError {
     /// TRADDR is not valid.
     #[error("the address {0}")]
     Address(TextError),
+    /// The data ends within the entry.
+    #[error("the data ends within the entry")]
+    Truncated,
+    /// TEL has this value, which is not the length of the entry with its attributes.
+    #[error("the total length {0} does not match the entry's attributes")]
+    Length(u32),
+    /// An extended attribute is not valid.
+    #[error("{0}")]
+    Attribute(#[from] AttributeError),
+    /// A host's entry lacks the host identifier.
+    #[error("a host's entry needs a host identifier")]
+    NoHostId,
+    /// A subsystem's entry in a registration has a host identifier.
+    #[error("a subsystem's entry cannot have a host identifier")]
+    UnexpectedHostId,
+    /// A host's entry in a registration sets a field that only subsystems have.
+    #[error("a host's entry sets a field that only subsystems have")]
+    SubsystemField,
+    /// TRADDR in a registration is not an address of the family that ADRFAM names.
+    #[error("the address is not one of its address family")]
+    AddressForm,
+    /// TRSVCID in a registration is not a port number, though the address is an IP one.
+    #[error("the service id is not a port number")]
+    NotAPort,
+    /// SUBTYPE in a registration has this reserved value.
+    #[error("subsystem type {0} is reserved")]
+    SubsystemType(u8),
+}
+
+/// Why an extended attribute is not valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AttributeError {
+    /// Its length is zero, is not a multiple of four, or is wrong for its type.
+    #[error("an attribute of type {kind} cannot be {length} bytes long")]
+    Length {
+        /// Its type.
+        kind: AttributeType,
+        /// The length of its value.
+        length: usize,
+    },
+    /// A label is not UTF-8, or has control characters.
+    #[error("a label must be UTF-8 without control characters")]
+    Label,
+    /// The entry already has a host identifier.
+    #[error("an entry has only one host identifier")]
+    SecondHostId,
+    /// The attributes take more than [`Attributes::MAX_SIZE`] bytes.
+    #[error("an entry's attributes may take at most {} bytes", Attributes::MAX_SIZE)]
+    TooLarge,
 }
 
 /// Why some text does not fit an address or service id field.

@@ -4,8 +4,15 @@
 //! target serves pieces of it with [`Log::read_at`]. A host reads the [`Header`] to learn the size,
 //! reads that much, and then reads the header again: if the generation has moved, it starts over.
 //!
-//! The crate does no I/O, needs only `alloc`, and keeps code points and flags that it does not
-//! know. Extended entries are not supported.
+//! | To | Use |
+//! |---|---|
+//! | Parse or build a log, and pick from it | [`Log`], [`Entry`], [`Filter`] |
+//! | Do so for the host discovery log | [`HostLog`], [`HostEntry`] |
+//! | Serve any form of either, from entries that many hosts share | [`Page`] |
+//! | Parse or build the data of Discovery Information Management | [`Registration`], [`EntryKey`] |
+//!
+//! These do no I/O, need only `alloc`, and keep code points, flags and attributes that they do not
+//! know.
 //!
 //! ```
 //! use nvmeof_discovery::{AddressSubtype, Entry, Header, Log};
@@ -33,15 +40,33 @@
 extern crate alloc;
 
 mod address_subtype;
+mod attributes;
 mod entry;
 mod error;
+mod filter;
+mod header;
+mod host_entry;
+mod key;
 mod log;
+mod page;
+mod record;
+mod registration;
 mod text;
 
 pub use address_subtype::{
     AddressSubtype, RdmaConnectionManager, RdmaProvider, RdmaQueuePairType, TcpSecurity,
 };
+pub use attributes::{AttributeType, Attributes};
 pub use entry::{Entry, EntryFlags, SubsystemType, TransportRequirements};
-pub use error::{EntryError, LogError, TextError};
-pub use log::{Header, Log};
+pub use error::{AttributeError, EntryError, LogError, TextError};
+pub use filter::Filter;
+pub use header::Header;
+pub use host_entry::HostEntry;
+pub use key::{EntryKey, KeyType};
+pub use log::{HostLog, Log};
+pub use nvme_proto::admin::DiscoveryTask;
+pub use nvme_proto::log::{DiscoveryForm, HostDiscoveryForm};
+pub use page::{Page, Records};
+pub use record::Record;
+pub use registration::{Entity, Registered, Registration, RegistrationError};
 pub use text::{Address, ServiceId, Text};

@@ -3,6 +3,9 @@
 use alloc::string::{String, ToString};
 use core::{fmt, net::IpAddr, str::FromStr};
 
+use nvmeof_fabrics::AddressFamily;
+use nvmeof_fabrics::fc::FcAddress;
+
 use crate::TextError;
 
 /// A transport address (TRADDR), such as `192.0.2.1`.
@@ -21,6 +24,18 @@ impl<const N: usize> Text<N> {
         &self.0
     }
 
+    /// As much of `text` as fits, with `?` for each byte that is not printable ASCII. A NUL ends it.
+    pub fn lossy(text: impl AsRef<[u8]>) -> Self {
+        let bytes = text.as_ref().iter().take(N).take_while(|&&byte| byte != 0);
+        let printable = |&byte| if matches!(byte, b' '..=b'~') { char::from(byte) } else { '?' };
+        Self(bytes.map(printable).collect::<String>().trim_end_matches(' ').into())
+    }
+
+    /// Whether there is no text.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Targets pad with spaces, NULs or both.
     pub(crate) fn from_field(field: &[u8; N]) -> Result<Self, TextError> {
         let len = field.iter().position(|&byte| byte == 0).unwrap_or(N);
@@ -32,6 +47,42 @@ impl<const N: usize> Text<N> {
         let mut field = [0; N];
         field[..self.0.len()].copy_from_slice(self.0.as_bytes());
         field
+    }
+}
+
+impl Address {
+    pub(crate) fn of_ip(ip: IpAddr) -> (AddressFamily, Self) {
+        let ip = ip.to_canonical();
+        (if ip.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 }, ip.into())
+    }
+
+    pub(crate) fn ip(&self, family: AddressFamily) -> Option<IpAddr> {
+        match family {
+            AddressFamily::IPV4 => self.0.parse().ok().map(IpAddr::V4),
+            AddressFamily::IPV6 => self.0.parse().ok().map(IpAddr::V6),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn fc(&self, family: AddressFamily) -> Option<FcAddress> {
+        self.0.parse().ok().filter(|_| family == AddressFamily::FIBRE_CHANNEL)
+    }
+
+    /// One spelling for each address, or `None` if this is no address of that family. Text of a
+    /// family that this crate does not know stays as it is.
+    pub(crate) fn canonical(&self, family: AddressFamily) -> Option<Self> {
+        match family {
+            AddressFamily::IPV4 | AddressFamily::IPV6 => self.ip(family).map(Self::from),
+            AddressFamily::FIBRE_CHANNEL => self.fc(family).map(Self::from),
+            _ => Some(self.clone()),
+        }
+    }
+}
+
+impl ServiceId {
+    /// What a transport without service ids reports.
+    pub(crate) fn none() -> Self {
+        Self("none".into())
     }
 }
 
@@ -52,6 +103,12 @@ impl<const N: usize> FromStr for Text<N> {
 
 impl From<IpAddr> for Address {
     fn from(address: IpAddr) -> Self {
+        Self(address.to_string())
+    }
+}
+
+impl From<FcAddress> for Address {
+    fn from(address: FcAddress) -> Self {
         Self(address.to_string())
     }
 }

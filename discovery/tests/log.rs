@@ -102,7 +102,7 @@ fn page_layout() {
 fn the_header_parses_from_20_bytes() {
     let bytes = log_of(12).emit();
     let header = Header::parse(&bytes[..20]).unwrap();
-    assert_eq!(header, Header { generation: 0x0102, entry_count: 12 });
+    assert_eq!(header, Header { generation: 0x0102, entry_count: 12, flags: 0, length: 0 });
     assert_eq!(header.log_size(), Some(13 * 1024));
     assert_eq!(Header::parse(&bytes[..19]), Err(LogError::ShortHeader(19)));
     assert_eq!(Header::parse(&record(&[(16, &[1])])), Err(LogError::RecordFormat(1)));

@@ -24,6 +24,8 @@ pub enum AdminCommand {
     AsyncEventRequest,
     /// Keep Alive.
     KeepAlive,
+    /// Discovery Information Management. `nvmeof-discovery` has its data.
+    DiscoveryInformation(DiscoveryTask),
 }
 
 impl AdminCommand {
@@ -41,6 +43,9 @@ impl AdminCommand {
             Opcode::ABORT => Self::Abort(Abort::parse(entry)),
             Opcode::ASYNC_EVENT_REQUEST => Self::AsyncEventRequest,
             Opcode::KEEP_ALIVE => Self::KeepAlive,
+            Opcode::DISCOVERY_INFORMATION_MANAGEMENT => {
+                Self::DiscoveryInformation(DiscoveryTask::parse(entry)?)
+            }
             _ => return Err(CommandError::INVALID_OPCODE),
         })
     }
@@ -55,10 +60,12 @@ impl AdminCommand {
             Self::Abort(command) => command.emit(),
             Self::AsyncEventRequest => SubmissionEntry::new(Opcode::ASYNC_EVENT_REQUEST),
             Self::KeepAlive => SubmissionEntry::new(Opcode::KEEP_ALIVE),
+            Self::DiscoveryInformation(task) => task.emit(),
         }
     }
 
-    /// How many bytes the command transfers, or `None` for a feature that this crate does not know.
+    /// How many bytes the command transfers, or `None` if only its data pointer tells: for a
+    /// feature that this crate does not know, and for Discovery Information Management.
     pub fn data_length(&self) -> Option<u64> {
         match self {
             Self::Identify(_) => Some(identify::DATA_SIZE as u64),
@@ -67,6 +74,7 @@ impl AdminCommand {
             Self::GetFeatures(command) => command.feature.data_length(command.value),
             Self::SetFeatures(command) => command.feature.data_length(command.value),
             Self::Abort(_) | Self::AsyncEventRequest | Self::KeepAlive => Some(0),
+            Self::DiscoveryInformation(_) => None,
         }
     }
 }
@@ -310,6 +318,36 @@ impl Abort {
     fn emit(&self) -> SubmissionEntry {
         let mut entry = SubmissionEntry::new(Opcode::ABORT);
         entry.set_cdw10(place(self.sq_id.0, 0..=15) | place(self.command_id.0, 16..=31));
+        entry
+    }
+}
+
+/// What Discovery Information Management does with the entries in its data (TAS).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "DIM")]
+pub enum DiscoveryTask {
+    /// Adds each entry, or replaces the one that has its key.
+    Register = 0,
+    /// Removes the entries that have these keys.
+    Deregister = 1,
+    /// Replaces the entry that has the key of the first with the second, in one step.
+    Update = 2,
+}
+
+impl DiscoveryTask {
+    fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
+        match extract::<u8>(entry.cdw10(), 0..=3) {
+            0 => Ok(Self::Register),
+            1 => Ok(Self::Deregister),
+            2 => Ok(Self::Update),
+            _ => Err(CommandError::invalid_bits(10, 0)),
+        }
+    }
+
+    fn emit(self) -> SubmissionEntry {
+        let mut entry = SubmissionEntry::new(Opcode::DISCOVERY_INFORMATION_MANAGEMENT);
+        entry.set_cdw10(self as u32);
         entry
     }
 }

@@ -197,6 +197,8 @@ flags! {
         const FIRMWARE_ACTIVATION = 1 << 9;
         /// An ANA state changed.
         const ANA_CHANGE = 1 << 11;
+        /// The host discovery log changed.
+        const HOST_DISCOVERY_CHANGE = 1 << 30;
         /// The discovery log changed.
         const DISCOVERY_CHANGE = 1 << 31;
     }

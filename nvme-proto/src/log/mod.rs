@@ -3,11 +3,13 @@
 //! Reserved bytes are private, so start from `default()` and assign.
 
 mod ana;
+mod discovery;
 mod health;
 mod notice;
 mod support;
 
 pub use ana::{AnaGroup, AnaGroupDescriptor, AnaHeader, AnaLog, AnaState};
+pub use discovery::{DiscoveryForm, HostDiscoveryForm};
 pub use health::{CriticalWarning, ErrorEntry, FirmwareSlotLog, SmartLog};
 pub use notice::{ChangedNamespaces, ReservationNotification, ReservationNotificationType};
 pub use support::{

@@ -15,6 +15,19 @@ flags! {
     }
 }
 
+impl LogSupport {
+    /// The half that is specific to the page (LIDSP).
+    pub const fn specific(self) -> u16 {
+        (self.bits() >> 16) as u16
+    }
+
+    /// Replaces [`specific`](Self::specific).
+    #[must_use]
+    pub const fn with_specific(self, specific: u16) -> Self {
+        Self::from_bits_retain(self.bits() & 0xffff | (specific as u32) << 16)
+    }
+}
+
 wire_struct! {
     /// The Supported Log Pages log (00h).
     pub struct SupportedLogPages: 1024 {

@@ -1,1 +1,5 @@
-//! The structures of FC-NVMe.
+//! The wire formats of NVMe over Fibre Channel.
+
+mod address;
+
+pub use address::{FcAddress, FcAddressError, WorldWideName};

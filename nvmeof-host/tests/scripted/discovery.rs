@@ -46,7 +46,7 @@ fn a_log_that_never_settles_is_an_error() {
 #[test]
 fn an_absurd_size_is_refused() {
     run(async {
-        let header = Header { generation: 1, entry_count: u64::MAX };
+        let header = Header { generation: 1, entry_count: u64::MAX, ..Header::default() };
         let error = discover_from(move |_| header.emit().to_vec()).await.unwrap_err();
         assert!(error.to_string().contains("the limit is 16384"), "{error}");
     });
