@@ -9,7 +9,12 @@ use crate::{Connect, FabricsError};
 const PROPERTY_SET: u8 = 0x00;
 const CONNECT: u8 = 0x01;
 const PROPERTY_GET: u8 = 0x04;
+const AUTHENTICATION_SEND: u8 = 0x05;
+const AUTHENTICATION_RECEIVE: u8 = 0x06;
 const DISCONNECT: u8 = 0x08;
+
+/// Dword 10 of both authentication commands: SECP E9h, with SPSP0 and SPSP1 set to 1.
+const NVME_AUTHENTICATION: u32 = 0xe901_0100;
 
 /// A command with the Fabrics opcode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +38,16 @@ pub enum FabricsCommand {
         /// The new value. Only the low half counts for a four-byte property.
         value: u64,
     },
+    /// Carries a message of in-band authentication to the controller.
+    AuthenticationSend {
+        /// The length of the message (TL), which is the command's data.
+        length: u32,
+    },
+    /// Fetches the controller's next message of in-band authentication.
+    AuthenticationReceive {
+        /// How much room the host has for it (AL).
+        length: u32,
+    },
     /// Deletes the I/O queue that it is sent on.
     Disconnect,
 }
@@ -53,6 +68,12 @@ impl FabricsCommand {
                 let (property, size) = (Property(entry.cdw11()), PropertySize::parse(entry)?);
                 let value = u64::from(entry.cdw13()) << 32 | u64::from(entry.cdw12());
                 Ok(Self::PropertySet { property, size, value: size.truncate(value) })
+            }
+            (Opcode::FABRICS, AUTHENTICATION_SEND) => {
+                Ok(Self::AuthenticationSend { length: authentication_length(entry)? })
+            }
+            (Opcode::FABRICS, AUTHENTICATION_RECEIVE) => {
+                Ok(Self::AuthenticationReceive { length: authentication_length(entry)? })
             }
             (Opcode::FABRICS, DISCONNECT) => check_record_format(entry).map(|()| Self::Disconnect),
             _ => Err(Status::INVALID_OPCODE.with_do_not_retry().into()),
@@ -80,6 +101,13 @@ impl FabricsCommand {
                 entry.set_cdw12(value as u32);
                 entry.set_cdw13((value >> 32) as u32);
             }
+            Self::AuthenticationSend { length } | Self::AuthenticationReceive { length } => {
+                let is_send = matches!(self, Self::AuthenticationSend { .. });
+                let kind = if is_send { AUTHENTICATION_SEND } else { AUTHENTICATION_RECEIVE };
+                entry.set_fabrics_type(kind);
+                entry.set_cdw10(NVME_AUTHENTICATION);
+                entry.set_cdw11(length);
+            }
             Self::Disconnect => entry.set_fabrics_type(DISCONNECT),
         }
         entry
@@ -91,6 +119,13 @@ fn check_record_format(entry: &SubmissionEntry) -> Result<(), FabricsError> {
     match entry.cdw10() as u16 {
         0 => Ok(()),
         _ => Err(Status::CONNECT_INCOMPATIBLE_FORMAT.with_do_not_retry().into()),
+    }
+}
+
+fn authentication_length(entry: &SubmissionEntry) -> Result<u32, Status> {
+    match (entry.cdw10() & !0xff, entry.cdw11()) {
+        (NVME_AUTHENTICATION, length @ 1..) => Ok(length),
+        _ => Err(Status::INVALID_FIELD.with_do_not_retry()),
     }
 }
 

@@ -5,9 +5,10 @@
 //!
 //! | Where | What |
 //! |---|---|
-//! | [`FabricsCommand`] | Connect, Property Get, Property Set and Disconnect |
+//! | [`FabricsCommand`] | Connect, Property Get and Set, Authentication Send and Receive, and Disconnect |
 //! | [`ConnectData`], [`ConnectResponse`], [`FabricsError`] | What goes with a Connect, and the answers to it |
 //! | [`Nqn`], [`HostId`], [`PortId`] | Names of hosts, subsystems and ports |
+//! | `auth`, `psk` | With the feature `auth`: DH-HMAC-CHAP, and the keys and identities of TLS |
 //! | [`tcp`] | NVMe/TCP PDUs: negotiation, framing and digests |
 //! | [`rdma`] | The private data of NVMe/RDMA connection set-up |
 //!
@@ -43,6 +44,8 @@
 
 extern crate alloc;
 
+#[cfg(feature = "auth")]
+pub mod auth;
 mod code_points;
 mod command;
 mod connect;
