@@ -1,17 +1,15 @@
 //! What all threads of a target share.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nvme_proto::event::AsyncEvent;
 use tokio::time::Instant;
 
 use crate::port::Port;
 use crate::security::Keyring;
 use crate::status::Tallies;
 use crate::subsystem::Subsystem;
-use crate::{Limits, Nqn, StateDir};
+use crate::{Limits, Nqn, StateDir, discovery};
 
 pub(crate) struct Shared {
     pub(crate) limits: Limits,
@@ -21,7 +19,7 @@ pub(crate) struct Shared {
     pub(crate) topology: Published<Topology>,
     /// Discovery controllers belong to this subsystem, which has no namespaces.
     pub(crate) discovery: Arc<Subsystem>,
-    pub(crate) discovery_generation: AtomicU64,
+    pub(crate) discovery_service: discovery::Service,
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) tallies: Tallies,
 }
@@ -51,12 +49,9 @@ impl Shared {
         [Arc::clone(&self.discovery)].into_iter().chain(unique)
     }
 
-    /// To be called after a change to what the discovery log shows.
+    /// To be called, on the control thread, after a port has come up or gone down.
     pub(crate) fn discovery_changed(&self) {
-        self.discovery_generation.fetch_add(1, SeqCst);
-        for controller in self.discovery_subsystems().flat_map(|it| it.controllers()) {
-            controller.notify(|events| events.raise(AsyncEvent::DISCOVERY_CHANGED));
-        }
+        discovery::ports_changed(self);
     }
 }
 

@@ -116,11 +116,14 @@ impl Layout {
         host: &Nqn,
         port: &PortConfig,
     ) -> impl Iterator<Item = ControllerId> {
-        let on_port = |it: &StaticController| it.port.is_none_or(|at| at == port.address);
-        self.static_controllers
-            .iter()
-            .filter(move |it| it.host == *host && on_port(it))
-            .map(|it| it.id)
+        self.static_controllers_on(port).filter(move |it| it.host == *host).map(|it| it.id)
+    }
+
+    pub(crate) fn static_controllers_on(
+        &self,
+        port: &PortConfig,
+    ) -> impl Iterator<Item = &StaticController> {
+        self.static_controllers.iter().filter(|it| it.port.is_none_or(|at| at == port.address))
     }
 }
 
@@ -218,9 +221,9 @@ impl Registry {
     /// that has gone does not find a new one under its id.
     fn next_dynamic(&self, layout: &Layout) -> Option<ControllerId> {
         let kept: BTreeSet<_> = layout.static_controllers.iter().map(|it| it.id).collect();
-        let ids =
-            (layout.controller_ids.start().0..=layout.controller_ids.end().0).map(ControllerId);
-        let later = ids.clone().filter(|&id| Some(id) > self.last_dynamic);
-        later.chain(ids).find(|id| !self.controllers.contains_key(id) && !kept.contains(id))
+        let (first, last) = (layout.controller_ids.start().0, layout.controller_ids.end().0);
+        let next = self.last_dynamic.map_or(first, |id| first.max(id.0.saturating_add(1)));
+        let mut ids = (next..=last).chain(first..=last).map(ControllerId);
+        ids.find(|id| !self.controllers.contains_key(id) && !kept.contains(id))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::Instant;
@@ -12,7 +11,7 @@ use crate::shared::{Published, Shared, Topology};
 use crate::status::Tallies;
 use crate::subsystem::Subsystem;
 use crate::worker::{Placement, WorkerHandle};
-use crate::{Config, Error, Nqn, Options, PortStatus, Workers};
+use crate::{Config, Error, Nqn, Options, PortStatus, Workers, discovery};
 
 /// A running target.
 ///
@@ -41,7 +40,7 @@ impl Target {
             started: Instant::now(),
             topology: Published::new(Topology::default()),
             discovery: Arc::new(Subsystem::discovery(Nqn::discovery())?),
-            discovery_generation: AtomicU64::new(0),
+            discovery_service: discovery::Service::default(),
             keyring: Arc::default(),
             tallies: Tallies::default(),
         });

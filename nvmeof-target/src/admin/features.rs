@@ -175,6 +175,9 @@ pub(super) async fn set(
         // SPDK's host enables events whatever Identify says, and asks for none after an error.
         FeatureId::ASYNC_EVENT_CONFIGURATION => {
             controller.state().events.enabled = AsyncEventConfiguration::from_bits_truncate(value);
+            if controller.is_discovery() {
+                crate::discovery::watch(request.connection, controller);
+            }
         }
         FeatureId::KEEP_ALIVE_TIMER => {
             controller.set_keep_alive_timeout(Duration::from_millis(value.into()));

@@ -3,9 +3,9 @@
 use nvme_proto::admin::Identify;
 use nvme_proto::identify::{
     AnaCapabilities, Cns, CommandSetCombinations, CommandSetId, ControllerAttributes,
-    ControllerType, CopyFormats, DeallocateFeatures, FabricsAttributes, FabricsCommands,
-    FusedOperations, IdentifyController, IdentifyNamespace, IndependentNamespace, LbaFormat,
-    LogPageAttributes, MultipathCapabilities, NamespaceAttributes, NamespaceFeatures,
+    ControllerType, CopyFormats, DeallocateFeatures, DiscoveryControllerType, FabricsAttributes,
+    FabricsCommands, FusedOperations, IdentifyController, IdentifyNamespace, IndependentNamespace,
+    LbaFormat, LogPageAttributes, MultipathCapabilities, NamespaceAttributes, NamespaceFeatures,
     NamespaceIdentifiers, NamespaceList, NamespaceSharing, NamespaceStatus, NvmController,
     OptionalEvents, OptionalNvmCommands, ReservationCapabilities, SglSupport, WriteCache,
 };
@@ -18,6 +18,7 @@ use crate::controller::{
 };
 use crate::namespace::Export;
 use crate::nvm::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS};
+use crate::shared::Shared;
 use crate::subsystem::Layout;
 use crate::{AnaGroup, NamespaceConfig, Nsid};
 
@@ -36,6 +37,7 @@ pub(super) fn firmware_revision() -> Ascii<8> {
 }
 
 pub(super) fn fill(
+    shared: &Shared,
     controller: &Controller,
     command: &Identify,
     out: &mut [u8],
@@ -55,7 +57,7 @@ pub(super) fn fill(
         Cns::COMMAND_SET_ACTIVE_NAMESPACES,
     ];
     match command.cns {
-        Cns::CONTROLLER => put(out, &describe_controller(controller, &layout)),
+        Cns::CONTROLLER => put(out, &describe_controller(shared, controller, &layout)),
         _ if controller.is_discovery() => return Err(Failure::invalid_field(field::CDW10)),
         cns if names_command_set.contains(&cns) && command.csi != CommandSetId::NVM => {
             return Err(Failure::invalid_field(field::CDW11 + 3));
@@ -108,7 +110,11 @@ fn pages_exponent(bytes: usize) -> u8 {
     (bytes / PAGE_SIZE).ilog2() as u8
 }
 
-fn describe_controller(controller: &Controller, layout: &Layout) -> IdentifyController {
+fn describe_controller(
+    shared: &Shared,
+    controller: &Controller,
+    layout: &Layout,
+) -> IdentifyController {
     let fabric = &controller.fabric;
     let mut it = IdentifyController::default();
     (it.sn, it.mn, it.fr) = (layout.serial, layout.model, firmware_revision());
@@ -132,13 +138,23 @@ fn describe_controller(controller: &Controller, layout: &Layout) -> IdentifyCont
     it.iorcsz = ((CompletionEntry::SIZE / 16) as u32).into();
 
     if controller.is_discovery() {
-        it.cntrltype = ControllerType::DISCOVERY;
-        it.oaes.set(OptionalEvents::DISCOVERY_CHANGE);
+        describe_discovery(&mut it, shared.discovery_service.is_central());
     } else {
         describe_io(&mut it);
         it.fcatt.set(FabricsAttributes::STATIC_CONTROLLERS, controller.is_static);
     }
     it
+}
+
+fn describe_discovery(it: &mut IdentifyController, is_central: bool) {
+    it.cntrltype = ControllerType::DISCOVERY;
+    // Linux groups the controllers of a unique name, and refuses a second one without this.
+    it.cmic = MultipathCapabilities::MULTIPLE_PORTS | MultipathCapabilities::MULTIPLE_CONTROLLERS;
+    let mut events = OptionalEvents::DISCOVERY_CHANGE;
+    events.set(OptionalEvents::HOST_DISCOVERY_CHANGE, is_central);
+    it.oaes.set(events);
+    it.dctype =
+        if is_central { DiscoveryControllerType::CENTRAL } else { DiscoveryControllerType::DIRECT };
 }
 
 fn describe_io(it: &mut IdentifyController) {

@@ -14,13 +14,15 @@ use nvme_proto::log::{
 use zerocopy::IntoBytes;
 
 use super::{features, identify};
-use crate::connection::{Failure, copy_prefix, field};
+use crate::connection::{Connection, Failure, copy_prefix, field};
 use crate::controller::Controller;
 use crate::shared::Shared;
 use crate::{AnaGroup, Nsid, discovery};
 
 const DISCOVERY_LOGS: &[LogId] =
     &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY];
+const CENTRAL_LOGS: &[LogId] =
+    &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY, LogId::HOST_DISCOVERY];
 const IO_LOGS: &[LogId] = &[
     LogId::SUPPORTED_LOG_PAGES,
     LogId::ERROR_INFORMATION,
@@ -59,12 +61,17 @@ const OTHER_IO_COMMANDS: &[Opcode] = &[
 const INVALID_LOG: Failure = Failure::at(Status::INVALID_LOG_PAGE, field::CDW10);
 
 pub(super) fn fill(
-    shared: &Shared,
+    connection: &Connection,
     controller: &Controller,
     command: &GetLogPage,
     out: &mut [u8],
 ) -> Result<(), Failure> {
-    let supported = if controller.is_discovery() { DISCOVERY_LOGS } else { IO_LOGS };
+    let shared = connection.shared();
+    let supported = match controller.is_discovery() {
+        true if shared.discovery_service.is_central() => CENTRAL_LOGS,
+        true => DISCOVERY_LOGS,
+        false => IO_LOGS,
+    };
     if !supported.contains(&command.log) {
         return Err(INVALID_LOG);
     }
@@ -73,16 +80,15 @@ pub(super) fn fill(
     }
     let retain = command.retain_event;
     // This comes before the log is built, so that a change in between raises a new event.
-    if !retain && [LogId::ANA, LogId::DISCOVERY].contains(&command.log) {
+    if !retain && command.log == LogId::ANA {
         controller.notify(|events| events.acknowledge(command.log));
     }
     let page = match command.log {
-        // It can shrink between two reads, so any offset is valid.
-        LogId::DISCOVERY => {
-            discovery::log(shared, controller).read_at(command.offset, out);
+        LogId::DISCOVERY | LogId::HOST_DISCOVERY => {
+            discovery::read(connection, controller, command, out);
             return Ok(());
         }
-        LogId::SUPPORTED_LOG_PAGES => bytes(supported_logs(supported)),
+        LogId::SUPPORTED_LOG_PAGES => bytes(supported_logs(shared, supported)),
         LogId::ERROR_INFORMATION => controller.state().errors.page(),
         LogId::SMART => bytes(smart(shared, controller, command.nsid)?),
         LogId::FIRMWARE_SLOT => bytes(firmware()),
@@ -120,9 +126,14 @@ fn bytes(page: impl IntoBytes + zerocopy::Immutable) -> Vec<u8> {
     page.as_bytes().to_vec()
 }
 
-fn supported_logs(logs: &[LogId]) -> SupportedLogPages {
+fn supported_logs(shared: &Shared, logs: &[LogId]) -> SupportedLogPages {
     let mut page = SupportedLogPages::default();
-    logs.iter().for_each(|log| page.logs[usize::from(log.0)].set(LogSupport::SUPPORTED));
+    for &log in logs {
+        page.logs[usize::from(log.0)].set(match log {
+            LogId::DISCOVERY => shared.discovery_service.forms().support(),
+            _ => LogSupport::SUPPORTED,
+        });
+    }
     page
 }
 

@@ -10,6 +10,7 @@ use nvme_proto::admin::{Abort, AdminCommand};
 pub(crate) use self::features::FeatureValues;
 use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix};
 use crate::controller::Controller;
+use crate::discovery;
 
 const INVALID_OPCODE: Failure = Failure::at(Status::INVALID_OPCODE, 0);
 
@@ -24,11 +25,14 @@ pub(crate) async fn execute(request: Request<'_>, session: &Session) -> Outcome 
         // Its arrival has fed the timer, like that of any command.
         AdminCommand::KeepAlive => Ok(Reply::default()),
         AdminCommand::Identify(fields) => {
-            let fill = |out: &mut [u8]| identify::fill(controller, &fields, out).map(|()| 0);
+            let fill =
+                |out: &mut [u8]| identify::fill(shared, controller, &fields, out).map(|()| 0);
             request.reply_with(length, fill).await
         }
         AdminCommand::GetLogPage(fields) => {
-            let fill = |out: &mut [u8]| logs::fill(shared, controller, &fields, out).map(|()| 0);
+            let connection = request.connection;
+            let fill =
+                |out: &mut [u8]| logs::fill(connection, controller, &fields, out).map(|()| 0);
             request.reply_with(length, fill).await
         }
         AdminCommand::GetFeatures(fields) => {
@@ -40,6 +44,9 @@ pub(crate) async fn execute(request: Request<'_>, session: &Session) -> Outcome 
         AdminCommand::AsyncEventRequest => next_event(controller).await,
         AdminCommand::Abort(fields) if !controller.is_discovery() => {
             abort(controller, fields).await
+        }
+        AdminCommand::DiscoveryInformation(task) if controller.is_discovery() => {
+            discovery::manage(request, controller, task).await
         }
         _ => Err(INVALID_OPCODE),
     }

@@ -36,7 +36,10 @@ impl Control {
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
         security::check(&config)?;
+        discovery::check(&config)?;
         let old = self.shared.topology.get();
+        let unique_nqn = config.discovery.unique_nqn(self.shared.state_dir.as_ref());
+        let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn)).transpose()?;
         let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared).await?);
         let prepared = async {
             for worker in &self.workers {
@@ -53,7 +56,6 @@ impl Control {
             }
         };
 
-        let listed_before = discovery::Listing::of(&old);
         let before = notices::Before::of(&old);
         // Hosts go before their disks do. A lost connection makes them try another path, while
         // "invalid namespace" would make them fail the I/O.
@@ -69,7 +71,7 @@ impl Control {
         let topology = Topology {
             subsystems: subsystems.collect(),
             ports: self.ports.open(ports),
-            unique_discovery: None,
+            unique_discovery,
         };
         self.shared.topology.replace(topology);
 
@@ -79,12 +81,16 @@ impl Control {
         }
 
         let new = self.shared.topology.get();
-        for subsystem in new.subsystems.values().chain([&self.shared.discovery]) {
-            before.tell_hosts(subsystem);
+        if let Some(renamed) = &old.unique_discovery
+            && new.unique_discovery.as_ref().is_none_or(|it| it.nqn != renamed.nqn)
+        {
+            renamed.remove();
         }
-        if discovery::Listing::of(&new) != listed_before {
-            self.shared.discovery_changed();
+        for subsystem in new.subsystems.values().cloned().chain(self.shared.discovery_subsystems())
+        {
+            before.tell_hosts(&subsystem);
         }
+        discovery::apply(&self.shared, config.discovery);
         close(removed).await
     }
 
@@ -97,6 +103,13 @@ impl Control {
             worker.run(job).await?;
         }
         Ok(())
+    }
+}
+
+fn discovery_subsystem(old: &Topology, nqn: Nqn) -> Result<Arc<Subsystem>, Error> {
+    match &old.unique_discovery {
+        Some(running) if running.nqn == nqn => Ok(Arc::clone(running)),
+        _ => Subsystem::discovery(nqn).map(Arc::new),
     }
 }
 

@@ -32,6 +32,7 @@ impl Events {
             AsyncEvent::NAMESPACE_CHANGED => Enabled::NAMESPACE_ATTRIBUTES,
             AsyncEvent::ANA_CHANGED => Enabled::ANA_CHANGE,
             AsyncEvent::DISCOVERY_CHANGED => Enabled::DISCOVERY_CHANGE,
+            AsyncEvent::HOST_DISCOVERY_CHANGED => Enabled::HOST_DISCOVERY_CHANGE,
             _ => Enabled::empty(),
         };
         let is_known = self.pending.contains(&event) || self.masked.contains(&event);

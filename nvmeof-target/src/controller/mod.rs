@@ -13,7 +13,6 @@ use std::time::Duration;
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::register::Configuration;
 use nvme_proto::{QueueId, SubmissionEntry};
-use nvmeof_discovery::Log;
 use nvmeof_fabrics::HostId;
 use nvmeof_transport::Owner;
 use nvmeof_transport::target::QueueInfo;
@@ -26,6 +25,7 @@ use self::properties::Properties;
 pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
 use crate::admin::FeatureValues;
 use crate::connection::{Connection, Failure, Link};
+use crate::discovery::Visit;
 use crate::port::Port;
 use crate::shared::lock;
 use crate::subsystem::Subsystem;
@@ -59,6 +59,7 @@ pub(crate) struct Controller {
     pub(crate) owner: Owner,
     pub(crate) event_requests: Semaphore,
     pub(crate) aborts: Semaphore,
+    pub(crate) visit: Visit,
     admin: Arc<Link>,
     keep_alive_millis: AtomicU32,
     write_cache: AtomicBool,
@@ -73,8 +74,6 @@ pub(crate) struct State {
     pub(crate) features: FeatureValues,
     pub(crate) events: Events,
     pub(crate) errors: ErrorLog,
-    /// The one that its host read last.
-    pub(crate) discovery_log: Option<Arc<Log>>,
     io_queues: BTreeMap<QueueId, Arc<Link>>,
     /// How often it has been disabled.
     resets: u64,
@@ -99,6 +98,7 @@ impl Controller {
             owner: Owner::unique(),
             event_requests: Semaphore::new(EVENT_REQUESTS.into()),
             aborts: Semaphore::new(ABORTS.into()),
+            visit: Visit::default(),
             admin: Arc::clone(&admin.link),
             keep_alive_millis: AtomicU32::new(0),
             write_cache: AtomicBool::new(true),
@@ -120,6 +120,7 @@ impl Controller {
         self.admin.close();
         self.stop_io(&mut self.state());
         self.subsystem.remove_controller(self);
+        self.visit.end();
     }
 
     /// Writes the configuration property, and does all that follows from it but flushing.

@@ -1,6 +1,9 @@
 //! The settings of discovery.
 
-use crate::{Address, Nqn, TlsPolicy};
+use std::sync::Arc;
+
+use super::Directory;
+use crate::{Address, Config, Nqn, Part, StateDir, TlsPolicy, Uuid, Violation};
 
 /// What discovery offers beyond a target's own subsystems.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +15,18 @@ pub struct DiscoveryConfig {
     pub nqn: Option<Nqn>,
     /// Other discovery controllers that hosts should ask as well.
     pub referrals: Vec<Referral>,
+    /// Makes this a central discovery controller. Keep the same `Arc` from one configuration to
+    /// the next, or registrations are lost.
+    pub directory: Option<Arc<dyn Directory>>,
+}
+
+impl DiscoveryConfig {
+    /// The unique name, if there is one.
+    pub(crate) fn unique_nqn(&self, state_dir: Option<&StateDir>) -> Option<Nqn> {
+        let derive = |it: &StateDir| Uuid::new_v5(&it.server_id(), b"discovery").into_bytes();
+        let default = || state_dir.map(derive).map(Nqn::from_uuid);
+        self.nqn.clone().or_else(default).filter(|nqn| !nqn.is_discovery())
+    }
 }
 
 /// Another discovery controller that hosts should ask as well.
@@ -33,4 +48,37 @@ impl Referral {
     pub fn new(address: Address) -> Self {
         Self { address, nqn: None, ports: None, tls: TlsPolicy::Off }
     }
+
+    pub(super) fn is_shown_through(&self, port: Address) -> bool {
+        self.ports.as_ref().is_none_or(|ports| ports.contains(&port))
+    }
+}
+
+pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+    let DiscoveryConfig { nqn, referrals, .. } = &config.discovery;
+    if let Some(nqn) = nqn.as_ref().filter(|&nqn| config.subsystems.iter().any(|it| it.nqn == *nqn))
+    {
+        let rule = format!("{nqn} cannot name both discovery and a subsystem");
+        return Err(Part::Discovery.violation("nqn", rule));
+    }
+    for (index, referral) in referrals.iter().enumerate() {
+        let address = referral.address;
+        let broken = |field, rule: &str| {
+            Err(Part::Referral(index).violation(field, format!("referral {address}: {rule}")))
+        };
+        let is_unknown = |port: &&Address| config.ports.iter().all(|it| it.address != **port);
+        if address.socket().port() == 0 {
+            return broken("address", "it needs a port number");
+        } else if referrals[..index]
+            .iter()
+            .any(|it| it.address == address && it.nqn == referral.nqn)
+        {
+            return broken("address", "it is listed twice");
+        } else if let Some(port) = referral.ports.iter().flatten().find(is_unknown) {
+            return broken("ports", &format!("there is no port {port}"));
+        } else if referral.tls != TlsPolicy::Off && address.scheme() != "tcp" {
+            return broken("tls", "only TCP has TLS");
+        }
+    }
+    Ok(())
 }

@@ -1,122 +1,167 @@
-//! The discovery log that a host sees.
+//! Discovery: the logs that hosts see, and the notices that they get.
+//!
+//! A [`DiscoveryConfig`] adds a unique name and referrals to a target's own entries. With a
+//! [`Directory`] the target is a central discovery controller. [`Target::offer`] gives its own
+//! entries, to be announced or registered elsewhere.
 
+mod catalog;
 mod config;
+mod directory;
+mod offer;
+mod page;
+mod section;
+mod session;
+mod view;
 
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
 
-use nvmeof_discovery::{Entry, EntryFlags, Log, SubsystemType, TransportRequirements};
-use nvmeof_fabrics::PortId;
+use nvmeof_discovery::{DiscoveryForm, Entry, HostEntry};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, spawn_local};
 
+pub(crate) use self::config::check;
 pub use self::config::{DiscoveryConfig, Referral};
-use crate::controller::Controller;
-use crate::port::Port;
-use crate::shared::{Shared, Topology};
-use crate::{ControllerId, Hosts, Nqn, StaticController};
+pub use self::directory::{Directory, Listing, Peer, SessionId};
+pub use self::offer::Offer;
+pub use self::section::Section;
+pub(crate) use self::session::{Visit, manage, read, watch};
+use crate::Target;
+use crate::shared::{Published, Shared};
 
-/// The log for `controller`: each port that its host can use, with the subsystems that admit it.
-///
-/// It is built once for each generation. A reload changes the entries before it moves the
-/// generation, and libnvme fails when one generation has two contents.
-pub(crate) fn log(shared: &Shared, controller: &Controller) -> Arc<Log> {
-    // Read first: if entries change meanwhile, the host finds a higher generation afterwards.
-    let generation = shared.discovery_generation.load(SeqCst);
-    let kept = controller.state().discovery_log.clone();
-    kept.filter(|log| log.generation == generation).unwrap_or_else(|| {
-        let log = Arc::new(Log { generation, entries: entries(shared, controller) });
-        controller.state().discovery_log = Some(Arc::clone(&log));
-        log
-    })
+/// The least time between two rounds of notices about a directory, so that a burst of
+/// registrations costs a few rounds and not one each.
+const NOTICE_INTERVAL: Duration = Duration::from_millis(10);
+
+/// What all discovery controllers of a target share. Only the control thread changes it.
+pub(crate) struct Service {
+    edition: Published<Edition>,
+    offers: watch::Sender<Arc<Offer>>,
+    /// The highest generation that any host can have seen.
+    highest_generation: AtomicU64,
+    notifier: Published<Option<AbortHandle>>,
 }
 
-fn entries(shared: &Shared, controller: &Controller) -> Vec<Entry> {
-    let (topology, host) = (shared.topology.get(), &controller.host.nqn);
-    let mut entries = Vec::new();
-    for port in &topology.ports {
-        let config = port.config();
-        let Some(port_entry) = port_entry(port, controller).filter(|_| !config.retired) else {
-            continue;
-        };
-        let mut own = port_entry.clone();
-        own.subsystem_type = SubsystemType::CURRENT_DISCOVERY;
-        own.flags = EntryFlags::DUPLICATE_INFORMATION | EntryFlags::PERSISTENT_CONNECTIONS;
-        entries.push(own);
+/// The sources of the logs, between two changes to the target's own entries.
+struct Edition {
+    first_generation: u64,
+    offer: Arc<Offer>,
+    directory: Option<Arc<dyn Directory>>,
+}
 
-        for subsystem in topology.subsystems.values().filter(|it| it.admits(host, &config).is_ok())
-        {
-            let mut ids: Vec<_> = subsystem.layout.get().static_ids(host, &config).collect();
-            if ids.is_empty() {
-                ids.push(ControllerId::DYNAMIC);
-            }
-            entries.extend(ids.into_iter().map(|id| {
-                let mut entry = port_entry.clone();
-                (entry.nqn, entry.controller_id) = (subsystem.nqn.clone(), id);
-                entry
-            }));
+impl Edition {
+    /// The counter of a log that is worked out while the directory is at `version`.
+    fn generation(&self, version: u64) -> u64 {
+        self.first_generation.wrapping_add(version)
+    }
+
+    fn forms(&self) -> DiscoveryForm {
+        match self.directory {
+            // None of its entries would be local.
+            Some(_) => DiscoveryForm::EXTENDED,
+            None => DiscoveryForm::EXTENDED | DiscoveryForm::PORT_LOCAL,
         }
     }
-    entries
 }
 
-/// What all entries of a port have in common, unless the host could not reach it.
-fn port_entry(port: &Arc<Port>, controller: &Controller) -> Option<Entry> {
-    let listening = port.listening.get();
-    let listening = listening.as_ref().as_ref().ok()?;
-    let address = reachable(listening.address.socket(), controller.fabric.local.socket().ip())?;
-    let mut entry = Entry::ip(listening.subtype.clone(), address, Nqn::discovery());
-    entry.port_id = port.id;
-    entry.requirements = TransportRequirements::SQ_FLOW_CONTROL_OPTIONAL;
-    Some(entry)
+impl Default for Service {
+    fn default() -> Self {
+        let offer = Arc::new(Offer::nothing());
+        Self {
+            offers: watch::Sender::new(Arc::clone(&offer)),
+            edition: Published::new(Edition { first_generation: 0, offer, directory: None }),
+            highest_generation: AtomicU64::new(0),
+            notifier: Published::new(None),
+        }
+    }
 }
 
-/// Where a host that came in through `via` finds the port that listens on `bound`.
-fn reachable(bound: SocketAddr, via: IpAddr) -> Option<SocketAddr> {
-    let via = via.to_canonical();
-    if bound.ip().is_unspecified() {
-        (bound.is_ipv4() == via.is_ipv4()).then_some(SocketAddr::new(via, bound.port()))
+impl Service {
+    pub(crate) fn is_central(&self) -> bool {
+        self.edition().directory.is_some()
+    }
+
+    /// The forms of the discovery log that hosts can ask for.
+    pub(crate) fn forms(&self) -> DiscoveryForm {
+        self.edition().forms()
+    }
+
+    fn edition(&self) -> Arc<Edition> {
+        self.edition.get()
+    }
+
+    fn directory(&self) -> Option<Arc<dyn Directory>> {
+        self.edition().directory.clone()
+    }
+
+    fn listings(&self, edition: &Edition, peer: &Peer) -> (Listing<Entry>, Listing<HostEntry>) {
+        let Some(directory) = &edition.directory else { return Default::default() };
+        let (subsystems, hosts) = (directory.subsystems(peer), directory.hosts(peer));
+        let generation = edition.generation(subsystems.version.max(hosts.version));
+        self.highest_generation.fetch_max(generation, SeqCst);
+        (subsystems, hosts)
+    }
+}
+
+/// Puts `config` in force, once the topology that goes with it is.
+pub(crate) fn apply(shared: &Arc<Shared>, config: DiscoveryConfig) {
+    let (service, DiscoveryConfig { referrals, directory, .. }) =
+        (&shared.discovery_service, config);
+    let address = |it: &Arc<dyn Directory>| Arc::as_ptr(it).addr();
+    if directory.as_ref().map(address) != service.directory().as_ref().map(address) {
+        let changes = directory.as_ref().map(|it| it.changes());
+        let notifier = changes.map(|it| spawn_local(follow(Arc::clone(shared), it)).abort_handle());
+        service.notifier.replace(notifier).iter().for_each(AbortHandle::abort);
+        let first_generation = service.highest_generation.load(SeqCst);
+        let first_generation = first_generation.max(service.edition().first_generation);
+        let offer = Arc::new(service.edition().offer.next(&shared.topology.get(), referrals));
+        publish(shared, Edition { first_generation, offer, directory });
     } else {
-        (via.is_loopback() || !bound.ip().is_loopback()).then_some(bound)
+        update(shared, referrals);
     }
 }
 
-/// All of a configuration that any host's log depends on.
-#[derive(PartialEq)]
-pub(crate) struct Listing {
-    ports: Vec<(PortId, Vec<Nqn>)>,
-    subsystems: Vec<(Nqn, Hosts, Vec<StaticController>)>,
+/// To be called after a port has come up or gone down.
+pub(crate) fn ports_changed(shared: &Shared) {
+    update(shared, shared.discovery_service.edition().offer.referrals().to_vec());
 }
 
-impl Listing {
-    pub(crate) fn of(topology: &Topology) -> Self {
-        let ports = topology.ports.iter().map(|port| (port.id, port.config()));
-        let ports = ports.filter(|(_, config)| !config.retired).map(|(id, config)| {
-            (id, topology.subsystems.keys().filter(|nqn| config.serves(nqn)).cloned().collect())
-        });
-        let subsystems = topology.subsystems.iter().map(|(nqn, subsystem)| {
-            let layout = subsystem.layout.get();
-            (nqn.clone(), layout.hosts.clone(), layout.static_controllers.clone())
-        });
-        Self { ports: ports.collect(), subsystems: subsystems.collect() }
+fn update(shared: &Shared, referrals: Vec<Referral>) {
+    let old = shared.discovery_service.edition();
+    let offer = Arc::new(old.offer.next(&shared.topology.get(), referrals));
+    if offer != old.offer {
+        let (first_generation, directory) = (old.first_generation, old.directory.clone());
+        publish(shared, Edition { first_generation, offer, directory });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Moves the generation on from that of `edition`, and tells the hosts that it concerns.
+fn publish(shared: &Shared, mut edition: Edition) {
+    let service = &shared.discovery_service;
+    edition.first_generation = edition.first_generation.wrapping_add(1);
+    service.offers.send_replace(Arc::clone(&edition.offer));
+    service.edition.replace(edition);
+    tell_hosts(shared);
+}
 
-    #[test]
-    fn hosts_are_given_only_addresses_that_they_can_use() {
-        for (bound, via, expected) in [
-            ("0.0.0.0:4420", "192.0.2.1", Some("192.0.2.1:4420")),
-            ("[::]:4420", "2001:db8::1", Some("[2001:db8::1]:4420")),
-            ("[::]:4420", "192.0.2.1", None),
-            ("127.0.0.1:4420", "192.0.2.1", None),
-            ("127.0.0.1:4420", "::1", Some("127.0.0.1:4420")),
-            ("192.0.2.2:4421", "192.0.2.1", Some("192.0.2.2:4421")),
-        ] {
-            let found = reachable(bound.parse().unwrap(), via.parse().unwrap());
-            assert_eq!(found.map(|address| address.to_string()).as_deref(), expected);
-        }
+async fn follow(shared: Arc<Shared>, mut changes: watch::Receiver<()>) {
+    while changes.changed().await.is_ok() {
+        tell_hosts(&shared);
+        tokio::time::sleep(NOTICE_INTERVAL).await;
+    }
+}
+
+fn tell_hosts(shared: &Shared) {
+    for controller in shared.discovery_subsystems().flat_map(|it| it.controllers()) {
+        controller.visit.refresh(&shared.discovery_service, &controller);
+    }
+}
+
+impl Target {
+    /// What it offers now, and after each change. Stopping the target empties the offer, so stop
+    /// whatever passes it on first, unless the entries are to be withdrawn.
+    pub fn offer(&self) -> watch::Receiver<Arc<Offer>> {
+        self.shared.discovery_service.offers.subscribe()
     }
 }
