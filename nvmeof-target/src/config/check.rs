@@ -49,6 +49,7 @@ impl Config {
             check_namespaces(subsystem)
                 .map_err(|(at, it)| violation(Part::Namespace(index, at), it))?;
         }
+        crate::discovery::check(self)?;
         self.check_claims()
     }
 

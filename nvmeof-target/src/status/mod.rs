@@ -50,7 +50,8 @@ impl Target {
     /// and says how many there were. The host may connect again for as long as it is allowed.
     pub fn disconnect(&self, host: &Nqn, subsystem: Option<&Nqn>) -> usize {
         let subsystems = self.shared.topology.get();
-        let chosen = subsystems.subsystems.values().chain([&self.shared.discovery]);
+        let chosen =
+            subsystems.subsystems.values().cloned().chain(self.shared.discovery_subsystems());
         let chosen = chosen.filter(|it| subsystem.is_none_or(|nqn| it.nqn == *nqn));
         let mut controllers: Vec<_> = chosen.flat_map(|it| it.controllers()).collect();
         controllers.retain(|controller| controller.host.nqn == *host);

@@ -111,11 +111,12 @@ pub struct BufferStatus {
 impl Snapshot {
     pub(super) fn of(shared: &Shared) -> Self {
         let topology = shared.topology.get();
+        let discovery = shared.discovery_subsystems();
         Self {
             uptime: shared.started.elapsed(),
             ports: topology.ports.iter().map(|port| port.status()).collect(),
             subsystems: topology.subsystems.values().map(|it| SubsystemStatus::of(it)).collect(),
-            discovery_controllers: controllers(&shared.discovery),
+            discovery_controllers: discovery.flat_map(|it| controllers(&it)).collect(),
             connections_accepted: shared.tallies.connections_accepted(),
             faults: shared.tallies.faults(),
             buffers: shared.tallies.buffers(),
