@@ -1,5 +1,8 @@
 //! The flags that say which target to talk to, and connecting to it.
 
+mod keys;
+
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +16,11 @@ use nvmeof_tcp::Tcp;
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 
+use self::keys::KeyArgs;
 use crate::units::parse_time;
 use crate::{Result, host_name};
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct RemoteArgs {
     /// The target, like tcp://127.0.0.1:4420 or rdma://192.0.2.1
     #[arg(value_name = "URL", value_parser = Address::resolve)]
@@ -24,6 +28,12 @@ pub(crate) struct RemoteArgs {
     /// This host's name [default: /etc/nvme/hostnqn, else one derived from the machine id]
     #[arg(long, value_name = "NQN")]
     host_nqn: Option<Nqn>,
+    /// The address of this machine to connect from
+    #[arg(long, value_name = "IP")]
+    pub(crate) host_traddr: Option<IpAddr>,
+    /// The network interface to connect through
+    #[arg(long, value_name = "NAME")]
+    pub(crate) host_iface: Option<String>,
     /// Protect each TCP header with a CRC
     #[arg(long)]
     header_digest: bool,
@@ -36,22 +46,33 @@ pub(crate) struct RemoteArgs {
     /// How long to wait for the target [default: 10s to connect, 30s for a command]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    keys: KeyArgs,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub(crate) struct SubsystemArgs {
     #[command(flatten)]
     pub(crate) remote: RemoteArgs,
     /// The subsystem [default: the only one that discovery shows]
     #[arg(long)]
-    nqn: Option<Nqn>,
+    pub(crate) nqn: Option<Nqn>,
     /// The static controller to ask for [default: what discovery shows, else a dynamic one]
     #[arg(long, value_name = "ID")]
-    controller_id: Option<u16>,
+    pub(crate) controller_id: Option<u16>,
 }
 
 impl RemoteArgs {
-    fn connector(&self) -> Result<Arc<dyn Connector>> {
+    /// The same flags for another URL, without digests if its transport has none. TLS is kept, so
+    /// that a transport without it fails rather than runs in the clear.
+    pub(crate) fn at(&self, address: Address) -> Self {
+        let is_tcp = address.transport() == TransportType::TCP;
+        let (header_digest, data_digest) =
+            (self.header_digest && is_tcp, self.data_digest && is_tcp);
+        Self { address, header_digest, data_digest, ..self.clone() }
+    }
+
+    pub(crate) fn connector(&self) -> Result<Arc<dyn Connector>> {
         let (header, data) = (self.header_digest, self.data_digest);
         match self.address.transport() {
             TransportType::TCP => {
@@ -63,9 +84,11 @@ impl RemoteArgs {
         }
     }
 
-    fn options(&self) -> Result<ConnectOptions> {
+    pub(crate) fn options(&self) -> Result<ConnectOptions> {
         let mut options = host_name::options(self.host_nqn.as_ref())?;
         options.sq_flow_control = !self.disable_sqflow;
+        (options.source, options.interface) = (self.host_traddr, self.host_iface.clone());
+        self.keys.apply(&mut options)?;
         if let Some(timeout) = self.timeout {
             (options.connect_timeout, options.command_timeout) = (timeout, timeout);
         }
@@ -77,8 +100,9 @@ impl RemoteArgs {
     }
 
     pub(crate) async fn discover(&self) -> Result<Log> {
-        let log = nvmeof_host::discover(self.connector()?, self.address, &self.options()?).await;
-        log.map_err(|error| format!("cannot discover at {}: {error}", self.address))
+        let (address, options) = (self.address, self.options()?);
+        let log = nvmeof_host::discover(self.connector()?, address, &options).await;
+        log.map_err(|error| format!("cannot discover at {address}: {}", explain(&error, &options)))
     }
 }
 
@@ -90,7 +114,17 @@ impl SubsystemArgs {
         let nqn = match &self.nqn {
             Some(nqn) => nqn.clone(),
             None => {
-                let log = self.remote.discover().await?;
+                let log = self.remote.discover().await.map_err(|error| {
+                    // Some targets secure their subsystems and not their discovery, or differently.
+                    let is_strict = options.dhchap_ctrl_key.is_some()
+                        || options.tls_key.is_some()
+                        || options.concatenate;
+                    if is_strict {
+                        format!("{error}; with --nqn, discovery is not needed")
+                    } else {
+                        error
+                    }
+                })?;
                 let entry = only_subsystem(&log, address, &options.host_nqn)?;
                 options.controller_id = entry.controller_id;
                 entry.nqn.clone()
@@ -121,7 +155,7 @@ fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a 
     Ok(entries.clone().find(|entry| crate::discover::url(entry) == Some(address)).unwrap_or(first))
 }
 
-fn explain(error: &Error, options: &ConnectOptions) -> String {
+pub(crate) fn explain(error: &Error, options: &ConnectOptions) -> String {
     match error {
         Error::Refused(refusal) if refusal.status().code() == Status::CONNECT_INVALID_HOST => {
             format!("it does not admit the host {}", options.host_nqn)

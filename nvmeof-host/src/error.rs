@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use nvme_proto::{Nsid, Status};
 use nvmeof_fabrics::FabricsError;
+use nvmeof_fabrics::auth::AuthError;
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Response;
 
@@ -18,6 +19,9 @@ pub enum Error {
     /// The target refused a Connect.
     #[error("{0}")]
     Refused(FabricsError),
+    /// One side did not accept the other's DH-HMAC-CHAP key or messages.
+    #[error("authentication failed: {0}")]
+    Authentication(AuthError),
     /// The connection could not be made, or was lost.
     #[error("{0}")]
     Transport(Arc<nvmeof_transport::Error>),
@@ -64,6 +68,10 @@ impl Error {
             Self::NoPath(last) => last.status(),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_tls_refusal(&self) -> bool {
+        matches!(self, Self::Transport(error) if matches!(**error, nvmeof_transport::Error::Tls(_)))
     }
 
     pub(crate) fn protocol(rule: impl ToString) -> Self {

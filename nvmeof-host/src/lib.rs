@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | List the subsystems behind an address | [`discover`] |
+//! | Follow referrals, hear of changes, register | [`discovery`] |
 //! | Connect to one, and send it admin commands | [`Controller`] |
 //! | Read and write from many tasks at once | [`Namespace`], on an [`IoQueue`] |
 //! | Do so over several paths, with failover and reconnection | [`Multipath`] |
@@ -31,6 +32,12 @@
 //!
 //! Everything runs inside a tokio runtime with timers enabled, and every future is `Send`.
 //!
+//! # Security
+//!
+//! Keys for DH-HMAC-CHAP and TLS go in [`ConnectOptions`], and hold for discovery and for every path
+//! of a [`Multipath`] too. A host that is to use TLS, or to authenticate its target, fails rather
+//! than go on without. [`Controller::security`] says what is in force.
+//!
 //! # Failure and cancellation
 //!
 //! A command that fails with an NVMe status affects nothing else. A lost connection, a command
@@ -42,14 +49,14 @@
 #![forbid(unsafe_code)]
 
 mod controller;
-mod discovery;
+pub mod discovery;
 mod error;
 mod multipath;
 mod namespace;
 mod options;
 mod queue;
 
-pub use controller::Controller;
+pub use controller::{Controller, Security};
 pub use discovery::discover;
 pub use error::Error;
 pub use multipath::{Multipath, MultipathOptions, PathState};

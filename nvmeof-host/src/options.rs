@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use nvme_proto::ControllerId;
+use nvmeof_fabrics::auth::{DhchapKey, HostSettings};
 use nvmeof_fabrics::psk::{ConfiguredKey, Derivation, IdentityVersion};
 use nvmeof_fabrics::{HostId, Nqn};
 use uuid::Uuid;
@@ -30,6 +31,12 @@ pub struct ConnectOptions {
     pub connect_timeout: Duration,
     /// The time limit for a command that has been sent: 30 s. It is noticed up to a quarter late.
     pub command_timeout: Duration,
+    /// The host's DH-HMAC-CHAP key, for every queue on which the target asks for it.
+    pub dhchap_key: Option<DhchapKey>,
+    /// The key that the target must prove that it has. One that does not authenticate is refused.
+    pub dhchap_ctrl_key: Option<DhchapKey>,
+    /// The hashes and groups to offer: all. Its `secure_channel` is ignored; see `concatenate`.
+    pub dhchap_settings: HostSettings,
     /// The key to secure every connection with, by TLS.
     pub tls_key: Option<ConfiguredKey>,
     /// The form of that key's identity. By default version 1 is tried, and then version 0.
@@ -59,6 +66,9 @@ impl ConnectOptions {
             io_queues: 64,
             connect_timeout: Duration::from_secs(10),
             command_timeout: Duration::from_secs(30),
+            dhchap_key: None,
+            dhchap_ctrl_key: None,
+            dhchap_settings: HostSettings::default(),
             tls_key: None,
             tls_identity: None,
             tls_derivation: None,

@@ -4,7 +4,7 @@
 //! Everything runs inside a tokio runtime.
 
 use std::fmt::Debug;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::task::{Context, Poll};
 
 use async_trait::async_trait;
@@ -63,6 +63,20 @@ impl QueueOptions {
             tls: None,
             source: None,
             interface: None,
+        }
+    }
+
+    /// What to bind to, to reach `peer` from the source address. It fails if their families differ.
+    pub fn source_for(&self, peer: Address) -> Result<Option<SocketAddr>, Error> {
+        match (self.source.map(|source| source.to_canonical()), peer.socket()) {
+            (None, _) => Ok(None),
+            (Some(IpAddr::V4(source)), SocketAddr::V4(_)) => Ok(Some((source, 0).into())),
+            (Some(IpAddr::V6(source)), SocketAddr::V6(peer)) => {
+                Ok(Some(SocketAddrV6::new(source, 0, 0, peer.scope_id()).into()))
+            }
+            (Some(source), _) => Err(Error::Unsupported(format!(
+                "the source address {source} is of another IP version than the target's"
+            ))),
         }
     }
 }

@@ -3,8 +3,6 @@
 use alloc::vec::Vec;
 use core::iter;
 
-use subtle::ConstantTimeEq;
-
 use super::{Psk, Suite};
 
 const CLIENT_HELLO: u8 = 1;
@@ -86,10 +84,11 @@ impl<'a> Offer<'a> {
     pub fn is_bound_to(&self, key: &Psk) -> bool {
         let suite = key.identity().suite();
         let (early_secret, length) = (suite.extract(key.expose()), suite.key_len());
-        let binder_key = suite.expand_label(&early_secret, "ext binder", &suite.hash(&[]), length);
+        let (nothing, hello) = (suite.hash().digest(&[]), suite.hash().digest(self.covered));
+        let binder_key = suite.expand_label(&early_secret, "ext binder", nothing.expose(), length);
         let finished_key = suite.expand_label(&binder_key, "finished", &[], length);
-        let binder = suite.hmac(&finished_key, &[&suite.hash(self.covered)]);
-        self.identity == key.identity().as_str().as_bytes() && bool::from(binder.ct_eq(self.binder))
+        let binder = suite.hash().hmac(finished_key.expose(), &[hello.expose()]);
+        self.identity == key.identity().as_str().as_bytes() && binder.matches(self.binder)
     }
 }
 

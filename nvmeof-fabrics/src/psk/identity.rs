@@ -4,6 +4,7 @@ use alloc::{format, string::String, sync::Arc};
 use core::fmt;
 
 use super::Suite;
+use crate::auth::Hash;
 use crate::{Nqn, NqnError};
 
 /// The form of an [`Identity`].
@@ -65,7 +66,7 @@ impl Identity {
         if host.as_str().contains(' ') {
             return Err(IdentityError::SpaceInHostNqn);
         }
-        let (kind, hash) = (if is_generated { 'G' } else { 'R' }, suite.hash_id());
+        let (kind, hash) = (if is_generated { 'G' } else { 'R' }, suite.hash().id());
         let (version, text): (_, String) = match digest {
             None => (IdentityVersion::V0, format!("NVMe0{kind}0{hash} {host} {subsystem}")),
             Some(digest) => {
@@ -78,14 +79,14 @@ impl Identity {
 
     /// Reads an identity as it is in a ClientHello.
     pub fn parse(bytes: &[u8]) -> Result<Self, IdentityError> {
-        use IdentityError::{Hash, Malformed, Version};
+        use IdentityError::{Malformed, Version};
         let [b'N', b'V', b'M', b'e', version, kind @ (b'R' | b'G'), tens, ones, b' ', names @ ..] =
             bytes
         else {
             return Err(Malformed);
         };
-        let suite = Suite::from_hash_id(ones.wrapping_sub(b'0'));
-        let suite = suite.filter(|_| *tens == b'0').ok_or(Hash)?;
+        let suite = Hash::from_id(ones.wrapping_sub(b'0')).and_then(Suite::for_hash);
+        let suite = suite.filter(|_| *tens == b'0').ok_or(IdentityError::Hash)?;
         let names = str::from_utf8(names).map_err(|_| NqnError::NotUtf8)?;
         let (host, rest) = names.split_once(' ').ok_or(Malformed)?;
         let is_digest = |text: &str| {

@@ -1,15 +1,14 @@
 //! The key that a handshake uses.
 
 use alloc::{format, sync::Arc};
-use core::fmt;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use subtle::ConstantTimeEq;
 
-use super::suite::{Bytes, LABEL_PREFIX, MAX_CONTEXT};
+use super::suite::{LABEL_PREFIX, MAX_CONTEXT};
 use super::{Identity, IdentityError, IdentityVersion, Suite};
 use crate::Nqn;
+use crate::auth::Secret;
 
 /// How one key is made from another. Peers that differ in this get different keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +26,7 @@ impl Derivation {
     pub const ALL: [Self; 2] = [Self::Rfc, Self::Compat];
 
     /// A key as long as `input`. The context has at most 255 bytes.
-    pub(super) fn derive(self, hash: Suite, input: &[u8], label: &str, context: &[u8]) -> Bytes {
+    pub(super) fn derive(self, hash: Suite, input: &[u8], label: &str, context: &[u8]) -> Secret {
         let (key, length) = (hash.extract(input), input.len());
         match self {
             Self::Rfc => hash.expand_label(&key, label, context, length),
@@ -42,10 +41,10 @@ impl Derivation {
 /// A key for the handshakes between one host and one subsystem, with its identity.
 ///
 /// Clones share the secret, and the last one wipes it.
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Psk {
     identity: Identity,
-    secret: Arc<Bytes>,
+    secret: Arc<Secret>,
 }
 
 impl Psk {
@@ -68,11 +67,11 @@ impl Psk {
         let suite = Suite::for_key_len(input.len()).ok_or(IdentityError::Hash)?;
         let digest = (version == IdentityVersion::V1).then(|| {
             let message = format!("{host} {subsystem} NVMe-over-Fabrics");
-            STANDARD.encode(&*suite.hmac(input, &[message.as_bytes()]))
+            STANDARD.encode(suite.hash().hmac(input, &[message.as_bytes()]).expose())
         });
         let identity = Identity::new(is_generated, suite, host, subsystem, digest.as_deref())?;
         let context = match digest {
-            Some(digest) => format!("0{} {digest}", suite.hash_id()),
+            Some(digest) => format!("0{} {digest}", suite.hash().id()),
             None if identity.as_str().len() > MAX_CONTEXT => return Err(IdentityError::TooLong),
             None => identity.as_str().into(),
         };
@@ -87,20 +86,6 @@ impl Psk {
 
     /// The secret itself, for a TLS library.
     pub fn expose(&self) -> &[u8] {
-        &self.secret
-    }
-}
-
-impl PartialEq for Psk {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity == other.identity && bool::from(self.expose().ct_eq(other.expose()))
-    }
-}
-
-impl Eq for Psk {}
-
-impl fmt::Debug for Psk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Psk").field("identity", &self.identity).finish_non_exhaustive()
+        self.secret.expose()
     }
 }

@@ -1,13 +1,10 @@
 //! The two cipher suites, and the parts of TLS 1.3's key schedule that NVMe borrows.
 
-use alloc::vec::Vec;
 use core::fmt;
 
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::{Digest, Sha256, Sha384};
-use zeroize::Zeroizing;
+use sha2::{Sha256, Sha384};
 
-pub(super) type Bytes = Zeroizing<Vec<u8>>;
+use crate::auth::{Hash, Secret};
 
 /// A TLS 1.3 cipher suite. A key is as long as its suite's hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,16 +24,22 @@ impl Suite {
         Self::ALL.into_iter().find(|suite| suite.key_len() == length)
     }
 
-    pub(super) fn from_hash_id(id: u8) -> Option<Self> {
-        Self::ALL.into_iter().find(|suite| suite.hash_id() == id)
+    /// The suite that uses `hash`. There is none for SHA-512.
+    pub fn for_hash(hash: Hash) -> Option<Self> {
+        Self::ALL.into_iter().find(|suite| suite.hash() == hash)
     }
 
-    /// The length of its hash, and of a pre-shared key for it.
-    pub fn key_len(self) -> usize {
+    /// Its hash.
+    pub fn hash(self) -> Hash {
         match self {
-            Self::Aes128GcmSha256 => 32,
-            Self::Aes256GcmSha384 => 48,
+            Self::Aes128GcmSha256 => Hash::Sha256,
+            Self::Aes256GcmSha384 => Hash::Sha384,
         }
+    }
+
+    /// The length of a pre-shared key for it.
+    pub fn key_len(self) -> usize {
+        self.hash().output_len()
     }
 
     /// Its name in the TLS registry.
@@ -49,55 +52,38 @@ impl Suite {
 
     /// Its number in the TLS registry, as it is on the wire.
     pub fn code(self) -> [u8; 2] {
-        [0x13, self.hash_id()]
-    }
-
-    pub(super) fn hash_id(self) -> u8 {
         match self {
-            Self::Aes128GcmSha256 => 1,
-            Self::Aes256GcmSha384 => 2,
-        }
-    }
-
-    pub(super) fn hash(self, message: &[u8]) -> Vec<u8> {
-        match self {
-            Self::Aes128GcmSha256 => Sha256::digest(message).to_vec(),
-            Self::Aes256GcmSha384 => Sha384::digest(message).to_vec(),
-        }
-    }
-
-    pub(super) fn hmac(self, key: &[u8], parts: &[&[u8]]) -> Bytes {
-        fn run<M: Mac + KeyInit>(key: &[u8], parts: &[&[u8]]) -> Bytes {
-            let mut mac = M::new_from_slice(key).expect("HMAC takes any key");
-            parts.iter().for_each(|part| mac.update(part));
-            Zeroizing::new(mac.finalize().as_bytes().to_vec())
-        }
-        match self {
-            Self::Aes128GcmSha256 => run::<Hmac<Sha256>>(key, parts),
-            Self::Aes256GcmSha384 => run::<Hmac<Sha384>>(key, parts),
+            Self::Aes128GcmSha256 => [0x13, 0x01],
+            Self::Aes256GcmSha384 => [0x13, 0x02],
         }
     }
 
     /// HKDF-Extract with a salt of zeros.
-    pub(super) fn extract(self, input: &[u8]) -> Bytes {
-        self.hmac(&[], &[input])
+    pub(super) fn extract(self, input: &[u8]) -> Secret {
+        self.hash().hmac(&[], &[input])
     }
 
     /// HKDF-Expand of an extracted key, to at most a few blocks.
-    pub(super) fn expand(self, key: &[u8], info: &[&[u8]], length: usize) -> Bytes {
-        let mut output = Zeroizing::new(alloc::vec![0; length]);
+    pub(super) fn expand(self, key: &Secret, info: &[&[u8]], length: usize) -> Secret {
+        let (key, mut output) = (key.expose(), Secret::zeroed(length));
         let is_done = match self {
             Self::Aes128GcmSha256 => hkdf::Hkdf::<Sha256>::from_prk(key)
-                .is_ok_and(|hkdf| hkdf.expand_multi_info(info, &mut output).is_ok()),
+                .is_ok_and(|hkdf| hkdf.expand_multi_info(info, output.expose_mut()).is_ok()),
             Self::Aes256GcmSha384 => hkdf::Hkdf::<Sha384>::from_prk(key)
-                .is_ok_and(|hkdf| hkdf.expand_multi_info(info, &mut output).is_ok()),
+                .is_ok_and(|hkdf| hkdf.expand_multi_info(info, output.expose_mut()).is_ok()),
         };
         assert!(is_done, "every key here is as long as its hash");
         output
     }
 
     /// HKDF-Expand-Label. The context has at most 255 bytes.
-    pub(super) fn expand_label(self, key: &[u8], label: &str, context: &[u8], len: usize) -> Bytes {
+    pub(super) fn expand_label(
+        self,
+        key: &Secret,
+        label: &str,
+        context: &[u8],
+        len: usize,
+    ) -> Secret {
         debug_assert!(context.len() <= MAX_CONTEXT);
         let head = [0, len as u8, (LABEL_PREFIX.len() + label.len()) as u8];
         let info = [&head, LABEL_PREFIX, label.as_bytes(), &[context.len() as u8], context];
@@ -115,15 +101,16 @@ impl fmt::Display for Suite {
 }
 
 /// The secret that protects one direction of a connection after its handshake.
+#[derive(Debug)]
 pub struct TrafficSecret {
     suite: Suite,
-    secret: Bytes,
+    secret: Secret,
 }
 
 impl TrafficSecret {
     /// Takes a secret from a TLS library, if it has the length that `suite` needs.
     pub fn new(suite: Suite, secret: &[u8]) -> Option<Self> {
-        (secret.len() == suite.key_len()).then(|| Self { suite, secret: secret.to_vec().into() })
+        (secret.len() == suite.key_len()).then(|| Self { suite, secret: Secret::new(secret) })
     }
 
     /// The suite that it is for.
@@ -132,7 +119,7 @@ impl TrafficSecret {
     }
 
     /// The AES key.
-    pub fn key(&self) -> Zeroizing<Vec<u8>> {
+    pub fn key(&self) -> Secret {
         let length = match self.suite {
             Suite::Aes128GcmSha256 => 16,
             Suite::Aes256GcmSha384 => 32,
@@ -140,23 +127,18 @@ impl TrafficSecret {
         self.suite.expand_label(&self.secret, "key", &[], length)
     }
 
-    /// The value that a record's number is added to, to make its nonce.
-    pub fn iv(&self) -> Zeroizing<[u8; 12]> {
-        let mut iv = Zeroizing::new([0; 12]);
-        iv.copy_from_slice(&self.suite.expand_label(&self.secret, "iv", &[], 12));
-        iv
+    /// The 12 bytes that a record's number is added to, to make its nonce.
+    pub fn iv(&self) -> Secret {
+        self.suite.expand_label(&self.secret, "iv", &[], 12)
     }
 
     /// The secret that follows a KeyUpdate.
     #[must_use]
     pub fn next(&self) -> Self {
         let Self { suite, secret } = self;
-        Self { suite: *suite, secret: suite.expand_label(secret, "traffic upd", &[], secret.len()) }
-    }
-}
-
-impl fmt::Debug for TrafficSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TrafficSecret").field("suite", &self.suite).finish_non_exhaustive()
+        Self {
+            suite: *suite,
+            secret: suite.expand_label(secret, "traffic upd", &[], suite.key_len()),
+        }
     }
 }

@@ -2,6 +2,7 @@ use alloc::{format, string::String, vec::Vec};
 
 use super::{Derivation::*, IdentityVersion::*, *};
 use crate::Nqn;
+use crate::auth::KeyError;
 
 /// The key of libnvme's tests.
 const KEY: &str = "NVMeTLSkey-1:01:VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwNf9LrZ:";
@@ -26,18 +27,20 @@ fn long_key() -> ConfiguredKey {
 #[test]
 fn the_interchange_format_is_libnvmes() {
     let key = ConfiguredKey::new(&bytes(KEY_BYTES)).unwrap();
-    assert_eq!(*key.expose_text(), KEY);
+    assert_eq!(key.to_text().expose(), KEY);
     assert_eq!(format!(" {KEY}\n").parse(), Ok(key));
-    assert_eq!(long_key().expose_text().parse(), Ok(long_key()));
-    assert!(long_key().expose_text().starts_with("NVMeTLSkey-1:02:"));
+    assert_eq!(long_key().to_text().expose().parse(), Ok(long_key()));
+    assert!(long_key().to_text().expose().starts_with("NVMeTLSkey-1:02:"));
 }
 
 #[test]
-fn damaged_keys_are_refused_without_being_shown() {
-    for (good, bad) in [("VRLb", "VRLc"), (":01:", ":03:"), ("TLSkey-1", "TLSkey-2"), ("LrZ", "!")]
-    {
-        let error = KEY.replace(good, bad).parse::<ConfiguredKey>().unwrap_err();
-        assert!(!format!("{error} {error:?}").contains("tnN9"));
+fn damaged_keys_are_refused() {
+    for (good, bad, error) in [
+        ("VRLb", "VRLc", KeyError::Checksum),
+        (":01:", ":03:", KeyError::Hash),
+        ("NVMeTLSkey", "DHHC", KeyError::Prefix("NVMeTLSkey-1")),
+    ] {
+        assert_eq!(KEY.replace(good, bad).parse::<ConfiguredKey>(), Err(error));
     }
     assert!(ConfiguredKey::new(&[0; 64]).is_none());
 }
@@ -132,7 +135,8 @@ fn debug_shows_no_secret() {
     let shown: String = format!("{key:?} {:?}", derive(&key, V0, Rfc));
     assert_eq!(
         shown,
-        "ConfiguredKey { suite: Aes128GcmSha256, .. } \
-         Psk { identity: \"NVMe0R01 nqn.psk-test-host nqn.psk-test-subsys\", .. }"
+        "ConfiguredKey { secret: <secret>, suite: Aes128GcmSha256, \
+         transform: Some(Aes128GcmSha256) } \
+         Psk { identity: \"NVMe0R01 nqn.psk-test-host nqn.psk-test-subsys\", secret: <secret> }"
     );
 }

@@ -24,7 +24,7 @@ const MAX_LOG_SIZE: u64 = 64 << 20;
 /// The admin queue. It works before there is a [`Controller`], and keeps none open.
 #[derive(Clone)]
 pub(super) struct Admin {
-    queue: SharedQueue,
+    pub(super) queue: SharedQueue,
     pub(super) timeout: Duration,
 }
 

@@ -46,7 +46,8 @@ impl Events {
         let known = AsyncEventConfiguration::NAMESPACE_ATTRIBUTES
             | AsyncEventConfiguration::FIRMWARE_ACTIVATION
             | AsyncEventConfiguration::ANA_CHANGE
-            | AsyncEventConfiguration::DISCOVERY_CHANGE;
+            | AsyncEventConfiguration::DISCOVERY_CHANGE
+            | AsyncEventConfiguration::HOST_DISCOVERY_CHANGE;
         let notices = identity.oaes.get().bits() & known.bits();
         if notices != 0 {
             let command = SetFeatures::new(FeatureId::ASYNC_EVENT_CONFIGURATION, notices);

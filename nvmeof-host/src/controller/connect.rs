@@ -1,15 +1,16 @@
-//! Opening a queue: the fabric's handshake, then Connect.
+//! Opening a queue: the fabric's handshake, Connect, and authentication.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use nvme_proto::{ControllerId, QueueId, Status};
 use nvmeof_fabrics::{
-    Authentication, Connect, ConnectAttributes, ConnectData, ConnectResponse, FabricsCommand, Nqn,
+    Connect, ConnectAttributes, ConnectData, ConnectResponse, FabricsCommand, Nqn,
 };
 use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::{Address, Buffer};
 
+use super::security::Keys;
 use crate::error::within;
 use crate::queue::Association;
 use crate::{ConnectOptions, Error, RawQueue};
@@ -20,21 +21,56 @@ const BUSY_TRIES: u32 = 10;
 const BUSY_PAUSE: Duration = Duration::from_millis(50);
 
 /// All that it takes to reach a controller.
-#[derive(Clone)]
 pub(super) struct Endpoint {
     pub(super) connector: Arc<dyn Connector>,
     pub(super) address: Address,
     pub(super) subsystem: Nqn,
     pub(super) options: ConnectOptions,
+    pub(super) keys: Keys,
 }
 
 impl Endpoint {
+    pub(super) fn new(
+        connector: Arc<dyn Connector>,
+        address: Address,
+        subsystem: &Nqn,
+        options: &ConnectOptions,
+    ) -> Result<Self, Error> {
+        if (options.tls_key.is_some() || options.concatenate) && !connector.supports_tls() {
+            let scheme = address.scheme();
+            return Err(Error::Unsupported(format!("this {scheme}:// transport has no TLS")));
+        }
+        let keys = Keys::new(options, subsystem)?;
+        let (subsystem, options) = (subsystem.clone(), options.clone());
+        Ok(Self { connector, address, subsystem, options, keys })
+    }
+
+    /// Opens the first queue, which settles the TLS key of the others.
     pub(super) async fn open_admin_queue(
         &self,
         association: &Association,
     ) -> Result<(RawQueue, ControllerId), Error> {
         let options = QueueOptions::new(QueueId::ADMIN, ADMIN_QUEUE_SIZE);
-        self.open(&options, self.options.controller_id, association).await
+        let open = || self.open(&options, self.options.controller_id, association);
+        if self.options.concatenate {
+            // This connection is in the clear, and is only good for making the key.
+            drop(open().await?);
+            if self.keys.tls().is_none() {
+                return Err(Error::protocol("authentication generated no TLS key"));
+            }
+        }
+        let mut first_refusal = None;
+        for candidate in self.keys.tls_candidates()? {
+            self.keys.set_tls(candidate);
+            match open().await {
+                Err(error) if error.is_tls_refusal() => _ = first_refusal.get_or_insert(error),
+                outcome => return outcome,
+            }
+        }
+        match first_refusal {
+            Some(refusal) => Err(refusal),
+            None => open().await,
+        }
     }
 
     pub(super) async fn open_io_queue(
@@ -76,8 +112,11 @@ impl Endpoint {
         controller_id: ControllerId,
         association: &Association,
     ) -> Result<(RawQueue, ControllerId), Error> {
-        let fabric = self.connector.connect(self.address, options).await?;
-        let mut queue = RawQueue::new(fabric, options, self.options.command_timeout, association);
+        let mut options = options.clone();
+        options.tls = self.keys.tls();
+        (options.source, options.interface) = (self.options.source, self.options.interface.clone());
+        let fabric = self.connector.connect(self.address, &options).await?;
+        let mut queue = RawQueue::new(fabric, &options, self.options.command_timeout, association);
 
         let is_admin = options.id == QueueId::ADMIN;
         let mut attributes = ConnectAttributes::empty();
@@ -99,16 +138,12 @@ impl Endpoint {
 
         let response =
             ConnectResponse::parse(&queue.reap().await?.completion).map_err(Error::Refused)?;
-        let demands = Authentication::REQUIRED | Authentication::SECURE_CHANNEL_REQUIRED;
-        if response.authentication.intersects(demands) {
-            let reason = "the target requires authentication, which this host does not support";
-            return Err(Error::Unsupported(reason.to_owned()));
-        }
         let granted = response.controller_id;
         let was_named = controller_id <= ControllerId::MAX;
         if is_admin && (granted > ControllerId::MAX || was_named && granted != controller_id) {
             return Err(Error::Protocol(format!("Connect gave controller {granted}")));
         }
+        self.keys.admit(&mut queue, response.authentication).await?;
         Ok((queue, granted))
     }
 }

@@ -4,6 +4,7 @@ mod admin;
 mod background;
 mod bring_up;
 mod connect;
+mod security;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -14,14 +15,17 @@ use nvme_proto::identify::{IdentifyController, SglSupport};
 use nvme_proto::register::{Capabilities, Version};
 use nvme_proto::{ControllerId, QueueId, SubmissionEntry};
 use nvmeof_fabrics::Nqn;
+use nvmeof_fabrics::auth::DhchapKey;
 use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::{Address, Pool};
+use tokio::sync::Mutex as AsyncMutex;
 
 use self::admin::Admin;
 use self::background::Events;
 use self::bring_up::Facts;
 use self::connect::Endpoint;
-use crate::queue::Association;
+pub use self::security::Security;
+use crate::queue::{Association, SharedQueue};
 use crate::{ConnectOptions, Error, IoQueue, RawQueue};
 
 /// More than this is not sent in a capsule, whatever a controller offers.
@@ -43,6 +47,8 @@ struct Inner {
     events: Events,
     /// The longest unused first, since a target needs a moment to notice that a queue is gone.
     free_queues: Mutex<VecDeque<QueueId>>,
+    /// Held during a re-authentication, since two on one queue would break each other.
+    authenticating: AsyncMutex<()>,
     association: EndOnDrop,
 }
 
@@ -74,18 +80,17 @@ impl Controller {
         subsystem: &Nqn,
         options: &ConnectOptions,
     ) -> Result<Self, Error> {
-        let (subsystem, options) = (subsystem.clone(), options.clone());
-        Self::start(Endpoint { connector, address, subsystem, options }).await
-    }
-
-    async fn start(endpoint: Endpoint) -> Result<Self, Error> {
+        let endpoint = Endpoint::new(connector, address, subsystem, options)?;
         let association = EndOnDrop(Association::default());
         let (queue, id) = endpoint.open_admin_queue(&association.0).await?;
         let admin = Admin::new(queue, &association.0, endpoint.options.command_timeout);
         let facts = bring_up::run(&admin, id, &endpoint, &association.0).await?;
         let events = Events::start(&admin, &facts.identity).await?;
         let free_queues = Mutex::new((1..=facts.io_queues).map(QueueId).collect());
-        Ok(Self(Arc::new(Inner { endpoint, admin, facts, events, free_queues, association })))
+        let authenticating = AsyncMutex::new(());
+        let inner =
+            Inner { endpoint, admin, facts, events, free_queues, authenticating, association };
+        Ok(Self(Arc::new(inner)))
     }
 
     /// The controller's identifier.
@@ -158,6 +163,41 @@ impl Controller {
         Ok(self.0.endpoint.open_io_queue(&options, self.association()).await?.with_lease(lease))
     }
 
+    /// What protects its connections.
+    pub fn security(&self) -> Security {
+        self.0.endpoint.keys.security()
+    }
+
+    /// Replaces the DH-HMAC-CHAP keys, for queues that are opened or authenticated from now on.
+    pub fn set_dhchap_keys(&self, host_key: DhchapKey, controller_key: Option<DhchapKey>) {
+        self.0.endpoint.keys.set_dhchap(host_key, controller_key);
+    }
+
+    /// Authenticates the admin queue again, while commands go on. A failure closes the controller.
+    ///
+    /// With concatenation this also makes a new TLS key, for the queues that are opened later.
+    pub async fn reauthenticate(&self) -> Result<(), Error> {
+        self.reauthenticate_queue(self.0.admin.queue.clone(), QueueId::ADMIN).await
+    }
+
+    pub(crate) async fn reauthenticate_queue(
+        &self,
+        queue: SharedQueue,
+        id: QueueId,
+    ) -> Result<(), Error> {
+        if !self.0.endpoint.keys.has_dhchap_key() {
+            return Err(Error::InvalidRequest("there is no key to authenticate with".to_owned()));
+        }
+        let this = self.clone();
+        // As a task it is never left half done, for which a target would close the queue.
+        let transaction = tokio::spawn(async move {
+            let _turn = this.0.authenticating.lock().await;
+            let outcome = this.0.endpoint.keys.renew(&queue, id).await;
+            outcome.inspect_err(|error| this.association().end(error.clone()))
+        });
+        transaction.await.unwrap_or(Err(Error::Closed))
+    }
+
     /// Waits for an asynchronous event. Each goes to one caller, and dropping the future loses none.
     ///
     /// The controller reports no more of a kind until the event's log has been read.
@@ -178,7 +218,9 @@ impl Controller {
         // If this fails, closing the connections has the same effect.
         _ = bring_up::disable(&self.0.admin, self.capabilities()).await;
         drop(old);
-        *self = Self::start(self.0.endpoint.clone()).await?;
+        let Endpoint { connector, address, subsystem, keys, .. } = &self.0.endpoint;
+        let options = keys.current_options();
+        *self = Self::connect(Arc::clone(connector), *address, subsystem, &options).await?;
         Ok(())
     }
 

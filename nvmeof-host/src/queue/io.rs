@@ -74,6 +74,11 @@ impl IoQueue {
         self.shared.execute_fused(commands).await
     }
 
+    /// Authenticates this queue again, while commands go on. A failure closes the controller.
+    pub async fn reauthenticate(&self) -> Result<(), Error> {
+        self.controller.reauthenticate_queue(self.shared.clone(), self.id).await
+    }
+
     /// Deletes this queue and leaves the controller's others working.
     pub async fn disconnect(&self) -> Result<(), Error> {
         if !self.controller.identity().ofcs.contains(FabricsCommands::DISCONNECT) {

@@ -1,5 +1,7 @@
 //! RDMA CM ids: the sockets of RDMA. Each has an event channel to itself.
 
+mod interface;
+
 use std::ffi::c_int;
 use std::io;
 use std::mem::ManuallyDrop;
@@ -183,12 +185,23 @@ impl Id {
         check("listen", unsafe { (self.raw.library().rdma_listen)(self.as_ptr(), BACKLOG) })
     }
 
-    /// Starts to look for the device that leads to `peer`.
-    pub(crate) fn resolve_address(&mut self, peer: SocketAddr) -> io::Result<()> {
+    /// The addresses that an id can be bound to, to use the network interface called `name`.
+    pub(crate) fn sources_on(name: &str) -> io::Result<Vec<SocketAddr>> {
+        interface::addresses(name)
+    }
+
+    /// Starts to look for the device that leads to `peer`, from `source` if one is given.
+    pub(crate) fn resolve_address(
+        &mut self,
+        source: Option<SocketAddr>,
+        peer: SocketAddr,
+    ) -> io::Result<()> {
         let (resolve, peer) = (self.raw.library().rdma_resolve_addr, SockAddr::from(peer));
-        // SAFETY: the id is alive, the address is whole, and the source may be null.
+        let source = source.map(SockAddr::from);
+        let source = source.as_ref().map_or(ptr::null(), |source| source.as_ptr().cast());
+        // SAFETY: the id is alive, the addresses are whole, and the source may be null.
         check("resolve the address", unsafe {
-            resolve(self.as_ptr(), ptr::null(), peer.as_ptr().cast(), RESOLVE_TIMEOUT_MS)
+            resolve(self.as_ptr(), source, peer.as_ptr().cast(), RESOLVE_TIMEOUT_MS)
         })
     }
 

@@ -4,6 +4,7 @@ mod queue;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use nvme_proto::{CompletionEntry, ControllerId, QueueId, SubmissionEntry};
@@ -27,8 +28,12 @@ pub(crate) async fn connect(
     if options.tls.is_some() {
         return Err(Error::Unsupported("NVMe/RDMA has no TLS; use tcp://".to_owned()));
     }
+    let source = source(address, options)?;
     let mut id = manager::new_id(address)?;
-    id.resolve_address(address.socket()).map_err(no_route)?;
+    id.resolve_address(source, address.socket()).map_err(|error| match source {
+        Some(source) => Error::Down(format!("no RDMA device has {} ({error})", source.ip())),
+        None => no_route(error),
+    })?;
     resolved(&mut id).await?;
     id.resolve_route().map_err(no_route)?;
     resolved(&mut id).await?;
@@ -76,6 +81,32 @@ pub(crate) async fn connect(
     Ok(Queue::new(queue_pair, completions, depth, capsule_data_size))
 }
 
+/// RDMA CM cannot bind to an interface, so one of the interface's addresses stands for it.
+fn source(peer: Address, options: &QueueOptions) -> Result<Option<SocketAddr>, Error> {
+    let wanted = options.source_for(peer)?;
+    let Some(name) = &options.interface else { return Ok(wanted) };
+    let peer = peer.socket().ip();
+    let fits = |local: &SocketAddr| match wanted {
+        Some(wanted) => wanted.ip() == local.ip(),
+        None => local.is_ipv4() == peer.is_ipv4(),
+    };
+    let shared_prefix = |local: &SocketAddr| (bits(local.ip()) ^ bits(peer)).leading_zeros();
+    let nearest = Id::sources_on(name)?.into_iter().rev().filter(fits).max_by_key(shared_prefix);
+    nearest.map(Some).ok_or_else(|| {
+        Error::Down(match wanted {
+            Some(wanted) => format!("no interface {name} has the address {}", wanted.ip()),
+            None => format!("no interface {name} has an address that can reach {peer}"),
+        })
+    })
+}
+
+fn bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
 async fn resolved(id: &mut Id) -> Result<(), Error> {
     loop {
         match poll_fn(|cx| id.poll_event(cx)).await? {
@@ -112,4 +143,24 @@ async fn accepted(queue_pair: &mut QueuePair) -> Result<(), Error> {
 
 fn no_route(error: io::Error) -> Error {
     Error::Down(format!("no RDMA device reaches this address ({error}): {HOW_TO_GET_A_DEVICE}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_interface_stands_for_its_address() {
+        let source = |url: &str, address: Option<&str>, interface: &str| {
+            let mut options = QueueOptions::new(QueueId::ADMIN, 2);
+            options.source = address.map(|address| address.parse().unwrap());
+            options.interface = Some(interface.to_owned());
+            Some(source(url.parse().unwrap(), &options).ok()??.to_string())
+        };
+        assert_eq!(source("rdma://127.0.0.9", None, "lo").unwrap(), "127.0.0.1:0");
+        assert_eq!(source("rdma://[::1]", None, "lo").unwrap(), "[::1]:0");
+        assert_eq!(source("rdma://127.0.0.9", Some("127.0.0.1"), "lo").unwrap(), "127.0.0.1:0");
+        assert_eq!(source("rdma://127.0.0.9", Some("192.0.2.1"), "lo"), None);
+        assert_eq!(source("rdma://127.0.0.9", None, "no-such-name"), None);
+    }
 }

@@ -51,7 +51,7 @@ impl RawPeer {
         windows: bool,
     ) -> Result<(Self, Accept), Option<Reject>> {
         let mut id = Id::new(Library::get().unwrap()).unwrap();
-        id.resolve_address(address.socket()).unwrap();
+        id.resolve_address(None, address.socket()).unwrap();
         assert!(matches!(poll_fn(|cx| id.poll_event(cx)).await, Ok(IdEvent::Resolved)));
         id.resolve_route().unwrap();
         assert!(matches!(poll_fn(|cx| id.poll_event(cx)).await, Ok(IdEvent::Resolved)));
