@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use common::*;
-use nvmeof_backends::{Backend, BlockIo, Buffer, File, FileOptions, Identity};
+use nvmeof_backends::{Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity};
 use nvmeof_transport::{Budget, Pool};
 
 fn directory() -> tempfile::TempDir {
@@ -238,4 +238,26 @@ fn a_handle_that_outlives_its_runtime_neither_hangs_nor_spoils_the_next() {
             file.open().await.unwrap().read(0, Buffer::zeroed(4096)).await.unwrap();
         });
     }
+}
+
+#[test]
+fn a_ring_that_fails_reports_each_write_as_it_really_ended() {
+    let image = image(33 * MIB);
+    let Some(file) = open_with(image.path(), Engine::IoUring, DirectIo::On) else { return };
+    let test = async || {
+        let handle = file.open().await.unwrap();
+        let submitted = handle.write(0, Buffer::copy_of(&vec![1; 32 << 20]));
+        let too_late = async {
+            tokio::task::yield_now().await;
+            seccomp::block(libc::SYS_io_uring_enter);
+            handle.write(32 * MIB, Buffer::copy_of(&[2; 4096])).await
+        };
+        let (submitted, too_late) = tokio::join!(submitted, too_late);
+        submitted.unwrap();
+        too_late.unwrap_err();
+    };
+    // The filter stays with its thread.
+    std::thread::scope(|scope| scope.spawn(|| block_on(test())).join().unwrap());
+    let stored = std::fs::read(image.path()).unwrap();
+    assert_eq!(stored[(32 << 20) - 1..][..2], [1, 0]);
 }

@@ -73,6 +73,9 @@ struct State {
     backlog: VecDeque<usize>,
     /// Calls that have been, and whose completions have not been taken.
     in_kernel: usize,
+    /// Why nothing more can be submitted. What was is still waited for, so that a write which is
+    /// reported as failed cannot land later.
+    failure: Option<Errno>,
     driver: Option<Waker>,
 }
 
@@ -106,6 +109,7 @@ impl Ring {
             free: Vec::new(),
             backlog: VecDeque::new(),
             in_kernel: 0,
+            failure: None,
             driver: None,
         }));
         CURRENT.set(Rc::downgrade(&state));
@@ -210,8 +214,8 @@ impl State {
             self.backlog.pop_front();
         }
         drop(queue);
-        if needs_entering(kernel) {
-            enter(kernel, 0)?;
+        if self.failure.is_none() && needs_entering(kernel) {
+            self.failure = enter(kernel, 0).err().as_ref().map(errno_of);
         }
 
         while let Some(entry) = self.kernel.as_mut().and_then(|kernel| kernel.completion().next()) {
@@ -220,7 +224,16 @@ impl State {
                 .map_err(|_| Errno::from_raw_os_error(-entry.result()));
             self.complete(entry.user_data() as usize, result);
         }
-        Ok(!self.backlog.is_empty() || self.kernel.as_mut().is_some_and(needs_entering))
+        let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
+        match self.failure {
+            None => Ok(!self.backlog.is_empty() || needs_entering(kernel)),
+            Some(_) if self.in_kernel > kernel.submission().len() => Ok(false),
+            Some(errno) => {
+                // The rest were never submitted, and end with the ring.
+                self.in_kernel = 0;
+                Err(errno.into())
+            }
+        }
     }
 
     fn complete(&mut self, index: usize, result: Result<usize, Errno>) {

@@ -1,6 +1,8 @@
 //! What the integration tests share.
 #![allow(dead_code, unreachable_pub, clippy::unwrap_used)]
 
+pub mod seccomp;
+
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
