@@ -40,17 +40,16 @@ pub(super) struct Incoming {
 
 impl Incoming {
     /// Rejects a request that breaks a rule or asks for too much.
-    pub(super) fn screen(request: ConnectRequest, terms: &Terms) -> Option<Self> {
+    pub(super) fn screen(request: ConnectRequest, terms: &Terms) -> Result<Self, Reject> {
         let ConnectRequest { id, private_data, reads_answered } = request;
-        let device = Arc::clone(id.device()?);
+        let device = Arc::clone(id.device().ok_or(Reject::NO_RESOURCES)?);
         let terms = Terms { max_depth: terms.max_depth.min(max_depth(&device)), ..terms.clone() };
         let reads = reads_answered.min(device.max_reads_issued());
         match check(&private_data, terms.max_depth, reads) {
-            Ok((queue_id, limits)) => Some(Self { id, device, queue_id, limits, terms }),
+            Ok((queue_id, limits)) => Ok(Self { id, device, queue_id, limits, terms }),
             Err(reason) => {
-                tracing::debug!(peer = %id.peer(), %reason, "rejected an RDMA connection");
                 id.reject(reason);
-                None
+                Err(reason)
             }
         }
     }

@@ -6,8 +6,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use nvmeof_discovery::{AddressSubtype, RdmaProvider};
+use nvmeof_fabrics::rdma::Reject;
 use nvmeof_transport::target::{self, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
@@ -25,6 +27,7 @@ pub(crate) struct Port {
     address: Address,
     provider: RdmaProvider,
     terms: Terms,
+    last_warning: Option<Instant>,
 }
 
 impl Port {
@@ -53,6 +56,7 @@ impl Port {
             provider: provider(&id),
             id,
             lookouts: Vec::new(),
+            last_warning: None,
             terms: Terms {
                 fabric: fabric.clone(),
                 max_depth: options.max_depth,
@@ -66,6 +70,14 @@ impl Port {
         // All that a bound id can hear is that its device or address has gone.
         self.lookouts.retain_mut(|lookout| lookout.poll_event(cx).is_pending());
         self.id.poll_event(cx)
+    }
+
+    /// Logs one rejection a second, since a peer can cause any number.
+    fn warn_of_rejection(&mut self, peer: SocketAddr, reason: Reject) {
+        if self.last_warning.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
+            self.last_warning = Some(Instant::now());
+            tracing::warn!("refused {peer} on {}: {reason}", self.address);
+        }
     }
 
     fn watch_device_of(&mut self, connection: &Id) {
@@ -99,8 +111,10 @@ impl Listener for Port {
                 IdEvent::Request(request) => {
                     let request = request?;
                     self.watch_device_of(&request.id);
-                    if let Some(incoming) = Incoming::screen(request, &self.terms) {
-                        return Ok(Box::new(incoming));
+                    let peer = request.id.peer();
+                    match Incoming::screen(request, &self.terms) {
+                        Ok(incoming) => return Ok(Box::new(incoming)),
+                        Err(reason) => self.warn_of_rejection(peer, reason),
                     }
                     tokio::task::coop::consume_budget().await;
                 }
