@@ -4,10 +4,11 @@ mod error;
 mod wire;
 
 use alloc::vec::Vec;
-use core::net::IpAddr;
+use core::{net::IpAddr, ops::Range};
 
 use nvmeof_fabrics::{AddressFamily, Nqn};
 
+use crate::record::Encode;
 use crate::{Address, DiscoveryTask, Entry, HostEntry, KeyType, Text};
 pub use error::RegistrationError;
 
@@ -89,6 +90,16 @@ impl Registered {
             Self::Direct { entries, .. } => entries.len(),
         }
     }
+
+    fn part(&self, range: Range<usize>) -> Self {
+        match *self {
+            Self::Host(ref entries) => Self::Host(entries[range].to_vec()),
+            Self::Central(ref entries) => Self::Central(entries[range].to_vec()),
+            Self::Direct { ref entries, key_type, port_local } => {
+                Self::Direct { entries: entries[range].to_vec(), key_type, port_local }
+            }
+        }
+    }
 }
 
 impl Registration {
@@ -100,6 +111,27 @@ impl Registration {
     /// Puts the parts together. [`parse`](Self::parse) is what checks them.
     pub const fn new(task: DiscoveryTask, entity: Entity, entries: Registered) -> Self {
         Self { task, entity, entries }
+    }
+
+    /// The same entries in parts that each fit one command of `max_size` bytes. An update is never
+    /// divided, and a part is larger if one entry alone is.
+    pub fn split(&self, max_size: usize) -> impl Iterator<Item = Self> {
+        let largest = match &self.entries {
+            Registered::Host(entries) | Registered::Central(entries) => {
+                entries.iter().map(|entry| entry.encoded_size(true)).max()
+            }
+            Registered::Direct { entries, .. } => {
+                entries.iter().map(|entry| entry.encoded_size(!entry.attributes.is_empty())).max()
+            }
+        };
+        let fit = max_size.saturating_sub(Self::HEADER_SIZE) / largest.unwrap_or(Entry::SIZE);
+        let count = self.entries.count();
+        let each = if self.task == DiscoveryTask::Update { count } else { fit };
+        let each = each.clamp(1, Self::MAX_ENTRIES);
+        (0..count).step_by(each).map(move |start| {
+            let entries = self.entries.part(start..count.min(start + each));
+            Self::new(self.task, self.entity.clone(), entries)
+        })
     }
 
     /// Puts `sender`, the address that the command came from, into each IP entry whose address is

@@ -48,6 +48,6 @@ fn an_absurd_size_is_refused() {
     run(async {
         let header = Header { generation: 1, entry_count: u64::MAX, ..Header::default() };
         let error = discover_from(move |_| header.emit().to_vec()).await.unwrap_err();
-        assert!(error.to_string().contains("the limit is 16384"), "{error}");
+        assert!(error.to_string().contains("the limit is 32768"), "{error}");
     });
 }

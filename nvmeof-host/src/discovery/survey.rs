@@ -1,0 +1,350 @@
+//! Following referrals, once or for good.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use nvme_proto::Status;
+use nvmeof_discovery::{DiscoveryForm, Entry, HostDiscoveryForm, HostLog, Log};
+use nvmeof_transport::Address;
+use nvmeof_transport::host::Connector;
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
+
+use super::{Change, Service, WatchOptions, Watcher};
+use crate::{ConnectOptions, Error};
+
+/// How many controllers a [`walk`] talks to at a time.
+const AT_ONCE: usize = 32;
+
+/// What a [`walk`] or a [`Survey`] reads, and how far it goes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SurveyOptions {
+    /// Whether referrals are followed, as they are by default.
+    pub follow_referrals: bool,
+    /// The form of the discovery logs, as far as each controller offers it.
+    pub form: DiscoveryForm,
+    /// Whether to read the host discovery logs too, and in which form.
+    pub hosts: Option<HostDiscoveryForm>,
+    /// The most controllers to visit: 256.
+    pub max_controllers: usize,
+    /// The most entries to hold, of all logs together: 262,144.
+    pub max_entries: usize,
+}
+
+impl Default for SurveyOptions {
+    fn default() -> Self {
+        Self {
+            follow_referrals: true,
+            form: DiscoveryForm::empty(),
+            hosts: None,
+            max_controllers: 256,
+            max_entries: 1 << 18,
+        }
+    }
+}
+
+/// What is known of all controllers.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Findings {
+    /// Each address once: the starts, then their referrals in the order of their logs, and so on.
+    pub visits: Vec<Visit>,
+    /// Whether [`SurveyOptions::max_controllers`] left any controller out.
+    pub is_cut_short: bool,
+}
+
+/// What is known of one controller.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Visit {
+    /// Which one.
+    pub service: Service,
+    /// The controller that referred to it, unless it is a start.
+    pub referrer: Option<Address>,
+    /// Its discovery log. A [`Survey`] keeps the last one while the controller is away.
+    pub log: Option<Arc<Log>>,
+    /// What it offers of the form that was asked for.
+    pub form: DiscoveryForm,
+    /// Its host discovery log if that was asked for, or the status with which it refuses it.
+    pub hosts: Option<Result<Arc<HostLog>, Status>>,
+    /// Why it cannot be read now.
+    pub error: Option<Error>,
+}
+
+impl Findings {
+    /// The entries of all logs, each once, with the first controller that lists it.
+    pub fn entries(&self) -> impl Iterator<Item = (&Visit, &Entry)> {
+        let mut seen = HashSet::new();
+        let logs = self.visits.iter().filter_map(|visit| Some((visit, visit.log.as_deref()?)));
+        logs.flat_map(|(visit, log)| log.entries.iter().map(move |entry| (visit, entry)))
+            .filter(move |&(_, entry)| seen.insert(entry))
+    }
+}
+
+/// Reads the logs of `starts` and of every controller that their referrals lead to.
+///
+/// `connectors` gives the connector for an address, or the reason to leave it alone. Each address
+/// is visited once, so loops end. A controller that fails has an error in its [`Visit`] and keeps
+/// no other from being read. Referrals to wildcard and group addresses are not followed, nor are
+/// those to loopback from anywhere else.
+pub async fn walk(
+    starts: impl IntoIterator<Item = Service>,
+    connectors: impl Fn(Address) -> Result<Arc<dyn Connector>, Error> + Send + Sync + 'static,
+    connect_options: &ConnectOptions,
+    options: SurveyOptions,
+) -> Findings {
+    let mut survey = Survey::new(connectors, connect_options, options);
+    survey.turns = Some(Arc::new(Semaphore::new(AT_ONCE)));
+    survey.set_starts(starts);
+    while survey.nodes.values().any(|node| !node.is_finished) {
+        survey.receive().await;
+    }
+    survey.findings()
+}
+
+type Connectors = dyn Fn(Address) -> Result<Arc<dyn Connector>, Error> + Send + Sync;
+
+/// A [`walk`] that stays: it keeps a [`Watcher`] on each controller, takes up referrals as they
+/// appear, and lets go of controllers that nothing refers to any more.
+pub struct Survey {
+    connectors: Box<Connectors>,
+    connect_options: ConnectOptions,
+    options: SurveyOptions,
+    /// Only in a walk, whose visits take turns and end.
+    turns: Option<Arc<Semaphore>>,
+    starts: Vec<Service>,
+    nodes: HashMap<Address, Node>,
+    order: Vec<Address>,
+    is_cut_short: bool,
+    is_reported: bool,
+    nodes_made: u64,
+    sender: mpsc::Sender<Message>,
+    receiver: mpsc::Receiver<Message>,
+}
+
+struct Node {
+    /// Tells its messages from those of an earlier node for the same address.
+    serial: u64,
+    visit: Visit,
+    referrals: Vec<Service>,
+    is_finished: bool,
+    task: Option<JoinHandle<()>>,
+}
+
+struct Message {
+    address: Address,
+    serial: u64,
+    news: News,
+}
+
+enum News {
+    Log(Log, DiscoveryForm),
+    Hosts(Result<HostLog, Status>),
+    Lost(Error),
+    Finished,
+}
+
+impl Survey {
+    /// A survey with nowhere to start yet. The arguments are those of [`walk`].
+    pub fn new(
+        connectors: impl Fn(Address) -> Result<Arc<dyn Connector>, Error> + Send + Sync + 'static,
+        connect_options: &ConnectOptions,
+        options: SurveyOptions,
+    ) -> Self {
+        let (sender, receiver) = mpsc::channel(1);
+        Self {
+            connectors: Box::new(connectors),
+            connect_options: connect_options.clone(),
+            options,
+            turns: None,
+            starts: Vec::new(),
+            nodes: HashMap::new(),
+            order: Vec::new(),
+            is_cut_short: false,
+            is_reported: true,
+            nodes_made: 0,
+            sender,
+            receiver,
+        }
+    }
+
+    /// Replaces the controllers to start from. Connections that are still needed stay.
+    pub fn set_starts(&mut self, starts: impl IntoIterator<Item = Service>) {
+        self.starts = starts.into_iter().collect();
+        self.rewire();
+        self.is_reported = false;
+    }
+
+    /// Waits until something may have changed, and returns all that is known. A controller that
+    /// has not answered yet has neither a log nor an error. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Findings {
+        while self.is_reported {
+            self.receive().await;
+        }
+        self.is_reported = true;
+        self.findings()
+    }
+
+    fn findings(&self) -> Findings {
+        let visits = self.order.iter().map(|address| self.nodes[address].visit.clone()).collect();
+        Findings { visits, is_cut_short: self.is_cut_short }
+    }
+
+    async fn receive(&mut self) {
+        // The survey holds a sender, so the channel never closes.
+        let Some(Message { address, serial, news }) = self.receiver.recv().await else { return };
+        let held: usize = self.nodes.values().map(Node::entry_count).sum();
+        let Some(node) = self.nodes.get_mut(&address).filter(|node| node.serial == serial) else {
+            return;
+        };
+        self.is_reported = false;
+        let (before, limit) = (node.entry_count(), self.options.max_entries);
+        let mut visit = node.visit.clone();
+        match news {
+            News::Log(log, form) => {
+                (visit.log, visit.form, visit.error) = (Some(Arc::new(log)), form, None);
+            }
+            News::Hosts(log) => visit.hosts = Some(log.map(Arc::new)),
+            News::Lost(error) => visit.error = Some(error),
+            News::Finished => node.is_finished = true,
+        }
+        if held - before + entry_count(&visit) > limit {
+            let reason = format!("with its log there would be more than {limit} entries");
+            node.visit.error = Some(Error::Unsupported(reason));
+            return;
+        }
+        let is_same_log =
+            visit.log.as_ref().map(Arc::as_ptr) == node.visit.log.as_ref().map(Arc::as_ptr);
+        node.visit = visit;
+        if !is_same_log && self.options.follow_referrals {
+            let entries = node.visit.log.iter().flat_map(|log| &log.entries);
+            node.referrals = entries.filter_map(|it| Service::referred_to(it, address)).collect();
+            self.rewire();
+        }
+    }
+
+    /// Makes the nodes those that can be reached from the starts, breadth first.
+    fn rewire(&mut self) {
+        let mut wanted: Vec<(Service, Option<Address>)> = Vec::new();
+        let mut seen = HashSet::new();
+        self.is_cut_short = false;
+        let (mut candidates, mut referrer) = (&self.starts[..], None);
+        for next in 0.. {
+            for service in candidates {
+                if seen.contains(&service.address) {
+                    continue;
+                }
+                if wanted.len() == self.options.max_controllers {
+                    self.is_cut_short = true;
+                    break;
+                }
+                seen.insert(service.address);
+                wanted.push((service.clone(), referrer));
+            }
+            let Some((service, _)) = wanted.get(next) else { break };
+            referrer = Some(service.address);
+            candidates = self.nodes.get(&service.address).map_or(&[], |node| &node.referrals);
+        }
+
+        self.nodes.retain(|address, _| seen.contains(address));
+        self.order = wanted.iter().map(|(service, _)| service.address).collect();
+        for (service, referrer) in wanted {
+            // A name matters only for getting in, so only one that has failed is replaced.
+            let is_good =
+                |node: &&mut Node| node.visit.service == service || node.visit.error.is_none();
+            match self.nodes.get_mut(&service.address).filter(is_good) {
+                Some(node) => node.visit.referrer = referrer,
+                None => self.start(service, referrer),
+            }
+        }
+    }
+
+    fn start(&mut self, service: Service, referrer: Option<Address>) {
+        self.nodes_made += 1;
+        let (address, serial) = (service.address, self.nodes_made);
+        let SurveyOptions { form, hosts, .. } = self.options;
+        let options = WatchOptions { nqn: service.nqn.clone(), form, hosts, ..Default::default() };
+        let task = (self.connectors)(address).map(|connector| {
+            let watcher = Watcher::new(connector, address, &self.connect_options, options);
+            let reporter = Reporter { sender: self.sender.clone(), address, serial };
+            match self.turns.clone() {
+                Some(turns) => tokio::spawn(reporter.visit(watcher, turns, hosts.is_some())),
+                None => tokio::spawn(reporter.stay(watcher)),
+            }
+        });
+        let (error, form) = (task.as_ref().err().cloned(), DiscoveryForm::empty());
+        let visit = Visit { service, referrer, log: None, form, hosts: None, error };
+        let is_finished = task.is_err();
+        let node = Node { serial, visit, referrals: Vec::new(), is_finished, task: task.ok() };
+        self.nodes.insert(address, node);
+    }
+}
+
+impl fmt::Debug for Survey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Survey").field("controllers", &self.order).finish_non_exhaustive()
+    }
+}
+
+impl Node {
+    fn entry_count(&self) -> usize {
+        entry_count(&self.visit)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.task.iter().for_each(JoinHandle::abort);
+    }
+}
+
+fn entry_count(visit: &Visit) -> usize {
+    let hosts = visit.hosts.iter().flatten().map(|log| log.entries.len());
+    visit.log.iter().map(|log| log.entries.len()).chain(hosts).sum()
+}
+
+/// The task of one controller.
+struct Reporter {
+    sender: mpsc::Sender<Message>,
+    address: Address,
+    serial: u64,
+}
+
+impl Reporter {
+    async fn visit(self, mut watcher: Watcher, turns: Arc<Semaphore>, wants_hosts: bool) {
+        let _turn = turns.acquire().await;
+        let first = next_news(&mut watcher).await;
+        let has_more = wants_hosts && matches!(first, News::Log(..));
+        self.send(first).await;
+        if has_more {
+            self.send(next_news(&mut watcher).await).await;
+        }
+        // The logs are good however the parting goes.
+        _ = watcher.shutdown().await;
+        self.send(News::Finished).await;
+    }
+
+    async fn stay(self, mut watcher: Watcher) {
+        loop {
+            self.send(next_news(&mut watcher).await).await;
+        }
+    }
+
+    async fn send(&self, news: News) {
+        // If the survey is gone, this task has been aborted.
+        _ = self.sender.send(Message { address: self.address, serial: self.serial, news }).await;
+    }
+}
+
+async fn next_news(watcher: &mut Watcher) -> News {
+    loop {
+        match watcher.next().await {
+            Change::Connected(_) => {}
+            Change::Log(log) => return News::Log(log, watcher.form().unwrap_or_default()),
+            Change::HostLog(log) => return News::Hosts(log),
+            Change::Lost(error) => return News::Lost(error),
+        }
+    }
+}
