@@ -1,10 +1,84 @@
-//! The `import-nvmetcli` command.
+//! The `import-nvmetcli` command: our configuration, from that of the kernel's target.
 
+mod configfs;
+mod convert;
+mod output;
+#[cfg(test)]
+mod tests;
+mod this_machine;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use self::convert::{Finding, Imported, Severity};
+use self::this_machine::ThisMachine;
 use crate::Error;
 
-#[derive(clap::Args)]
-pub(crate) struct Arguments {}
+/// Where the kernel's target shows what it is running with.
+const LIVE_TREE: &str = "/sys/kernel/config/nvmet";
+/// Far more than any configuration, and far less than a disk that was named by mistake.
+const MAX_SIZE: u64 = 16 << 20;
 
-pub(crate) fn run(_: &Arguments) -> Result<(), Error> {
-    Err("importing is not supported yet".into())
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// What `nvmetcli save` wrote (- for standard input), or the live /sys/kernel/config/nvmet
+    #[arg(value_name = "FILE")]
+    source: PathBuf,
+
+    /// Write to this file, which only its owner can read, instead of standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+
+    /// Replace the output file if there is one
+    #[arg(long, requires = "output")]
+    force: bool,
+
+    /// Fail, and write nothing, if there is a warning
+    #[arg(long)]
+    strict: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
+    let source = &arguments.source;
+    let mut imported = import(source).map_err(|cause| format!("{}: {cause}", source.display()))?;
+    if !source.is_dir() {
+        imported.findings.extend(staleness(&imported));
+    }
+    for finding in &imported.findings {
+        _ = writeln!(io::stderr(), "{finding}");
+    }
+    if arguments.strict && imported.findings.iter().any(|it| it.severity == Severity::Warning) {
+        return Err("there are warnings, so nothing was written".into());
+    }
+    match &arguments.output {
+        Some(path) => output::to_file(path, &imported.text, arguments.force),
+        None => output::to_standard_output(&imported.text, imported.has_keys),
+    }
+}
+
+fn import(source: &Path) -> Result<Imported, Error> {
+    if source.is_dir() {
+        return convert::tree(configfs::read(source)?, &ThisMachine);
+    }
+    let input: Box<dyn Read> =
+        if source == "-" { Box::new(io::stdin()) } else { Box::new(File::open(source)?) };
+    let mut json = Vec::new();
+    if input.take(MAX_SIZE).read_to_end(&mut json)? as u64 == MAX_SIZE {
+        return Err("it is larger than 16 MiB".into());
+    }
+    convert::json(&json, &ThisMachine)
+}
+
+/// Hosts know the disks of the running target, which a saved file need not describe.
+fn staleness(saved: &Imported) -> Option<Finding> {
+    let live = convert::tree(configfs::read(Path::new(LIVE_TREE)).ok()?, &ThisMachine).ok()?;
+    let place = live.disks.iter().find(|(place, disk)| saved.disks.get(*place) != Some(disk))?.0;
+    Some(Finding {
+        severity: Severity::Warning,
+        text: format!(
+            "{place}: the kernel's target is running with another disk here than this file \
+             describes; import {LIVE_TREE} to keep what hosts see now"
+        ),
+    })
 }

@@ -1,0 +1,270 @@
+//! Subsystems and their namespaces.
+//!
+//! When Linux reconnects it drops a disk whose identifiers differ, even by gaining one, and a
+//! mounted file system does not survive another block size. So neither is left to our defaults.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nvmeof_target::{AnaGroup, ControllerId, NamespaceConfig, Nqn, Nsid, Uuid};
+use toml_edit::Array;
+
+use super::machine::{Machine, Storage};
+use super::node::{Node, Uncarried};
+use super::report::{Report, plain};
+use super::text::Table;
+use crate::Error;
+
+const KERNEL_MODEL: &str = "Linux";
+const KERNEL_QUEUES: u16 = 128;
+/// A file has the blocks of its file system, up to this size, which is also the usual one.
+const FILE_BLOCK: u64 = 4096;
+
+const UNCARRIED: [Uncarried; 6] = [
+    ("attr_firmware", &[], "the server reports its own version"),
+    ("attr_ieee_oui", &["0", "0x000000"], "the server reports none"),
+    ("attr_pi_enable", &["0"], "the server has no protection information"),
+    ("attr_subsys_vendor_id", &["0", "0x0"], "the server reports none"),
+    ("attr_vendor_id", &["0", "0x0"], "the server reports none"),
+    ("attr_version", &["2.0"], "the server is an NVMe 2.0 controller"),
+];
+const UNCARRIED_OF_NAMESPACE: [Uncarried; 1] =
+    [("p2pmem", &["0"], "the server moves data through its own memory")];
+
+/// What makes a namespace the same disk.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Disk {
+    path: String,
+    uuid: Option<Uuid>,
+    nguid: Option<Uuid>,
+    block_size: Option<u64>,
+}
+
+pub(super) struct Subsystem {
+    /// Whether any host can connect to it.
+    pub(super) is_open: bool,
+    pub(super) ana_groups: BTreeSet<AnaGroup>,
+    io_queues: u16,
+}
+
+#[derive(Default)]
+pub(super) struct Subsystems {
+    pub(super) text: String,
+    pub(super) carried: BTreeMap<Nqn, Subsystem>,
+    /// Those that are served, by their places.
+    pub(super) disks: BTreeMap<String, Disk>,
+    /// The namespace that has each path and identifier. The server lets no two share one.
+    owners: BTreeMap<(&'static str, String), String>,
+}
+
+impl Subsystems {
+    /// `linked` are those that are on some port.
+    pub(super) fn read(
+        root: &mut Node,
+        linked: &BTreeSet<&Nqn>,
+        machine: &dyn Machine,
+        report: &mut Report,
+    ) -> Result<Self, Error> {
+        let name = |nqn: &Nqn| format!("subsystem {}", plain(nqn.as_str()));
+        let mut nodes = Vec::from_iter(root.children_by("subsystems", ("nqn", "an NQN"), name)?);
+        // Of two that share a disk, one that hosts can reach should keep it.
+        nodes.sort_by_key(|(nqn, _)| !linked.contains(nqn));
+
+        let mut this = Self::default();
+        for (nqn, mut node) in nodes {
+            if is_passthrough(&mut node)? {
+                let reason = "it is left out: passthru is not supported; serve the controller's \
+                              block devices as namespaces instead";
+                report.warn(&node.place, reason);
+                continue;
+            }
+            let (table, mut subsystem) = subsystem(&nqn, &mut node, report)?;
+            this.text += &table.into_text();
+            if !linked.contains(&nqn) {
+                report.note(&node.place, "it is on no port, so no host can reach it");
+                subsystem.is_open = false;
+            }
+            let name = |nsid: &u32| format!("namespace {nsid} of {}", plain(nqn.as_str()));
+            for (nsid, namespace) in node.children_by("namespaces", ("nsid", "a number"), name)? {
+                subsystem.ana_groups.extend(this.add(Nsid(nsid), namespace, machine, report)?);
+            }
+            node.finish(&UNCARRIED, report);
+            this.carried.insert(nqn, subsystem);
+        }
+        Ok(this)
+    }
+
+    /// Adds a namespace to the last subsystem, and returns its ANA group if it is served.
+    fn add(
+        &mut self,
+        nsid: Nsid,
+        mut node: Node,
+        machine: &dyn Machine,
+        report: &mut Report,
+    ) -> Result<Option<AnaGroup>, Error> {
+        // The kernel prints a path that was never set in this way.
+        let path = node.text("device_path").filter(|path| path != "(null)").unwrap_or_default();
+        let (storage, is_buffered) = (machine.storage(&path), node.switch("buffered_io")?);
+        let is_device = match storage {
+            Storage::Unknown => path.starts_with("/dev/") && !path.starts_with("/dev/shm/"),
+            known => matches!(known, Storage::Device),
+        };
+        let is_buffered = is_buffered && (!is_device || machine.buffers_devices());
+        let block_size = match storage {
+            Storage::File(size) => Some(size.clamp(512, FILE_BLOCK)),
+            // Both targets take a device's own.
+            _ if is_device && !is_buffered => None,
+            _ => Some(FILE_BLOCK),
+        };
+        let (uuid, nguid) = (identifier(&mut node, "uuid")?, identifier(&mut node, "nguid")?);
+        let disk = Disk { path, uuid, nguid, block_size };
+        // nvmetcli saves 0 where the kernel has no ANA.
+        let group = node.parsed::<u32>("ana_grpid", "a number")?.unwrap_or(1).max(1);
+        let table = namespace_table(nsid, &disk, group, is_buffered);
+
+        if !node.switch("enable")? {
+            report.note(&node.place, "it is not enabled, so it is written as a comment");
+            self.text += &table.into_comment("it was not enabled");
+            return Ok(None);
+        }
+        if let Err(reason) = self.claim(&node.place, nsid, group, &disk) {
+            report.warn(&node.place, format!("it is written as a comment: {reason}"));
+            self.text += &table.into_comment(&reason);
+            return Ok(None);
+        }
+        warn_of_guesses(&node.place, &disk, storage, report);
+        if node.switch("resv_enable")? {
+            let lost = "resv_enable holds here too, but reservations that hosts have now are not \
+                        carried; they must register again";
+            report.warn(&node.place, lost);
+        }
+        self.text += &table.into_text();
+        self.disks.insert(node.place.clone(), disk);
+        node.finish(&UNCARRIED_OF_NAMESPACE, report);
+        Ok(AnaGroup::new(group))
+    }
+
+    /// Takes the disk's path and identifiers for it, or says why the server cannot serve it.
+    fn claim(&mut self, place: &str, nsid: Nsid, group: u32, disk: &Disk) -> Result<(), String> {
+        if !(Nsid(1)..=NamespaceConfig::MAX_NSID).contains(&nsid) {
+            return Err(format!("an nsid is from 1 to {}", NamespaceConfig::MAX_NSID));
+        }
+        if AnaGroup::new(group).is_none() {
+            return Err(format!("{} is the last ANA group", AnaGroup::LAST));
+        }
+        // The server would start a relative one elsewhere, or take `null:1G` for no file at all.
+        if !disk.path.starts_with('/') {
+            return Err(format!("its device_path, \"{}\", is not absolute", plain(&disk.path)));
+        }
+        let claims = [
+            Some(("device_path", disk.path.clone())),
+            disk.uuid.map(|id| ("device_uuid", id.to_string())),
+            disk.nguid.map(|id| ("device_nguid", id.to_string())),
+        ];
+        if let Some(((what, _), owner)) =
+            claims.iter().flatten().find_map(|claim| self.owners.get_key_value(claim))
+        {
+            return Err(format!("it has the same {what} as {owner}"));
+        }
+        self.owners.extend(claims.into_iter().flatten().map(|claim| (claim, place.to_owned())));
+        Ok(())
+    }
+
+    /// The one limit that stands for every subsystem's, unless it is the usual one.
+    pub(super) fn io_queues(&self, report: &mut Report) -> Option<u16> {
+        let most = self.carried.values().map(|subsystem| subsystem.io_queues).max()?;
+        for (nqn, subsystem) in self.carried.iter().filter(|(_, it)| it.io_queues != most) {
+            let (place, own) = (format!("subsystem {}", plain(nqn.as_str())), subsystem.io_queues);
+            let text = format!("attr_qid_max ({own}) is not carried: all subsystems have {most}");
+            report.note(&place, text);
+        }
+        (most != KERNEL_QUEUES).then_some(most)
+    }
+}
+
+fn is_passthrough(subsystem: &mut Node) -> Result<bool, Error> {
+    let mut is_enabled = subsystem.switch("passthru_enable")?;
+    for mut passthrough in subsystem.children("passthru")? {
+        is_enabled |= passthrough.switch("enable")?;
+    }
+    Ok(is_enabled)
+}
+
+fn subsystem(nqn: &Nqn, node: &mut Node, report: &mut Report) -> Result<(Table, Subsystem), Error> {
+    let mut table = Table::new("[[subsystem]]");
+    table.set("nqn", nqn.as_str());
+
+    let hosts = node.names::<Nqn>("allowed_hosts")?;
+    let mut is_open = node.switch("attr_allow_any_host")?;
+    if is_open && !hosts.is_empty() {
+        let reason =
+            "attr_allow_any_host is not carried: the kernel refuses it beside allowed_hosts";
+        report.note(&node.place, reason);
+        is_open = false;
+    }
+    match is_open {
+        true => table.set("allow_any_host", true),
+        false => table.set_list("hosts", hosts),
+    }
+
+    let usual = [1, ControllerId::MAX.0];
+    let range = [
+        node.parsed("attr_cntlid_min", "a controller id")?.unwrap_or(usual[0]),
+        node.parsed("attr_cntlid_max", "a controller id")?.unwrap_or(usual[1]).min(usual[1]),
+    ];
+    if range != usual {
+        table.set("cntlid", Array::from_iter(range.map(i64::from)));
+    }
+    match node.text("attr_serial") {
+        Some(serial) => table.set("serial", serial),
+        None => report.note(&node.place, "it has no attr_serial, so the server derives one"),
+    }
+    table.set("model", node.text("attr_model").as_deref().unwrap_or(KERNEL_MODEL));
+
+    let io_queues = node.parsed("attr_qid_max", "a number of queues")?.unwrap_or(KERNEL_QUEUES);
+    Ok((table, Subsystem { is_open, ana_groups: BTreeSet::new(), io_queues }))
+}
+
+/// An identifier is 32 digits, which `-` or `:` may part. All zeros mean that there is none.
+fn identifier(namespace: &mut Node, kind: &str) -> Result<Option<Uuid>, Error> {
+    let Some(text) = namespace.text(&format!("device_{kind}")) else { return Ok(None) };
+    match text.replace(['-', ':'], "").parse::<Uuid>() {
+        Ok(id) => Ok(Some(id).filter(|id| !id.is_nil())),
+        Err(_) => Err(namespace.fault(format!("device_{kind} is not 32 hexadecimal digits"))),
+    }
+}
+
+fn namespace_table(nsid: Nsid, disk: &Disk, group: u32, is_buffered: bool) -> Table {
+    let mut table = Table::new("[[subsystem.namespace]]");
+    table.set("nsid", i64::from(nsid.0));
+    table.set("backend", &disk.path);
+    if let Some(size) = disk.block_size {
+        table.set("block_size", size.cast_signed());
+    }
+    if let Some(uuid) = disk.uuid {
+        table.set("uuid", uuid.to_string());
+    }
+    table.set("nguid", disk.nguid.map_or("none".to_owned(), |id| id.simple().to_string()));
+    if group != AnaGroup::FIRST.get() {
+        table.set("ana_group", i64::from(group));
+    }
+    if is_buffered {
+        table.set("direct", false);
+    }
+    table
+}
+
+fn warn_of_guesses(place: &str, disk: &Disk, storage: Storage, report: &mut Report) {
+    if disk.uuid.is_none() {
+        let changes = "it has no device_uuid, so hosts that are connected will drop the disk; the \
+                       live configfs tree has the one that the kernel made up";
+        report.warn(place, changes);
+    }
+    if let Storage::Unknown = storage {
+        let guess = match disk.block_size {
+            Some(size) => format!("a file with blocks of {size} bytes"),
+            None => "a block device".to_owned(),
+        };
+        let path = plain(&disk.path);
+        report.warn(place, format!("{path} is no file or device here, and is taken for {guess}"));
+    }
+}
