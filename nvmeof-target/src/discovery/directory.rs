@@ -1,6 +1,6 @@
 //! Entries that come from outside the target, which make it a central discovery controller.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 
 use nvme_proto::Status;
 use nvmeof_discovery::{Entry, HostEntry, Registration};
@@ -22,14 +22,28 @@ pub trait Directory: Debug + Send + Sync + 'static {
     fn hosts(&self, peer: &Peer) -> Listing<HostEntry>;
 
     /// Runs a Discovery Information Management command, in whose entries empty and wildcard
-    /// addresses have become the peer's. An error is the status to complete it with.
-    fn manage(&self, peer: &Peer, registration: Registration) -> Result<(), Status>;
+    /// addresses have become the peer's.
+    fn manage(&self, peer: &Peer, registration: Registration) -> Result<(), Denial>;
 
     /// Says that a controller on which [`manage`](Self::manage) was called has gone.
     fn departed(&self, peer: &Peer);
 
     /// Signals that some listing may have changed. The target works out whom to tell.
     fn changes(&self) -> watch::Receiver<()>;
+}
+
+/// Why a [`Directory`] refuses a registration.
+#[derive(Clone, Debug)]
+pub struct Denial {
+    pub(super) status: Status,
+    pub(super) cause: String,
+}
+
+impl Denial {
+    /// The peer gets `status`. The target logs `cause`, within its limit on log lines.
+    pub fn new(status: Status, cause: impl Display) -> Self {
+        Self { status, cause: cause.to_string() }
+    }
 }
 
 /// The host of one discovery controller.

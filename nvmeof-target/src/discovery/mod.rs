@@ -23,7 +23,7 @@ use tokio::task::{AbortHandle, spawn_local};
 
 pub(crate) use self::config::check;
 pub use self::config::{DiscoveryConfig, Referral};
-pub use self::directory::{Directory, Listing, Peer, SessionId};
+pub use self::directory::{Denial, Directory, Listing, Peer, SessionId};
 pub use self::offer::Offer;
 pub use self::section::Section;
 pub(crate) use self::session::{Visit, manage, read, watch};

@@ -8,7 +8,7 @@ use nvme_proto::log::LogId;
 use nvmeof_discovery::{DiscoveryTask, Registered, Registration};
 
 use super::view::View;
-use super::{Directory, Peer, Service, SessionId};
+use super::{Denial, Directory, Peer, Service, SessionId};
 use crate::connection::{Connection, Failure, Outcome, Reply, Request};
 use crate::controller::Controller;
 use crate::shared::lock;
@@ -32,6 +32,25 @@ impl Visit {
         if let Some(view) = &mut lock(&self.0).view {
             view.refresh(service, controller);
         }
+    }
+
+    fn register(
+        &self,
+        directory: &Arc<dyn Directory>,
+        peer: &Peer,
+        registration: Registration,
+    ) -> Result<(), Denial> {
+        // Under this lock, the directory cannot hear of the departure before the registration.
+        let mut state = lock(&self.0);
+        if state.has_ended {
+            return Err(Denial::new(Status::ABORTED_SQ_DELETION, "its controller has gone"));
+        }
+        if let Some((earlier, _)) = state.registered.replace((Arc::clone(directory), peer.clone()))
+            && !Arc::ptr_eq(&earlier, directory)
+        {
+            earlier.departed(peer);
+        }
+        directory.manage(peer, registration)
     }
 
     /// The controller has gone.
@@ -92,40 +111,30 @@ pub(crate) async fn manage(
     request.check_length(Registration::HEADER_SIZE as u64)?;
     let parsed = Registration::parse(task, &request.receive().await?);
     let peer = peer(request.connection, controller);
-    let mut registration = parsed.map_err(|error| {
-        throttled!(warn, "refused a registration of {} at {}: {error}", peer.nqn, peer.address);
-        Failure::lasting(error.status())
-    })?;
-    registration.resolve_addresses(peer.address.socket().ip());
-    let Some(directory) = request.connection.shared().discovery_service.directory() else {
-        return acknowledge(&peer, &registration);
-    };
-
-    // Under this lock, the directory cannot hear of the departure before the registration.
-    let mut state = lock(&controller.visit.0);
-    if state.has_ended {
-        return Err(Failure::passing(Status::ABORTED_SQ_DELETION));
-    }
-    let earlier = state.registered.replace((Arc::clone(&directory), peer.clone()));
-    if let Some((earlier, _)) = earlier.filter(|(earlier, _)| !Arc::ptr_eq(earlier, &directory)) {
-        earlier.departed(&peer);
-    }
-    directory.manage(&peer, registration).map(|()| Reply::default()).map_err(Failure::passing)
+    let parsed = parsed.map_err(|error| Denial::new(error.status(), error));
+    let outcome = parsed.and_then(|mut registration| {
+        registration.resolve_addresses(peer.address.socket().ip());
+        match request.connection.shared().discovery_service.directory() {
+            Some(directory) => controller.visit.register(&directory, &peer, registration),
+            None => acknowledge(&peer, &registration),
+        }
+    });
+    outcome.map(|()| Reply::default()).map_err(|Denial { status, cause }| {
+        throttled!(warn, "refused a registration from {} at {}: {cause}", peer.nqn, peer.address);
+        Failure::passing(status)
+    })
 }
 
 /// A direct controller has no use for registrations. A host that announces itself, as nvme-stas
 /// does everywhere, is logged. A target that takes this one for a central controller is told so.
-fn acknowledge(peer: &Peer, registration: &Registration) -> Outcome {
-    let (nqn, address, entity) = (&peer.nqn, peer.address, &registration.entity);
+fn acknowledge(peer: &Peer, registration: &Registration) -> Result<(), Denial> {
     if !matches!(registration.entries, Registered::Host(_)) {
-        throttled!(
-            warn,
-            "refused the entries of {nqn} at {address}: this is no central controller"
-        );
-        return Err(Failure::lasting(Status::INVALID_DISCOVERY_INFORMATION));
+        let status = Status::INVALID_DISCOVERY_INFORMATION.with_do_not_retry();
+        return Err(Denial::new(status, "this is not a central discovery controller"));
     }
     if registration.task != DiscoveryTask::Deregister {
+        let (nqn, address, entity) = (&peer.nqn, peer.address, &registration.entity);
         throttled!(info, "{nqn} at {address} is {:?}, running {:?}", entity.name, entity.version);
     }
-    Ok(Reply::default())
+    Ok(())
 }

@@ -125,7 +125,7 @@ fn a_host_sees_only_what_it_may_connect_to_with_its_static_controllers() {
         plan.config.ports[1].subsystems = Some([nqn("shared")].into());
         let rig = plan.start().await;
         let own = subsystems(&mut discoverer(rig.port(0), HOST).await).await;
-        assert_eq!(own, ["1 ffff private", "1 ffff shared", "2 7 shared"]);
+        assert_eq!(own, ["1 ffff shared", "1 ffff private", "2 7 shared"]);
         let others = subsystems(&mut discoverer(rig.port(0), OTHER_HOST).await).await;
         assert_eq!(others, ["1 ffff shared", "2 ffff shared"]);
     });

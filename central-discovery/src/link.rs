@@ -1,0 +1,187 @@
+//! A connection to another discovery controller that is kept up.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvmeof_fabrics::Nqn;
+use nvmeof_host::{ConnectOptions, Controller};
+use nvmeof_transport::Address;
+use nvmeof_transport::host::Connector;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, sleep};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// Short, since a central controller that has restarted has an empty log until its targets are back.
+pub(crate) const LAST_RETRY: Duration = Duration::from_secs(2);
+/// How often entries are sent or read again unasked, in case something was missed or refused.
+pub(crate) const REFRESH: Duration = Duration::from_secs(20);
+
+/// Why a connection is given up.
+pub(crate) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+/// The way to another discovery controller.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Link {
+    /// The transport that `url` is on.
+    pub connector: Arc<dyn Connector>,
+    /// Where it is. A host name is looked up for each connection.
+    pub url: String,
+    /// Its name, by default the well-known one.
+    pub nqn: Nqn,
+    /// Who connects, and with which keys.
+    pub options: ConnectOptions,
+}
+
+impl Link {
+    /// A link to the well-known discovery NQN at `url`.
+    pub fn new(
+        connector: Arc<dyn Connector>,
+        url: impl Into<String>,
+        options: ConnectOptions,
+    ) -> Self {
+        Self { connector, url: url.into(), nqn: Nqn::discovery(), options }
+    }
+
+    async fn connect(&self) -> Result<Controller, Failure> {
+        let address = match self.url.parse() {
+            Ok(address) => address,
+            Err(_) => {
+                let url = self.url.clone();
+                spawn_blocking(move || Address::resolve(&url)).await??
+            }
+        };
+        let connector = Arc::clone(&self.connector);
+        Ok(Controller::connect(connector, address, &self.nqn, &self.options).await?)
+    }
+}
+
+/// How a link is doing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LinkState {
+    /// The first attempt is under way.
+    Connecting,
+    /// This many entries have been registered or pulled.
+    Up(usize),
+    /// It is connected, but some or all entries are refused, for this cause. It keeps trying.
+    Refused(String),
+    /// It is not connected, for this cause. It keeps trying.
+    Down(String),
+}
+
+impl fmt::Display for LinkState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Connecting => f.write_str("connecting"),
+            Self::Up(1) => f.write_str("up, with 1 entry"),
+            Self::Up(entries) => write!(f, "up, with {entries} entries"),
+            Self::Refused(cause) => write!(f, "refused: {cause}"),
+            Self::Down(cause) => write!(f, "down: {cause}"),
+        }
+    }
+}
+
+/// What is done over a link.
+pub(crate) trait Duty: Send + 'static {
+    /// For the log, as in "registering with".
+    const ACTIVITY: &str;
+
+    /// Works until the connection fails.
+    fn serve(
+        &mut self,
+        link: &Link,
+        controller: &Controller,
+        report: &mut Reporter,
+    ) -> impl Future<Output = Result<Infallible, Failure>> + Send;
+
+    /// Takes back the entries that it has put in place.
+    fn withdraw(&mut self, link: &Link) -> impl Future<Output = Result<(), Failure>> + Send;
+}
+
+/// Publishes a link's state, and logs its changes.
+pub(crate) struct Reporter {
+    title: String,
+    state: watch::Sender<LinkState>,
+    /// Since when lines have been counted, and how many there were.
+    lines: (Instant, u32),
+}
+
+impl Reporter {
+    const LINES_A_MINUTE: u32 = 10;
+
+    pub(crate) fn set(&mut self, state: LinkState) {
+        if self.state.send_replace(state.clone()) == state {
+            return;
+        }
+        if self.lines.0.elapsed() >= Duration::from_secs(60) {
+            self.lines = (Instant::now(), 0);
+        }
+        self.lines.1 = self.lines.1.saturating_add(1);
+        match state {
+            _ if self.lines.1 > Self::LINES_A_MINUTE => {}
+            LinkState::Up(_) => tracing::info!("{}: {state}", self.title),
+            _ => tracing::warn!("{}: {state}", self.title),
+        }
+    }
+}
+
+/// The task that keeps a link up. Dropping this ends it.
+#[derive(Debug)]
+pub(crate) struct Running {
+    task: JoinHandle<()>,
+    state: watch::Receiver<LinkState>,
+    withdrawing: watch::Sender<bool>,
+}
+
+impl Running {
+    pub(crate) fn spawn<D: Duty>(link: Link, mut duty: D) -> Self {
+        let (sender, state) = watch::channel(LinkState::Connecting);
+        let (withdrawing, mut asked) = watch::channel(false);
+        let title = format!("{} {}", D::ACTIVITY, link.url);
+        let mut report = Reporter { title, state: sender, lines: (Instant::now(), 0) };
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                () = keep_up(&link, &mut duty, &mut report) => {}
+                Ok(()) = asked.changed() => {}
+            }
+            if let Err(cause) = duty.withdraw(&link).await {
+                tracing::warn!("entries are left to expire at {}: {cause}", link.url);
+            }
+        });
+        Self { task, state, withdrawing }
+    }
+
+    pub(crate) fn state(&self) -> LinkState {
+        self.state.borrow().clone()
+    }
+
+    pub(crate) async fn withdraw(mut self) {
+        self.withdrawing.send_replace(true);
+        _ = (&mut self.task).await;
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn keep_up(link: &Link, duty: &mut impl Duty, report: &mut Reporter) {
+    let mut pause = FIRST_RETRY;
+    loop {
+        let started = Instant::now();
+        let Err(cause) = match link.connect().await {
+            Ok(controller) => duty.serve(link, &controller, report).await,
+            Err(cause) => Err(cause),
+        };
+        report.set(LinkState::Down(cause.to_string()));
+        pause = if started.elapsed() > LAST_RETRY { FIRST_RETRY } else { pause };
+        sleep(pause).await;
+        pause = LAST_RETRY.min(pause * 2);
+    }
+}

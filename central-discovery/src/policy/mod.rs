@@ -1,0 +1,98 @@
+//! Who may register, and who sees what.
+
+mod network;
+mod pattern;
+
+use std::time::Duration;
+
+use nvmeof_target::discovery::Peer;
+
+pub use self::network::Network;
+pub(crate) use self::pattern::PatternIndex;
+pub use self::pattern::{Pattern, PatternError};
+
+/// Who may register, and who sees what. By default that is nobody and nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The peers that may register subsystems. They also see every host in the host log.
+    pub targets: Vec<Permit>,
+    /// Which hosts see which subsystems. A host that is in some zone may register itself.
+    pub zones: Vec<Zone>,
+    /// How long entries outlast the connection that registered them: a minute.
+    pub expiry: Duration,
+    /// How much can be registered.
+    pub limits: Limits,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        let (expiry, limits) = (Duration::from_secs(60), Limits::default());
+        Self { targets: Vec::new(), zones: Vec::new(), expiry, limits }
+    }
+}
+
+/// Lets the peers that meet all of its conditions register subsystems.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Permit {
+    /// The name that they give in Connect.
+    pub nqn: Pattern,
+    /// Where they connect from. `None` means anywhere.
+    pub from: Option<Vec<Network>>,
+    /// Whether they must have proved their name.
+    pub authenticated: bool,
+    /// The subsystems that they may register.
+    pub subsystems: Vec<Pattern>,
+}
+
+impl Permit {
+    /// Lets peers that give this name register any subsystem, from anywhere.
+    pub fn new(nqn: Pattern) -> Self {
+        Self { nqn, from: None, authenticated: false, subsystems: vec![Pattern::any()] }
+    }
+
+    /// Whether `peer`, whose name matches, meets the other conditions.
+    pub(crate) fn suits(&self, peer: &Peer) -> bool {
+        let is_from = |network: &Network| network.contains(peer.address.socket().ip());
+        (peer.authenticated || !self.authenticated)
+            && self.from.as_ref().is_none_or(|networks| networks.iter().any(is_from))
+    }
+}
+
+/// Shows some subsystems to some hosts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Zone {
+    /// The hosts.
+    pub hosts: Vec<Pattern>,
+    /// What they see.
+    pub subsystems: Vec<Pattern>,
+}
+
+impl Zone {
+    /// The zone in which `hosts` see `subsystems`.
+    pub fn new(hosts: Vec<Pattern>, subsystems: Vec<Pattern>) -> Self {
+        Self { hosts, subsystems }
+    }
+}
+
+/// How much can be registered. Lowering a limit removes nothing, but stops further growth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Entries of all targets together, pulled ones included: 16,384.
+    pub entries: usize,
+    /// Entries of one target: 4,096.
+    pub entries_per_target: usize,
+    /// Entries of all hosts together: 16,384.
+    pub host_entries: usize,
+    /// Entries of one host: 16.
+    pub entries_per_host: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { entries: 16384, entries_per_target: 4096, host_entries: 16384, entries_per_host: 16 }
+    }
+}

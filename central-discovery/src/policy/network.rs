@@ -1,0 +1,65 @@
+//! Ranges of IP addresses.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::PatternError;
+
+/// An IP address, or a network like `192.0.2.0/24`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Network {
+    address: IpAddr,
+    host_bits: u32,
+}
+
+impl Network {
+    /// Whether `address` is in it. An IPv4-mapped address counts as IPv4.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let different = match (self.address, address.to_canonical()) {
+            (IpAddr::V4(ours), IpAddr::V4(its)) => (ours.to_bits() ^ its.to_bits()).into(),
+            (IpAddr::V6(ours), IpAddr::V6(its)) => ours.to_bits() ^ its.to_bits(),
+            _ => return false,
+        };
+        different.unbounded_shr(self.host_bits) == 0
+    }
+}
+
+impl FromStr for Network {
+    type Err = PatternError;
+
+    fn from_str(text: &str) -> Result<Self, PatternError> {
+        let parse = || {
+            let (address, length) =
+                text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
+            let address = address.parse::<IpAddr>().ok()?.to_canonical();
+            let width: u32 = if address.is_ipv4() { 32 } else { 128 };
+            let length = length.map_or(Ok(width), str::parse).ok()?;
+            Some(Self { address, host_bits: width.checked_sub(length)? })
+        };
+        parse().ok_or_else(|| PatternError::Network(text.to_owned()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn networks_hold_their_own_addresses_only() {
+        for (network, address, expected) in [
+            ("192.0.2.1", "192.0.2.1", true),
+            ("192.0.2.1", "192.0.2.0", false),
+            ("192.0.2.0/25", "::ffff:192.0.2.127", true),
+            ("192.0.2.0/25", "192.0.2.128", false),
+            ("0.0.0.0/0", "2001:db8::1", false),
+            ("::/0", "2001:db8::1", true),
+            ("2001:db8::/32", "2001:db9::", false),
+        ] {
+            let found = network.parse::<Network>().unwrap().contains(address.parse().unwrap());
+            assert_eq!(found, expected, "{address} in {network}");
+        }
+        for text in ["192.0.2.0/33", "192.0.2.0/", "storage", ""] {
+            assert_eq!(text.parse::<Network>(), Err(PatternError::Network(text.into())));
+        }
+    }
+}
