@@ -1,4 +1,4 @@
-//! NVMe over Fabrics discovery log pages.
+//! NVMe over Fabrics discovery: log pages, registrations and announcements.
 //!
 //! A discovery controller lists the subsystems that a host can reach in a [`Log`] of [`Entry`]s. A
 //! target serves pieces of it with [`Log::read_at`]. A host reads the [`Header`] to learn the size,
@@ -10,9 +10,11 @@
 //! | Do so for the host discovery log | [`HostLog`], [`HostEntry`] |
 //! | Serve any form of either, from entries that many hosts share | [`Page`] |
 //! | Parse or build the data of Discovery Information Management | [`Registration`], [`EntryKey`] |
+//! | Parse or build the TXT record of an announcement | [`TxtRecord`] |
 //!
 //! These do no I/O, need only `alloc`, and keep code points, flags and attributes that they do not
-//! know.
+//! know. The feature `mdns` adds the module of that name, which announces and browses, and needs
+//! `std`.
 //!
 //! ```
 //! use nvmeof_discovery::{AddressSubtype, Entry, Header, Log};
@@ -38,6 +40,8 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(feature = "mdns")]
+extern crate std;
 
 mod address_subtype;
 mod attributes;
@@ -48,10 +52,13 @@ mod header;
 mod host_entry;
 mod key;
 mod log;
+#[cfg(feature = "mdns")]
+pub mod mdns;
 mod page;
 mod record;
 mod registration;
 mod text;
+mod txt;
 
 pub use address_subtype::{
     AddressSubtype, RdmaConnectionManager, RdmaProvider, RdmaQueuePairType, TcpSecurity,
@@ -70,3 +77,4 @@ pub use page::{Page, Records};
 pub use record::Record;
 pub use registration::{Entity, Registered, Registration, RegistrationError};
 pub use text::{Address, ServiceId, Text};
+pub use txt::{Protocol, TxtError, TxtRecord};

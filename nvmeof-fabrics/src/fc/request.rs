@@ -1,0 +1,204 @@
+//! Link service requests.
+
+use alloc::vec::Vec;
+
+use nvme_proto::{ControllerId, QueueId};
+use zerocopy::big_endian::U16;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::descriptor::{self, Reader, Writer};
+use super::{AssociationId, ConnectionId, FcError};
+use crate::{HostId, Nqn, code_points};
+
+code_points! {
+    /// The command code of a link service.
+    LinkService(u8) {
+        /// The answer that refuses.
+        REJECT = 1, "Reject";
+        /// The answer that agrees.
+        ACCEPT = 2, "Accept";
+        /// Create Association.
+        CREATE_ASSOCIATION = 3, "Create Association";
+        /// Create I/O Connection.
+        CREATE_CONNECTION = 4, "Create I/O Connection";
+        /// Disconnect Association.
+        DISCONNECT_ASSOCIATION = 5, "Disconnect Association";
+        /// Disconnect Connection.
+        DISCONNECT_CONNECTION = 6, "Disconnect Connection";
+    }
+}
+
+/// A link service request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Request {
+    /// Makes an association, with the connection for its admin queue.
+    CreateAssociation(CreateAssociation),
+    /// Adds the connection for an I/O queue.
+    CreateConnection(CreateConnection),
+    /// Ends an association and all its connections.
+    DisconnectAssociation(AssociationId),
+    /// Ends one connection.
+    DisconnectConnection(AssociationId, ConnectionId),
+}
+
+/// What a host asks for in Create Association. The Connect command that follows says the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CreateAssociation {
+    /// At least one in this many responses must be an extended one.
+    pub response_ratio: u16,
+    /// The controller.
+    pub controller_id: ControllerId,
+    /// The entries of the admin submission queue: a true count, of at least two.
+    pub queue_size: u16,
+    /// The host's identifier.
+    pub host_id: HostId,
+    /// The host's name.
+    pub host_nqn: Nqn,
+    /// The subsystem's name.
+    pub subsystem_nqn: Nqn,
+}
+
+/// What a host asks for in Create I/O Connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CreateConnection {
+    /// The association to add to.
+    pub association: AssociationId,
+    /// At least one in this many responses must be an extended one.
+    pub response_ratio: u16,
+    /// The queue.
+    pub queue_id: QueueId,
+    /// The entries of the submission queue: a true count, of at least two.
+    pub queue_size: u16,
+}
+
+/// All of the descriptor of Create I/O Connection, and the start of that of Create Association.
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct QueueLayout {
+    ersp_ratio: U16,
+    reserved2: [u8; 38],
+    /// The controller of an association, or the queue of a connection.
+    id: U16,
+    sqsize: U16,
+    reserved44: [u8; 4],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+struct AssociationLayout {
+    queue: QueueLayout,
+    hostid: [u8; 16],
+    hostnqn: [u8; Nqn::FIELD_LEN],
+    subnqn: [u8; Nqn::FIELD_LEN],
+}
+
+const _: () = assert!(size_of::<QueueLayout>() == 48 && size_of::<AssociationLayout>() == 576);
+
+/// The padding makes the request 1,024 bytes. Some hosts send less of it, which Linux accepts.
+const PADDED_ASSOCIATION: usize = 1008;
+
+type DisconnectLayout = [u8; 16];
+
+impl Request {
+    /// Which link service this is.
+    pub const fn service(&self) -> LinkService {
+        match self {
+            Self::CreateAssociation(_) => LinkService::CREATE_ASSOCIATION,
+            Self::CreateConnection(_) => LinkService::CREATE_CONNECTION,
+            Self::DisconnectAssociation(_) => LinkService::DISCONNECT_ASSOCIATION,
+            Self::DisconnectConnection(..) => LinkService::DISCONNECT_CONNECTION,
+        }
+    }
+
+    /// Reads and checks a request. [`FcError::rejection`] gives the answer to one that fails.
+    pub fn parse(payload: &[u8]) -> Result<Self, FcError> {
+        let (service, mut list) = Reader::open(payload)?;
+        let request = match service {
+            LinkService::CREATE_ASSOCIATION => {
+                let layout: AssociationLayout = list.padded(descriptor::CREATE_ASSOCIATION)?;
+                let (response_ratio, queue_size) = layout.queue.ratio_and_size()?;
+                Self::CreateAssociation(CreateAssociation {
+                    response_ratio,
+                    controller_id: ControllerId(layout.queue.id.get()),
+                    queue_size,
+                    host_id: HostId(layout.hostid),
+                    host_nqn: Nqn::from_field(&layout.hostnqn).map_err(FcError::HostNqn)?,
+                    subsystem_nqn: Nqn::from_field(&layout.subnqn)
+                        .map_err(FcError::SubsystemNqn)?,
+                })
+            }
+            LinkService::CREATE_CONNECTION => {
+                let association = list.association()?;
+                let layout: QueueLayout = list.exact(descriptor::CREATE_CONNECTION)?;
+                let (response_ratio, queue_size) = layout.ratio_and_size()?;
+                let queue_id = QueueId(layout.id.get());
+                if queue_id == QueueId::ADMIN {
+                    return Err(FcError::AdminQueue);
+                }
+                let create = CreateConnection { association, response_ratio, queue_id, queue_size };
+                Self::CreateConnection(create)
+            }
+            LinkService::DISCONNECT_ASSOCIATION => {
+                let association = list.association()?;
+                list.exact::<DisconnectLayout>(descriptor::DISCONNECT)?;
+                Self::DisconnectAssociation(association)
+            }
+            LinkService::DISCONNECT_CONNECTION => {
+                Self::DisconnectConnection(list.association()?, list.connection()?)
+            }
+            other => return Err(FcError::Service(other)),
+        };
+        list.finish().map(|()| request)
+    }
+
+    /// The bytes to send.
+    pub fn emit(&self) -> Vec<u8> {
+        let list = Writer::new(self.service());
+        let list = match self {
+            Self::CreateAssociation(create) => {
+                let CreateAssociation { response_ratio, controller_id, queue_size, .. } = *create;
+                let layout = AssociationLayout {
+                    queue: QueueLayout::new(response_ratio, controller_id.0, queue_size),
+                    hostid: create.host_id.0,
+                    hostnqn: create.host_nqn.to_field(),
+                    subnqn: create.subsystem_nqn.to_field(),
+                };
+                let mut body = Vec::from(layout.as_bytes());
+                body.resize(PADDED_ASSOCIATION, 0);
+                list.descriptor(descriptor::CREATE_ASSOCIATION, &body)
+            }
+            Self::CreateConnection(create) => {
+                let layout =
+                    QueueLayout::new(create.response_ratio, create.queue_id.0, create.queue_size);
+                let list = list.association(create.association);
+                list.descriptor(descriptor::CREATE_CONNECTION, layout.as_bytes())
+            }
+            Self::DisconnectAssociation(id) => list
+                .association(*id)
+                .descriptor(descriptor::DISCONNECT, &DisconnectLayout::default()),
+            Self::DisconnectConnection(association, connection) => {
+                list.association(*association).connection(*connection)
+            }
+        };
+        list.finish()
+    }
+}
+
+impl QueueLayout {
+    fn new(ratio: u16, id: u16, size: u16) -> Self {
+        let sqsize = size.saturating_sub(1).into();
+        Self { ersp_ratio: ratio.into(), id: id.into(), sqsize, ..FromZeros::new_zeroed() }
+    }
+
+    /// Only extended responses report the queue's head, so one must come before the queue fills.
+    fn ratio_and_size(&self) -> Result<(u16, u16), FcError> {
+        let (ratio, room) = (self.ersp_ratio.get(), self.sqsize.get());
+        let size = room.checked_add(1).filter(|_| room != 0).ok_or(FcError::QueueSize)?;
+        if (1..room).contains(&ratio) {
+            Ok((ratio, size))
+        } else {
+            Err(FcError::ResponseRatio(ratio))
+        }
+    }
+}
