@@ -1,5 +1,6 @@
 //! The target's own entries: one snapshot, from which every host's log is cut.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ struct OfferedPort {
     bound: Address,
     subtype: AddressSubtype,
     tls: TlsPolicy,
+    is_discovery_only: bool,
     catalog: Catalog,
 }
 
@@ -68,6 +70,7 @@ impl Offer {
             bound: listening.address,
             subtype: listening.subtype.clone(),
             tls: config.tls,
+            is_discovery_only: config.subsystems.as_ref().is_some_and(BTreeSet::is_empty),
             catalog: Catalog::new(topology, &config, previous),
         })
     }
@@ -81,9 +84,12 @@ impl Offer {
         &self.nqn
     }
 
-    /// The discovery entry of each port that is up. A wildcard address is left as it is.
-    pub fn ports(&self) -> impl Iterator<Item = Entry> {
-        self.ports.iter().map(|port| self.discovery_entry(port, port.bound.socket()))
+    /// The discovery entries of the ports to announce: those that are up, but for any that has a
+    /// discovery-only port of its transport at its address. A wildcard address is left as it is.
+    pub fn entrances(&self) -> impl Iterator<Item = Entry> {
+        let is_covered = |port: &OfferedPort| self.ports.iter().any(|it| it.stands_in_for(port));
+        let ports = self.ports.iter().filter(move |port| !is_covered(port));
+        ports.map(|port| self.discovery_entry(port, port.bound.socket()))
     }
 
     /// An entry for each subsystem that admits some host, on each port that serves it, as they
@@ -133,6 +139,13 @@ impl Offer {
 }
 
 impl OfferedPort {
+    fn stands_in_for(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.bound.socket().ip(), other.bound.socket().ip());
+        (self.is_discovery_only && !other.is_discovery_only)
+            && self.bound.transport() == other.bound.transport()
+            && (ours == theirs || ours.is_unspecified() && ours.is_ipv4() == theirs.is_ipv4())
+    }
+
     fn entry(&self, address: SocketAddr, nqn: Nqn) -> Entry {
         let mut entry = Entry::ip(self.subtype.clone(), address, nqn);
         entry.port_id = self.id;
