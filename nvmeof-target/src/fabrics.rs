@@ -1,32 +1,45 @@
-//! The Fabrics commands: Connect, properties and Disconnect.
+//! The Fabrics commands: Connect, properties and Disconnect. Authentication is in `security`.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nvme_proto::register::{Configuration, Property};
 use nvme_proto::{QueueId, Status};
 use nvmeof_fabrics::{
-    Authentication, Connect, ConnectAttributes, ConnectData, ConnectParameter, ConnectResponse,
-    FabricsCommand, FabricsError, PropertySize,
+    Connect, ConnectAttributes, ConnectData, ConnectParameter, ConnectResponse, FabricsCommand,
+    FabricsError, PropertySize,
 };
 use tokio::task::yield_now;
 
 use crate::connection::{Connection, Failure, Outcome, Reply, Request, Session, field};
 use crate::controller::{Controller, Host, Transition};
+use crate::security::{self, Denial};
 use crate::subsystem::{Refusal, Subsystem};
-use crate::{ControllerId, nvm};
+use crate::{Address, ControllerId, nvm};
 
 /// SPDK's host gives a Connect 500 ms.
 const QUEUE_REUSE_PATIENCE: Duration = Duration::from_millis(400);
 
 pub(crate) async fn execute(request: Request<'_>) -> Outcome {
     let command = FabricsCommand::parse(&request.command.entry)?;
-    let Some(session) = request.connection.session() else {
-        let FabricsCommand::Connect(fields) = command else { return Err(Failure::OUT_OF_SEQUENCE) };
-        return connect(request, fields).await;
-    };
+    match (command, request.connection.session()) {
+        (FabricsCommand::Connect(fields), _) => connect(request, fields).await,
+        (FabricsCommand::AuthenticationSend { length }, _) => security::send(request, length).await,
+        (FabricsCommand::AuthenticationReceive { length }, _) => {
+            security::receive(request, length).await
+        }
+        (_, Some(session)) => execute_in_session(request, session, command).await,
+        (_, None) => Err(request.connection.clearance.refusal()),
+    }
+}
+
+async fn execute_in_session(
+    request: Request<'_>,
+    session: &Session,
+    command: FabricsCommand,
+) -> Outcome {
     match (command, session.queue_id == QueueId::ADMIN) {
-        (FabricsCommand::Connect(_), _) => Err(Failure::OUT_OF_SEQUENCE),
         (FabricsCommand::PropertyGet { property, size }, true) => {
             let controller = &session.controller;
             check_size(property, size)?;
@@ -70,46 +83,97 @@ fn check_size(property: Property, size: PropertySize) -> Result<(), Failure> {
     }
 }
 
+/// What a Connect asks for. It takes nothing until it is [admitted](admit).
+pub(crate) struct Application {
+    pub(crate) data: ConnectData,
+    fields: Connect,
+    peer: Address,
+    subsystem: Arc<Subsystem>,
+    role: Role,
+}
+
+enum Role {
+    /// With the id that the host has been told, if it has to authenticate first.
+    Admin(Option<ControllerId>),
+    Io(Arc<Controller>),
+}
+
+impl Application {
+    pub(crate) fn queue_id(&self) -> QueueId {
+        self.fields.queue_id
+    }
+}
+
+impl fmt::Display for Application {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at {} for {}", self.data.host_nqn, self.peer, self.data.subsystem_nqn)
+    }
+}
+
 async fn connect(request: Request<'_>, fields: Connect) -> Outcome {
-    let connection = request.connection;
+    let (connection, clearance) = (request.connection, &request.connection.clearance);
+    if clearance.has_connected() {
+        return Err(Failure::OUT_OF_SEQUENCE);
+    }
     if request.command.length != ConnectData::SIZE {
         return Err(Failure::BAD_LENGTH);
     }
     let size = check_queue(connection, &fields)?;
+    // A host could send many at once. Only one gets a buffer.
+    let _only_one = connection.connecting.try_lock().map_err(|_| Failure::OUT_OF_SEQUENCE)?;
     let data = ConnectData::parse(&request.receive().await?)?;
-    // A host could send two at once.
-    let Ok(_only_one) = connection.connecting.try_lock() else {
-        return Err(Failure::OUT_OF_SEQUENCE);
-    };
-    if connection.session().is_some() {
-        return Err(Failure::OUT_OF_SEQUENCE);
-    }
 
     let refuse = |refusal| refuse(connection, &data, refusal);
+    let deny = |denial| deny(connection, &data, denial);
     if connection.port.config().retired {
         return Err(refuse(Refusal::Retired));
     }
+    // This comes first, so that who may not connect learns nothing about what there is.
+    let authentication = security::demands(connection, &data, fields.queue_id).map_err(deny)?;
     let subsystem = connection.shared().subsystem(&data.subsystem_nqn);
     let subsystem = subsystem.ok_or_else(|| refuse(Refusal::NoSubsystem))?;
-    let controller = if fields.queue_id == QueueId::ADMIN {
-        let controller = create_controller(connection, &subsystem, &data).map_err(refuse)?;
-        controller.set_keep_alive_timeout(fields.keep_alive_timeout);
-        controller
-    } else {
+    let role = if fields.queue_id != QueueId::ADMIN {
         subsystem.admits(&data.host_nqn, &connection.port.config()).map_err(refuse)?;
-        join_controller(connection, &subsystem, &data, fields.queue_id).await?
+        let controller = find_controller(connection, &subsystem, &data)?;
+        security::check_io_queue(connection, authentication, &controller).map_err(deny)?;
+        Role::Io(controller)
+    } else if authentication.is_empty() {
+        Role::Admin(None)
+    } else {
+        let id = subsystem.offer_id(&data.host_nqn, &connection.port, data.controller_id);
+        Role::Admin(Some(id.map_err(refuse)?))
     };
 
-    let response =
-        ConnectResponse { controller_id: controller.id, authentication: Authentication::empty() };
+    let application = Application { data, fields, peer: connection.peer, subsystem, role };
+    let (controller_id, waiting) = match &application.role {
+        Role::Admin(Some(offered)) => (*offered, Some(application)),
+        Role::Io(controller) if !authentication.is_empty() => (controller.id, Some(application)),
+        _ => (admit(connection, &application).await?, None),
+    };
+    clearance.note_connect(connection.fabric.tls.is_some(), waiting);
     let wants_heads = !fields.attributes.contains(ConnectAttributes::DISABLE_SQ_FLOW_CONTROL);
-    connection.begin(Session {
-        controller,
-        queue_id: fields.queue_id,
-        size: wants_heads.then_some(size),
-        disks: connection.worker.disks(&subsystem.nqn),
-    });
-    Ok(Reply::result(response.dword0()))
+    connection.set_place(fields.queue_id, wants_heads.then_some(size));
+    Ok(Reply::result(ConnectResponse { controller_id, authentication }.dword0()))
+}
+
+/// Gives the connection its session, now that it has proved all that it must.
+pub(crate) async fn admit(
+    connection: &Connection,
+    application: &Application,
+) -> Result<ControllerId, Failure> {
+    let queue_id = application.queue_id();
+    let controller = match &application.role {
+        Role::Admin(offered) => create_controller(connection, application, *offered)?,
+        Role::Io(controller) => {
+            if !controller.add_queue(queue_id, &connection.link, QUEUE_REUSE_PATIENCE).await {
+                return Err(Failure::passing(Status::COMMAND_SEQUENCE_ERROR));
+            }
+            Arc::clone(controller)
+        }
+    };
+    let (id, disks) = (controller.id, connection.worker.disks(&application.subsystem.nqn));
+    connection.begin(Session { controller, queue_id, disks });
+    Ok(id)
 }
 
 /// Checks the queue's id and size, and returns the size.
@@ -129,27 +193,34 @@ fn check_queue(connection: &Connection, fields: &Connect) -> Result<u16, Fabrics
 
 fn create_controller(
     connection: &Connection,
-    subsystem: &Arc<Subsystem>,
-    data: &ConnectData,
-) -> Result<Arc<Controller>, Refusal> {
+    Application { data, fields, subsystem, .. }: &Application,
+    offered: Option<ControllerId>,
+) -> Result<Arc<Controller>, Failure> {
     let host = Host { nqn: data.host_nqn.clone(), id: data.host_id };
     let is_static = data.controller_id != ControllerId::DYNAMIC;
     let make = |id| Controller::new((id, is_static), host, subsystem, connection);
-    let controller =
-        subsystem.add_controller(&data.host_nqn, &connection.port, data.controller_id, make)?;
+    let controller = subsystem
+        .add_controller(&data.host_nqn, &connection.port, (data.controller_id, offered), make)
+        .map_err(|refusal| refuse(connection, data, refusal))?;
+    // A reload may have asked for more since Connect was looked at.
+    if let Err(denial) = security::check_controller(connection.shared(), &controller) {
+        controller.close();
+        return Err(deny(connection, data, denial));
+    }
+    controller.set_keep_alive_timeout(fields.keep_alive_timeout);
     if !controller.is_discovery() {
-        throttled!(info, "{controller} connected from {}", connection.peer);
+        let (peer, security) = (connection.peer, controller.security.get());
+        throttled!(info, "{controller} connected from {peer}, security: {security}");
     }
     Ok(controller)
 }
 
-async fn join_controller(
+fn find_controller(
     connection: &Connection,
     subsystem: &Subsystem,
     data: &ConnectData,
-    queue: QueueId,
 ) -> Result<Arc<Controller>, Failure> {
-    if subsystem.nqn.is_discovery() {
+    if subsystem.is_discovery() {
         return Err(FabricsError::invalid_parameter(ConnectParameter::QUEUE_ID).into());
     }
     let is_own = |controller: &Arc<Controller>| {
@@ -158,12 +229,7 @@ async fn join_controller(
     };
     // The controller may just have expired, and then the host should start over, not give up.
     let controller = subsystem.controller(data.controller_id).filter(is_own);
-    let controller = controller.ok_or_else(|| may_retry(ConnectParameter::CONTROLLER_ID))?;
-    if controller.add_queue(queue, &connection.link, QUEUE_REUSE_PATIENCE).await {
-        Ok(controller)
-    } else {
-        Err(Failure::passing(Status::COMMAND_SEQUENCE_ERROR))
-    }
+    controller.ok_or_else(|| may_retry(ConnectParameter::CONTROLLER_ID))
 }
 
 /// Linux stops reconnecting for good when a Connect fails with Do Not Retry, so that is set only
@@ -179,6 +245,16 @@ fn refuse(connection: &Connection, data: &ConnectData, refusal: Refusal) -> Fail
         Refusal::NoController => {
             FabricsError::invalid_parameter(ConnectParameter::CONTROLLER_ID).into()
         }
+    }
+}
+
+/// A host may try again, so that a port that was tightened by mistake costs it no disk.
+fn deny(connection: &Connection, data: &ConnectData, denial: Denial) -> Failure {
+    let (host, peer, subsystem) = (&data.host_nqn, connection.peer, &data.subsystem_nqn);
+    throttled!(warn, "refused {host} at {peer} for {subsystem}: {denial}");
+    match denial {
+        Denial::OtherIdentity => Failure::lasting(Status::CONNECT_INVALID_HOST),
+        _ => Failure::passing(Status::CONNECT_INVALID_HOST),
     }
 }
 

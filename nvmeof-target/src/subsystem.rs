@@ -158,34 +158,57 @@ impl Subsystem {
     }
 
     /// Finds `host` the controller id that it asks for, and registers what `make` builds with it.
+    /// If it has been `offered` an id, no other will do.
     pub(crate) fn add_controller(
         &self,
         host: &Nqn,
         port: &Port,
-        wanted: ControllerId,
+        (wanted, offered): (ControllerId, Option<ControllerId>),
         make: impl FnOnce(ControllerId) -> Controller,
     ) -> Result<Arc<Controller>, Refusal> {
         // A reload publishes its rules and then looks at the registry. Reading them under this
         // lock means that either we see the new rules or it sees the new controller.
         let mut registry = lock(&self.registry);
+        let id = self.find_id(&mut registry, host, port, (wanted, offered))?;
+        let controller = Arc::new(make(id));
+        registry.controllers.insert(id, Arc::clone(&controller));
+        Ok(controller)
+    }
+
+    /// The id that `host` would get now. It is not kept for it, since anyone can claim its name.
+    pub(crate) fn offer_id(
+        &self,
+        host: &Nqn,
+        port: &Port,
+        wanted: ControllerId,
+    ) -> Result<ControllerId, Refusal> {
+        self.find_id(&mut lock(&self.registry), host, port, (wanted, None))
+    }
+
+    fn find_id(
+        &self,
+        registry: &mut Registry,
+        host: &Nqn,
+        port: &Port,
+        (wanted, offered): (ControllerId, Option<ControllerId>),
+    ) -> Result<ControllerId, Refusal> {
         let (layout, port) = (self.layout.get(), port.config());
         if registry.removed {
             return Err(Refusal::NoSubsystem);
         }
         self.admits(host, &port)?;
-        let id = if wanted == ControllerId::DYNAMIC {
-            let id = registry.next_dynamic(&layout).ok_or(Refusal::Busy)?;
-            registry.last_dynamic = Some(id);
-            id
-        } else {
-            let matches = |id: &_| wanted == ControllerId::ANY_STATIC || wanted == *id;
-            let mut own = layout.static_ids(host, &port).filter(matches).peekable();
-            own.peek().ok_or(Refusal::NoController)?;
-            own.find(|id| !registry.controllers.contains_key(id)).ok_or(Refusal::Busy)?
-        };
-        let controller = Arc::new(make(id));
-        registry.controllers.insert(id, Arc::clone(&controller));
-        Ok(controller)
+        if wanted == ControllerId::DYNAMIC {
+            let id = registry.next_dynamic(&layout, offered).ok_or(Refusal::Busy)?;
+            if offered.is_none() {
+                registry.last_dynamic = Some(id);
+            }
+            return Ok(id);
+        }
+        let wanted = offered.unwrap_or(wanted);
+        let matches = |id: &_| wanted == ControllerId::ANY_STATIC || wanted == *id;
+        let mut own = layout.static_ids(host, &port).filter(matches).peekable();
+        own.peek().ok_or(Refusal::NoController)?;
+        own.find(|id| !registry.controllers.contains_key(id)).ok_or(Refusal::Busy)
     }
 
     pub(crate) fn remove_controller(&self, controller: &Controller) {
@@ -219,11 +242,15 @@ impl Subsystem {
 impl Registry {
     /// The next free id after the last one given out, so that a late I/O queue of a controller
     /// that has gone does not find a new one under its id.
-    fn next_dynamic(&self, layout: &Layout) -> Option<ControllerId> {
+    fn next_dynamic(&self, layout: &Layout, only: Option<ControllerId>) -> Option<ControllerId> {
         let kept: BTreeSet<_> = layout.static_controllers.iter().map(|it| it.id).collect();
         let (first, last) = (layout.controller_ids.start().0, layout.controller_ids.end().0);
         let next = self.last_dynamic.map_or(first, |id| first.max(id.0.saturating_add(1)));
         let mut ids = (next..=last).chain(first..=last).map(ControllerId);
-        ids.find(|id| !self.controllers.contains_key(id) && !kept.contains(id))
+        let is_free = |id: &ControllerId| !self.controllers.contains_key(id) && !kept.contains(id);
+        match only {
+            Some(id) => (layout.controller_ids.contains(&id) && is_free(&id)).then_some(id),
+            None => ids.find(is_free),
+        }
     }
 }

@@ -41,7 +41,7 @@ impl Target {
             topology: Published::new(Topology::default()),
             discovery: Arc::new(Subsystem::discovery(Nqn::discovery())?),
             discovery_service: discovery::Service::default(),
-            keyring: Arc::default(),
+            keyring: Arc::new(crate::security::Keyring::new(&options.workers)),
             tallies: Tallies::default(),
         });
 

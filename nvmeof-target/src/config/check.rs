@@ -50,6 +50,7 @@ impl Config {
                 .map_err(|(at, it)| violation(Part::Namespace(index, at), it))?;
         }
         crate::discovery::check(self)?;
+        crate::security::check(self)?;
         self.check_claims()
     }
 

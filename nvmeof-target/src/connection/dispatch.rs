@@ -156,9 +156,10 @@ pub(super) async fn run(connection: Rc<Connection>, command: Command, work: Work
         (Work::Nvm(accepted), Some(session)) => {
             unless_aborted(request, pin!(nvm::execute(request, session, accepted))).await
         }
-        (Work::Admin, Some(session)) => {
-            unless_aborted(request, Box::pin(admin::execute(request, session))).await
-        }
+        (Work::Admin, Some(session)) => match connection.clearance.check_admin(&command.entry) {
+            Ok(()) => unless_aborted(request, Box::pin(admin::execute(request, session))).await,
+            Err(failure) => Err(failure),
+        },
         (Work::Fused(pair), Some(session)) => {
             connection.track(&pair.compare, command.tag, false);
             let result = Box::pin(pair.execute(request, session)).await;
@@ -167,7 +168,7 @@ pub(super) async fn run(connection: Rc<Connection>, command: Command, work: Work
             result.map(|()| Reply::default()).map_err(|failure| failure.write)
         }
         (Work::Fabrics, _) => Box::pin(fabrics::execute(request)).await,
-        (_, None) => Err(Failure::OUT_OF_SEQUENCE),
+        (_, None) => Err(connection.clearance.refusal()),
     };
     connection.finish(&command, outcome);
 }

@@ -32,6 +32,7 @@ pub(crate) use self::state::{Connection, Session};
 use self::watchdog::Expiry;
 use crate::Address;
 use crate::port::Port;
+use crate::security::Clearance;
 use crate::status::{Fault, Tallies};
 use crate::worker::Worker;
 
@@ -74,6 +75,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let (accepted, peer) = (Instant::now(), incoming.peer());
     worker.shared.tallies.count_connection();
     let pool = worker.pool(peer.transport(), pool_size);
+    let clearance = Clearance::new(&worker.shared);
     let established = {
         let limit = worker.shared.limits.connect_timeout;
         let mut handshake = pin!(timeout(limit, incoming.establish(&pool)));
@@ -91,7 +93,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     };
 
     let seated = (Arc::clone(&seat.port), Arc::clone(&seat.link));
-    let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue));
+    let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue, clearance));
     let mut driver = Driver::new(Rc::clone(&connection), orders, accepted, dispatch::run);
     let departure = Departure(&connection);
     let end = driver.serve().await;

@@ -48,6 +48,9 @@ pub(crate) struct Connection {
     metering: Metering,
     /// How many fetches have had to wait for the host.
     fetches: Cell<u64>,
+    /// Which queue it is, and its size unless the host wants no head pointers. Connect sets it.
+    place: Cell<Option<(QueueId, Option<u16>)>>,
+    /// Only a queue that has passed authentication has one.
     session: OnceCell<Session>,
     /// The commands that are waiting for something, by tag.
     slots: RefCell<Vec<Option<Slot>>>,
@@ -59,8 +62,6 @@ pub(crate) struct Connection {
 pub(crate) struct Session {
     pub(crate) controller: Arc<Controller>,
     pub(crate) queue_id: QueueId,
-    /// `None` if the host wants no head pointers.
-    pub(crate) size: Option<u16>,
     pub(crate) disks: Rc<DiskTable>,
 }
 
@@ -97,6 +98,7 @@ impl Connection {
         peer: Address,
         pool: &Pool,
         queue: Box<dyn Queue>,
+        clearance: Clearance,
     ) -> Self {
         Self {
             lanes: Lanes::new(pool, worker.shared.limits.connection_memory),
@@ -112,11 +114,12 @@ impl Connection {
             unflushed: Cell::new((0, 0)),
             metering: Metering::default(),
             fetches: Cell::new(0),
+            place: Cell::new(None),
             session: OnceCell::new(),
             slots: RefCell::default(),
             slot_freed: Notify::new(),
             head: Cell::new(0),
-            clearance: Clearance::default(),
+            clearance,
             tenancies: Tenancies::default(),
         }
     }
@@ -130,14 +133,19 @@ impl Connection {
         self.session.get()
     }
 
-    /// Binds the connection to a queue of a controller. It must not have a session yet.
-    pub(crate) fn begin(&self, session: Session) {
-        self.lanes.set_owner(session.controller.owner);
-        match session.size {
+    /// Says which queue this is, for the completions from that of Connect on.
+    pub(crate) fn set_place(&self, queue_id: QueueId, size: Option<u16>) {
+        self.place.set(Some((queue_id, size)));
+        match size {
             // Only the Connect itself has been taken from the queue.
             Some(_) => self.head.set(1),
             None => _ = self.with_queue(|queue| queue.disable_flow_control()),
         }
+    }
+
+    /// Binds the connection to a queue of a controller. It must not have a session yet.
+    pub(crate) fn begin(&self, session: Session) {
+        self.lanes.set_owner(session.controller.owner);
         _ = self.session.set(session);
     }
 
@@ -169,7 +177,7 @@ impl Connection {
     pub(super) fn count_arrival(&self) {
         self.link.count_traffic();
         self.metering.arrival();
-        if let Some(size) = self.session().and_then(|session| session.size) {
+        if let Some((_, Some(size))) = self.place.get() {
             let next = self.head.get() + 1;
             self.head.set(if next == size { 0 } else { next });
         }
@@ -184,8 +192,7 @@ impl Connection {
     #[inline]
     fn answer(&self, command: &Command, arrival: Instant, outcome: Outcome) {
         let is_io = self.session().is_some_and(|session| session.queue_id != QueueId::ADMIN)
-            && command.entry.opcode() != Opcode::FABRICS
-            && !self.clearance.is_pending();
+            && command.entry.opcode() != Opcode::FABRICS;
         if is_io {
             self.metering.note(command, arrival, outcome.is_ok());
         }
@@ -198,9 +205,9 @@ impl Connection {
         };
         let mut completion = CompletionEntry::new(command.entry.command_id(), status);
         completion.set_result(result);
-        if let Some(session) = self.session() {
-            completion.set_sq_id(session.queue_id);
-            completion.set_sq_head(session.size.map_or(NO_HEAD, |_| self.head.get()));
+        if let Some((queue_id, size)) = self.place.get() {
+            completion.set_sq_id(queue_id);
+            completion.set_sq_head(size.map_or(NO_HEAD, |_| self.head.get()));
         }
         let (answers, bytes) = self.unflushed.get();
         self.unflushed.set((answers + 1, bytes + data.as_ref().map_or(0, |_| command.length)));

@@ -14,7 +14,9 @@ use tokio::time::sleep;
 
 use crate::connection::{self, Arrival};
 use crate::port::{Listening, Port};
+use crate::security::PortKeys;
 use crate::shared::Shared;
+use crate::status::Fault;
 use crate::worker::WorkerHandle;
 use crate::{Error, PortConfig};
 
@@ -64,14 +66,15 @@ impl Ports {
                 prepared.push(Prepared::Kept(Arc::clone(port), config));
                 continue;
             }
-            let listener = match self.dispatcher.listen(&config).await {
+            let id = free_ids.next().ok_or(Error::Invalid("there are too many ports".into()))?;
+            let port = Arc::new(Port::new(id, config.clone()));
+            let listener = match self.dispatcher.listen(&port).await {
                 Err(cause) if !may_pass(&cause, &config, &leaving) => {
                     return Err(Error::Listen { address: config.address, cause });
                 }
                 listener => listener,
             };
-            let id = free_ids.next().ok_or(Error::Invalid("there are too many ports".into()))?;
-            prepared.push(Prepared::New(Arc::new(Port::new(id, config)), listener));
+            prepared.push(Prepared::New(port, listener));
         }
         Ok(prepared)
     }
@@ -154,12 +157,16 @@ impl Dispatcher {
         Self { shared, workers, turn: AtomicUsize::new(0), places: Arc::new(places) }
     }
 
-    async fn listen(&self, config: &PortConfig) -> Result<Box<dyn Listener>, TransportError> {
+    async fn listen(&self, port: &Arc<Port>) -> Result<Box<dyn Listener>, TransportError> {
+        let (config, keyring) = (port.config(), Arc::clone(&self.shared.keyring));
         let mut options = ListenOptions::default();
         options.tos = config.tos;
         options.max_depth = self.shared.limits.queue_depth;
         options.workers = self.workers.len();
         options.pool_size = self.shared.limits.worker_memory;
+        if config.fabric.supports_tls() {
+            options.tls = Some(Arc::new(PortKeys { port: Arc::clone(port), keyring }));
+        }
         config.fabric.listen(config.address, &options).await
     }
 
@@ -174,7 +181,7 @@ impl Dispatcher {
                 note(Err(&self.accept_until_down(&port, listener).await));
                 sleep(LISTEN_RETRY).await;
             }
-            let attempt = self.listen(&port.config()).await;
+            let attempt = self.listen(&port).await;
             note(attempt.as_deref());
             match attempt {
                 Ok(opened) => listener = Some(opened),
@@ -195,6 +202,7 @@ impl Dispatcher {
                 Ok(incoming) => self.dispatch(port, incoming, pool_size),
                 Err(error @ TransportError::Down(_)) => return error,
                 Err(error) => {
+                    self.shared.tallies.count(Fault::Overload);
                     throttled!(warn, "cannot accept on {}: {error}", listener.address());
                     sleep(ACCEPT_RETRY).await;
                 }
@@ -205,6 +213,7 @@ impl Dispatcher {
     fn dispatch(&self, port: &Arc<Port>, incoming: Box<dyn Incoming>, pool_size: usize) {
         let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else {
             let (peer, limit) = (incoming.peer(), self.shared.limits.connections);
+            self.shared.tallies.count(Fault::Overload);
             throttled!(warn, "refused {peer}: there are {limit} connections already");
             return;
         };

@@ -35,7 +35,6 @@ impl Control {
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
-        security::check(&config)?;
         discovery::check(&config)?;
         let old = self.shared.topology.get();
         let unique_nqn = config.discovery.unique_nqn(self.shared.state_dir.as_ref());

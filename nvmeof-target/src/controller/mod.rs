@@ -27,7 +27,8 @@ use crate::admin::FeatureValues;
 use crate::connection::{Connection, Failure, Link};
 use crate::discovery::Visit;
 use crate::port::Port;
-use crate::shared::lock;
+use crate::security::Security;
+use crate::shared::{Published, lock};
 use crate::subsystem::Subsystem;
 use crate::{Address, ControllerId, Nqn};
 
@@ -56,6 +57,7 @@ pub(crate) struct Controller {
     /// Where the admin queue comes from, and since when.
     pub(crate) peer: Address,
     pub(crate) connected: Instant,
+    pub(crate) security: Published<Security>,
     pub(crate) owner: Owner,
     pub(crate) event_requests: Semaphore,
     pub(crate) aborts: Semaphore,
@@ -95,6 +97,7 @@ impl Controller {
             fabric: admin.fabric.clone(),
             peer: admin.peer,
             connected: Instant::now(),
+            security: Published::new(Security::of(admin)),
             owner: Owner::unique(),
             event_requests: Semaphore::new(EVENT_REQUESTS.into()),
             aborts: Semaphore::new(ABORTS.into()),

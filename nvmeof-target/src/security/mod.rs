@@ -1,36 +1,30 @@
-//! Hosts' keys, and whether a connection has shown that it has them.
+//! Hosts' keys, and how connections prove that they have them.
+//!
+//! A host that has a DH-HMAC-CHAP key in its [`HostConfig`] must authenticate on every queue, of
+//! every transport and subsystem, discovery included. A port's [`TlsPolicy`](crate::TlsPolicy) says
+//! whether its connections may or must use TLS, with the host's TLS key or with one that
+//! authentication has generated. Keys admit nobody: a subsystem's [`Hosts`](crate::Hosts) do that.
+//!
+//! A new configuration's keys hold from the next handshake on, and a controller that proved the
+//! old ones stays. It is disconnected only if it lacks what is now required, or if the key that its
+//! TLS rests on has been removed.
 
-use crate::shared::Shared;
-use crate::{Config, Error, Nqn};
+mod arithmetic;
+mod clearance;
+mod config;
+mod exchange;
+mod generated;
+mod keyring;
+mod level;
+mod policy;
 
-/// A host's keys.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct HostConfig {
-    /// Its name.
-    pub nqn: Nqn,
-}
+pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+pub use nvmeof_fabrics::psk::{ConfiguredKey, Identity};
 
-/// The keys of a running target.
-#[derive(Default)]
-pub(crate) struct Keyring {}
-
-/// Checks the security settings, before anything changes.
-pub(crate) fn check(_config: &Config) -> Result<(), Error> {
-    Ok(())
-}
-
-/// Puts the keys in force, after the ports have their new settings and before new ones open.
-pub(crate) fn apply(_shared: &Shared, _hosts: Vec<HostConfig>) {}
-
-/// How far one connection is with authentication.
-#[derive(Default)]
-pub(crate) struct Clearance {}
-
-impl Clearance {
-    /// Whether only authentication may run. That counts against the time to connect.
-    #[inline]
-    pub(crate) fn is_pending(&self) -> bool {
-        false
-    }
-}
+pub(crate) use self::clearance::Clearance;
+pub use self::config::HostConfig;
+pub(crate) use self::config::check;
+pub(crate) use self::exchange::{receive, send};
+pub(crate) use self::keyring::{Keyring, PortKeys};
+pub use self::level::{Dhchap, Security};
+pub(crate) use self::policy::{Denial, apply, check_controller, check_io_queue, demands};

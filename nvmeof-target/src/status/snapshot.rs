@@ -92,6 +92,8 @@ pub struct ControllerStatus {
     pub io_queues: usize,
     /// How long it has been connected.
     pub age: Duration,
+    /// How its admin queue is secured. Its I/O queues are secured no less.
+    pub security: crate::security::Security,
 }
 
 /// The data buffers of all workers.
@@ -166,6 +168,7 @@ impl ControllerStatus {
             local: controller.fabric.local,
             io_queues: controller.io_queue_count(),
             age: controller.connected.elapsed(),
+            security: (*controller.security.get()).clone(),
         }
     }
 }

@@ -1,0 +1,60 @@
+//! A host's keys as they are configured, and the rules that they must keep.
+
+use std::collections::HashSet;
+
+use super::{ConfiguredKey, DhGroup, DhchapKey, Hash};
+use crate::{Config, Nqn, Part, TlsPolicy, Violation};
+
+/// A host's keys. `Debug` does not show them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostConfig {
+    /// Its name.
+    pub nqn: Nqn,
+    /// The key that it must prove by DH-HMAC-CHAP.
+    pub dhchap_key: Option<DhchapKey>,
+    /// The key that the target proves if the host asks it to.
+    pub dhchap_ctrl_key: Option<DhchapKey>,
+    /// The hash to authenticate with, unless the host offers only longer ones. Default: SHA-256.
+    pub dhchap_hash: Hash,
+    /// The group to authenticate with, unless the host offers only larger ones. Default: ffdhe2048.
+    pub dhchap_group: DhGroup,
+    /// Its pre-shared key for the ports that have TLS.
+    pub tls_key: Option<ConfiguredKey>,
+}
+
+impl HostConfig {
+    /// A host that has no keys yet.
+    pub fn new(nqn: Nqn) -> Self {
+        Self {
+            nqn,
+            dhchap_key: None,
+            dhchap_ctrl_key: None,
+            dhchap_hash: Hash::Sha256,
+            dhchap_group: DhGroup::Ffdhe2048,
+            tls_key: None,
+        }
+    }
+}
+
+pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+    for (index, port) in config.ports.iter().enumerate() {
+        if port.tls != TlsPolicy::Off && !port.fabric.supports_tls() {
+            let (address, transport) = (port.address, port.address.scheme());
+            let rule = format!("port {address}: its transport, {transport}, has no TLS");
+            return Err(Part::Port(index).violation("tls", rule));
+        }
+    }
+    let mut seen = HashSet::new();
+    for (index, host) in config.hosts.iter().enumerate() {
+        let (part, nqn) = (Part::Host(index), &host.nqn);
+        if !seen.insert(nqn) {
+            return Err(part.violation("nqn", format!("host {nqn} is listed twice")));
+        }
+        if host.dhchap_ctrl_key.is_some() && host.dhchap_key.is_none() {
+            let rule = format!("host {nqn}: a controller key needs a dhchap_key beside it");
+            return Err(part.violation("dhchap_ctrl_key", rule));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Who must prove what: at Connect, and again when the configuration changes.
+
+use nvme_proto::QueueId;
+use nvmeof_fabrics::{Authentication, ConnectData};
+
+use super::{HostConfig, Identity, Security};
+use crate::TlsPolicy;
+use crate::connection::Connection;
+use crate::controller::Controller;
+use crate::shared::Shared;
+
+/// Why a queue is not secure enough.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Denial {
+    #[error("the port requires TLS, and the connection is plain text")]
+    TlsRequired,
+    #[error("its TLS key is for another host or subsystem than it names in Connect")]
+    OtherIdentity,
+    #[error("no TLS key is set for that host")]
+    NoTlsKey,
+    #[error("the host's TLS key is not the one that is set for it")]
+    OtherTlsKey,
+    #[error("the generated TLS key is unknown, or has expired")]
+    UnknownGeneratedKey,
+    #[error("the key that it proved has been changed or removed")]
+    KeyChanged,
+    #[error("the host has a DH-HMAC-CHAP key now, and has not proved it")]
+    NotAuthenticated,
+    #[error("an I/O queue must be secured as its admin queue is")]
+    WeakerThanAdminQueue,
+}
+
+/// What the queue that sent `data` must still do.
+pub(crate) fn demands(
+    connection: &Connection,
+    data: &ConnectData,
+    queue: QueueId,
+) -> Result<Authentication, Denial> {
+    let (keyring, clearance) = (&connection.shared().keyring, &connection.clearance);
+    let (table, tls) = (keyring.table(), connection.fabric.tls.as_ref());
+    let host_key = table.dhchap_key(&data.host_nqn);
+    let mut demands = Authentication::empty();
+    demands.set(Authentication::REQUIRED, host_key.is_some());
+    let mut generated = None;
+    match tls {
+        Some(it) if (it.host(), it.subsystem()) != (&data.host_nqn, &data.subsystem_nqn) => {
+            return Err(Denial::OtherIdentity);
+        }
+        Some(identity) if identity.is_generated() => {
+            let key = keyring.generated.find(identity).ok_or(Denial::UnknownGeneratedKey)?;
+            if queue == QueueId::ADMIN && host_key != Some(&key.host_key) {
+                return Err(Denial::KeyChanged);
+            }
+            // Only who has authenticated can have this key.
+            (demands, generated) = (Authentication::empty(), Some(key));
+        }
+        Some(_) if !table.keeps_tls_key(&data.host_nqn, clearance.generation) => {
+            return Err(Denial::KeyChanged);
+        }
+        None if connection.port.config().tls == TlsPolicy::Required => {
+            if host_key.is_none() || queue != QueueId::ADMIN {
+                return Err(Denial::TlsRequired);
+            }
+            demands |= Authentication::SECURE_CHANNEL_REQUIRED;
+        }
+        _ => {}
+    }
+    clearance.generated_key.replace(generated);
+    clearance.awaits_tls.set(demands.contains(Authentication::SECURE_CHANNEL_REQUIRED));
+    Ok(demands)
+}
+
+/// Whether an I/O queue that meets its `demands` is secure enough to join `controller`.
+pub(crate) fn check_io_queue(
+    connection: &Connection,
+    demands: Authentication,
+    controller: &Controller,
+) -> Result<(), Denial> {
+    let (admin, own) = (controller.security.get(), Security::of(connection));
+    let kind_of_tls = |it: &Security| it.tls.as_ref().map(Identity::is_generated);
+    let is_weaker = admin.awaits_tls
+        || (admin.tls.is_some() && kind_of_tls(&own) != kind_of_tls(&admin))
+        || (admin.rests_on_dhchap() && !own.rests_on_dhchap() && demands.is_empty());
+    if is_weaker { Err(Denial::WeakerThanAdminQueue) } else { Ok(()) }
+}
+
+/// Whether `controller` may stay, by the settings that are in force now.
+pub(crate) fn check_controller(shared: &Shared, controller: &Controller) -> Result<(), Denial> {
+    let (table, security) = (shared.keyring.table(), controller.security.get());
+    judge(&security, table.host(&controller.host.nqn), controller.port.config().tls)
+}
+
+fn judge(security: &Security, host: Option<&HostConfig>, port: TlsPolicy) -> Result<(), Denial> {
+    let has_dhchap_key = host.is_some_and(|host| host.dhchap_key.is_some());
+    let has_tls_key = host.is_some_and(|host| host.tls_key.is_some());
+    match &security.tls {
+        None if port == TlsPolicy::Required && !security.awaits_tls => Err(Denial::TlsRequired),
+        Some(identity) if identity.is_generated() && !has_dhchap_key => Err(Denial::KeyChanged),
+        Some(identity) if !identity.is_generated() && !has_tls_key => Err(Denial::KeyChanged),
+        _ if has_dhchap_key && !security.rests_on_dhchap() => Err(Denial::NotAuthenticated),
+        _ => Ok(()),
+    }
+}
+
+/// Puts the keys in force, after the ports have their new settings and before new ones open.
+///
+/// A controller is checked after it is registered, so either it sees these keys or this sees it.
+pub(crate) fn apply(shared: &Shared, hosts: Vec<HostConfig>) {
+    shared.keyring.replace(hosts);
+    let topology = shared.topology.get();
+    let subsystems = topology.subsystems.values().cloned().chain(shared.discovery_subsystems());
+    for controller in subsystems.flat_map(|subsystem| subsystem.controllers()) {
+        if let Err(denial) = check_controller(shared, &controller) {
+            tracing::info!("disconnecting {controller}: {denial}");
+            controller.close();
+        }
+    }
+}
