@@ -68,7 +68,7 @@ fn peer(connection: &Connection, controller: &Controller) -> Peer {
         session: SessionId(connection.link.id()),
         nqn: controller.host.nqn.clone(),
         address: controller.peer,
-        authenticated: false,
+        authenticated: connection.clearance.is_authenticated(),
     }
 }
 

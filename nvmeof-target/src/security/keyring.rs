@@ -60,11 +60,6 @@ impl Keyring {
         self.table.get()
     }
 
-    /// Whether `host` has a key by which it could prove its name.
-    pub(crate) fn has_keys(&self, host: &Nqn) -> bool {
-        self.table().host(host).is_some_and(|it| it.dhchap_key.is_some() || it.tls_key.is_some())
-    }
-
     pub(super) fn replace(&self, hosts: Vec<HostConfig>) {
         let old = self.table();
         let generation = old.generation + 1;
