@@ -45,7 +45,7 @@ pub(crate) fn escaped(text: &str) -> String {
 }
 
 /// JSON escapes only the control characters below the space.
-fn ascii_json(json: &str) -> String {
+pub(crate) fn ascii_json(json: &str) -> String {
     let mut safe = String::new();
     for unit in json.encode_utf16() {
         match u8::try_from(unit) {
