@@ -1,5 +1,7 @@
 //! `nvmeof identify`.
 
+use std::fmt;
+
 use nvme_proto::Nsid;
 use nvme_proto::identify::{
     ControllerType, FabricsCommands, FusedOperations, IdentifyController, MultipathCapabilities,
@@ -27,7 +29,41 @@ pub(crate) struct Identity {
     max_depth: u16,
     io_queues: u16,
     features: Vec<&'static str>,
+    security: Protection,
     namespaces: Vec<Disk>,
+}
+
+/// What protects a controller's connections.
+#[derive(Default, Serialize)]
+pub(crate) struct Protection {
+    /// The cipher suite.
+    tls: Option<String>,
+    /// The hash and the group.
+    dhchap: Option<String>,
+    is_mutual: bool,
+}
+
+impl Protection {
+    pub(crate) fn of(controller: &Controller) -> Self {
+        let security = controller.security();
+        Self {
+            tls: security.tls.map(|identity| identity.suite().to_string()),
+            dhchap: security.dhchap.map(|(hash, group)| format!("{hash}, {group}")),
+            is_mutual: security.is_mutual,
+        }
+    }
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let way = if self.is_mutual { "mutual" } else { "one-way" };
+        match (&self.tls, &self.dhchap) {
+            (None, None) => write!(f, "no authentication or encryption"),
+            (Some(suite), None) => write!(f, "TLS ({suite})"),
+            (None, Some(how)) => write!(f, "{way} DH-HMAC-CHAP ({how}), no encryption"),
+            (Some(suite), Some(how)) => write!(f, "TLS ({suite}) and {way} DH-HMAC-CHAP ({how})"),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -107,6 +143,7 @@ impl Identity {
             max_depth: controller.max_depth(),
             io_queues: controller.io_queues(),
             features: features(identity),
+            security: Protection::of(controller),
             namespaces,
         }
     }
@@ -154,6 +191,7 @@ impl Report for Identity {
             fact("I/O queues", format!("{}, up to {} deep", self.io_queues, self.max_depth)),
             fact("transfers", format!("up to {}", show_size(self.max_transfer_bytes))),
             fact("features", self.features.join(" ")),
+            fact("security", &self.security),
         ];
         for disk in &self.namespaces {
             lines.push(String::new());

@@ -4,18 +4,23 @@
 
 mod bench;
 mod discover;
+mod doctor;
+mod generate;
 mod host_name;
 mod identify;
 mod keygen;
+mod machine;
 mod output;
 mod remote;
+mod secrets;
 mod units;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Runtime;
 
 /// A failure, as the line that the user reads.
@@ -23,7 +28,7 @@ type Result<T> = std::result::Result<T, String>;
 
 const USAGE_ERROR: u8 = 2;
 
-/// Discover, identify and benchmark NVMe over Fabrics targets, without root or a kernel driver
+/// Discover, identify, benchmark and diagnose NVMe over Fabrics targets, without root or a kernel driver
 #[derive(Debug, Parser)]
 #[command(name = "nvmeof", version)]
 struct Cli {
@@ -40,10 +45,15 @@ enum Command {
     Discover(discover::Arguments),
     /// Show a subsystem's controller and namespaces
     Identify(remote::SubsystemArgs),
-    /// Measure the speed of a namespace, and optionally verify its data
+    /// Measure the speed of a namespace, compare targets, or verify data
     Bench(bench::BenchArgs),
+    /// Check this machine and the path to a target, and say how to fix what is wrong
+    Doctor(doctor::Arguments),
     /// Make a key for authentication or TLS
     Keygen(keygen::Arguments),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -52,21 +62,24 @@ fn main() -> ExitCode {
         Err(error) => return usage_error(&error),
     };
     match runtime().and_then(|runtime| runtime.block_on(run(cli))) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(message) => {
-            complain(&message);
+            complain(&hide_keys(&message));
             ExitCode::FAILURE
         }
     }
 }
 
-async fn run(Cli { command, json }: Cli) -> Result<()> {
-    match command {
+async fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
+    let outcome = match command {
         Command::Discover(args) => discover::run(&args, json).await,
         Command::Identify(args) => output::print(&identify::run(&args).await?, json),
-        Command::Bench(args) => output::print(&bench::run(&args).await?, json),
+        Command::Bench(args) => bench::run(&args, json).await,
+        Command::Doctor(args) => return doctor::run(&args, json).await,
         Command::Keygen(args) => keygen::run(&args, json),
-    }
+        Command::Generate { directory } => generate::run(Cli::command(), &directory),
+    };
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 fn runtime() -> Result<Runtime> {
@@ -79,11 +92,17 @@ fn usage_error(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
-    let text = error.to_string();
+    let text = hide_keys(&error.to_string());
     let is_gist = |line: &&str| !line.starts_with("Usage:") && !line.starts_with("For more");
     let words: Vec<_> = text.lines().take_while(is_gist).flat_map(str::split_whitespace).collect();
     complain(words.join(" ").trim_start_matches("error: "));
     ExitCode::from(USAGE_ERROR)
+}
+
+fn hide_keys(message: &str) -> String {
+    let words: Vec<_> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    secrets::hidden(message, &words)
 }
 
 fn complain(message: &str) {

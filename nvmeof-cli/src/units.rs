@@ -13,8 +13,17 @@ fn split_unit(text: &str) -> (&str, String) {
 
 /// Reads `512`, `4k` or `1GiB`. Every unit is a power of 1024, as in fio.
 pub(crate) fn parse_size(text: &str) -> Result<u64> {
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
-    size.filter(|&size| size > 0).ok_or_else(|| "expected a size like 512, 4k or 1GiB".to_owned())
+    // The library also takes exponents, stray separators, and an `i` without a prefix.
+    let (number, unit) = split_unit(text);
+    let is_whole =
+        |digits: &str| !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let is_sensible = match unit.strip_prefix(['k', 'm', 'g', 't', 'p', 'e']) {
+        Some(rest) => matches!(rest, "" | "b" | "i" | "ib") && number.splitn(2, '.').all(is_whole),
+        None => matches!(unit.as_str(), "" | "b") && is_whole(number),
+    };
+    let size = parse_size::Config::new().with_binary().parse_size(format!("{number}{unit}")).ok();
+    size.filter(|&size| is_sensible && size > 0)
+        .ok_or_else(|| "expected a size like 512, 4k or 1GiB".to_owned())
 }
 
 /// Reads `10`, `2.5s`, `500ms`, `3m` or `1h`.
@@ -26,6 +35,39 @@ pub(crate) fn parse_time(text: &str) -> Result<Duration> {
     });
     time.filter(|time| !time.is_zero())
         .ok_or_else(|| "expected a time like 10s or 500ms".to_owned())
+}
+
+/// Reads `25G`, `2.5Gb/s` or `100M`, as Mb/s.
+pub(crate) fn parse_rate(text: &str) -> Result<u32> {
+    let (number, unit) = split_unit(text);
+    let scale = match unit.as_str() {
+        // A capital B would be bytes.
+        _ if text.contains('B') => None,
+        "g" | "gb" | "gb/s" | "gbps" | "gbit" | "gbit/s" => Some(1000.0),
+        "m" | "mb" | "mb/s" | "mbps" | "mbit" | "mbit/s" => Some(1.0),
+        _ => None,
+    };
+    let megabits = scale.zip(number.parse::<f64>().ok()).map(|(scale, number)| scale * number);
+    let megabits = megabits.filter(|megabits| (1.0..1e8).contains(megabits));
+    megabits
+        .map(|rate| rate as u32)
+        .ok_or_else(|| "expected bits a second, like 25G or 100M".to_owned())
+}
+
+pub(crate) fn show_rate(megabits: u32) -> String {
+    match megabits {
+        ..1000 => format!("{megabits} Mb/s"),
+        _ => format!("{} Gb/s", f64::from(megabits / 100) / 10.0),
+    }
+}
+
+/// In powers of 1000, like a link's rate.
+pub(crate) fn show_throughput(bytes_per_second: f64) -> String {
+    match bytes_per_second / 1e6 {
+        megabytes @ ..99.95 => format!("{megabytes:.1} MB/s"),
+        megabytes @ ..999.5 => format!("{megabytes:.0} MB/s"),
+        megabytes => format!("{:.2} GB/s", megabytes / 1000.0),
+    }
 }
 
 pub(crate) fn show_size(bytes: u64) -> String {
@@ -49,10 +91,25 @@ mod tests {
         for text in ["", "0", "k", "-1", "4x", "99999999999p"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
+        for text in
+            ["4ib", "4i", "4bb", "4kk", "4kbi", "1e3", "1.5", "1.k", "1.2.3k", "4 0", "4_k", "+4"]
+        {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
         assert_eq!(
             [0, 4096, 3 << 19, u64::MAX].map(show_size),
             ["0 B", "4 KiB", "1.50 MiB", "16.00 EiB"]
         );
+    }
+
+    #[test]
+    fn rates() {
+        assert_eq!(["25G", "2.5 Gb/s", "100mbit"].map(parse_rate), [Ok(25_000), Ok(2500), Ok(100)]);
+        for text in ["", "25", "0G", "-1G", "1GB/s", "G", "1e9G"] {
+            assert!(parse_rate(text).is_err(), "{text}");
+        }
+        assert_eq!([100, 2500, 56_000].map(show_rate), ["100 Mb/s", "2.5 Gb/s", "56 Gb/s"]);
+        assert_eq!([5e6, 5e8, 1.177e9].map(show_throughput), ["5.0 MB/s", "500 MB/s", "1.18 GB/s"]);
     }
 
     #[test]

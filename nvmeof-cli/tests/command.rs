@@ -59,7 +59,7 @@ impl Server {
 }
 
 fn nvmeof(line: &str) -> Output {
-    Command::new(env!("CARGO_BIN_EXE_nvmeof")).args(line.split(' ')).output().unwrap()
+    Command::new(env!("CARGO_BIN_EXE_nvmeof")).args(line.split_whitespace()).output().unwrap()
 }
 
 #[track_caller]
@@ -165,6 +165,143 @@ fn mistakes_get_one_line_that_names_them() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let line = format!("discover --timeout 100ms tcp://{}", silent.local_addr().unwrap());
     assert_fails(&nvmeof(&line), "connecting took more than 100ms");
+}
+
+#[test]
+fn no_error_repeats_a_key() {
+    const SECRET: &str = "ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n";
+    for key in [format!("DHHC-1:00:{SECRET}:"), format!("NVMeTLSkey-1:01:{SECRET}:"), SECRET.into()]
+    {
+        for line in [
+            "KEY",
+            "identify KEY",
+            "identify tcp://127.0.0.1:0 KEY",
+            "identify tcp://127.0.0.1:0 --dhchap-kye=KEY",
+            "identify tcp://127.0.0.1:0 --dhchap-keyKEY",
+            "identify tcp://127.0.0.1:0 --tls=KEY",
+            "identify tcp://127.0.0.1:0 --tls-key-file KEY",
+            "identify tcp://127.0.0.1:0 --host-nqn KEY",
+            "bench tcp://127.0.0.1:0 --tls KEY",
+            "bench tcp://127.0.0.1:0 --html /no/such/KEY",
+            "doctor --timeout KEY",
+            "keygen KEY",
+        ] {
+            let output = nvmeof(&line.replace("KEY", &key));
+            assert_fails(&output, "nvmeof: ");
+            assert!(
+                !String::from_utf8_lossy(&output.stderr).contains(&SECRET[8..24]),
+                "{output:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn targets_are_compared_at_each_point_and_reported() {
+    let hostile = "nqn.2026-12.example:<script>&\u{202e}";
+    let (first, second) = (Server::start([memory(NQN)]), Server::start([memory(hostile)]));
+    let directory = tempfile::tempdir().unwrap();
+    let page = directory.path().join("report.html");
+    let flags = "--time 10ms --block-size 64k,4k --depth 1,8 --link-rate 10G";
+    let report = second.json(&format!("bench {flags} --html {} {}", page.display(), first.url));
+
+    let results = report["results"].as_array().unwrap();
+    assert_eq!((results.len(), &report["rounds"]), (8, &3.into()));
+    for (index, result) in results.iter().enumerate() {
+        let number = |name: &str| result[name].as_f64().unwrap();
+        assert_eq!(result["url"], *[&first.url, &second.url][index % 2]);
+        assert_eq!(result["depth"], [1, 8][index / 2 % 2]);
+        assert_eq!(result["block_size"], [4096, 65536][index / 4]);
+        assert!([1.0, number("iops_min"), number("iops"), number("iops_max")].is_sorted());
+        let share = result["link"]["utilization"].as_f64().unwrap();
+        assert!((share * 1.177e9 / number("bytes_per_second") - 1.0).abs() < 0.001, "{result}");
+    }
+
+    let page = std::fs::read_to_string(page).unwrap();
+    assert!(page.contains(r"example:&lt;script&gt;&amp;\u{202e}"));
+    assert_eq!(page.matches("<polyline").count(), 3 * 2 * 2);
+    for stray in ["<script", "NaN", "http:", "https:", "src=", "href=", "url("] {
+        assert!(!page.contains(stray), "{stray}");
+    }
+    let text = second.text(&format!("bench --time 10ms --rounds 1 {}", first.url));
+    assert!(text.contains("vs A") && text.contains("the target is on this machine"), "{text}");
+}
+
+#[test]
+fn a_comparison_that_cannot_finish_writes_nothing() {
+    let (disk, mut read_only) = (Faulty::new(|_, _, _| {}), memory(NQN));
+    read_only.namespaces[0].read_only = true;
+    let (first, second) =
+        (Server::start([subsystem(NQN, disk.clone())]), Server::start([read_only]));
+    let line = "bench --time 10ms --pattern write --allow-writes";
+    let cause = format!("{}: namespace 1 is read-only", second.url);
+    assert_fails(&second.run(&format!("{line} {}", first.url)), &cause);
+    assert_fails(&first.run(&format!("{line} --block-size 4k,2m")), "up to 1 MiB");
+    assert_fails(&first.run(&format!("{line} --html /no/such/place")), "cannot write /no/such");
+    assert!(disk.bytes.lock().unwrap().iter().all(|&byte| byte == 0));
+}
+
+/// Runs the doctor, and returns its exit status and the finding of one check.
+fn diagnose(line: &str, check: &str) -> (i32, Value) {
+    let output = nvmeof(&format!("doctor --json --sample 1ms {line}"));
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let status = output.status.code().unwrap();
+    assert_eq!(report["verdict"], ["healthy", "broken", "", "degraded"][status as usize]);
+    let finding =
+        report["findings"].as_array().unwrap().iter().find(|found| found["check"] == check);
+    (status, finding.unwrap_or_else(|| panic!("no {check} in {report}")).clone())
+}
+
+#[test]
+fn the_doctor_reads_from_a_target_and_writes_nothing() {
+    let disk = Faulty::new(|_, _, _| panic!("the doctor wrote"));
+    let server = Server::start([subsystem(NQN, disk)]);
+    let (status, read) = diagnose(&server.url, "read");
+    // The machine that runs this may deserve a warning.
+    assert!(matches!(status, 0 | 3) && read["level"] == "ok", "{read}");
+    assert!(read["message"].as_str().unwrap().contains("64 KiB"));
+    assert_eq!(diagnose("", "module").1["subject"], "nvme_tcp");
+    assert_fails(&nvmeof("doctor --nqn nqn.alone"), "--nqn is about a target");
+}
+
+#[test]
+fn the_doctor_tells_failures_apart() {
+    let mut private = memory(NQN);
+    private.hosts = Hosts::Only(Default::default());
+    let server = Server::start([private]);
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, silent) = (&server.url, silent.local_addr().unwrap());
+    for (line, check, fix) in [
+        (format!("{url} --host-nqn nqn.me"), "discovery", "add nqn.me to"),
+        (format!("{url} --host-nqn nqn.me --nqn {NQN}"), "connect", "add nqn.me to"),
+        (format!("{url} --nqn nqn.missing"), "connect", "nvmeof discover"),
+        (format!("{url} --host-iface missing0"), "route", "--host-iface"),
+        (format!("tcp://{silent} --timeout 100ms"), "discovery", "firewall"),
+        ("tcp://127.0.0.1:0".to_owned(), "discovery", "start the target"),
+    ] {
+        let (status, finding) = diagnose(&line, check);
+        assert_eq!((status, &finding["level"]), (1, &"failure".into()), "{line}: {finding}");
+        assert!(finding["fix"].as_str().unwrap().contains(fix), "{line}: {finding}");
+    }
+}
+
+#[test]
+fn man_pages_and_completions_are_generated() {
+    let directory = tempfile::tempdir().unwrap();
+    assert!(nvmeof(&format!("generate {}", directory.path().display())).status.success());
+    for (file, word) in [
+        ("man/nvmeof.1", "doctor"),
+        ("man/nvmeof-bench.1", "sweep"),
+        ("completions/nvmeof.bash", "--sample"),
+        ("completions/_nvmeof", "--sample"),
+        ("completions/nvmeof.fish", "sample"),
+    ] {
+        assert!(
+            std::fs::read_to_string(directory.path().join(file)).unwrap().contains(word),
+            "{file}"
+        );
+    }
+    assert!(!directory.path().join("man/nvmeof-generate.1").exists());
 }
 
 /// Changes the data of a write, given the disk's contents and the offset.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use nvme_proto::nvm::{BlockCount, BlockIo};
 use nvme_proto::{Lba, Nsid};
-use nvmeof_host::NamespaceInfo;
+use nvmeof_host::{Controller, NamespaceInfo};
 use nvmeof_transport::Pool;
 
-use super::{BenchArgs, Pattern};
+use super::{BenchArgs, Pattern, Point};
 use crate::Result;
 use crate::units::show_size;
 
@@ -34,11 +34,13 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn new(
         args: &BenchArgs,
+        Point { block_size: io_size, depth }: Point,
         disk: &NamespaceInfo,
-        max_depth: u16,
-        max_queues: u16,
+        controller: &Controller,
     ) -> Result<Self> {
-        let &BenchArgs { pattern, block_size: io_size, queues, time, verify, .. } = args;
+        let &BenchArgs { pattern, queues, verify, .. } = args;
+        let (time, max_depth, max_queues) =
+            (args.time(), controller.max_depth(), controller.io_queues());
         let (nsid, lba_size) = (disk.nsid, u64::from(disk.block_size));
         let max_size = lba_size * u64::from(disk.max_blocks);
         let fits = io_size.is_multiple_of(lba_size) && io_size <= max_size;
@@ -69,7 +71,7 @@ impl Plan {
                 show_size(span)
             ));
         }
-        let depth = args.depth.min(max_depth).max(1);
+        let depth = depth.min(max_depth).max(1);
         let run_id = fastrand::u64(..);
         let lba_size = lba_size as usize;
         let mut plan = Self {

@@ -40,8 +40,8 @@ impl Counter {
 }
 
 /// Draws until it is dropped, and then clears the line.
-pub(super) async fn show(plan: &Plan, counters: &[Arc<Counter>]) -> Infallible {
-    let style = ProgressStyle::with_template("{prefix:12} {wide_bar} {percent:>3}% {msg:>14}");
+pub(super) async fn show(plan: &Plan, counters: &[Arc<Counter>], step: &str) -> Infallible {
+    let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent:>3}% {msg:>14}");
     let bar = ProgressBar::new(STEPS)
         .with_style(style.expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear);
@@ -68,7 +68,7 @@ pub(super) async fn show(plan: &Plan, counters: &[Arc<Counter>]) -> Infallible {
         };
         // The count starts again with each phase.
         let new_ios = ios.checked_sub(last_ios).unwrap_or(ios);
-        bar.set_prefix(name);
+        bar.set_prefix(format!("{step}{name:12}"));
         bar.set_message(format!("{:.0} IOPS", new_ios as f64 / last_look.elapsed().as_secs_f64()));
         bar.set_position((done.min(1.0) * STEPS as f64) as u64);
         (last_ios, last_look) = (ios, Instant::now());

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
 use hdrhistogram::Histogram;
 use nvmeof_fabrics::Nqn;
-use nvmeof_transport::Address;
+use nvmeof_host::Controller;
 use serde::Serialize;
 
 use super::Pattern;
+use super::link::{Link, Usage};
 use super::plan::Plan;
 use crate::output::{Report, fact};
 use crate::units::show_size;
@@ -54,47 +54,56 @@ impl Tally {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Summary {
-    url: String,
-    nqn: String,
-    nsid: u32,
-    pattern: Pattern,
-    block_size: u64,
-    depth: u16,
-    queues: u16,
-    size_bytes: u64,
-    seconds: f64,
-    ios: u64,
-    reads: u64,
-    writes: u64,
-    iops: f64,
-    bytes_per_second: f64,
-    latency_us: Latency,
+pub(super) struct Summary {
+    pub(super) url: String,
+    pub(super) nqn: String,
+    pub(super) nsid: u32,
+    pub(super) pattern: Pattern,
+    pub(super) block_size: u64,
+    pub(super) depth: u16,
+    pub(super) queues: u16,
+    pub(super) size_bytes: u64,
+    pub(super) seconds: f64,
+    pub(super) ios: u64,
+    pub(super) reads: u64,
+    pub(super) writes: u64,
+    pub(super) iops: f64,
+    pub(super) bytes_per_second: f64,
+    pub(super) latency_us: Latency,
     /// With `--verify`, how many reads were checked, those of the read-back included.
-    verified_reads: Option<u64>,
+    pub(super) verified_reads: Option<u64>,
+    pub(super) link: Usage,
 }
 
 #[derive(Serialize)]
-struct Latency {
-    min: f64,
-    mean: f64,
-    p50: f64,
-    p90: f64,
-    p99: f64,
-    p99_9: f64,
-    p99_99: f64,
-    max: f64,
+pub(super) struct Latency {
+    pub(super) min: f64,
+    pub(super) mean: f64,
+    pub(super) p50: f64,
+    pub(super) p90: f64,
+    pub(super) p99: f64,
+    pub(super) p99_9: f64,
+    pub(super) p99_99: f64,
+    pub(super) max: f64,
 }
 
 impl Summary {
-    pub(super) fn new(address: Address, nqn: &Nqn, plan: &Plan, tally: &Tally) -> Self {
+    pub(super) fn new(
+        controller: &Controller,
+        nqn: &Nqn,
+        plan: &Plan,
+        tally: &Tally,
+        link: &Link,
+    ) -> Self {
         let (ios, seconds, block_size) =
             (tally.ios(), tally.elapsed.as_secs_f64(), plan.io_size() as u64);
         let iops = ios as f64 / seconds;
         let micros = |nanos: u64| nanos as f64 / 1000.0;
         let percentile = |percent| micros(tally.latency.value_at_percentile(percent));
+        // A link carries reads one way and writes the other.
+        let busier_way = tally.writes.max(ios - tally.writes) as f64 * block_size as f64 / seconds;
         Self {
-            url: address.to_string(),
+            url: controller.address().to_string(),
             nqn: nqn.to_string(),
             nsid: plan.nsid.0,
             pattern: plan.pattern,
@@ -119,6 +128,7 @@ impl Summary {
                 max: micros(tally.latency.max()),
             },
             verified_reads: plan.verify.then_some(tally.verified),
+            link: link.usage(busier_way),
         }
     }
 }
@@ -127,9 +137,8 @@ impl Report for Summary {
     fn lines(&self) -> Vec<String> {
         let Self { url, nqn, nsid, depth, queues, seconds, ios, reads, writes, .. } = self;
         let Latency { min, mean, p50, p90, p99, p99_9, p99_99, max } = self.latency_us;
-        let pattern = self.pattern.to_possible_value().unwrap_or_default();
         let (pattern, io_size, span) =
-            (pattern.get_name(), show_size(self.block_size), show_size(self.size_bytes));
+            (self.pattern.name(), show_size(self.block_size), show_size(self.size_bytes));
         let mut lines = vec![
             format!("Namespace {nsid} of {nqn} at {url}"),
             fact(
@@ -147,6 +156,7 @@ impl Report for Summary {
                 ),
             ),
         ];
+        lines.push(fact("link", &self.link));
         lines.extend(
             self.verified_reads.map(|count| fact("verified", format!("{count} reads, no fault"))),
         );

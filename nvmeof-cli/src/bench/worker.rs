@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use nvme_proto::nvm::NvmCommand;
@@ -31,13 +32,16 @@ pub(super) struct Job {
 
 impl Job {
     /// Starts a thread that reports once, and ends when the controller closes.
-    pub(super) fn spawn(self, outcomes: mpsc::UnboundedSender<Result<Tally>>) -> Result<()> {
+    pub(super) fn spawn(
+        self,
+        outcomes: mpsc::UnboundedSender<Result<Tally>>,
+    ) -> Result<JoinHandle<()>> {
         let thread = std::thread::Builder::new().name(format!("queue-{}", self.index + 1));
         let work = move || match crate::runtime() {
             Ok(runtime) => runtime.block_on(self.run(outcomes)),
             Err(error) => _ = outcomes.send(Err(error)),
         };
-        thread.spawn(work).map(drop).map_err(|error| format!("cannot start a thread: {error}"))
+        thread.spawn(work).map_err(|error| format!("cannot start a thread: {error}"))
     }
 
     async fn run(&self, outcomes: mpsc::UnboundedSender<Result<Tally>>) {

@@ -1,0 +1,122 @@
+//! Error counters, and files that could not be read.
+
+use std::collections::BTreeMap;
+
+use crate::doctor::counters::{CAUSES, CEILINGS, Cause};
+use crate::doctor::facts::{Counters, Facts};
+use crate::doctor::finding::Level::{self, Note, Unknown, Warning};
+use crate::doctor::finding::{Findings, Topic};
+
+const MOST_FILES_NAMED: usize = 8;
+
+type Values = BTreeMap<&'static str, u64>;
+
+pub(super) fn judge(facts: &Facts, findings: &mut Findings) {
+    let Counters { before, after, interval } = &facts.counters;
+    for (subject, after) in after {
+        let mut topic = findings.about("errors", subject);
+        match before.get(subject).filter(|before| !before.is_empty() && !after.is_empty()) {
+            Some(before) => judge_counters(&mut topic, before, after, interval.as_secs_f64()),
+            None => topic.report(
+                Unknown,
+                "it has no error counters to read",
+                "the switch port's counters",
+            ),
+        }
+    }
+    for (path, cause) in facts.unread.iter().take(MOST_FILES_NAMED) {
+        let hint = "run this as root, and outside any container";
+        findings.about("unread", path.display()).report(Unknown, cause, hint);
+    }
+    if let Some(more @ 1..) = facts.unread.len().checked_sub(MOST_FILES_NAMED) {
+        findings
+            .about("unread", format!("{more} more files"))
+            .report(Unknown, "likewise", "as above");
+    }
+}
+
+fn judge_counters(topic: &mut Topic, before: &Values, after: &Values, seconds: f64) {
+    let (mut is_quiet, mut earlier) = (true, Vec::new());
+    for (cause, names) in CAUSES {
+        let (level, meaning, fix) = explain(cause);
+        let mut rises = Vec::new();
+        for name in names.split_whitespace() {
+            // A counter that went down was reset.
+            match before.get(name).zip(after.get(name)) {
+                Some((old, new)) if new > old => rises.push(format!("{name} +{}", new - old)),
+                Some((_, new @ 1..)) if level > Note => earlier.push(format!("{name} {new}")),
+                _ => {}
+            }
+        }
+        if !rises.is_empty() {
+            is_quiet = false;
+            topic.report(level, format!("{meaning}: {} in {seconds:.1} s", rises.join(", ")), fix);
+        }
+    }
+    for (name, ceiling) in
+        CEILINGS.iter().filter(|(name, ceiling)| after.get(name) == Some(ceiling))
+    {
+        is_quiet = false;
+        topic.report(
+            Warning,
+            format!("{name} has reached {ceiling}, where it stops counting"),
+            "reset the counters with `perfquery -R`, and run this again under load",
+        );
+    }
+    if is_quiet && earlier.is_empty() {
+        topic.ok(format!("no errors, and none in {seconds:.1} s"));
+    } else if is_quiet {
+        topic.report(
+            Note,
+            format!("none in {seconds:.1} s, but earlier: {}", earlier.join(", ")),
+            "to see whether they still happen, run this with `--sample 60s` during your workload",
+        );
+    }
+}
+
+fn explain(cause: Cause) -> (Level, &'static str, &'static str) {
+    let (meaning, fix) = match cause {
+        Cause::Damage => (
+            "data arrives damaged",
+            "reseat or replace the cable, clean optical ends, or try another switch port",
+        ),
+        Cause::Flapping => (
+            "the link keeps dropping",
+            "replace the cable, and see that both ends agree on speed and FEC",
+        ),
+        Cause::Oversize => (
+            "packets of the wrong size arrive",
+            "give this interface the MTU that the other machines have",
+        ),
+        Cause::Loss => (
+            "packets are being lost and sent again",
+            "see that the MTU is the same all along the path, and that PFC or pause frames are on \
+             at both ends and in the switch; the switch's drop counters show where",
+        ),
+        Cause::Overrun => (
+            "the card drops packets that it cannot deliver in time",
+            "enlarge its ring (`ethtool -G INTERFACE rx 8192`), turn on flow control, and check its PCIe link",
+        ),
+        Cause::NoReceiver => (
+            "a program takes its messages too slowly",
+            "give the receiving program more CPU (for the server, `cores`), or lower the hosts' queue depth",
+        ),
+        Cause::Partition => (
+            "packets are refused for their partition key",
+            "put both ports in one partition, in the subnet manager's partitions.conf",
+        ),
+        Cause::Access => (
+            "requests are refused for a bad key or length, which ends their connection",
+            "find the program in `dmesg` or the target's log; it is a software fault, or a peer that went away mid-transfer",
+        ),
+        Cause::IgnoredCongestion => (
+            "the network reports congestion, and the card ignores it",
+            "turn on ECN for RoCE's priority on this card",
+        ),
+        Cause::Congestion => (
+            "the network is congested, and ECN is slowing senders as it should",
+            "if speed suffers, spread hosts over more target ports",
+        ),
+    };
+    (if cause == Cause::Congestion { Note } else { Warning }, meaning, fix)
+}
