@@ -9,9 +9,9 @@ use nvmeof_fabrics::tcp::{Codec, DIGEST_LEN, Frame, Header, PduError, PduType, S
 use nvmeof_transport::Error;
 use tokio::time::{Sleep, sleep};
 
+use crate::channel::Channel;
 use crate::receive::Input;
 use crate::send::{Output, Store};
-use crate::socket::Socket;
 
 /// How long a peer gets to take a termination request and close its end.
 const LINGER: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ pub(crate) struct Connection<P> {
     pub(crate) codec: Codec,
     pub(crate) input: Input,
     pub(crate) output: Output<P>,
-    socket: Socket,
+    pub(crate) channel: Channel,
     /// Runs from when a termination request is queued.
     linger: Option<Pin<Box<Sleep>>>,
     is_shut_down: bool,
@@ -40,12 +40,12 @@ pub(crate) struct Body {
 }
 
 impl<P> Connection<P> {
-    pub(crate) fn new(side: Side, socket: Socket) -> Self {
+    pub(crate) fn new(side: Side, channel: Channel) -> Self {
         Self {
             codec: Codec::new(side, crc32c),
             input: Input::new(),
             output: Output::new(),
-            socket,
+            channel,
             linger: None,
             is_shut_down: false,
         }
@@ -61,7 +61,7 @@ impl<P> Connection<P> {
                     return Poll::Ready(Err(Error::protocol(message)));
                 }
                 Ok(Some(frame)) => return Poll::Ready(Ok(frame)),
-                Ok(None) => _ = ready!(self.input.poll_read(cx, &mut self.socket, &mut []))?,
+                Ok(None) => _ = ready!(self.input.poll_read(cx, &mut self.channel, &mut []))?,
                 Err(rule) => return Poll::Ready(Err(self.terminate(rule))),
             }
         }
@@ -75,7 +75,7 @@ impl<P> Connection<P> {
         length: usize,
     ) -> Poll<Result<(), Error>> {
         while self.input.unread().len() < length {
-            ready!(self.input.poll_read(cx, &mut self.socket, &mut []))?;
+            ready!(self.input.poll_read(cx, &mut self.channel, &mut []))?;
         }
         Poll::Ready(Ok(()))
     }
@@ -103,7 +103,7 @@ impl<P> Connection<P> {
         body.filled_to += buffered;
         while body.filled_to < body.range.end {
             let rest = &mut buffer[body.filled_to..body.range.end];
-            body.filled_to += ready!(self.input.poll_read(cx, &mut self.socket, rest))?;
+            body.filled_to += ready!(self.input.poll_read(cx, &mut self.channel, rest))?;
         }
         if !body.has_digest {
             return Poll::Ready(Ok(true));
@@ -143,7 +143,7 @@ impl<P> Connection<P> {
         cx: &mut Context<'_>,
         store: &(impl Store<P> + ?Sized),
     ) -> Poll<Result<(), Error>> {
-        self.output.poll_flush(cx, &mut self.socket, store).map_err(Error::from)
+        self.output.poll_flush(cx, &mut self.channel, store).map_err(Error::from)
     }
 
     /// Whether a termination request has been queued.
@@ -164,9 +164,9 @@ impl<P> Connection<P> {
             return Poll::Ready(());
         }
         // This comes first, as the peer may not read until it has finished writing.
-        let peer_closed = self.input.poll_discard(cx, &mut self.socket).is_ready();
+        let peer_closed = self.input.poll_discard(cx, &mut self.channel).is_ready();
         if !self.is_shut_down {
-            if ready!(self.poll_flush(cx, store)).is_err() || self.socket.shut_down().is_err() {
+            if ready!(self.poll_flush(cx, store)).is_err() || self.channel.shut_down().is_err() {
                 return Poll::Ready(());
             }
             self.is_shut_down = true;

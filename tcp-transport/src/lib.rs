@@ -36,11 +36,22 @@
 //! | Time until a vanished peer, or one that reads nothing, is given up | 60 s |
 //! | Time that a peer gets to take a termination request | 2 s |
 //!
-//! An idle connection holds no receive buffer. One whose commands wait for memory keeps their
-//! in-capsule data, and one whose host does not read keeps up to 256 KiB of input.
+//! # TLS
+//!
+//! With the feature `tls`, which links OpenSSL, connections can use TLS 1.3 with a pre-shared key:
+//! see [`ListenOptions::tls`] and [`QueueOptions::tls`]. `vendored-openssl` builds OpenSSL from
+//! source. Without the feature, a connection that is to use TLS fails.
+//!
+//! # Memory
+//!
+//! An idle connection holds no buffer. Beside the pool, a target's connection can always hold 17 KiB
+//! of input and 32 KiB of in-capsule data that waits for a buffer, and with TLS a record each way.
+//! All beyond that comes from 32 MiB that a thread's connections share, and which is closed to a host
+//! until it has been admitted. When that is used up, connections read less at a time, or wait. Two
+//! at a time may exceed it by a queue full of capsules, if they could not get on otherwise.
 
-#![forbid(unsafe_code)]
-
+mod allowance;
+mod channel;
 mod connection;
 mod host;
 mod receive;
@@ -48,6 +59,7 @@ mod send;
 mod socket;
 mod spare;
 mod target;
+mod tls;
 
 pub use nvmeof_fabrics::tcp::Alignment;
 use nvmeof_fabrics::tcp::{Digests, IcRequest};
@@ -98,6 +110,10 @@ impl Fabric for Tcp {
     ) -> Result<Box<dyn Listener>, Error> {
         Ok(Box::new(target::Port::open(address.socket(), options)?))
     }
+
+    fn supports_tls(&self) -> bool {
+        cfg!(feature = "tls")
+    }
 }
 
 #[async_trait]
@@ -107,6 +123,10 @@ impl Connector for Tcp {
         address: Address,
         options: &QueueOptions,
     ) -> Result<Box<dyn Queue>, Error> {
-        Ok(Box::new(host::HostQueue::connect(address.socket(), &self.request, options).await?))
+        Ok(Box::new(host::HostQueue::connect(address, &self.request, options).await?))
+    }
+
+    fn supports_tls(&self) -> bool {
+        cfg!(feature = "tls")
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::task::{Context, Poll};
 
-use crate::socket::Socket;
+use crate::channel::Channel;
 use crate::spare::{LARGE, Spare};
 
 /// A transfer this long costs more to copy than to read with a system call of its own.
@@ -64,20 +64,21 @@ impl Input {
     pub(crate) fn poll_read(
         &mut self,
         cx: &mut Context<'_>,
-        socket: &mut Socket,
+        channel: &mut Channel,
         direct: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        if socket.poll_readable(cx)?.is_pending() {
-            self.give_buffer_back();
+        if channel.poll_readable(cx)?.is_pending() {
+            self.bytes.shrink(&mut self.unread);
+            self.read_ahead = SHORT_READ_AHEAD;
             return Poll::Pending;
         }
-        self.make_room();
+        self.bytes.make_room(&mut self.unread, channel.standing);
         if direct.len() >= BULK / 2 {
             self.read_ahead = SHORT_READ_AHEAD;
         }
         let room = &mut self.bytes[self.unread.end..];
         let limit = if self.bulk_due > 0 { self.read_ahead.min(room.len()) } else { room.len() };
-        let count = socket.try_read(direct, &mut room[..limit])?;
+        let count = channel.try_read(direct, &mut room[..limit])?;
         let buffered = count.saturating_sub(direct.len());
         self.unread.end += buffered;
         if buffered == limit {
@@ -87,33 +88,18 @@ impl Input {
     }
 
     /// Throws input away. It is ready when the stream has ended or failed.
-    pub(crate) fn poll_discard(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Poll<()> {
+    pub(crate) fn poll_discard(&mut self, cx: &mut Context<'_>, channel: &mut Channel) -> Poll<()> {
         loop {
             self.unread = 0..0;
-            if std::task::ready!(self.poll_read(cx, socket, &mut [])).is_err() {
+            if std::task::ready!(self.poll_read(cx, channel, &mut [])).is_err() {
+                self.bytes.shrink(&mut self.unread);
                 return Poll::Ready(());
             }
         }
     }
 
-    /// Puts the unread bytes at the start of a receive buffer.
-    fn make_room(&mut self) {
-        let length = self.unread.len();
-        if !self.bytes.is_large() {
-            let mut large = Spare::large();
-            large[..length].copy_from_slice(self.unread());
-            self.bytes = large;
-        } else if self.unread.start > 0 {
-            self.bytes.copy_within(self.unread.clone(), 0);
-        }
-        self.unread = 0..length;
-    }
-
-    fn give_buffer_back(&mut self) {
-        if self.bytes.is_large() || self.unread.is_empty() {
-            self.bytes = Spare::copy_of(self.unread());
-            self.unread = 0..self.bytes.len();
-            self.read_ahead = SHORT_READ_AHEAD;
-        }
+    /// Whether it holds a buffer that counts against the allowance.
+    pub(crate) fn is_large(&self) -> bool {
+        self.bytes.is_large()
     }
 }

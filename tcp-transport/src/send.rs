@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
 
-use crate::socket::Socket;
+use crate::channel::Channel;
 
 /// The most slices that the kernel takes in one call.
 const MAX_SLICES: usize = 1024;
@@ -80,6 +80,11 @@ impl<P> Output<P> {
         Mark(self.total_sent + (self.unsent_header_bytes() + self.payload_unsent) as u64)
     }
 
+    #[inline]
+    pub(crate) fn total_sent(&self) -> u64 {
+        self.total_sent
+    }
+
     /// Whether all before `mark` has been sent.
     #[inline]
     pub(crate) fn has_sent(&self, mark: Mark) -> bool {
@@ -91,15 +96,15 @@ impl<P> Output<P> {
     pub(crate) fn poll_flush(
         &mut self,
         cx: &mut Context<'_>,
-        socket: &mut Socket,
+        channel: &mut Channel,
         store: &(impl Store<P> + ?Sized),
     ) -> Poll<io::Result<()>> {
         while self.unsent_header_bytes() > 0 || !self.payloads.is_empty() {
             // The array is initialised in full, so a small batch gets a small one.
             let sent = match 2 * self.payloads.len() + 1 {
-                ..=8 => self.poll_send::<8>(cx, socket, store),
-                9..=128 => self.poll_send::<128>(cx, socket, store),
-                _ => self.poll_send::<MAX_SLICES>(cx, socket, store),
+                ..=8 => self.poll_send::<8>(cx, channel, store),
+                9..=128 => self.poll_send::<128>(cx, channel, store),
+                _ => self.poll_send::<MAX_SLICES>(cx, channel, store),
             };
             match ready!(sent) {
                 Ok(count) => self.advance(count),
@@ -109,7 +114,7 @@ impl<P> Output<P> {
                 }
             }
         }
-        Poll::Ready(Ok(()))
+        channel.poll_drain(cx)
     }
 
     // Inlining would give every batch the stack frame of the largest.
@@ -117,7 +122,7 @@ impl<P> Output<P> {
     fn poll_send<const SLICES: usize>(
         &self,
         cx: &mut Context<'_>,
-        socket: &mut Socket,
+        channel: &mut Channel,
         store: &(impl Store<P> + ?Sized),
     ) -> Poll<io::Result<usize>> {
         let mut slices = [IoSlice::new(&[]); SLICES];
@@ -139,7 +144,7 @@ impl<P> Output<P> {
         }
         let end = self.payloads.get(fitting).map_or(self.headers.len(), |next| next.after);
         push(&self.headers[position..end]);
-        socket.poll_write(cx, &slices[..used], length)
+        channel.poll_write(cx, &slices[..used], length)
     }
 
     fn advance(&mut self, mut count: usize) {

@@ -1,5 +1,6 @@
 //! Every call on a socket. The rest of the crate sees only a stream of bytes.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::net::{Shutdown, SocketAddr};
 use std::task::{Context, Poll, ready};
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use socket2::{Domain, SockRef, TcpKeepalive, Type};
 use tokio::io::Interest;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 /// Every queue of every host connects at once after a restart. The kernel lowers this to its limit.
 const BACKLOG: i32 = 65535;
@@ -39,8 +40,27 @@ pub(crate) fn listen(address: SocketAddr, tos: Option<u8>) -> io::Result<TcpList
 pub(crate) struct Socket(TcpStream);
 
 impl Socket {
-    pub(crate) async fn connect(address: SocketAddr) -> io::Result<Self> {
-        Self::configure(TcpStream::connect(address).await?)
+    pub(crate) async fn connect(
+        address: SocketAddr,
+        source: Option<SocketAddr>,
+        interface: Option<&str>,
+    ) -> io::Result<Self> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let explain = |what: String, error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot connect {what}: {error}"))
+        };
+        if let Some(name) = interface {
+            // The kernel would take an empty name for none, and cut a long one short.
+            let is_name = (1..libc::IFNAMSIZ).contains(&name.len()) && !name.contains('\0');
+            let no_device = || Err(io::Error::from_raw_os_error(libc::ENODEV));
+            let bound =
+                if is_name { socket.bind_device(Some(name.as_bytes())) } else { no_device() };
+            bound.map_err(|error| explain(format!("through the interface {name}"), error))?;
+        }
+        if let Some(source) = source {
+            socket.bind(source).map_err(|error| explain(format!("from {}", source.ip()), error))?;
+        }
+        Self::configure(socket.connect(address).await?)
     }
 
     /// Takes an accepted, non-blocking connection into this thread's runtime.
@@ -59,6 +79,39 @@ impl Socket {
 
     pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
         self.0.local_addr()
+    }
+
+    /// Limits how much the kernel takes that it cannot send yet. Zero is the system's own limit.
+    pub(crate) fn limit_unsent(&self, bytes: u32) -> io::Result<()> {
+        SockRef::from(&self.0).set_tcp_notsent_lowat(bytes)
+    }
+
+    /// Waits for the first byte, and leaves it unread.
+    pub(crate) async fn peek(&self) -> io::Result<u8> {
+        let mut first = [0];
+        match self.0.peek(&mut first).await? {
+            0 => Err(ErrorKind::UnexpectedEof.into()),
+            _ => Ok(first[0]),
+        }
+    }
+
+    #[cfg(feature = "tls")]
+    pub(crate) async fn read_exact(&mut self, mut buffer: &mut [u8]) -> io::Result<()> {
+        while !buffer.is_empty() {
+            poll_fn(|cx| self.poll_readable(cx)).await?;
+            let count = self.try_read(&mut [], buffer)?;
+            buffer = &mut buffer[count..];
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            let count =
+                poll_fn(|cx| self.poll_write(cx, &[IoSlice::new(bytes)], bytes.len())).await?;
+            bytes = &bytes[count..];
+        }
+        Ok(())
     }
 
     /// Waits until a read is worth trying. This also yields when the task has run for long.
@@ -146,7 +199,7 @@ mod tests {
         for address in ["127.0.0.1:0", "[::1]:0"] {
             let address: SocketAddr = address.parse().unwrap();
             let listener = listen(address, Some(104)).unwrap();
-            let _host = Socket::connect(listener.local_addr().unwrap()).await.unwrap();
+            let _host = Socket::connect(listener.local_addr().unwrap(), None, None).await.unwrap();
             let accepted = listener.accept().await.unwrap().0.into_std().unwrap();
             let accepted = Socket::adopt(accepted).unwrap();
             let socket = SockRef::from(&accepted.0);
@@ -164,7 +217,7 @@ mod tests {
         let mut socket = Socket(listener.accept().await.unwrap().0);
         for _ in 0..2 {
             io::Write::write_all(&mut peer, b"abc").unwrap();
-            std::future::poll_fn(|cx| socket.poll_readable(cx)).await.unwrap();
+            poll_fn(|cx| socket.poll_readable(cx)).await.unwrap();
             let (mut first, mut second) = ([0; 2], [0; 2]);
             assert_eq!(socket.try_read(&mut first, &mut second).unwrap(), 3);
             assert_eq!((&first, &second), (b"ab", b"c\0"));
@@ -186,7 +239,7 @@ mod tests {
             SockRef::from(&peer).set_linger(linger).unwrap();
             drop(peer);
             for expected in [Ok(3), Err(end)] {
-                let readable = std::future::poll_fn(|cx| socket.poll_readable(cx));
+                let readable = poll_fn(|cx| socket.poll_readable(cx));
                 let deadline = tokio::time::sleep(Duration::from_secs(30));
                 tokio::select! {
                     biased;

@@ -216,6 +216,12 @@ pub trait Queue {
     /// leave out a completion that says nothing but "success".
     fn disable_flow_control(&mut self) {}
 
+    /// Whether it has memory of the fabric's that other queues wait for. The target then treats a
+    /// stall of its host as it does one over buffers.
+    fn holds_others_up(&self) -> bool {
+        false
+    }
+
     /// Sends all that was collected. `Pending` means that some of it has to wait.
     ///
     /// Whatever it returns, the fabric holds no loan afterwards: see [`Payload::settle`].

@@ -131,14 +131,4 @@ impl TrafficSecret {
     pub fn iv(&self) -> Secret {
         self.suite.expand_label(&self.secret, "iv", &[], 12)
     }
-
-    /// The secret that follows a KeyUpdate.
-    #[must_use]
-    pub fn next(&self) -> Self {
-        let Self { suite, secret } = self;
-        Self {
-            suite: *suite,
-            secret: suite.expand_label(secret, "traffic upd", &[], suite.key_len()),
-        }
-    }
 }

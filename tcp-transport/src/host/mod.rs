@@ -5,7 +5,6 @@ mod commands;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::net::SocketAddr;
 use std::task::{Context, Poll, Waker, ready};
 
 use nvme_proto::{
@@ -13,12 +12,15 @@ use nvme_proto::{
 };
 use nvmeof_fabrics::tcp::{C2hData, H2cData, Header, IcRequest, PduError, R2t, Side};
 use nvmeof_transport::host::{Queue, QueueOptions, Response};
-use nvmeof_transport::{Buffer, Error};
+use nvmeof_transport::{Address, Buffer, Error};
 
 use self::commands::{Commands, Flow, Piece};
+use crate::allowance::Standing;
+use crate::channel::Channel;
 use crate::connection::{Body, Connection};
 use crate::send::Mark;
 use crate::socket::Socket;
+use crate::tls;
 
 /// The data that every controller takes in the capsule of an admin or Fabrics command.
 const ADMIN_CAPSULE_DATA_SIZE: usize = 8192;
@@ -45,12 +47,21 @@ pub(crate) struct HostQueue {
 
 impl HostQueue {
     pub(crate) async fn connect(
-        address: SocketAddr,
+        address: Address,
         request: &IcRequest,
         options: &QueueOptions,
     ) -> Result<Self, Error> {
+        let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
+        let mut socket = Socket::connect(address.socket(), source, interface).await?;
+        let records = match &options.tls {
+            Some(key) => Some(tls::connect(&mut socket, key).await?),
+            None => None,
+        };
         let mut queue = Self {
-            connection: Connection::new(Side::Host, Socket::connect(address).await?),
+            connection: Connection::new(
+                Side::Host,
+                Channel::new(socket, Standing::Target, records),
+            ),
             id: options.id,
             depth: options.depth,
             capsule_data_size: options.capsule_data_size,
@@ -62,6 +73,9 @@ impl HostQueue {
             failure: None,
         };
         if let Err(error) = queue.initialize(request).await {
+            if tls::is_alert(queue.connection.input.unread()) {
+                return Err(Error::Tls("the target requires TLS on this port".to_owned()));
+            }
             queue.fail(error);
             return Err(poll_fn(|cx| queue.poll_failure(cx)).await);
         }

@@ -5,7 +5,7 @@ use nvmeof_fabrics::tcp::{H2cData, PduError};
 use nvmeof_transport::Buffer;
 use nvmeof_transport::target::Tag;
 
-use crate::spare::Spare;
+use super::intake::SetAside;
 
 /// A table of commands by tag. A tag is also the transfer tag of its command's R2T.
 pub(super) struct Commands {
@@ -24,8 +24,7 @@ pub(super) enum State {
     Free,
     /// No data.
     Plain,
-    /// In-capsule data that the target had no room for when it came.
-    SetAside(Spare),
+    SetAside(SetAside),
     /// The buffer that an R2T is to fill.
     Receiving(Transfer),
 }
@@ -59,10 +58,15 @@ impl Commands {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, tag: Tag) {
+    pub(super) fn remove(&mut self, tag: Tag) -> State {
         let state = self.replace(tag, State::Free);
         debug_assert!(!matches!(state, State::Free | State::Receiving(_)), "completed out of turn");
         self.free.push(tag);
+        state
+    }
+
+    pub(super) fn outstanding(&self) -> usize {
+        self.slots.len() - self.free.len()
     }
 
     #[inline]

@@ -1,40 +1,49 @@
 //! The target's side: a port, and the handshake that makes a connection a queue.
 
 mod commands;
+mod intake;
 mod queue;
 mod sgl;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::TransportType;
 use nvmeof_fabrics::tcp::{Header, Side};
-use nvmeof_transport::target::{Incoming, ListenOptions, Listener, Queue, QueueInfo};
+use nvmeof_transport::target::{
+    Incoming, ListenOptions, Listener, Queue, QueueInfo, TlsPolicy, TlsSource,
+};
 use nvmeof_transport::{Address, Error, Payload, Pool, async_trait};
 use tokio::net::TcpListener;
 
 use self::queue::TargetQueue;
-use crate::CAPSULE_DATA_SIZE;
+use crate::allowance::Standing;
+use crate::channel::Channel;
 use crate::connection::Connection;
 use crate::send::SelfContained;
 use crate::socket::{self, Socket};
+use crate::{CAPSULE_DATA_SIZE, tls};
 
 /// Lets the largest write come in one PDU.
 const MAX_H2C_DATA: u32 = Pool::MAX_BUFFER as u32;
+/// What the kernel holds for a host that has not shown that it reads. By default that is 4 MiB.
+const UNSENT_UNTIL_PROVEN: u32 = 64 << 10;
 
 pub(crate) struct Port {
     listener: TcpListener,
     address: Address,
     max_depth: u16,
+    tls: Option<Arc<dyn TlsSource>>,
 }
 
 impl Port {
     pub(crate) fn open(address: SocketAddr, options: &ListenOptions) -> Result<Self, Error> {
         let listener = socket::listen(address, options.tos).map_err(explain_listen_error)?;
         let address = tcp_address(listener.local_addr()?);
-        Ok(Self { listener, address, max_depth: options.max_depth })
+        Ok(Self { listener, address, max_depth: options.max_depth, tls: options.tls.clone() })
     }
 }
 
@@ -69,7 +78,8 @@ impl Listener for Port {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
                     let (stream, peer) = (stream.into_std()?, tcp_address(peer));
-                    return Ok(Box::new(Accepted { stream, peer, max_depth: self.max_depth }));
+                    let (max_depth, tls) = (self.max_depth, self.tls.clone());
+                    return Ok(Box::new(Accepted { stream, peer, max_depth, tls }));
                 }
                 // One host gave up, which is no reason to keep the others waiting.
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -84,6 +94,7 @@ struct Accepted {
     stream: std::net::TcpStream,
     peer: Address,
     max_depth: u16,
+    tls: Option<Arc<dyn TlsSource>>,
 }
 
 #[async_trait(?Send)]
@@ -93,10 +104,28 @@ impl Incoming for Accepted {
     }
 
     async fn establish(self: Box<Self>, _: &Pool) -> Result<Box<dyn Queue>, Error> {
-        let socket = Socket::adopt(self.stream)?;
+        let mut socket = Socket::adopt(self.stream)?;
+        socket.limit_unsent(UNSENT_UNTIL_PROVEN)?;
         let mut info = QueueInfo::new(tcp_address(socket.local_address()?), self.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
-        let mut connection = Connection::new(Side::Controller, socket);
+
+        let uses_tls = socket.peek().await? == tls::HANDSHAKE;
+        let policy = self.tls.as_ref().map_or(TlsPolicy::Off, |source| source.policy());
+        if let Err(refusal) = policy.check(uses_tls) {
+            tls::refuse(&mut socket, tls::HANDSHAKE_FAILURE).await;
+            return Err(refusal);
+        }
+        let records = match self.tls.filter(|_| uses_tls) {
+            Some(source) => {
+                let (records, identity) = Box::pin(tls::accept(&mut socket, &*source)).await?;
+                info.tls = Some(identity);
+                Some(records)
+            }
+            None => None,
+        };
+
+        let channel = Channel::new(socket, Standing::Stranger, records);
+        let mut connection = Connection::new(Side::Controller, channel);
         if let Err(error) = initialize(&mut connection).await {
             poll_fn(|cx| connection.poll_close(cx, &SelfContained)).await;
             return Err(error);

@@ -3,21 +3,26 @@
 use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
 
-use nvme_proto::{CompletionEntry, Status, SubmissionEntry};
+use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
 use nvmeof_fabrics::tcp::{C2hData, Frame, Header, PduError, R2t, TransferTag};
 use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
 use nvmeof_transport::{Buffer, Error, Payload};
 
 use super::commands::{Commands, State, Transfer};
+use super::intake::Intake;
 use super::sgl::{self, Location};
 use crate::CAPSULE_DATA_SIZE;
+use crate::allowance::Standing;
 use crate::connection::{Body, Connection};
 use crate::send::SelfContained;
-use crate::spare::Spare;
 
 /// The most that one answer needs beside its payload: a padded C2HData header, a data digest and a
 /// response with its digest.
 const MAX_ANSWER_OVERHEAD: usize = 128 + 4 + 28;
+/// A host connects and authenticates one command at a time.
+const STRANGER_DEPTH: usize = 8;
+/// A host is proven once this much has been sent to it or fetched from it: more than sockets hide.
+const PROOF: u64 = 2 << 20;
 
 pub(super) struct TargetQueue {
     connection: Connection<Payload>,
@@ -29,8 +34,18 @@ pub(super) struct TargetQueue {
     arriving: Option<(Tag, Transfer, Body)>,
     /// Whom to wake when the host has read enough for us to read again.
     held_back: Option<Waker>,
+    intake: Intake,
+    /// Whom to wake when the target has got on with the commands that it has, and what those were.
+    paused: Option<(Waker, Load)>,
+    /// A stranger's latest command, unless that is a Fabrics command. A target refuses it at once
+    /// if the host has not authenticated, so its fate shows whether the host has.
+    trial: Option<Tag>,
+    fetched: u64,
     flow_control: bool,
 }
+
+/// Commands that are outstanding, whether too much is set aside for them, and their transfers.
+type Load = (usize, bool, usize);
 
 impl TargetQueue {
     pub(super) fn new(connection: Connection<Payload>, info: QueueInfo) -> Self {
@@ -41,6 +56,10 @@ impl TargetQueue {
             capsule: None,
             arriving: None,
             held_back: None,
+            intake: Intake::default(),
+            paused: None,
+            trial: None,
+            fetched: 0,
             flow_control: true,
         }
     }
@@ -54,6 +73,35 @@ impl TargetQueue {
             || output.unsent_header_bytes() > depth * MAX_ANSWER_OVERHEAD
     }
 
+    /// Stops reading from a host that does not read. Few may keep a large buffer for that.
+    #[cold]
+    fn hold_back(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        if self.connection.input.is_large() && !Standing::Admitted.has_room(0) {
+            return Poll::Ready(Err(self.connection.terminate(PduError::QueueOverflow)));
+        }
+        self.intake.stop_waiting();
+        self.held_back = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    fn load(&self) -> Load {
+        (self.commands.outstanding(), self.intake.is_beyond_its_own(), self.intake.transfers)
+    }
+
+    /// Waits until there is memory for one more command.
+    #[cold]
+    fn poll_room(&mut self, cx: &mut Context<'_>, has_data: bool) -> Poll<()> {
+        let standing = self.connection.channel.standing;
+        let is_full =
+            standing == Standing::Stranger && self.commands.outstanding() >= STRANGER_DEPTH;
+        let needs_room = has_data && self.intake.is_beyond_its_own();
+        if is_full || needs_room && self.intake.poll_room(cx, standing).is_pending() {
+            self.paused = Some((cx.waker().clone(), self.load()));
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    }
+
     /// Waits for the rest of a capsule, and consumes it.
     #[inline(always)]
     fn poll_command(
@@ -62,14 +110,21 @@ impl TargetQueue {
         frame: &Frame,
         entry: SubmissionEntry,
     ) -> Poll<Result<Event, Error>> {
-        let connection = &mut self.connection;
         if frame.data_len > CAPSULE_DATA_SIZE {
             let rule = PduError::CapsuleTooLong(frame.data_len);
-            return Poll::Ready(Err(connection.terminate(rule)));
+            return Poll::Ready(Err(self.connection.terminate(rule)));
         }
+        let is_stranger = self.connection.channel.standing == Standing::Stranger;
+        if is_stranger || self.intake.is_beyond_its_own() {
+            ready!(self.poll_room(cx, frame.data_len > 0));
+        }
+        let connection = &mut self.connection;
         ready!(connection.poll_buffered(cx, frame.pdu_len()))?;
         let tag =
             self.commands.insert(entry.command_id()).map_err(|rule| connection.terminate(rule))?;
+        if is_stranger && entry.opcode() != Opcode::FABRICS {
+            self.trial = Some(tag);
+        }
 
         let (data, rest) = connection.input.unread()[frame.data_offset..].split_at(frame.data_len);
         let location = if connection.is_intact(data, rest) {
@@ -100,6 +155,8 @@ impl TargetQueue {
                 return None;
             }
             self.connection.input.end_transfer(transfer.buffer.len());
+            self.intake.transfers -= 1;
+            self.fetched += transfer.buffer.len() as u64;
             let data = transfer.intact.then_some(transfer.buffer);
             Some(Event::Data { tag, data: data.ok_or(Status::TRANSIENT_TRANSPORT_ERROR) })
         })))
@@ -122,9 +179,13 @@ impl Queue for TargetQueue {
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
+        if self.trial.is_some() {
+            (self.trial, self.connection.channel.standing) = (None, Standing::Admitted);
+        }
         if let Some((tag, range)) = self.capsule.take() {
             // The memory that it waits for may be freed by an H2CData that is behind it.
-            let data = Spare::copy_of(self.connection.input.consumed(range));
+            let data = self.connection.input.consumed(range);
+            let data = self.intake.set_aside(data, self.connection.channel.standing);
             self.commands.replace(tag, State::SetAside(data));
         }
         loop {
@@ -132,8 +193,7 @@ impl Queue for TargetQueue {
                 return Poll::Ready(Ok(event));
             }
             if self.is_backlogged() {
-                self.held_back = Some(cx.waker().clone());
-                return Poll::Pending;
+                return self.hold_back(cx);
             }
             let frame = ready!(self.connection.poll_frame(cx))?;
             match frame.header {
@@ -159,8 +219,9 @@ impl Queue for TargetQueue {
             buffer.copy_from_slice(self.connection.input.consumed(range));
             return Some(buffer);
         }
-        if let State::SetAside(data) = self.commands.replace(tag, State::Plain) {
-            buffer.copy_from_slice(&data);
+        if let State::SetAside(set_aside) = self.commands.replace(tag, State::Plain) {
+            buffer.copy_from_slice(&set_aside.data);
+            self.intake.release(set_aside);
             return Some(buffer);
         }
         let Connection { codec, input, output, .. } = &mut self.connection;
@@ -168,6 +229,7 @@ impl Queue for TargetQueue {
         let r2t = R2t { command_id, tag: TransferTag(tag.0), offset: 0, length };
         codec.encode_r2t(output.headers(), &r2t);
         input.expect_transfer(buffer.len());
+        self.intake.transfers += 1;
         self.commands.replace(tag, State::Receiving(Transfer { buffer, offset: 0, intact: true }));
         None
     }
@@ -175,7 +237,12 @@ impl Queue for TargetQueue {
     fn complete(&mut self, tag: Tag, completion: CompletionEntry, data: Option<Payload>) {
         self.take_capsule(tag);
         let command_id = self.commands.id(tag);
-        self.commands.remove(tag);
+        if let State::SetAside(set_aside) = self.commands.remove(tag) {
+            self.intake.release(set_aside);
+        }
+        if self.trial == Some(tag) && !completion.status().is_success() {
+            self.trial = None;
+        }
         let Connection { codec, output, .. } = &mut self.connection;
         if let Some(data) = data {
             let success = !self.flow_control
@@ -197,6 +264,10 @@ impl Queue for TargetQueue {
         self.flow_control = false;
     }
 
+    fn holds_others_up(&self) -> bool {
+        self.intake.holds_others_up()
+    }
+
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let flushed = self.connection.poll_flush(cx, &SelfContained);
         self.settle();
@@ -205,13 +276,23 @@ impl Queue for TargetQueue {
         {
             waker.wake();
         }
+        if self.paused.as_ref().is_some_and(|(_, load)| *load != self.load())
+            && let Some((waker, _)) = self.paused.take()
+        {
+            waker.wake();
+        }
+        let Connection { channel, output, .. } = &mut self.connection;
+        if channel.standing == Standing::Admitted && output.total_sent() + self.fetched > PROOF {
+            channel.standing = Standing::Proven;
+            channel.socket.limit_unsent(0)?;
+        }
         flushed
     }
 
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // No more data will be taken, so other connections may have these buffers now.
         (self.capsule, self.arriving) = (None, None);
-        self.commands = Commands::new(0);
+        (self.commands, self.intake) = (Commands::new(0), Intake::default());
         let closed = self.connection.poll_close(cx, &SelfContained);
         self.settle();
         closed

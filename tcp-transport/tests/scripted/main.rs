@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod allowance;
 mod host;
 mod host_faults;
 mod memory;
@@ -12,3 +13,5 @@ mod setup;
 mod target_data;
 mod target_faults;
 mod target_pressure;
+#[cfg(feature = "tls")]
+mod tls;

@@ -20,6 +20,10 @@ thread_local! {
     static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
 }
 
+pub(crate) fn live_bytes() -> isize {
+    LIVE_BYTES.get()
+}
+
 struct Counting;
 
 #[global_allocator]
@@ -59,6 +63,36 @@ async fn an_idle_connection_holds_no_receive_buffer() {
     }
     let each = (LIVE_BYTES.get() - before) / 49;
     assert!((100..4096).contains(&each), "{each} bytes");
+}
+
+/// OpenSSL allocates for itself, but all that it keeps after a handshake is two AES keys.
+#[cfg(feature = "tls")]
+#[tokio::test]
+async fn an_idle_connection_with_tls_holds_no_buffer_either() {
+    use crate::tls;
+
+    let (mut listener, _) = tls::listen(&tls::key(32)).await;
+    let mut connections = Vec::with_capacity(20);
+    let mut before = 0;
+    for _ in 0..20 {
+        let (host, target) = tls::connect(&mut *listener, Some(tls::psk(&tls::key(32)))).await;
+        let (mut host, mut target) = (host.unwrap(), target.unwrap());
+        for _ in 0..2 {
+            host.submit(READ, 1, &[0; 4096]).await;
+            let (tag, _) = target.command().await;
+            target.succeed(tag, 1, payload(&[7; 4096]));
+            target.flush().await;
+            host.response().await.unwrap();
+        }
+        assert!(poll_once(|cx| target.0.poll_event(cx)).await.is_pending());
+        assert!(poll_once(|cx| host.0.poll_response(cx)).await.is_pending());
+        connections.push((host, target));
+        if connections.len() == 1 {
+            before = live_bytes();
+        }
+    }
+    let both_ends = (live_bytes() - before) / 19;
+    assert!((100..8192).contains(&both_ends), "{both_ends} bytes");
 }
 
 #[tokio::test]

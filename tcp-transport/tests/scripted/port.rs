@@ -1,6 +1,8 @@
 //! Listening and accepting.
 
+use nvme_proto::QueueId;
 use nvmeof_tcp::Tcp;
+use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
 use nvmeof_transport::{Error, Pool};
 use tokio::net::TcpStream;
@@ -62,4 +64,42 @@ async fn a_peer_that_leaves_at_any_stage_is_just_closed() {
     drop(peer);
     assert_eq!(target.command().await.1, Ok(512));
     assert!(matches!(target.event().await, Err(Error::Closed)));
+}
+
+#[tokio::test]
+async fn a_host_connects_from_where_it_is_told() {
+    let mut listener = listen("tcp://127.0.0.1:0").await.unwrap();
+    let (tcp, address) = (Tcp::default(), listener.address());
+    let from = |source: &str, interface: &str| {
+        let mut options = QueueOptions::new(QueueId::ADMIN, 2);
+        (options.source, options.interface) = (source.parse().ok(), Some(interface.to_owned()));
+        options
+    };
+    for (options, cause) in [
+        (from("::1", "lo"), "another IP version"),
+        (from("", "no-such-name"), "through the interface no-such-name"),
+        (from("", ""), "through the interface"),
+    ] {
+        let error = tcp.connect(address, &options).await.err().unwrap().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let options = from("127.0.0.9", "lo");
+    tokio::select! {
+        _ = tcp.connect(address, &options) => panic!("nothing has answered"),
+        incoming = listener.accept() => {
+            assert_eq!(incoming.unwrap().peer().socket().ip(), options.source.unwrap());
+        }
+    }
+}
+
+#[cfg(not(feature = "tls"))]
+#[tokio::test]
+async fn without_the_feature_a_host_that_wants_tls_sends_nothing() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("tcp://{}", listener.local_addr().unwrap()).parse().unwrap();
+    let (name, mut options) = ("name".parse().unwrap(), QueueOptions::new(QueueId::ADMIN, 2));
+    options.tls = Some(nvmeof_fabrics::psk::Psk::generated(&[1; 32], &name, &name).unwrap());
+    let outcome = Tcp::default().connect(address, &options).await;
+    assert!(matches!(outcome, Err(Error::Unsupported(_))));
+    Peer::new(listener.accept().await.unwrap().0).expect_end().await;
 }

@@ -1,0 +1,66 @@
+//! A connection's stream of bytes, in the clear or inside TLS.
+
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll};
+
+use crate::allowance::Standing;
+use crate::socket::Socket;
+use crate::tls::Records;
+
+/// What the PDUs travel in. The methods are those of [`Socket`].
+pub(crate) struct Channel {
+    pub(crate) socket: Socket,
+    pub(crate) standing: Standing,
+    tls: Option<Box<Records>>,
+}
+
+impl Channel {
+    pub(crate) fn new(socket: Socket, standing: Standing, tls: Option<Records>) -> Self {
+        Self { socket, standing, tls: tls.map(Box::new) }
+    }
+
+    #[inline]
+    pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.tls {
+            None => self.socket.poll_readable(cx),
+            Some(tls) => tls.poll_readable(cx, &mut self.socket),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn try_read(&mut self, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
+        match &mut self.tls {
+            None => self.socket.try_read(first, second),
+            Some(tls) => tls.try_read(&mut self.socket, self.standing, [first, second]),
+        }
+    }
+
+    /// Some of what this takes may not have left before [`Self::poll_drain`] is ready.
+    #[inline]
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+        length: usize,
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.tls {
+            None => self.socket.poll_write(cx, slices, length),
+            Some(tls) => tls.poll_write(cx, &mut self.socket, self.standing, slices, length),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.tls {
+            None => Poll::Ready(Ok(())),
+            Some(tls) => tls.poll_drain(cx, &mut self.socket),
+        }
+    }
+
+    pub(crate) fn shut_down(&mut self) -> io::Result<()> {
+        if let Some(tls) = &mut self.tls {
+            tls.say_goodbye(&mut self.socket);
+        }
+        self.socket.shut_down()
+    }
+}
