@@ -72,6 +72,10 @@ pub struct PortConfig {
     /// Ends this path for good: the port leaves discovery, drops its hosts, and refuses them in a
     /// way that stops them from trying again.
     pub retired: bool,
+    /// Answers a Read or Write that is over the size limit with a path error, not Invalid Field, so
+    /// that Linux cuts it up and sends it again. A host that comes from a target with no limit
+    /// replays such commands when it reconnects.
+    pub retry_oversized: bool,
 }
 
 impl PortConfig {
@@ -84,7 +88,7 @@ impl PortConfig {
             tos: None,
             tls: TlsPolicy::Off,
             ana: BTreeMap::new(),
-            retired: false,
+            retired: false, retry_oversized: false,
         }
     }
 

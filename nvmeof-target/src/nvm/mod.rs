@@ -51,6 +51,12 @@ pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, 
     };
     let (pass, disk) = Pass::issue(session, command.nsid(), what)?;
     let reply = match &command {
+        NvmCommand::Read(_) | NvmCommand::Write(_)
+            if request.command.length > MAX_TRANSFER
+                && request.connection.port.config().retry_oversized =>
+        {
+            return Err(Failure::passing(Status::INTERNAL_PATH_ERROR));
+        }
         NvmCommand::Read(io) => {
             let range = check_transfer(request.command.length, &disk, io)?;
             read_write::try_read(request, &disk, io, range)

@@ -146,3 +146,16 @@ fn a_write_in_the_backend_keeps_its_lock_after_its_socket_has_closed() {
         until(|| rig.target.ports()[tcp].connections == 0).await;
     });
 }
+
+#[test]
+fn a_port_can_ask_for_oversized_commands_to_be_sent_again() {
+    simulate(async {
+        let mut rig = Rig::new(memory()).await;
+        rig.change(|config| config.ports[1].retry_oversized = true).await;
+        for (port, status) in [lasting(Status::INVALID_FIELD), Status::INTERNAL_PATH_ERROR].into_iter().enumerate() {
+            let mut host = rig.host(0, port).await;
+            let outcomes = run_all(&mut host.raw, [write(0, 2049, 1), read(0, 2049), read(0, 2048)]).await;
+            assert_eq!(outcomes, [status, status, Status::SUCCESS]);
+        }
+    });
+}
