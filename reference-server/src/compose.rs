@@ -6,23 +6,29 @@ use std::time::Duration;
 
 use nvmeof_rdma::Rdma;
 use nvmeof_target::{
-    Config, ControllerId, Hosts, Limits, NamespaceConfig, Nqn, Nsid, PortConfig, StaticController,
-    SubsystemConfig, Workers,
+    Config, ControllerId, Error as TargetError, Hosts, Limits, NamespaceConfig, Nqn, Options, Part,
+    PortConfig, StaticController, SubsystemConfig, Violation, Workers,
 };
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::target::Fabric;
 
 use crate::Error;
-use crate::settings::{self, Parsed, Settings};
-use crate::storage::Storage;
+use crate::settings::{self, Fault, Parsed, Place, Settings};
+use crate::storage::{Access, Storage};
 
-pub(crate) fn workers(settings: &Settings) -> Workers {
-    settings.cores.as_ref().map_or_else(Workers::default, |cores| Workers::Pinned(cores.0.clone()))
+/// The options, still without a state directory.
+pub(crate) fn options(settings: &Settings) -> Options {
+    let mut options = Options::default();
+    if let Some(cores) = &settings.cores {
+        options.workers = Workers::Pinned(cores.0.clone());
+    }
+    options.limits = limits(settings);
+    options
 }
 
 pub(crate) fn limits(settings: &Settings) -> Limits {
     let (set, mut limits) = (&settings.limits, Limits::default());
-    let bytes = |size: &Parsed<settings::Size>| size.0.0.try_into().unwrap_or(usize::MAX);
+    let bytes = |size: &settings::Size| size.0.try_into().unwrap_or(usize::MAX);
     let seconds = |count: u32| Duration::from_secs(count.into());
     limits.connections = set.connections.unwrap_or(limits.connections);
     limits.io_queues = set.io_queues.unwrap_or(limits.io_queues);
@@ -35,18 +41,26 @@ pub(crate) fn limits(settings: &Settings) -> Limits {
     limits
 }
 
-/// The configuration, and its backends. Those that are in `running` are not opened again.
-pub(crate) fn config(settings: &Settings, running: &Storage) -> Result<(Config, Storage), Error> {
-    let (mut config, mut storage) = (Config::default(), Storage::default());
-    config.ports = settings.ports.iter().map(port).collect::<Result<_, _>>()?;
-    for settings in &settings.subsystems {
-        let (nqn, mut subsystem) = (&settings.nqn.0, subsystem(settings)?);
-        for (position, settings) in (1..).zip(&settings.namespaces) {
-            let nsid = Nsid(settings.nsid.unwrap_or(position));
-            let (backend, block_size) = storage.open(running, (nqn, nsid), settings)?;
+/// The checked configuration, and its backends. Those in `running` are not opened again.
+pub(crate) fn config(
+    settings: &Settings,
+    running: &Storage,
+    access: Access,
+) -> Result<(Config, Storage), Error> {
+    options(settings).check().map_err(fault)?;
+    let (mut config, mut storage) = (Config::default(), Storage::following(running, settings)?);
+    for index in 0..settings.ports.len() {
+        config.ports.push(port(settings, index)?);
+    }
+    for (index, settings) in settings.subsystems.iter().enumerate() {
+        let (nqn, mut subsystem) = (&settings.nqn.0, subsystem(settings, index)?);
+        for (at, (nsid, settings)) in settings.numbered().enumerate() {
+            let (backend, block_size) = storage
+                .open(running, (nqn, nsid), settings, access)
+                .map_err(|cause| Place::namespace(index, at).key("backend").fault(cause))?;
             let mut namespace = NamespaceConfig::new(backend);
             namespace.nsid = Some(nsid);
-            namespace.block_size = settings.block_size.or(block_size);
+            namespace.block_size = settings.block_size.map(|size| size.0).or(block_size);
             namespace.uuid = settings.uuid.as_ref().map(|uuid| uuid.0);
             namespace.nguid = settings.nguid.as_ref().map_or(namespace.nguid, |nguid| nguid.0.0);
             namespace.ana_group = settings.ana_group.map_or(namespace.ana_group, |group| group.0);
@@ -56,31 +70,90 @@ pub(crate) fn config(settings: &Settings, running: &Storage) -> Result<(Config, 
         }
         config.subsystems.push(subsystem);
     }
-    storage.check_follows(running)?;
+    config.check().map_err(fault)?;
     Ok((config, storage))
 }
 
-fn port(settings: &settings::Port) -> Result<PortConfig, Error> {
+/// Finds the setting behind a rule of the target's, whose fields mostly have the same names.
+fn fault(violation: Violation) -> Fault {
+    let subsystem = |index| Place::of("subsystem").item(index);
+    let table = match violation.part {
+        Part::Limits => Place::of("limits"),
+        Part::Port(index) => Place::of("port").item(index),
+        Part::Host(index) => Place::of("host").item(index),
+        Part::Discovery => Place::of("discovery"),
+        Part::Referral(index) => Place::of("referral").item(index),
+        Part::Subsystem(index) => subsystem(index),
+        Part::Controller(index, at) => subsystem(index).key("controller").item(at),
+        Part::Namespace(index, at) => Place::namespace(index, at),
+        _ => Place::default(),
+    };
+    let key = match (violation.part, violation.field) {
+        (Part::Port(_), "address") => "listen",
+        (_, "workers") => "cores",
+        (_, "controller_ids" | "id") => "cntlid",
+        (_, "connect_timeout") => "connect_timeout_seconds",
+        (_, "stall_timeout") => "stall_timeout_seconds",
+        (_, same) => same,
+    };
+    table.key(key).fault(violation)
+}
+
+/// Finds the setting behind an error of a target that was given `settings`, if it names one.
+pub(crate) fn trace(error: TargetError, settings: &Settings) -> Error {
+    let place = match &error {
+        TargetError::Listen { address, .. } => {
+            let index = settings.ports.iter().rposition(|port| port.listen.0 == *address);
+            index.map(|index| Place::of("port").item(index).key("listen"))
+        }
+        TargetError::Open { subsystem, nsid, .. } => {
+            settings.subsystem(subsystem).and_then(|(index, subsystem)| {
+                let at = subsystem.numbered().position(|(it, _)| it == *nsid)?;
+                Some(Place::namespace(index, at).key("backend"))
+            })
+        }
+        _ => None,
+    };
+    match place {
+        Some(place) => place.fault(error).into(),
+        None => error.into(),
+    }
+}
+
+fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
+    let (settings, place) = (&all.ports[index], Place::of("port").item(index));
     let address = settings.listen.0;
+    for (item, Parsed(nqn)) in settings.subsystems.iter().flatten().enumerate() {
+        if all.subsystem(nqn).is_none() {
+            return Err(place.key("subsystems").item(item).fault(all.no_subsystem(nqn)));
+        }
+    }
     let fabric: Arc<dyn Fabric> = match address.scheme() {
         "tcp" => Arc::new(Tcp::default()),
         "rdma" => Arc::new(Rdma::default()),
-        _ => return Err(format!("cannot listen on {address}: use tcp or rdma").into()),
+        _ => {
+            let cause = format!("cannot listen on {address}: use tcp or rdma");
+            return Err(place.key("listen").fault(cause));
+        }
     };
     let mut port = PortConfig::new(fabric, address);
     port.subsystems = settings.subsystems.as_deref().map(names);
     port.tos = settings.tos;
+    port.tls = settings.tls.0.0;
     port.ana = settings.ana.iter().map(|(group, state)| (group.0.0, state.0.0)).collect();
     port.retired = settings.retired;
     Ok(port)
 }
 
 /// A subsystem, still without its namespaces.
-fn subsystem(settings: &settings::Subsystem) -> Result<SubsystemConfig, Error> {
+fn subsystem(settings: &settings::Subsystem, index: usize) -> Result<SubsystemConfig, Fault> {
     let nqn = &settings.nqn.0;
     let hosts = match (settings.allow_any_host, &settings.hosts[..]) {
         (true, []) => Hosts::Any,
-        (true, _) => return Err(format!("{nqn} has both `hosts` and `allow_any_host`").into()),
+        (true, _) => {
+            let place = Place::of("subsystem").item(index).key("allow_any_host");
+            return Err(place.fault(format!("{nqn} has both `hosts` and `allow_any_host`")));
+        }
         (false, hosts) => Hosts::Only(names(hosts)),
     };
     let mut subsystem = SubsystemConfig::new(nqn.clone(), hosts);

@@ -6,7 +6,9 @@ use clap::Args;
 use nvmeof_target::{Address, Nqn};
 
 use crate::Error;
-use crate::settings::{BackendName, Cores, Namespace, Parsed, Port, Settings, Subsystem};
+use crate::settings::{
+    BackendName, BlockSize, Cores, Namespace, Parsed, Port, Settings, Subsystem,
+};
 
 const DEFAULT_ADDRESS: &str = "tcp://127.0.0.1:4420";
 const DEFAULT_BACKEND: BackendName = BackendName::Memory(1 << 30);
@@ -35,13 +37,13 @@ pub(crate) struct ServeFlags {
 
     /// 512, 1024, 2048 or 4096 [default: 512, unless a device has larger blocks]
     #[arg(long, value_name = "N")]
-    block_size: Option<u32>,
+    block_size: Option<BlockSize>,
 
     /// Run a worker on each of these CPUs, like 0,2-3 [default: one for each CPU, up to 8]
     #[arg(long, value_name = "LIST")]
     cores: Option<Cores>,
 
-    /// Where to keep this server's id and its reservations
+    /// Where to keep this server's id, its reservations and its admin socket
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
 
@@ -80,6 +82,7 @@ impl ServeFlags {
             ..Subsystem::new(self.nqn.clone().unwrap_or(default_nqn))
         };
         Settings {
+            state_dir: self.state_dir.clone(),
             cores: self.cores.clone(),
             ports: self.listen.iter().copied().map(Port::new).collect(),
             subsystems: vec![subsystem],

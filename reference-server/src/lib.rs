@@ -1,24 +1,37 @@
 //! The `reference-server` program. It is a library only so that fuzzers can reach its parsers.
 //!
 //! This program only composes the libraries: it turns flags or a file into a configuration, and
-//! signals into calls.
+//! signals and admin requests into calls.
 
+mod admin;
+mod check;
+mod client;
 mod compose;
 mod discovery;
+mod edit;
 mod flags;
+mod generate;
 mod import;
 mod keys;
+mod listing;
 mod metrics;
+mod notify;
+mod places;
+mod plain;
 mod ready;
+mod refusal;
+mod rewrite;
 mod serve;
+mod server;
 mod settings;
 mod storage;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -38,8 +51,15 @@ struct Arguments {
 enum Command {
     /// Serve disks until SIGTERM. With no arguments, 1 GiB of memory on tcp://127.0.0.1:4420.
     Serve(flags::ServeFlags),
+    /// Find the errors in a configuration file. It is safe beside a running server.
+    Check(check::Arguments),
+    #[command(flatten)]
+    Admin(Box<client::Command>),
     /// Write a configuration from that of the kernel's target.
     ImportNvmetcli(import::Arguments),
+    /// Write man pages and shell completions, for packages.
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
 }
 
 /// Runs the program.
@@ -52,12 +72,20 @@ pub fn main() -> ExitCode {
             // What follows the first paragraph is advice on usage.
             let text = error.to_string();
             let cause = text.split("\n\n").next().unwrap_or_default();
-            return fail(cause.trim_start_matches("error: "), ExitCode::from(2));
+            let tip = text.lines().find_map(|line| line.trim().strip_prefix("tip: a similar"));
+            let tip = tip.map(|tip| format!("; a similar{tip}")).unwrap_or_default();
+            return fail(
+                &(cause.trim_start_matches("error: ").to_owned() + &tip),
+                ExitCode::from(2),
+            );
         }
     };
     start_logging();
     let outcome = match command {
-        Command::Serve(flags) => serve::run(&flags),
+        Command::Serve(flags) => serve::run(flags),
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Admin(command) => client::run(&command),
+        Command::Generate { directory } => generate::run(Arguments::command(), &directory),
         Command::ImportNvmetcli(arguments) => import::run(&arguments),
     };
     match outcome {
@@ -72,8 +100,16 @@ fn is_help(error: &clap::Error) -> bool {
 
 fn fail(cause: &str, code: ExitCode) -> ExitCode {
     let line = cause.lines().map(str::trim).collect::<Vec<_>>().join(" ");
-    _ = writeln!(std::io::stderr(), "error: {line}");
+    _ = writeln!(io::stderr(), "error: {}", plain::text(&plain::without_keys(&line)));
     code
+}
+
+/// Prints a command's result. A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), Error> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Logs to standard error, at the levels that `RUST_LOG` names.
@@ -82,5 +118,5 @@ fn start_logging() {
     let levels = asked.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
     // Reporting a failed write would panic if standard error is what failed.
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(levels).init();
+    tracing_subscriber::registry().with(lines.with_writer(|| plain::Log)).with(levels).init();
 }

@@ -3,29 +3,41 @@
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nvmeof_backends::{Backend, DirectIo, Engine, File, FileOptions, Memory, Null};
 use nvmeof_target::{Nqn, Nsid, Uuid};
 
 use crate::Error;
-use crate::settings::{BackendName, Namespace, Parsed};
+use crate::settings::{BackendName, Fault, Namespace, Parsed, Place, Settings};
 
 /// The backends of one configuration.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Storage {
     opened: HashMap<Key, Opened>,
-    /// The memory disks that nothing but their position names, in order.
     unnamed: HashMap<Nqn, Vec<Unnamed>>,
 }
 
-/// All that tells one such disk from the next: its id, its size and who sees it.
+/// How far to go with a backend that is not open yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Open,
+    /// Put a stand-in in its place, if its path leads to a disk.
+    Look,
+    /// Put a stand-in in its place.
+    Trust,
+}
+
+/// A memory disk that nothing but its position names, by all that tells it from the next: its id,
+/// its size and who sees it.
 type Unnamed = (Nsid, u64, Option<Vec<Parsed<Nqn>>>);
 
-/// What makes a backend the same one as before. It is never a path, which can change its meaning.
-#[derive(PartialEq, Eq, Hash)]
+/// What makes a backend the same one as before. For one that is opened it is never a path, which
+/// can change its meaning.
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
+    Unseen(PathBuf),
     File { device: u64, inode: u64 },
     Device(u64),
     Memory { subsystem: Nqn, nsid: Nsid, size: u64 },
@@ -40,30 +52,51 @@ struct Opened {
 }
 
 impl Storage {
+    /// Storage for `settings`, with nothing open yet. It refuses a change from `running` after
+    /// which it is not clear which memory disk is which.
+    pub(crate) fn following(running: &Self, settings: &Settings) -> Result<Self, Fault> {
+        let mut this = Self::default();
+        for (index, subsystem) in settings.subsystems.iter().enumerate() {
+            let unnamed = subsystem.numbered().filter_map(|(nsid, it)| match it.backend.0 {
+                BackendName::Memory(size) if it.nsid.is_none() && it.uuid.is_none() => {
+                    Some((nsid, size, it.hosts.clone()))
+                }
+                _ => None,
+            });
+            let (nqn, new) = (&subsystem.nqn.0, unnamed.collect::<Vec<_>>());
+            let old = running.unnamed.get(nqn).map_or(&[][..], Vec::as_slice);
+            if !new.is_empty() && new.len() != old.len() && !new.starts_with(old) {
+                return Err(Place::of("subsystem").item(index).fault(format!(
+                    "cannot tell which memory disk of {nqn} is which; give each the nsid that it \
+                     has now"
+                )));
+            }
+            this.unnamed.insert(nqn.clone(), new);
+        }
+        Ok(this)
+    }
+
     /// The backend of a namespace, from `running` if it is open there, and its default block size.
     pub(crate) fn open(
         &mut self,
         running: &Self,
         (subsystem, nsid): (&Nqn, Nsid),
         settings: &Namespace,
+        access: Access,
     ) -> Result<(Arc<dyn Backend>, Option<u32>), Error> {
         let (name, subsystem, options) =
             (&settings.backend.0, subsystem.clone(), options(settings));
         let uuid = settings.uuid.as_ref().map(|uuid| uuid.0);
         let key = match *name {
+            BackendName::Path(ref path) if access == Access::Trust => Key::Unseen(path.clone()),
             BackendName::Path(ref path) => key_of(path)?,
             _ if settings.direct.is_some() || settings.engine.is_some() => {
                 return Err("`direct` and `engine` are only for files and devices".into());
             }
-            BackendName::Memory(size) => {
-                if settings.nsid.is_none() && uuid.is_none() {
-                    let unnamed = self.unnamed.entry(subsystem.clone()).or_default();
-                    unnamed.push((nsid, size, settings.hosts.clone()));
-                }
-                Key::Memory { subsystem, nsid, size }
-            }
+            BackendName::Memory(size) => Key::Memory { subsystem, nsid, size },
             BackendName::Null(size) => Key::Null { subsystem, nsid, size },
         };
+        let block_size = settings.block_size.map_or(512, |size| size.0);
         let opened = match (self.opened.get(&key).or_else(|| running.find(&key, uuid)), name) {
             (Some(opened), BackendName::Path(path)) if !opened.suits(&options) => {
                 return Err(format!(
@@ -74,7 +107,10 @@ impl Storage {
                 .into());
             }
             (Some(opened), _) => Opened { uuid, ..opened.clone() },
-            (None, _) => Opened { backend: open(name, &options)?, options, uuid },
+            (None, _) if access == Access::Open => {
+                Opened { backend: open(name, &options)?, options, uuid }
+            }
+            (None, _) => Opened { backend: stand_in(name, access, block_size)?, options, uuid },
         };
         // What a file needs for O_DIRECT changes when it moves, and its blocks must not.
         let block_size = (!matches!(key, Key::Device(_))).then_some(512);
@@ -91,21 +127,6 @@ impl Storage {
         });
         let stayed = || self.opened.get(key).filter(|it| it.uuid.is_none() || it.uuid == uuid);
         moved.map(|(_, opened)| opened).or_else(stayed)
-    }
-
-    /// Refuses a change after which it is not clear which memory disk is which.
-    pub(crate) fn check_follows(&self, running: &Self) -> Result<(), Error> {
-        for (subsystem, new) in &self.unnamed {
-            let old = running.unnamed.get(subsystem).map_or(&[][..], Vec::as_slice);
-            if new.len() != old.len() && !new.starts_with(old) {
-                return Err(format!(
-                    "cannot tell which memory disk of {subsystem} is which; give each the nsid \
-                     that it has now"
-                )
-                .into());
-            }
-        }
-        Ok(())
     }
 }
 
@@ -149,4 +170,20 @@ fn open(name: &BackendName, options: &FileOptions) -> Result<Arc<dyn Backend>, E
             Arc::new(file)
         }
     })
+}
+
+fn stand_in(name: &BackendName, access: Access, block: u32) -> Result<Arc<dyn Backend>, Error> {
+    let size = match name {
+        BackendName::Memory(size) | BackendName::Null(size) => *size,
+        BackendName::Path(_) if access == Access::Trust => u64::MAX,
+        BackendName::Path(path) => match fs::metadata(path)? {
+            found if found.is_file() => found.len(),
+            found if found.file_type().is_block_device() => u64::MAX,
+            _ => return Err(format!("{name} is not a regular file or block device").into()),
+        },
+    };
+    if size < block.into() {
+        return Err(format!("{name} has {size} bytes, less than one block of {block}").into());
+    }
+    Ok(Arc::new(Null::new(size)))
 }

@@ -1,26 +1,48 @@
 //! The configuration file's shape.
 
+mod explain;
 mod fault;
-mod load;
+mod names;
+mod source;
 mod values;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use nvmeof_target::{Address, Nqn, Uuid};
+use nvmeof_target::{Address, Nqn, Nsid, Uuid};
 use serde::Deserialize;
-use toml::Spanned;
 
 pub(crate) use self::fault::{Fault, Place};
-pub(crate) use self::load::load;
-pub(crate) use self::values::{BackendName, Cores, Parsed, Size, choose};
-use self::values::{EngineName, Group, NguidName, PathState, Planned};
+pub(crate) use self::names::{hint, likely, names};
+pub(crate) use self::source::Source;
+pub(crate) use self::values::{
+    BackendName, BlockSize, Cores, EngineName, Group, MetricsAddress, NguidName, Parsed, PathState,
+    Size, TlsMode, choose,
+};
+
+/// How each table is written, and the settings that it takes.
+fn tables() -> Vec<(&'static str, &'static [&'static str])> {
+    vec![
+        ("", names::<Settings>()),
+        ("[limits]", names::<Limits>()),
+        ("[[port]]", names::<Port>()),
+        ("[[subsystem]]", names::<Subsystem>()),
+        ("[[subsystem.namespace]]", names::<Namespace>()),
+        ("[[subsystem.controller]]", names::<Controller>()),
+        ("[[host]]", names::<Host>()),
+    ]
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
+    /// What relative paths start from.
+    #[serde(skip)]
+    pub(crate) directory: PathBuf,
     pub(crate) state_dir: Option<PathBuf>,
+    pub(crate) admin_socket: Option<PathBuf>,
     pub(crate) cores: Option<Cores>,
+    pub(crate) metrics: Option<Parsed<MetricsAddress>>,
     pub(crate) limits: Limits,
     #[serde(rename = "port")]
     pub(crate) ports: Vec<Port>,
@@ -28,8 +50,18 @@ pub(crate) struct Settings {
     pub(crate) subsystems: Vec<Subsystem>,
     #[serde(rename = "host")]
     pub(crate) hosts: Vec<Host>,
-    pub(crate) metrics: Option<Spanned<Planned>>,
-    pub(crate) referral: Option<Spanned<Planned>>,
+}
+
+impl Settings {
+    /// The subsystem with this name, and its index.
+    pub(crate) fn subsystem(&self, nqn: &Nqn) -> Option<(usize, &Subsystem)> {
+        self.subsystems.iter().enumerate().find(|(_, subsystem)| subsystem.nqn.0 == *nqn)
+    }
+
+    pub(crate) fn no_subsystem(&self, nqn: &Nqn) -> String {
+        let known = self.subsystems.iter().map(|subsystem| subsystem.nqn.0.as_str());
+        format!("there is no subsystem {nqn}{}", hint(nqn.as_str(), known))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -38,8 +70,8 @@ pub(crate) struct Limits {
     pub(crate) connections: Option<usize>,
     pub(crate) io_queues: Option<u16>,
     pub(crate) queue_depth: Option<u16>,
-    pub(crate) worker_memory: Option<Parsed<Size>>,
-    pub(crate) connection_memory: Option<Parsed<Size>>,
+    pub(crate) worker_memory: Option<Size>,
+    pub(crate) connection_memory: Option<Size>,
     pub(crate) connect_timeout_seconds: Option<u32>,
     pub(crate) stall_timeout_seconds: Option<u32>,
 }
@@ -54,23 +86,21 @@ pub(crate) struct Port {
     pub(crate) ana: BTreeMap<Parsed<Group>, Parsed<PathState>>,
     #[serde(default)]
     pub(crate) retired: bool,
-    pub(crate) tls: Option<Spanned<String>>,
+    #[serde(default)]
+    pub(crate) tls: Parsed<TlsMode>,
 }
 
 impl Port {
     pub(crate) fn new(address: Address) -> Self {
         let (listen, ana) = (Parsed(address), BTreeMap::new());
-        Self { listen, subsystems: None, tos: None, ana, retired: false, tls: None }
+        Self { listen, subsystems: None, tos: None, ana, retired: false, tls: Parsed::default() }
     }
 }
 
-/// A host's keys, which are not supported. It is read only to name the one that is set.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Host {
-    #[serde(rename = "nqn")]
-    _nqn: Parsed<Nqn>,
-    #[serde(flatten)]
-    others: BTreeMap<String, Planned>,
+    pub(crate) nqn: Parsed<Nqn>,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +133,11 @@ impl Subsystem {
             namespaces: Vec::new(),
         }
     }
+
+    /// The namespaces with the ids that they get.
+    pub(crate) fn numbered(&self) -> impl Iterator<Item = (Nsid, &Namespace)> {
+        (1..).zip(&self.namespaces).map(|(position, it)| (Nsid(it.nsid.unwrap_or(position)), it))
+    }
 }
 
 /// The first and the last controller id.
@@ -134,7 +169,7 @@ pub(crate) struct Controller {
 pub(crate) struct Namespace {
     pub(crate) backend: Parsed<BackendName>,
     pub(crate) nsid: Option<u32>,
-    pub(crate) block_size: Option<u32>,
+    pub(crate) block_size: Option<BlockSize>,
     pub(crate) uuid: Option<Parsed<Uuid>>,
     pub(crate) nguid: Option<Parsed<NguidName>>,
     pub(crate) ana_group: Option<Group>,

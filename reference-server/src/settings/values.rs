@@ -1,21 +1,25 @@
 //! The values that flags and settings take, and how they are written.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use nvmeof_backends::Engine;
-use nvmeof_target::{AnaGroup, AnaState, Nguid, Uuid};
-use serde::de::Error as _;
+use nvmeof_target::{AnaGroup, AnaState, Nguid, TlsPolicy, Uuid};
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::{hint, likely};
+
 /// A value that a file has as a string. Space around it is ignored.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Parsed<T>(pub(crate) T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.trim().parse().map(Self).map_err(D::Error::custom)
+        String::deserialize(deserializer)?.trim().parse().map(Self).map_err(Error::custom)
     }
 }
 
@@ -29,6 +33,59 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let size = parse_size::Config::new().with_binary().parse_size(text);
         size.map(Self).map_err(|_| format!("{text:?} is not a size, like 512MiB or 1GiB"))
+    }
+}
+
+impl Display for Size {
+    /// In the largest unit that leaves nothing over.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = if self.0 == 0 { 0 } else { (self.0.trailing_zeros() / 10).min(5) };
+        let unit = ["", "KiB", "MiB", "GiB", "TiB", "PiB"][power as usize];
+        write!(f, "{}{unit}", self.0 >> (10 * power))
+    }
+}
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(SizeVisitor)
+    }
+}
+
+struct SizeVisitor;
+
+impl Visitor<'_> for SizeVisitor {
+    type Value = Size;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a size, like 4096 or \"64MiB\"")
+    }
+
+    fn visit_i64<E: Error>(self, bytes: i64) -> Result<Size, E> {
+        self.visit_str(&bytes.to_string())
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Size, E> {
+        text.trim().parse().map_err(E::custom)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Size")]
+pub(crate) struct BlockSize(pub(crate) u32);
+
+impl TryFrom<Size> for BlockSize {
+    type Error = String;
+
+    fn try_from(size: Size) -> Result<Self, String> {
+        size.0.try_into().map(Self).map_err(|_| format!("{size} is too large for a block"))
+    }
+}
+
+impl FromStr for BlockSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse::<Size>()?.try_into()
     }
 }
 
@@ -46,20 +103,73 @@ impl FromStr for BackendName {
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, rest) = text.split_once(':').unwrap_or_default();
         let size = || rest.trim().parse().map(|Size(bytes)| bytes);
-        match kind.to_ascii_lowercase().as_str() {
+        match kind.trim_end().to_ascii_lowercase().as_str() {
             "memory" => size().map(Self::Memory),
             "null" => size().map(Self::Null),
             "rbd" => Err("rbd backends are not supported yet".to_owned()),
             _ if text.is_empty() => Err("a backend cannot be empty".to_owned()),
-            _ => Ok(Self::Path(text.into())),
+            other => match likely(other, ["memory", "null"]) {
+                Some(meant) if size().is_ok() && !other.contains('/') => {
+                    Err(format!("{kind:?} is no kind of backend; did you mean `{meant}:{rest}`?"))
+                }
+                _ => Ok(Self::Path(text.into())),
+            },
         }
     }
 }
 
+impl Display for BackendName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory(bytes) => write!(f, "memory:{}", Size(*bytes)),
+            Self::Null(bytes) => write!(f, "null:{}", Size(*bytes)),
+            Self::Path(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// Where metrics are served. The URL that Prometheus shows for it will do too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MetricsAddress(pub(crate) SocketAddr);
+
+impl FromStr for MetricsAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let url = text.to_ascii_lowercase();
+        let bare = url.trim_start_matches("http://").trim_end_matches("/metrics");
+        let address = bare.trim_end_matches('/').parse().map(Self);
+        address.map_err(|_| format!("{text:?} is not an IP address and port, like 127.0.0.1:9420"))
+    }
+}
+
 /// CPU numbers, none of them twice.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Vec<u16>")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cores(pub(crate) Vec<usize>);
+
+impl<'de> Deserialize<'de> for Cores {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(CoresVisitor)
+    }
+}
+
+struct CoresVisitor;
+
+impl<'de> Visitor<'de> for CoresVisitor {
+    type Value = Cores;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of CPUs, like [0, 1] or \"0,2-3\"")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Cores, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(list))?.try_into().map_err(Error::custom)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Cores, E> {
+        text.parse().map_err(E::custom)
+    }
+}
 
 impl TryFrom<Vec<u16>> for Cores {
     type Error = String;
@@ -82,6 +192,8 @@ impl FromStr for Cores {
         for item in list.split(',') {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
             match (first.trim().parse::<u16>(), last.trim().parse()) {
+                // Some are there twice by now, which is reported below.
+                _ if cores.len() > 1 << 16 => break,
                 (Ok(first), Ok(last)) if first <= last => cores.extend(first..=last),
                 _ => return Err(format!("{item:?} is not a core or a range, like 0 or 2-3")),
             }
@@ -115,44 +227,69 @@ fn no_group(given: impl Display) -> String {
     format!("an ANA group is from {} to {}, not {given}", AnaGroup::FIRST, AnaGroup::LAST)
 }
 
-/// One of a few words, in any case, with `-` and `_` alike.
+/// One of a few words, in any case, with or without `-`, `_` or a space between its parts.
 pub(crate) fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let plain = |word: &str| word.to_ascii_lowercase().replace('_', "-");
+    let plain = |word: &str| word.to_ascii_lowercase().replace(['-', '_', ' '], "");
     let chosen = choices.iter().find(|(word, _)| plain(word) == plain(text));
     chosen.map(|&(_, value)| value).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|&(word, _)| word).collect();
-        format!("{text:?} is not {what}; use {}", words.join(", "))
+        match hint(text, words.iter().copied()) {
+            hint if hint.is_empty() => format!("{text:?} is not {what}; use {}", words.join(", ")),
+            hint => format!("{text:?} is not {what}{hint}"),
+        }
     })
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PathState(pub(crate) AnaState);
+/// A type that is read from, and shown as, one of a few words.
+macro_rules! words {
+    ($name:ident($inner:ty), $what:literal, $choices:expr) => {
+        #[derive(Clone, Copy, Debug)]
+        pub(crate) struct $name(pub(crate) $inner);
 
-impl FromStr for PathState {
-    type Err = String;
+        impl FromStr for $name {
+            type Err = String;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let choices = [
-            ("optimized", AnaState::OPTIMIZED),
-            ("non-optimized", AnaState::NON_OPTIMIZED),
-            ("inaccessible", AnaState::INACCESSIBLE),
-            ("persistent-loss", AnaState::PERSISTENT_LOSS),
-            ("change", AnaState::CHANGE),
-        ];
-        choose("an ANA state", text, &choices).map(Self)
-    }
+            fn from_str(text: &str) -> Result<Self, String> {
+                choose($what, text, &$choices).map(Self)
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let chosen = $choices.into_iter().find(|(_, value)| *value == self.0);
+                f.write_str(chosen.map_or("unknown", |(word, _)| word))
+            }
+        }
+    };
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct EngineName(pub(crate) Engine);
+words!(
+    PathState(AnaState),
+    "an ANA state",
+    [
+        ("optimized", AnaState::OPTIMIZED),
+        ("non-optimized", AnaState::NON_OPTIMIZED),
+        ("inaccessible", AnaState::INACCESSIBLE),
+        ("persistent-loss", AnaState::PERSISTENT_LOSS),
+        ("change", AnaState::CHANGE),
+    ]
+);
 
-impl FromStr for EngineName {
-    type Err = String;
+words!(
+    EngineName(Engine),
+    "an engine",
+    [("auto", Engine::Auto), ("io_uring", Engine::IoUring), ("threads", Engine::Threads)]
+);
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let choices =
-            [("auto", Engine::Auto), ("io_uring", Engine::IoUring), ("threads", Engine::Threads)];
-        choose("an engine", text, &choices).map(Self)
+words!(
+    TlsMode(TlsPolicy),
+    "a TLS mode",
+    [("off", TlsPolicy::Off), ("optional", TlsPolicy::Optional), ("required", TlsPolicy::Required)]
+);
+
+impl Default for TlsMode {
+    fn default() -> Self {
+        Self(TlsPolicy::Off)
     }
 }
 
@@ -171,13 +308,12 @@ impl FromStr for NguidName {
     }
 }
 
-/// A setting that is planned but not built. Its value, which may be a secret, is not kept.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Planned;
-
-impl<'de> Deserialize<'de> for Planned {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        serde::de::IgnoredAny::deserialize(deserializer).map(|_| Self)
+impl Display for NguidName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Nguid::Fixed(bytes) => Uuid::from_bytes(bytes).simple().fmt(f),
+            _ => f.write_str("none"),
+        }
     }
 }
 

@@ -55,8 +55,8 @@ fn a_bad_file_gets_one_line_that_names_the_cause_and_no_secret() {
     for (text, cause) in [
         (String::new(), "no [[port]]"),
         ("\0\0\0".to_owned(), "line 1"),
-        ("[[port]]\n".to_owned(), "missing field `listen`"),
-        (format!("{PORT}listne = 1"), "line 3: unknown field `listne`"),
+        ("[[port]]\n".to_owned(), "line 1: [[port]] needs `listen`"),
+        (format!("{PORT}listne = 1"), "line 3: unknown setting `listne`"),
         (format!("{PORT}tos = 256"), "line 3"),
         (format!("{PORT}ana = {{ 1 = 'fast' }}"), "\"fast\" is not an ANA state"),
         (format!("{PORT}ana = {{ 129 = 'change' }}"), "not 129"),
@@ -70,11 +70,6 @@ fn a_bad_file_gets_one_line_that_names_the_cause_and_no_secret() {
         (namespace("nsid = 0"), "from 1 to 2048"),
         (namespace("uuid = 'xyz'"), "line 8"),
         (namespace("direct = true"), "only for files"),
-        (format!("metrics = '127.0.0.1:9420'\n{PORT}"), "line 1: `metrics` is not supported"),
-        (format!("{PORT}tls = 'required'"), "line 3: `tls` is not supported"),
-        (format!("{PORT}[[referral]]\naddress = 'tcp://127.0.0.1'"), "`referral` is not supported"),
-        (format!("{PORT}[[host]]\nnqn = 'a'"), "`[[host]]` is not supported"),
-        (format!("{PORT}[[host]]\nnqn = 'a'\ndhchap_key = 'SECRET'"), "`dhchap_key` in [[host]]"),
         (format!("{PORT}[[host]]\nnqn = 'a'\ntls_key = 'SECRET"), "line 5"),
     ] {
         scratch.write("server.toml", &text);

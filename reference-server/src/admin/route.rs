@@ -1,0 +1,161 @@
+//! What a request asks for, by its method, path and body.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use nvmeof_target::{Address, Nqn, Nsid};
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use crate::edit::{Change, Patch};
+use crate::refusal::{Kind, Refusal};
+use crate::server::Task;
+
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(super) enum Call {
+    Server,
+    /// With rates, if there is a time to measure them over.
+    Status(Option<Duration>),
+    Ports,
+    Subsystems,
+    Namespaces(Nqn),
+    Hosts,
+    Do(Task),
+}
+
+/// `target` is the path and the query.
+pub(super) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Refusal> {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let unknown = || Kind::NotFound.because("there is no such route; each starts with /v1/");
+    let segments = path.strip_prefix("/v1/").ok_or_else(unknown)?.split('/');
+    let segments = segments.map(decode).collect::<Result<Vec<_>, _>>()?;
+    let segments: Vec<_> = segments.iter().map(String::as_str).collect();
+
+    let mut request =
+        Request { query: query.split('&').filter(|it| !it.is_empty()).collect(), body };
+    let Some(call) = request.call(method, &segments)? else {
+        let mut probe = Request { query: Vec::new(), body: b"" };
+        let mut methods = vec!["GET", "PUT", "POST", "DELETE"];
+        methods.retain(|method| !matches!(probe.call(method, &segments), Ok(None)));
+        return Err(match methods[..] {
+            [] => unknown(),
+            _ => Kind::WrongMethod.because(format!("this route takes {}", methods.join(" or "))),
+        });
+    };
+    // What is ignored may have been meant to narrow the request.
+    if let Some(parameter) = request.query.first() {
+        return Err(Kind::BadRequest.because(format!("this route takes no parameter {parameter}")));
+    }
+    if !request.patch()?.0.is_empty() {
+        return Err(Kind::BadRequest.because("this route takes no body"));
+    }
+    Ok(call)
+}
+
+/// The parts of a request that have not been used yet.
+struct Request<'a> {
+    query: Vec<&'a str>,
+    body: &'a [u8],
+}
+
+impl Request<'_> {
+    fn call(&mut self, method: &str, segments: &[&str]) -> Result<Option<Call>, Refusal> {
+        Ok(Some(match (method, segments) {
+            ("GET", ["server"]) => Call::Server,
+            ("GET", ["status"]) => Call::Status(self.interval()?),
+            ("GET", ["ports"]) => Call::Ports,
+            ("GET", ["subsystems"]) => Call::Subsystems,
+            ("GET", ["subsystems", nqn, "namespaces"]) => Call::Namespaces(parse(nqn)?),
+            ("GET", ["hosts"]) => Call::Hosts,
+            ("POST", ["reload"]) => Call::Do(Task::Reload),
+            ("POST", ["hosts", host, "disconnect"]) => {
+                let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
+                Call::Do(Task::Disconnect { host, subsystem })
+            }
+            _ => return Ok(self.change(method, segments)?.map(Task::Change).map(Call::Do)),
+        }))
+    }
+
+    fn change(&mut self, method: &str, segments: &[&str]) -> Result<Option<Change>, Refusal> {
+        let port = |scheme, socket| parse::<Address>(&format!("{scheme}://{socket}"));
+        Ok(Some(match (method, segments) {
+            ("PUT", ["ports", scheme, socket]) => {
+                Change::SetPort(port(scheme, socket)?, self.patch()?)
+            }
+            ("DELETE", ["ports", scheme, socket]) => Change::RemovePort(port(scheme, socket)?),
+            ("PUT", ["ports", scheme, socket, "ana"]) => {
+                let patch =
+                    Patch([("ana".to_owned(), json!(self.patch()?.0))].into_iter().collect());
+                Change::AdjustPort(port(scheme, socket)?, patch)
+            }
+            ("PUT", ["subsystems", nqn]) => Change::SetSubsystem(parse(nqn)?, self.patch()?),
+            ("DELETE", ["subsystems", nqn]) => {
+                Change::RemoveSubsystem { nqn: parse(nqn)?, force: self.force()? }
+            }
+            ("POST", ["subsystems", nqn, "namespaces"]) => {
+                Change::SetNamespace { subsystem: parse(nqn)?, nsid: None, patch: self.patch()? }
+            }
+            ("PUT", ["subsystems", nqn, "namespaces", id]) => {
+                let (subsystem, nsid) = (parse(nqn)?, Some(Nsid(parse(id)?)));
+                Change::SetNamespace { subsystem, nsid, patch: self.patch()? }
+            }
+            ("DELETE", ["subsystems", nqn, "namespaces", id]) => {
+                let (subsystem, nsid) = (parse(nqn)?, Nsid(parse(id)?));
+                Change::RemoveNamespace { subsystem, nsid, force: self.force()? }
+            }
+            ("PUT", ["subsystems", nqn, "hosts", host]) => {
+                Change::Allow { subsystem: parse(nqn)?, host: parse(host)? }
+            }
+            ("DELETE", ["subsystems", nqn, "hosts", host]) => {
+                Change::Revoke { subsystem: parse(nqn)?, host: parse(host)? }
+            }
+            ("PUT", ["hosts", host]) => Change::SetHost(parse(host)?, self.patch()?),
+            ("DELETE", ["hosts", host]) => Change::RemoveHost(parse(host)?),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn patch(&mut self) -> Result<Patch, Refusal> {
+        let body = std::mem::take(&mut self.body);
+        if body.trim_ascii().is_empty() {
+            return Ok(Patch::default());
+        }
+        // Read as any value first, since an error about its type would quote it.
+        match serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)) {
+            Ok(Value::Object(settings)) => Ok(Patch(settings)),
+            Ok(_) => Err(Kind::BadRequest.because("the body must be a JSON object")),
+            Err(cause) => Err(Kind::BadRequest.because(format!("the body is not JSON: {cause}"))),
+        }
+    }
+
+    fn parameter<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, Refusal> {
+        let prefix = format!("{name}=");
+        let found = self.query.iter().position(|parameter| parameter.starts_with(&prefix));
+        found.map(|index| parse(&decode(&self.query.remove(index)[prefix.len()..])?)).transpose()
+    }
+
+    fn force(&mut self) -> Result<bool, Refusal> {
+        Ok(self.parameter("force")?.unwrap_or(false))
+    }
+
+    fn interval(&mut self) -> Result<Option<Duration>, Refusal> {
+        match Duration::try_from_secs_f64(self.parameter("interval")?.unwrap_or(0.0)) {
+            Ok(interval) if interval <= MAX_INTERVAL => {
+                Ok(Some(interval).filter(|it| !it.is_zero()))
+            }
+            _ => Err(Kind::BadRequest.because("the interval is from 0 to 60 seconds")),
+        }
+    }
+}
+
+fn decode(text: &str) -> Result<String, Refusal> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(Into::into).map_err(|_| Kind::BadRequest.because("the URL is not UTF-8"))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Refusal> {
+    text.trim().parse().map_err(|cause| Kind::BadRequest.because(format!("{text:?}: {cause}")))
+}

@@ -1,0 +1,23 @@
+//! Telling systemd how the server is doing. Without `NOTIFY_SOCKET` this does nothing.
+
+use sd_notify::NotifyState;
+
+pub(crate) fn ready() {
+    send(&[NotifyState::Ready]);
+}
+
+pub(crate) fn reloading() {
+    // `Type=notify-reload` tells by the time that this is the reload that it asked for.
+    let now = NotifyState::monotonic_usec_now();
+    send(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+}
+
+pub(crate) fn stopping() {
+    send(&[NotifyState::Stopping]);
+}
+
+fn send(states: &[NotifyState]) {
+    if let Err(cause) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {cause}");
+    }
+}

@@ -1,0 +1,255 @@
+//! The running server: a target, what goes with it, and moving them all to other settings.
+
+mod job;
+
+use std::path::{self, PathBuf};
+use std::sync::Arc;
+
+use nvmeof_target::{Config, Error as TargetError, Limits, StateDir, Target};
+use tokio::sync::{mpsc, watch};
+
+pub(crate) use self::job::{Job, Outcome, Task};
+use crate::admin::{self, Admin, Socket};
+use crate::edit::{self, Change};
+use crate::flags::ServeFlags;
+use crate::listing::Listing;
+use crate::refusal::{Kind, Refusal};
+use crate::rewrite::Rewrite;
+use crate::settings::{Cores, Fault, Place, Settings, Source};
+use crate::storage::{Access, Storage};
+use crate::{Error, compose, metrics, places, ready};
+
+/// What a reload cannot change.
+type Fixed = (Option<PathBuf>, Option<PathBuf>, Option<Cores>, Limits);
+
+pub(crate) struct Server {
+    flags: ServeFlags,
+    target: Target,
+    storage: Storage,
+    fixed: Fixed,
+    /// The file as it was last applied.
+    applied: Option<Source>,
+    listing: watch::Sender<Listing>,
+    admin: Option<Admin>,
+    metrics: metrics::Endpoint,
+    state_dir: StateDir,
+    /// The failure to flush a disk that the current job has removed.
+    failed_flush: Option<TargetError>,
+}
+
+/// Settings that are checked and have their backends open, and that no host has seen yet.
+struct Plan {
+    settings: Settings,
+    config: Config,
+    storage: Storage,
+}
+
+impl Server {
+    /// Returns the server, and the jobs that come through its admin socket.
+    pub(crate) async fn start(flags: ServeFlags) -> Result<(Self, mpsc::Receiver<Job>), Error> {
+        let source = flags.config.as_deref().map(Source::read).transpose()?;
+        let started = Self::start_from(flags, source.clone()).await;
+        started.map_err(|error| locate(source.as_ref(), error).into())
+    }
+
+    async fn start_from(
+        flags: ServeFlags,
+        source: Option<Source>,
+    ) -> Result<(Self, mpsc::Receiver<Job>), Error> {
+        let file = source.as_ref().map(Source::parse).transpose()?;
+        let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
+        let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
+        let state_dir = StateDir::open(&state_path)?;
+        let settings = file.unwrap_or_else(|| flags.settings(state_dir.default_nqn()));
+        let Plan { settings, config, storage } = Plan::new(settings, &Storage::default())?;
+        let socket = Socket::for_server(settings.admin_socket.as_deref(), &state_path).await?;
+        let mut metrics = metrics::Endpoint::default();
+        let endpoint = prepare_metrics(&metrics, &settings)?;
+
+        let mut options = compose::options(&settings);
+        options.state_dir = Some(state_dir.clone());
+        let started = Target::start(options, config.clone()).await;
+        let target = started.map_err(|error| compose::trace(error, &settings))?;
+        metrics.commit(endpoint, target.monitor());
+
+        let (listing, listed) = watch::channel(list(&settings, source.as_ref()));
+        let (jobs, asked) = mpsc::channel(admin::MAX_CONNECTIONS);
+        let context = admin::Context {
+            config: flags.config.as_deref().map(path::absolute).transpose()?,
+            monitor: target.monitor(),
+            listing: listed,
+            jobs,
+        };
+        let admin = socket.map(|socket| Admin::start(socket, Arc::new(context)));
+        // Hosts are served all the same if nobody reads this.
+        _ = ready::announce(&mut std::io::stdout().lock(), &config, &target.ports());
+        let (fixed, applied, failed_flush) = (fixed(&settings), source, None);
+        let this = Self {
+            flags,
+            target,
+            storage,
+            fixed,
+            applied,
+            listing,
+            admin,
+            metrics,
+            state_dir,
+            failed_flush,
+        };
+        Ok((this, asked))
+    }
+
+    /// Does a job and answers it. Only a failed flush of a disk that it removed is an error.
+    pub(crate) async fn work(&mut self, Job { task, reply }: Job) -> Result<(), TargetError> {
+        let mut outcome = match task {
+            Task::Reload => logged(self.reload().await),
+            Task::Change(change) => logged(self.change(change).await),
+            Task::Disconnect { host, subsystem } => {
+                let count = self.target.disconnect(&host, subsystem.as_ref());
+                Ok(Outcome { changed: count > 0, disconnected: Some(count), ..Outcome::default() })
+            }
+        };
+        if let Some(error) = &self.failed_flush {
+            outcome = Err(Kind::FlushFailed.because(format!("the change is made, but: {error}")));
+        }
+        _ = reply.send(outcome);
+        self.failed_flush.take().map_or(Ok(()), Err)
+    }
+
+    /// Drains and flushes. `status` is answered until that is done.
+    pub(crate) async fn stop(self) -> Result<(), TargetError> {
+        let flushed = self.target.shutdown().await;
+        if let Some(admin) = self.admin {
+            admin.stop().await;
+        }
+        flushed
+    }
+
+    /// Flags cannot have changed, but the sizes of their backends can.
+    async fn reload(&mut self) -> Result<Outcome, Refusal> {
+        let source = self.read().await?;
+        let applied = async {
+            let settings = match &source {
+                Some(source) => source.parse()?,
+                None => self.flags.settings(self.state_dir.default_nqn()),
+            };
+            let plan = self.prepare(settings).await?;
+            self.apply(plan, source.clone()).await
+        };
+        let changed =
+            applied.await.map_err(|it| Kind::Invalid.because(locate(source.as_ref(), it)))?;
+        Ok(Outcome { changed, ..Outcome::default() })
+    }
+
+    /// Edits the file as it is now, so that what was changed in it by hand is applied too.
+    async fn change(&mut self, change: Change) -> Result<Outcome, Refusal> {
+        let no_file = "this server was started with flags; only one with --config can be changed";
+        let old = self.read().await?.ok_or_else(|| Kind::NoFile.because(no_file))?;
+        let by_hand = format!("edits that were made to {} by hand", old.path.display());
+        let by_hand = Some(by_hand).filter(|_| self.applied.as_ref() != Some(&old));
+        let conflict = |fault| Kind::Conflict.because(old.locate(fault));
+        let settings = old.parse().map_err(conflict)?;
+        // Once the ids are written out, a memory disk that was renumbered by hand would not show.
+        Storage::following(&self.storage, &settings).map_err(conflict)?;
+        let edited = edit::apply(&old.text, &settings, &change)?;
+        let new = Source { path: old.path.clone(), text: edited.text };
+
+        // With no line, which would be one of a text that is not on disk.
+        let invalid = |cause: Error| match &by_hand {
+            Some(edits) => Kind::Invalid.because(format!("{cause} (it may be due to {edits})")),
+            None => Kind::Invalid.because(cause),
+        };
+        let plan =
+            self.prepare(new.parse().map_err(|it| invalid(it.into()))?).await.map_err(invalid)?;
+        // The file goes first, since that can be taken back and a disconnected host cannot.
+        let (changed, text) = (new != old, new.text.clone());
+        let rewrite =
+            unblocked(move || changed.then(|| Rewrite::begin(&old, &text)).transpose()).await?;
+        if let Err(refusal) = self.apply(plan, Some(new)).await.map_err(invalid) {
+            let Some(rewrite) = rewrite else { return Err(refusal) };
+            return Err(unblocked(move || rewrite.undo(refusal)).await);
+        }
+
+        let mut warnings = Vec::from_iter(by_hand.map(|edits| format!("{edits} are applied too")));
+        if change.writes_a_key() && rewrite.is_some_and(|it| it.is_public()) {
+            warnings.push("every user can read the key in the file; use chmod o-r".to_owned());
+        }
+        if changed {
+            tracing::info!("changed on request: {change}");
+        }
+        Ok(Outcome { changed, nsid: edited.nsid.map(|nsid| nsid.0), disconnected: None, warnings })
+    }
+
+    async fn read(&self) -> Result<Option<Source>, Refusal> {
+        let path = self.flags.config.clone();
+        let source = unblocked(move || path.as_deref().map(Source::read).transpose()).await;
+        source.map_err(|cause| Kind::Invalid.because(cause))
+    }
+
+    async fn prepare(&self, settings: Settings) -> Result<Plan, Error> {
+        if fixed(&settings) != self.fixed {
+            let fixed = "`state_dir`, `admin_socket`, `cores` and `limits`";
+            return Err(format!("{fixed} change only with a restart").into());
+        }
+        let running = self.storage.clone();
+        unblocked(move || Plan::new(settings, &running)).await
+    }
+
+    /// After an error nothing has changed. Returns whether the file differs from the last one.
+    async fn apply(&mut self, plan: Plan, source: Option<Source>) -> Result<bool, Error> {
+        let endpoint = prepare_metrics(&self.metrics, &plan.settings)?;
+        match self.target.apply(plan.config).await {
+            Ok(()) => {}
+            Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
+            Err(error) => return Err(compose::trace(error, &plan.settings)),
+        }
+        self.storage = plan.storage;
+        self.metrics.commit(endpoint, self.target.monitor());
+        self.listing.send_replace(list(&plan.settings, source.as_ref()));
+        let changed = source != self.applied;
+        self.applied = source;
+        Ok(changed)
+    }
+}
+
+impl Plan {
+    fn new(settings: Settings, running: &Storage) -> Result<Self, Error> {
+        let (config, storage) = compose::config(&settings, running, Access::Open)?;
+        Ok(Self { settings, config, storage })
+    }
+}
+
+fn prepare_metrics(now: &metrics::Endpoint, next: &Settings) -> Result<metrics::Prepared, Fault> {
+    let address = next.metrics.as_ref().map(|address| address.0.0);
+    now.prepare(address).map_err(|cause| Place::of("metrics").fault(cause))
+}
+
+fn fixed(settings: &Settings) -> Fixed {
+    let (state_dir, socket) = (settings.state_dir.clone(), settings.admin_socket.clone());
+    (state_dir, socket, settings.cores.clone(), compose::limits(settings))
+}
+
+fn list(settings: &Settings, source: Option<&Source>) -> Listing {
+    Listing::of(settings, source.map_or("", |source| &source.text))
+}
+
+fn locate(source: Option<&Source>, error: Error) -> String {
+    match source {
+        Some(source) => source.locate(error),
+        None => error.to_string(),
+    }
+}
+
+fn logged(outcome: Result<Outcome, Refusal>) -> Result<Outcome, Refusal> {
+    match &outcome {
+        Ok(_) => tracing::info!("configuration applied"),
+        Err(refusal) => tracing::error!("configuration not applied: {}", refusal.message),
+    }
+    outcome
+}
+
+/// Runs file I/O on another thread, so that a slow disk delays neither signals nor `status`.
+async fn unblocked<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
