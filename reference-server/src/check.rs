@@ -8,7 +8,7 @@ use nvmeof_target::{Config, Hosts, Nqn};
 use crate::listing::Listing;
 use crate::settings::{Fault, Place, Settings, Source, hint};
 use crate::storage::{Access, Storage};
-use crate::{Error, compose, plain};
+use crate::{Error, compose, keys, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -28,11 +28,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let source = Source::read(&arguments.file)?;
     let access = if arguments.skip_disks { Access::Trust } else { Access::Look };
     let (settings, config) = judge(&source, access).map_err(|error| source.locate(error))?;
-    for doubt in doubts(&settings, &config) {
+    let about_keys = keys::doubts(&settings.hosts, &settings.directory, &source.path, &config);
+    for doubt in doubts(&settings, &config).into_iter().chain(about_keys) {
         _ = writeln!(io::stderr(), "warning: {}", plain::text(&source.locate(doubt)));
     }
     if arguments.json {
-        let listing = serde_json::to_value(Listing::of(&settings, &source.text))?;
+        let listing = serde_json::to_value(Listing::of(&settings))?;
         return crate::print(&plain::json(&listing));
     }
     let namespaces = config.subsystems.iter().map(|it| it.namespaces.len()).sum();

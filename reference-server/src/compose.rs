@@ -12,9 +12,9 @@ use nvmeof_target::{
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::target::Fabric;
 
-use crate::Error;
 use crate::settings::{self, Fault, Parsed, Place, Settings};
 use crate::storage::{Access, Storage};
+use crate::{Error, keys};
 
 /// The options, still without a state directory.
 pub(crate) fn options(settings: &Settings) -> Options {
@@ -70,6 +70,7 @@ pub(crate) fn config(
         }
         config.subsystems.push(subsystem);
     }
+    keys::configure(&settings.hosts, &settings.directory, &mut config)?;
     config.check().map_err(fault)?;
     Ok((config, storage))
 }

@@ -62,20 +62,20 @@ pub(crate) struct Host {
 }
 
 impl Listing {
-    /// `text` is what `settings` were read from, if anything.
-    pub(crate) fn of(settings: &Settings, text: &str) -> Self {
+    pub(crate) fn of(settings: &Settings) -> Self {
         let mut hosts = BTreeMap::<String, Host>::new();
         for subsystem in &settings.subsystems {
             for host in names(&subsystem.hosts) {
                 hosts.entry(host).or_default().subsystems.push(subsystem.nqn.0.to_string());
             }
         }
-        // Only the names of the settings are looked at, so no key can get into a listing.
-        let file: toml::Table = text.parse().unwrap_or_default();
-        let tables = file.get("host").and_then(toml::Value::as_array).into_iter().flatten();
-        for (host, table) in settings.hosts.iter().zip(tables) {
-            let has = |key: &&str| table.get(key).or(table.get(format!("{key}_file"))).is_some();
-            let keys = KEYS.into_iter().filter(has).map(str::to_owned);
+        for host in &settings.hosts {
+            let has = [
+                host.dhchap_key.is_some() || host.dhchap_key_file.is_some(),
+                host.dhchap_ctrl_key.is_some() || host.dhchap_ctrl_key_file.is_some(),
+                host.tls_key.is_some() || host.tls_key_file.is_some(),
+            ];
+            let keys = KEYS.into_iter().zip(has).filter(|it| it.1).map(|it| it.0.to_owned());
             hosts.entry(host.nqn.0.to_string()).or_default().keys.extend(keys);
         }
         Self {

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use nvmeof_target::{Config, Nqn, PortStatus};
 
+use crate::keys;
+
 /// A script that reads only the first line must not leave us blocked on a full pipe.
 const MAX_CONNECT_LINES: usize = 16;
 
@@ -23,9 +25,9 @@ pub(crate) fn announce(
         let serving = config.ports.iter().zip(ports).filter(|(port, _)| {
             !port.retired && port.subsystems.as_ref().is_none_or(|it| it.contains(&subsystem.nqn))
         });
-        serving.map(|(_, status)| (status.address, &subsystem.nqn))
+        serving.map(move |(port, status)| (port, status.address, subsystem))
     });
-    for (address, nqn) in paths.take(MAX_CONNECT_LINES) {
+    for (port, address, subsystem) in paths.take(MAX_CONNECT_LINES) {
         let (transport, socket) = (address.scheme(), address.socket());
         let host = match socket.ip() {
             ip if ip.is_unspecified() => {
@@ -35,9 +37,10 @@ pub(crate) fn announce(
         };
         writeln!(
             out,
-            "nvme connect -t {transport} -a {host} -s {} -n {}",
+            "nvme connect -t {transport} -a {host} -s {} -n {}{}",
             socket.port(),
-            quoted(nqn)
+            quoted(&subsystem.nqn),
+            keys::connect_options(config, port, subsystem)
         )?;
     }
     out.flush()

@@ -19,7 +19,6 @@ pub(crate) struct Rewrite {
     new: Source,
     /// The old one, written in advance so that taking the change back needs no free space.
     old: NamedTempFile,
-    is_public: bool,
 }
 
 impl Rewrite {
@@ -38,18 +37,11 @@ impl Rewrite {
             return Err(Kind::Conflict.because(cause));
         }
         new.persist(&path).map_err(|error| unwritable(error.error))?;
-        let (new, is_public) =
-            (Source { path, text: text.to_owned() }, metadata.mode() & 0o004 != 0);
-        let this = Self { new, old: spare, is_public };
+        let this = Self { new: Source { path, text: text.to_owned() }, old: spare };
         match sync_directory(&this.new.path) {
             Ok(()) => Ok(this),
             Err(cause) => Err(this.undo(unwritable(cause))),
         }
-    }
-
-    /// Whether every user can read the file.
-    pub(crate) fn is_public(&self) -> bool {
-        self.is_public
     }
 
     /// Puts the old file back because of `refusal`, and adds to that if it cannot.

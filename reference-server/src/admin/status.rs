@@ -78,6 +78,10 @@ pub(crate) struct Controller {
     pub(crate) host_id: String,
     pub(crate) peer: String,
     pub(crate) port: String,
+    /// For people. The next two say the same for programs.
+    pub(crate) security: String,
+    pub(crate) tls: bool,
+    pub(crate) authenticated: bool,
     pub(crate) io_queues: usize,
     pub(crate) connected_seconds: u64,
 }
@@ -189,12 +193,16 @@ fn io(now: &Activity, before: Option<&Activity>, seconds: Option<f64>) -> Io {
 
 impl Controller {
     fn of(controller: &ControllerStatus) -> Self {
+        let security = &controller.security;
         Self {
             cntlid: controller.id.0,
             host: controller.host.to_string(),
             host_id: controller.host_id.to_string(),
             peer: controller.peer.socket().to_string(),
             port: controller.local.to_string(),
+            security: security.to_string(),
+            tls: security.tls.is_some(),
+            authenticated: security.tls.is_some() || security.dhchap.is_some(),
             io_queues: controller.io_queues,
             connected_seconds: controller.age.as_secs(),
         }

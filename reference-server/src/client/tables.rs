@@ -99,9 +99,21 @@ pub(super) fn status(answer: Value) -> Result<String> {
 
 fn controllers(controllers: &[Controller]) -> String {
     let rows = controllers.iter().map(|it| {
-        row![it.cntlid, it.port, it.peer, it.io_queues, age(it.connected_seconds), it.host]
+        row![
+            it.cntlid,
+            it.port,
+            it.peer,
+            it.io_queues,
+            age(it.connected_seconds),
+            it.security,
+            it.host
+        ]
     });
-    section("CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|HOST", rows.collect(), "no host is connected")
+    section(
+        "CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|SECURITY|HOST",
+        rows.collect(),
+        "no host is connected",
+    )
 }
 
 fn is_busy(io: &Io) -> bool {

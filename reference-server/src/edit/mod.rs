@@ -55,13 +55,6 @@ pub(crate) enum Change {
     },
 }
 
-impl Change {
-    pub(crate) fn writes_a_key(&self) -> bool {
-        let Self::SetHost(_, Patch(settings)) = self else { return false };
-        settings.iter().any(|(name, value)| name.ends_with("_key") && !value.is_null())
-    }
-}
-
 impl fmt::Display for Change {
     /// For the log. It names the settings, and never shows their values.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

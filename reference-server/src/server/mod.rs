@@ -17,7 +17,7 @@ use crate::refusal::{Kind, Refusal};
 use crate::rewrite::Rewrite;
 use crate::settings::{Cores, Fault, Place, Settings, Source};
 use crate::storage::{Access, Storage};
-use crate::{Error, compose, metrics, places, ready};
+use crate::{Error, compose, keys, metrics, places, ready};
 
 /// What a reload cannot change.
 type Fixed = (Option<PathBuf>, Option<PathBuf>, Option<Cores>, Limits);
@@ -72,7 +72,7 @@ impl Server {
         let target = started.map_err(|error| compose::trace(error, &settings))?;
         metrics.commit(endpoint, target.monitor());
 
-        let (listing, listed) = watch::channel(list(&settings, source.as_ref()));
+        let (listing, listed) = watch::channel(Listing::of(&settings));
         let (jobs, asked) = mpsc::channel(admin::MAX_CONNECTIONS);
         let context = admin::Context {
             config: flags.config.as_deref().map(path::absolute).transpose()?,
@@ -81,6 +81,7 @@ impl Server {
             jobs,
         };
         let admin = socket.map(|socket| Admin::start(socket, Arc::new(context)));
+        warn(source.as_ref(), &settings, &config);
         // Hosts are served all the same if nobody reads this.
         _ = ready::announce(&mut std::io::stdout().lock(), &config, &target.ports());
         let (fixed, applied, failed_flush) = (fixed(&settings), source, None);
@@ -136,9 +137,7 @@ impl Server {
             let plan = self.prepare(settings).await?;
             self.apply(plan, source.clone()).await
         };
-        let changed =
-            applied.await.map_err(|it| Kind::Invalid.because(locate(source.as_ref(), it)))?;
-        Ok(Outcome { changed, ..Outcome::default() })
+        applied.await.map_err(|cause| Kind::Invalid.because(locate(source.as_ref(), cause)))
     }
 
     /// Edits the file as it is now, so that what was changed in it by hand is applied too.
@@ -165,19 +164,15 @@ impl Server {
         let (changed, text) = (new != old, new.text.clone());
         let rewrite =
             unblocked(move || changed.then(|| Rewrite::begin(&old, &text)).transpose()).await?;
-        if let Err(refusal) = self.apply(plan, Some(new)).await.map_err(invalid) {
-            let Some(rewrite) = rewrite else { return Err(refusal) };
-            return Err(unblocked(move || rewrite.undo(refusal)).await);
-        }
-
-        let mut warnings = Vec::from_iter(by_hand.map(|edits| format!("{edits} are applied too")));
-        if change.writes_a_key() && rewrite.is_some_and(|it| it.is_public()) {
-            warnings.push("every user can read the key in the file; use chmod o-r".to_owned());
-        }
+        let mut outcome = match (self.apply(plan, Some(new)).await.map_err(invalid), rewrite) {
+            (Err(refusal), Some(it)) => return Err(unblocked(move || it.undo(refusal)).await),
+            (outcome, _) => outcome?,
+        };
+        outcome.warnings.extend(by_hand.map(|edits| format!("{edits} are applied too")));
         if changed {
             tracing::info!("changed on request: {change}");
         }
-        Ok(Outcome { changed, nsid: edited.nsid.map(|nsid| nsid.0), disconnected: None, warnings })
+        Ok(Outcome { changed, nsid: edited.nsid.map(|nsid| nsid.0), ..outcome })
     }
 
     async fn read(&self) -> Result<Option<Source>, Refusal> {
@@ -195,20 +190,21 @@ impl Server {
         unblocked(move || Plan::new(settings, &running)).await
     }
 
-    /// After an error nothing has changed. Returns whether the file differs from the last one.
-    async fn apply(&mut self, plan: Plan, source: Option<Source>) -> Result<bool, Error> {
+    /// After an error nothing has changed.
+    async fn apply(&mut self, plan: Plan, source: Option<Source>) -> Result<Outcome, Error> {
         let endpoint = prepare_metrics(&self.metrics, &plan.settings)?;
-        match self.target.apply(plan.config).await {
+        match self.target.apply(plan.config.clone()).await {
             Ok(()) => {}
             Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
             Err(error) => return Err(compose::trace(error, &plan.settings)),
         }
         self.storage = plan.storage;
         self.metrics.commit(endpoint, self.target.monitor());
-        self.listing.send_replace(list(&plan.settings, source.as_ref()));
+        self.listing.send_replace(Listing::of(&plan.settings));
+        let warnings = warn(source.as_ref(), &plan.settings, &plan.config);
         let changed = source != self.applied;
         self.applied = source;
-        Ok(changed)
+        Ok(Outcome { changed, warnings, ..Outcome::default() })
     }
 }
 
@@ -229,8 +225,12 @@ fn fixed(settings: &Settings) -> Fixed {
     (state_dir, socket, settings.cores.clone(), compose::limits(settings))
 }
 
-fn list(settings: &Settings, source: Option<&Source>) -> Listing {
-    Listing::of(settings, source.map_or("", |source| &source.text))
+/// Logs what leaves keys or hosts less safe than they look, and returns it.
+fn warn(source: Option<&Source>, settings: &Settings, config: &Config) -> Vec<String> {
+    let Some(source) = source else { return Vec::new() };
+    let doubts = keys::doubts(&settings.hosts, &settings.directory, &source.path, config);
+    let warnings = doubts.into_iter().map(|doubt| source.locate(doubt));
+    warnings.inspect(|warning| tracing::warn!("{warning}")).collect()
 }
 
 fn locate(source: Option<&Source>, error: Error) -> String {

@@ -19,6 +19,7 @@ pub(crate) use self::values::{
     BackendName, BlockSize, Cores, EngineName, Group, MetricsAddress, NguidName, Parsed, PathState,
     Size, TlsMode, choose,
 };
+pub(crate) use crate::keys::Host;
 
 /// How each table is written, and the settings that it takes.
 fn tables() -> Vec<(&'static str, &'static [&'static str])> {
@@ -95,12 +96,6 @@ impl Port {
         let (listen, ana) = (Parsed(address), BTreeMap::new());
         Self { listen, subsystems: None, tos: None, ana, retired: false, tls: Parsed::default() }
     }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Host {
-    pub(crate) nqn: Parsed<Nqn>,
 }
 
 #[derive(Deserialize)]
