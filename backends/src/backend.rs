@@ -4,11 +4,12 @@ use std::fmt::Debug;
 use std::future::poll_fn;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 use std::task::Poll;
 
 use async_trait::async_trait;
 
-use crate::{Buffer, Handle, Loan};
+use crate::{Buffer, Handle, Loan, Sharing};
 
 /// How much the default methods move at a time.
 const CHUNK: u64 = 128 << 10;
@@ -51,6 +52,11 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// Looks again at a size that others can change, so that [`size`](Self::size) is current.
     fn refresh_size(&self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// How it agrees with the other servers that export it, if there can be any.
+    fn sharing(&self) -> Option<Arc<dyn Sharing>> {
+        None
     }
 }
 

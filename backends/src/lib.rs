@@ -5,6 +5,7 @@
 //! | [`File`] | `file` | A regular file or block device, on io_uring or a thread pool |
 //! | [`Memory`] | `memory` | Anonymous memory, sent to hosts without a copy |
 //! | [`Null`] | `null` | Zeros, for benchmarks |
+//! | [`Rbd`] | `rbd` | A Ceph image, which several servers can export at once |
 //! | [`SmallBlocks`] | | 512-byte blocks over a backend that only does larger ones |
 //!
 //! All features are on by default.
@@ -72,6 +73,9 @@ mod memory;
 #[cfg(feature = "null")]
 mod null;
 mod range_lock;
+#[cfg(feature = "rbd")]
+mod rbd;
+mod sharing;
 mod small_blocks;
 
 pub use async_trait::async_trait;
@@ -85,4 +89,7 @@ pub use memory::Memory;
 pub use null::Null;
 pub use nvmeof_transport::{Buffer, Lender, Loan};
 pub use range_lock::{Access, RangeGuard, RangeLock};
+#[cfg(feature = "rbd")]
+pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
+pub use sharing::{Peer, Sharing, Standing, Tenure};
 pub use small_blocks::SmallBlocks;

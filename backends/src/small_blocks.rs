@@ -9,7 +9,9 @@ use nvmeof_transport::Pool;
 
 use crate::backend::copy_by_reading;
 use crate::bounds::{span, within};
-use crate::{Access, Backend, BlockIo, Buffer, Handle, Identity, Loan, RangeGuard, RangeLock};
+use crate::{
+    Access, Backend, BlockIo, Buffer, Handle, Identity, Loan, RangeGuard, RangeLock, Sharing,
+};
 
 /// Offers smaller blocks than the backend inside it can do, such as 512 bytes on a 4Kn disk.
 ///
@@ -76,6 +78,10 @@ impl Backend for SmallBlocks {
 
     fn refresh_size(&self) -> io::Result<()> {
         self.inner.refresh_size()
+    }
+
+    fn sharing(&self) -> Option<Arc<dyn Sharing>> {
+        self.inner.sharing()
     }
 }
 

@@ -1,0 +1,130 @@
+//! Ceph RBD images, which any number of servers can export at once.
+
+mod connect;
+mod ffi;
+mod gate;
+mod keeper;
+mod member;
+mod name;
+mod record;
+mod session;
+mod turns;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{io, thread};
+
+use async_trait::async_trait;
+
+use self::connect::Place;
+use self::gate::{Gate, Order};
+use self::keeper::Keeper;
+pub use self::name::{RbdName, RbdNameError};
+use self::worker::RbdIo;
+use crate::{Backend, Handle, Identity, Sharing, Standing};
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Who a gateway is, and how it finds its cluster. What is left out is found as Ceph's tools do:
+/// through `CEPH_CONF`, `CEPH_ARGS` and `/etc/ceph`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct RbdOptions {
+    /// A name that no other gateway has, and that stays the same after a restart.
+    pub gateway: String,
+    /// Ceph's configuration file.
+    pub config: Option<PathBuf>,
+    /// The Ceph user, without `client.`.
+    pub user: Option<String>,
+    /// The file with that user's key.
+    pub keyring: Option<PathBuf>,
+    /// The monitors, as Ceph's `mon_host` lists them.
+    pub monitors: Option<String>,
+}
+
+impl RbdOptions {
+    /// The defaults, for the gateway of this name.
+    pub fn new(gateway: String) -> Self {
+        Self { gateway, config: None, user: None, keyring: None, monitors: None }
+    }
+}
+
+/// Why an image could not be opened. The message is one line that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open rbd:{name}: {cause}")]
+pub struct RbdError {
+    name: RbdName,
+    cause: String,
+}
+
+/// An RBD image, or a read-only snapshot of one. librbd is loaded when the first is opened.
+///
+/// Its I/O needs a tenure from its [`Sharing`]. Each is a Ceph client of its own, so that fencing
+/// one leaves the gateway's other images alone. Dropping it hands the image over, and blocks for up
+/// to five seconds.
+#[derive(Debug)]
+pub struct Rbd {
+    gate: Gate,
+    place: Place,
+    /// Closes when the keeper has ended.
+    keeper: Mutex<Receiver<Result<Place, String>>>,
+}
+
+impl Rbd {
+    /// Connects to the cluster and opens the image. This blocks, for up to 15 seconds.
+    pub fn open(name: &RbdName, options: &RbdOptions) -> Result<Self, RbdError> {
+        let ((sender, orders), (report, reports)) = (mpsc::channel(), mpsc::channel());
+        let (gate, failed) = (Gate::new(sender), |cause| RbdError { name: name.clone(), cause });
+        let keeper =
+            Keeper { name: name.clone(), options: options.clone(), gate: gate.clone(), orders };
+        let started = thread::Builder::new().name("rbd-keeper".into()).spawn(|| keeper.run(report));
+        started.map_err(|error| failed(format!("cannot start a thread: {error}")))?;
+        let place = reports.recv_timeout(OPEN_TIMEOUT).unwrap_or_else(|_| {
+            gate.order(Order::Stop);
+            Err("Ceph's OSDs do not answer; see `ceph status`".to_owned())
+        });
+        Ok(Self { place: place.map_err(failed)?, gate, keeper: Mutex::new(reports) })
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for Rbd {
+    fn size(&self) -> u64 {
+        self.gate.size() & !511
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(RbdIo(self.gate.clone())))
+    }
+
+    fn physical_block_size(&self) -> u32 {
+        4096
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        Some(Identity::Global(self.place.identity().into_bytes()))
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.place.snapshot.is_some()
+    }
+
+    fn sharing(&self) -> Option<Arc<dyn Sharing>> {
+        Some(Arc::new(self.gate.clone()))
+    }
+}
+
+impl Drop for Rbd {
+    fn drop(&mut self) {
+        let is_cut_off = self.gate.standing() == Standing::CutOff;
+        self.gate.order(Order::Stop);
+        if !is_cut_off {
+            let keeper = self.keeper.get_mut().unwrap_or_else(PoisonError::into_inner);
+            _ = keeper.recv_timeout(CLOSE_TIMEOUT);
+        }
+    }
+}
