@@ -48,6 +48,7 @@ mod port;
 mod reservation;
 pub mod security;
 mod shared;
+mod sharing;
 mod state_dir;
 pub mod status;
 mod subsystem;

@@ -1,17 +1,18 @@
 //! A namespace of a running target, as all workers share it.
 
 use std::ops::{Add, Range};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use nvme_proto::Lba;
-use nvmeof_backends::{Backend, Identity, RangeLock, SmallBlocks};
+use nvmeof_backends::{Backend, Identity, RangeLock, Sharing, SmallBlocks, Standing};
 use tokio::sync::RwLock;
 
+use crate::port::Port;
 use crate::reservation::{Keeping, Reservations};
 use crate::shared::Shared;
 use crate::status::Meters;
-use crate::{AnaGroup, Hosts, NamespaceConfig, Nguid, Nsid, StateError, Uuid};
+use crate::{AnaGroup, AnaState, Hosts, NamespaceConfig, Nguid, Nsid, StateError, Uuid, sharing};
 
 /// Default UUIDs are derived from this one. Changing it would give every disk new identifiers.
 const IDENTITY_SPACE: Uuid = Uuid::from_u128(0x6e76_6d65_6f66_4e53_9c1d_52a7_0b8e_43f6);
@@ -29,6 +30,9 @@ pub(crate) struct Namespace {
     pub(crate) nguid: Option<[u8; 16]>,
     pub(crate) ranges: Arc<RangeLock>,
     pub(crate) reservations: Arc<Reservations>,
+    /// If other servers export it too, with the standing that hosts were last told of.
+    pub(crate) sharing: Option<Arc<dyn Sharing>>,
+    pub(crate) reported_standing: Mutex<Option<Standing>>,
     /// One for each worker.
     pub(crate) counters: Box<[Counters]>,
     pub(crate) meters: Meters,
@@ -65,7 +69,7 @@ impl Namespace {
         let keeping = lasting_uuid
             .map_or(Keeping::Needless, |uuid| Keeping::lasting(shared.state_dir.as_ref(), uuid));
         let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
-        let block_size = block_size(config);
+        let (block_size, sharing) = (block_size(config), backend.sharing());
         Ok(Self {
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             origin: config.clone(),
@@ -82,8 +86,13 @@ impl Namespace {
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
             reservations: match earlier.filter(|it| it.uuid == uuid) {
                 Some(same_disk) => Arc::clone(&same_disk.reservations),
-                None => Arc::new(Reservations::load(keeping)?),
+                None => Arc::new(match &sharing {
+                    Some(sharing) => Reservations::shared(Arc::clone(sharing)),
+                    None => Reservations::load(keeping)?,
+                }),
             },
+            sharing,
+            reported_standing: Mutex::new(None),
             counters: (0..shared.worker_count).map(|_| Counters::default()).collect(),
             meters: Meters::default(),
             in_use: Arc::default(),
@@ -142,6 +151,18 @@ impl Export {
     #[inline]
     pub(crate) fn size(&self) -> u64 {
         self.blocks * u64::from(self.namespace.block_size)
+    }
+
+    /// Whether it has as many blocks as storage of `size` bytes would give it.
+    pub(crate) fn has_size(&self, size: u64) -> bool {
+        self.blocks == size / u64::from(self.namespace.block_size)
+    }
+
+    /// The state that hosts are told it has through `port`.
+    pub(crate) fn ana_state(&self, port: &Port) -> AnaState {
+        let configured = port.ana_state(self.ana_group);
+        let standing = self.namespace.sharing.as_ref().map(|sharing| sharing.standing());
+        standing.map_or(configured, |standing| sharing::ana_state(configured, standing))
     }
 
     /// Whether Identify Namespace is the same for both.

@@ -62,7 +62,9 @@ impl Target {
         let name = "nvmeof-control".to_owned();
         let target = Self {
             control_worker: WorkerHandle::start(name, 0, unpinned, &shared, alive).await?,
-            control: Arc::new(Mutex::new(Control::new(Arc::clone(&shared), workers))),
+            control: Arc::new_cyclic(|control| {
+                Mutex::new(Control::new(Arc::clone(&shared), workers, control.clone()))
+            }),
             shared,
             workers_alive: Some(workers_alive),
         };

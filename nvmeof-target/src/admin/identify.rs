@@ -204,7 +204,7 @@ fn describe_namespace(controller: &Controller, export: &Export) -> IdentifyNames
     let namespace = &export.namespace;
     let mut it = IdentifyNamespace::default();
     (it.nsze, it.ncap) = (export.blocks.into(), export.blocks.into());
-    if controller.port.ana_state(export.ana_group).path_error().is_none() {
+    if export.ana_state(&controller.port).path_error().is_none() {
         it.nuse = it.nsze;
         it.nvmcap = (u128::from(export.blocks) * u128::from(namespace.block_size)).into();
     }
@@ -213,7 +213,7 @@ fn describe_namespace(controller: &Controller, export: &Export) -> IdentifyNames
     it.nmic = NamespaceSharing::SHARED;
     it.anagrpid = export.ana_group.get().into();
     it.nsattr.set(NamespaceAttributes::WRITE_PROTECTED, export.read_only);
-    it.rescap = ReservationCapabilities::all();
+    it.rescap.set(ReservationCapabilities::all(), namespace.reservations.are_supported());
     it.rescap.set(
         ReservationCapabilities::PERSIST_THROUGH_POWER_LOSS,
         namespace.reservations.can_persist(),

@@ -17,7 +17,7 @@ use super::{features, identify};
 use crate::connection::{Connection, Failure, copy_prefix, field};
 use crate::controller::Controller;
 use crate::shared::Shared;
-use crate::{AnaGroup, Nsid, discovery};
+use crate::{AnaGroup, AnaState, Nsid, discovery};
 
 const DISCOVERY_LOGS: &[LogId] =
     &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY];
@@ -187,13 +187,14 @@ fn command_effects(command_set: CommandSetId) -> Result<CommandEffectsLog, Failu
 
 fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {
     let changes = controller.state().events.ana_changes;
-    let mut groups = BTreeMap::<AnaGroup, Vec<Nsid>>::new();
+    let mut groups = BTreeMap::<AnaGroup, (AnaState, Vec<Nsid>)>::new();
     for export in controller.subsystem.layout.get().visible(&controller.host.nqn) {
-        groups.entry(export.ana_group).or_default().extend((!groups_only).then_some(export.nsid));
+        let state = || (export.ana_state(&controller.port), Vec::new());
+        let (_, nsids) = groups.entry(export.ana_group).or_insert_with(state);
+        nsids.extend((!groups_only).then_some(export.nsid));
     }
     let mut page = bytes(AnaHeader::new(changes, groups.len() as u16));
-    for (group, nsids) in groups {
-        let state = controller.port.ana_state(group);
+    for (group, (state, nsids)) in groups {
         // A change count of zero says that groups have none of their own.
         page.extend(AnaGroupDescriptor::new(group.get(), state, 0, nsids.len() as u32).as_bytes());
         page.extend(nsids.iter().flat_map(|nsid| nsid.0.to_le_bytes()));

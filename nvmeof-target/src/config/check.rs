@@ -51,6 +51,7 @@ impl Config {
         }
         crate::discovery::check(self)?;
         crate::security::check(self)?;
+        crate::sharing::check(self)?;
         self.check_claims()
     }
 

@@ -88,7 +88,8 @@ impl PortConfig {
             tos: None,
             tls: TlsPolicy::Off,
             ana: BTreeMap::new(),
-            retired: false, retry_oversized: false,
+            retired: false,
+            retry_oversized: false,
         }
     }
 

@@ -338,7 +338,9 @@ impl Connection {
     }
 
     pub(super) fn others_need_buffers(&self) -> bool {
-        self.tenancies.hold_others_up() || self.lanes.others_are_waiting()
+        self.tenancies.hold_others_up()
+            || self.lanes.others_are_waiting()
+            || self.with_queue(|queue| queue.holds_others_up()).unwrap_or(false)
     }
 
     /// Waits until the caller's is the only command left.

@@ -63,11 +63,10 @@ fn export(
     settings: &NamespaceConfig,
 ) -> Result<Export, Error> {
     let storage = &namespace.storage;
-    storage.refresh_size().map_err(|cause| Error::Open {
-        subsystem: subsystem.clone(),
-        nsid,
-        cause,
-    })?;
+    storage
+        .refresh_size()
+        .and_then(|()| namespace.reservations.catch_up())
+        .map_err(|cause| Error::Open { subsystem: subsystem.clone(), nsid, cause })?;
     let (size, block_size) = (storage.size(), namespace.block_size);
     if size < block_size.into() {
         return Err(Error::Invalid(format!(

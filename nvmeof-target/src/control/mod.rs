@@ -8,13 +8,15 @@ mod notices;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nvmeof_backends::BlockIo;
+use tokio::sync::Mutex;
 
 use self::listen::{Dispatcher, Ports};
 use crate::namespace::Export;
 use crate::shared::{Shared, Topology, lock};
+use crate::sharing::{self, Followers};
 use crate::subsystem::{Layout, Subsystem};
 use crate::worker::{Worker, WorkerHandle};
 use crate::{Config, Error, Nqn, discovery, security};
@@ -25,16 +27,22 @@ pub(crate) struct Control {
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
     ports: Ports,
+    pub(crate) followers: Followers,
 }
 
 impl Control {
-    pub(crate) fn new(shared: Arc<Shared>, workers: Vec<WorkerHandle>) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        workers: Vec<WorkerHandle>,
+        this: Weak<Mutex<Self>>,
+    ) -> Self {
         let ports = Ports::new(Dispatcher::new(Arc::clone(&shared), workers.clone()));
-        Self { shared, workers, ports }
+        Self { shared, workers, ports, followers: Followers::new(this) }
     }
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
+        let kept = sharing::keep(&config);
         discovery::check(&config)?;
         let old = self.shared.topology.get();
         let unique_nqn = config.discovery.unique_nqn(self.shared.state_dir.as_ref());
@@ -90,6 +98,7 @@ impl Control {
             before.tell_hosts(&subsystem);
         }
         discovery::apply(&self.shared, config.discovery);
+        self.followers.follow(&new, kept).await;
         close(removed).await
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use nvme_proto::{Lba, Status};
+use nvmeof_backends::Tenure;
 
 use crate::Nsid;
 use crate::connection::{Failure, Session, field};
@@ -75,17 +76,39 @@ impl Pass {
         if let Some(status) = controller.port.ana_state(disk.export.ana_group).path_error() {
             return Err(Failure::passing(status));
         }
-        let (reservations, host) = (disk.reservations(), &controller.host.id);
-        if reservations.has_aborted(host, self.reservation_version) {
-            Err(Failure::lasting(Status::ABORTED_PREEMPT))
-        } else if self.intent.is_some_and(|intent| !reservations.state.allows(host, intent)) {
-            Err(Failure::lasting(Status::RESERVATION_CONFLICT))
+        // What is known of a shared disk's reservations outside a tenure may be out of date.
+        if let Err(failure) = self.check_reservations(session, disk)
+            && disk.namespace().sharing.is_none()
+        {
+            Err(failure)
         } else if self.changes_data && disk.export.read_only {
             Err(Failure::lasting(Status::NAMESPACE_WRITE_PROTECTED))
         } else {
             Ok(())
         }
     }
+
+    #[inline]
+    pub(super) fn check_reservations(&self, session: &Session, disk: &Disk) -> Result<(), Failure> {
+        let (reservations, host) = (disk.reservations(), &session.controller.host.id);
+        if reservations.has_aborted(host, self.reservation_version) {
+            Err(Failure::lasting(Status::ABORTED_PREEMPT))
+        } else if self.intent.is_some_and(|intent| !reservations.state.allows(host, intent)) {
+            Err(Failure::lasting(Status::RESERVATION_CONFLICT))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Waits until this server owns `disk`, if others share it, and knows its reservations.
+pub(super) async fn enter(disk: &Disk) -> Result<Option<Tenure>, Failure> {
+    let namespace = disk.namespace();
+    let Some(sharing) = &namespace.sharing else { return Ok(None) };
+    let tenure = sharing.enter().await.map_err(|_| Failure::passing(Status::ANA_INACCESSIBLE))?;
+    // The disk's follower logs the cause.
+    namespace.reservations.catch_up().map_err(|_| Failure::passing(Status::INTERNAL_PATH_ERROR))?;
+    Ok(Some(tenure))
 }
 
 #[inline]
@@ -113,6 +136,10 @@ pub(super) enum Attempt {
 pub(super) fn backend_failure(disk: &Disk, attempt: Attempt, error: &io::Error) -> Failure {
     use io::ErrorKind::*;
     let (nsid, uuid) = (disk.export.nsid, disk.namespace().uuid);
+    if error.kind() == NotConnected && disk.namespace().sharing.is_some() {
+        // The backend has said why. It has no cache, so even a sync can go to another server.
+        return Failure::passing(Status::INTERNAL_PATH_ERROR);
+    }
     throttled!(error, "{attempt:?} failed on namespace {nsid} ({uuid}): {error}");
     match error.kind() {
         StorageFull | QuotaExceeded => Failure::lasting(Status::CAPACITY_EXCEEDED),

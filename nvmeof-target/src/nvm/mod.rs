@@ -12,13 +12,13 @@ use std::rc::Rc;
 
 use nvme_proto::Status;
 use nvme_proto::nvm::{BlockIo, NvmCommand};
-use nvmeof_backends::{Access, BlockIo as _, RangeGuard};
+use nvmeof_backends::{Access, BlockIo as _, RangeGuard, Tenure};
 use nvmeof_transport::{Buffer, Reservation};
 
 pub(crate) use self::bulk::{MAX_COPY_BLOCKS, flush_all};
 pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
 use self::gate::{Attempt, Pass, Use, backend_failure, byte_range};
-pub(crate) use self::reservations::set_persistence;
+pub(crate) use self::reservations::{set_persistence, tell_of_reservations};
 use crate::Nsid;
 use crate::backlog::Share;
 use crate::connection::{Failure, MAX_TRANSFER, Outcome, Reply, Request, Session, field};
@@ -69,6 +69,9 @@ pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, 
             check_transfer(request.command.length, &disk, io).map(|_| None)?
         }
         // Linux describes a whole page for a discard, however few ranges it has.
+        _ if what == Use::Reservations && !disk.namespace().reservations.are_supported() => {
+            return Err(Failure::at(Status::INVALID_OPCODE, 0));
+        }
         other => {
             request.check_length(other.data_length(disk.namespace().block_size)).map(|()| None)?
         }
@@ -121,6 +124,9 @@ async fn execute_rare(task: &Task<'_>, command: NvmCommand) -> Outcome {
     }
 }
 
+/// A locked range, of a disk that no other server can take meanwhile.
+type Hold<'a> = (RangeGuard<'a>, Option<Tenure>);
+
 /// An accepted command while it runs.
 struct Task<'a> {
     request: Request<'a>,
@@ -161,18 +167,21 @@ impl<'t> Task<'t> {
         disk: &'a Disk,
         range: Range<u64>,
         access: Access,
-    ) -> Result<RangeGuard<'a>, Failure> {
+    ) -> Result<Hold<'a>, Failure> {
         self.request.wait_for_storage();
         if let Some(share) = &mut *self.share.borrow_mut() {
             share.enter_storage();
         }
-        let namespace = disk.namespace();
+        let (namespace, tenure) = (disk.namespace(), gate::enter(disk).await?);
         let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
+        if tenure.is_some() {
+            self.pass.check_reservations(self.session, disk)?;
+        }
         if range.end > self.disk()?.export.size() {
             return Err(gate::OUT_OF_RANGE);
         }
         self.request.submit()?;
-        Ok(guard)
+        Ok((guard, tenure))
     }
 
     /// Locks `range` for reading. With `fua` what is read is what is on stable storage, so the
@@ -182,7 +191,7 @@ impl<'t> Task<'t> {
         disk: &'a Disk,
         range: Range<u64>,
         fua: bool,
-    ) -> Result<RangeGuard<'a>, Failure> {
+    ) -> Result<Hold<'a>, Failure> {
         let guard = self.lock(disk, range, Access::Shared).await?;
         if fua {
             self.sync(disk).await?;

@@ -7,7 +7,7 @@ use nvmeof_backends::{Access, BlockIo as _};
 use nvmeof_transport::{Buffer, Payload};
 
 use super::Task;
-use super::gate::{Attempt, Pass, backend_failure, byte_range};
+use super::gate::{Attempt, Pass, backend_failure, byte_range, enter};
 use crate::connection::{Failure, Outcome, Reply, Request, Session};
 use crate::disk::Disk;
 
@@ -118,5 +118,10 @@ pub(super) async fn store(
 }
 
 pub(super) async fn flush(task: &Task<'_>) -> Outcome {
-    task.sync(&*task.disk()?).await.map(|()| Reply::default())
+    let disk = task.disk()?;
+    let tenure = enter(&disk).await?;
+    if tenure.is_some() {
+        task.pass.check_reservations(task.session, &disk)?;
+    }
+    task.sync(&disk).await.map(|()| Reply::default())
 }

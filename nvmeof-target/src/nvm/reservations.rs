@@ -1,5 +1,6 @@
 //! The reservation commands.
 
+use nvme_proto::Status;
 use nvme_proto::feature::ReservationNotificationMask as Mask;
 use nvme_proto::log::ReservationNotificationType as Notice;
 use nvme_proto::nvm::{
@@ -12,9 +13,10 @@ use nvmeof_fabrics::HostId;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Task;
-use super::gate::visible_disk;
+use super::gate::{enter, visible_disk};
 use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix};
 use crate::reservation::{Action, Change, Notices, State};
+use crate::subsystem::Subsystem;
 use crate::{ControllerId, Nsid};
 
 pub(super) async fn register(task: &Task<'_>, command: ReservationRegister) -> Outcome {
@@ -61,11 +63,12 @@ async fn change(task: &Task<'_>, action: Action, persist: PersistChange, abort: 
     if host == HostId::default() {
         return Err(Failure::OUT_OF_SEQUENCE);
     }
+    let _tenure = enter(&disk).await?;
     task.request.submit()?;
     let namespace = disk.namespace();
     let change = Change { host, action: Some(action), persist, abort };
-    let notices = namespace.reservations.change(change).await.map_err(Failure::lasting)?;
-    notify(task.session, disk.export.nsid, &notices);
+    let notices = namespace.reservations.change(change).await.map_err(refusal)?;
+    tell_of_reservations(&task.session.controller.subsystem, disk.export.nsid, &notices);
     if matches!(action, Action::Acquire { .. } | Action::Preempt { .. }) {
         // Commands check the reservation under their range lock. Once we have had all of it, the
         // last one that was let through under the old rules has finished.
@@ -82,17 +85,24 @@ pub(crate) async fn set_persistence(
     enabled: bool,
 ) -> Result<(), Failure> {
     let disk = visible_disk(session, nsid)?;
+    if !disk.namespace().reservations.are_supported() {
+        return if enabled { Err(refusal(Status::INVALID_FIELD)) } else { Ok(()) };
+    }
+    let _tenure = enter(&disk).await?;
     request.submit()?;
     let persist = if enabled { PersistChange::Enable } else { PersistChange::Disable };
     let change = Change { host: session.controller.host.id, action: None, persist, abort: false };
-    disk.namespace().reservations.change(change).await.map(drop).map_err(Failure::lasting)
+    disk.namespace().reservations.change(change).await.map(drop).map_err(refusal)
 }
 
-fn notify(session: &Session, nsid: Nsid, notices: &Notices) {
+fn refusal(status: Status) -> Failure {
+    if status.is_path_error() { Failure::passing(status) } else { Failure::lasting(status) }
+}
+
+pub(crate) fn tell_of_reservations(subsystem: &Subsystem, nsid: Nsid, notices: &Notices) {
     if notices.is_empty() {
         return;
     }
-    let subsystem = &session.controller.subsystem;
     let layout = subsystem.layout.get();
     for controller in subsystem.controllers() {
         for &(_, notice) in notices.iter().filter(|(host, _)| *host == controller.host.id) {
@@ -110,8 +120,12 @@ fn notify(session: &Session, nsid: Nsid, notices: &Notices) {
 }
 
 pub(super) async fn report(task: &Task<'_>, command: ReservationReport) -> Outcome {
+    let snapshot = {
+        let disk = task.disk()?;
+        let _tenure = enter(&disk).await?;
+        disk.namespace().reservations.snapshot()
+    };
     let fill = |out: &mut [u8]| {
-        let snapshot = task.disk()?.namespace().reservations.snapshot();
         copy_prefix(out, &describe(&snapshot.state, command.extended));
         Ok(0)
     };

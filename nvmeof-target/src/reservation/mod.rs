@@ -1,26 +1,34 @@
 //! A namespace's reservations, as all workers share them.
 
 mod rules;
+mod shared;
 mod store;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use nvme_proto::Status;
 use nvme_proto::log::ReservationNotificationType;
 use nvme_proto::nvm::PersistChange;
+use nvmeof_backends::Sharing;
 use nvmeof_fabrics::HostId;
 
 pub(crate) use self::rules::{Action, Intent, Notices, State};
+use self::shared::{News, SharedKeeping};
 pub(crate) use self::store::Keeping;
 use crate::StateError;
-use crate::shared::Published;
+use crate::shared::{Published, lock};
 
 pub(crate) struct Reservations {
     keeping: Published<Keeping>,
+    /// Takes the place of `keeping` if other servers export the disk too.
+    shared: Option<SharedKeeping>,
+    /// What has been read from there, and hosts have not been told yet.
+    untold: Mutex<Notices>,
     current: Published<Snapshot>,
     /// That of `current`. Each command reads this, and only a change writes it.
     version: AtomicU64,
@@ -51,17 +59,62 @@ impl Snapshot {
     pub(crate) fn has_aborted(&self, host: &HostId, sent: u64) -> bool {
         sent != self.version && self.aborted.iter().any(|(victim, at)| victim == host && *at > sent)
     }
+
+    /// Aborts the earlier commands of `victim`, if it has lost its registration.
+    fn abort(&mut self, victim: HostId, notice: ReservationNotificationType) {
+        if notice == ReservationNotificationType::REGISTRATION_PREEMPTED {
+            self.aborted.retain(|&(host, _)| host != victim);
+            self.aborted.push_front((victim, self.version));
+            self.aborted.truncate(rules::MAX_REGISTRANTS);
+        }
+    }
 }
 
 impl Reservations {
     pub(crate) fn load(keeping: Keeping) -> Result<Self, StateError> {
-        let snapshot = Snapshot { state: keeping.load()?, ..Snapshot::default() };
-        Ok(Self {
+        Ok(Self::new(keeping.load()?, keeping, None))
+    }
+
+    /// They are empty until [`Self::catch_up`].
+    pub(crate) fn shared(sharing: Arc<dyn Sharing>) -> Self {
+        Self::new(State::default(), Keeping::Impossible, Some(SharedKeeping::new(sharing)))
+    }
+
+    fn new(state: State, keeping: Keeping, shared: Option<SharedKeeping>) -> Self {
+        Self {
             keeping: Published::new(keeping),
-            current: Published::new(snapshot),
+            shared,
+            untold: Mutex::default(),
+            current: Published::new(Snapshot { state, ..Snapshot::default() }),
             version: AtomicU64::new(0),
             changing: tokio::sync::Mutex::new(()),
+        }
+    }
+
+    /// Takes in the changes of a shared disk. During a tenure that makes them current.
+    pub(crate) fn catch_up(&self) -> io::Result<()> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        shared.catch_up(|News { state, notices }| {
+            let mut next = Snapshot { state, ..Snapshot::clone(&self.snapshot()) };
+            next.version += 1;
+            for (host, notice, abort) in notices {
+                lock(&self.untold).push((host, notice));
+                if abort {
+                    next.abort(host, notice);
+                }
+            }
+            self.publish(Arc::new(next));
         })
+    }
+
+    /// What the changes of a shared disk, through any server, mean for hosts.
+    pub(crate) fn take_notices(&self) -> io::Result<Notices> {
+        self.catch_up().map(|()| std::mem::take(&mut *lock(&self.untold)))
+    }
+
+    /// A shared disk that never changes has no place for them.
+    pub(crate) fn are_supported(&self) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.sharing.note().is_some())
     }
 
     /// Starts to keep what needed no keeping, because the disk now outlasts a restart. This blocks.
@@ -75,7 +128,10 @@ impl Reservations {
     }
 
     pub(crate) fn can_persist(&self) -> bool {
-        !matches!(*self.keeping.get(), Keeping::Impossible)
+        match self.shared {
+            Some(_) => self.are_supported(),
+            None => !matches!(*self.keeping.get(), Keeping::Impossible),
+        }
     }
 
     #[inline]
@@ -89,7 +145,8 @@ impl Reservations {
 
     /// Makes a change: on stable storage first if it has to persist, then on every worker.
     ///
-    /// The future must not be dropped halfway, or the file could be ahead of the workers.
+    /// The future must not be dropped halfway, or the file could be ahead of the workers. A shared
+    /// disk needs a tenure, and its notices come from [`Self::take_notices`].
     pub(crate) async fn change(&self, change: Change) -> Result<Notices, Status> {
         let _changing = self.changing.lock().await;
         let mut next = Snapshot::clone(&self.snapshot());
@@ -105,13 +162,18 @@ impl Reservations {
             Some(action) => next.state.apply(change.host, action)?,
             None => Notices::new(),
         };
-        for &(victim, notice) in notices.iter().filter(|_| change.abort) {
-            if notice == ReservationNotificationType::REGISTRATION_PREEMPTED {
-                next.aborted.retain(|&(host, _)| host != victim);
-                next.aborted.push_front((victim, next.version));
-            }
+        if let Some(shared) = &self.shared {
+            let stored = shared.store(&next.state, &notices, change.abort).await;
+            return stored.and_then(|()| self.catch_up()).map(|()| Notices::new()).map_err(
+                |error| {
+                    throttled!(warn, "a reservation command failed: {error}");
+                    Status::INTERNAL_PATH_ERROR
+                },
+            );
         }
-        next.aborted.truncate(rules::MAX_REGISTRANTS);
+        for &(victim, notice) in notices.iter().filter(|_| change.abort) {
+            next.abort(victim, notice);
+        }
 
         let next = Arc::new(next);
         if (was_persistent || next.state.persistent)
@@ -121,10 +183,14 @@ impl Reservations {
             _ = self.save(self.snapshot()).await;
             return Err(status);
         }
+        self.publish(next);
+        Ok(notices)
+    }
+
+    fn publish(&self, next: Arc<Snapshot>) {
         let version = next.version;
         self.current.replace(next);
         self.version.store(version, SeqCst);
-        Ok(notices)
     }
 
     async fn save(&self, snapshot: Arc<Snapshot>) -> Result<(), Status> {

@@ -17,8 +17,8 @@ pub(crate) enum Keeping {
     Impossible,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Record {
     generation: u32,
     registrants: Vec<RegistrantRecord>,
     reservation: Option<ReservationRecord>,
@@ -66,7 +66,7 @@ impl Keeping {
 }
 
 impl Record {
-    fn of(state: &State) -> Self {
+    pub(super) fn of(state: &State) -> Self {
         let registrant = |(host, &key): (&HostId, &u64)| RegistrantRecord {
             host_id: Uuid::from_bytes(host.0),
             key,
@@ -81,7 +81,7 @@ impl Record {
         }
     }
 
-    fn into_state(self) -> Option<State> {
+    pub(super) fn into_state(self) -> Option<State> {
         let host = |id: Uuid| HostId(id.into_bytes());
         let held = match self.reservation {
             Some(it) => {

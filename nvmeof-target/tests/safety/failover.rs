@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nvme_proto::Status;
 use nvme_proto::register::Property;
 use nvmeof_host::Controller;
 use tokio::time::sleep;
@@ -152,9 +153,12 @@ fn a_port_can_ask_for_oversized_commands_to_be_sent_again() {
     simulate(async {
         let mut rig = Rig::new(memory()).await;
         rig.change(|config| config.ports[1].retry_oversized = true).await;
-        for (port, status) in [lasting(Status::INVALID_FIELD), Status::INTERNAL_PATH_ERROR].into_iter().enumerate() {
+        for (port, status) in
+            [lasting(Status::INVALID_FIELD), Status::INTERNAL_PATH_ERROR].into_iter().enumerate()
+        {
             let mut host = rig.host(0, port).await;
-            let outcomes = run_all(&mut host.raw, [write(0, 2049, 1), read(0, 2049), read(0, 2048)]).await;
+            let outcomes =
+                run_all(&mut host.raw, [write(0, 2049, 1), read(0, 2049), read(0, 2048)]).await;
             assert_eq!(outcomes, [status, status, Status::SUCCESS]);
         }
     });

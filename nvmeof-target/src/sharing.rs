@@ -1,0 +1,183 @@
+//! Following the disks that other servers export too, and telling hosts what happens to them.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Weak};
+
+use nvmeof_backends::{Peer, Sharing, Standing};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+use tokio::task::{JoinSet, spawn_local};
+
+use crate::control::Control;
+use crate::namespace::Export;
+use crate::shared::{Topology, lock};
+use crate::subsystem::Subsystem;
+use crate::{AnaState, Config, Nsid, Part, Uuid, Violation, nvm};
+
+/// A task for each shared disk.
+pub(crate) struct Followers {
+    control: Weak<Mutex<Control>>,
+    /// Applied again when a disk's size changes. `None` if no disk is shared.
+    config: Option<Config>,
+    tasks: JoinSet<()>,
+}
+
+/// How one server exports a shared disk.
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    subsystem: String,
+    controller_ids: RangeInclusive<u16>,
+    nsid: u32,
+    ana_group: u32,
+    block_size: u32,
+    uuid: Uuid,
+}
+
+/// An ANA state is that of a whole group, and each shared disk has a state of its own.
+pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+    for (index, subsystem) in config.subsystems.iter().enumerate() {
+        let all = || subsystem.numbered().enumerate();
+        for (at, (nsid, shared)) in all().filter(|(_, (_, it))| it.backend.sharing().is_some()) {
+            let group = shared.ana_group;
+            if let Some((_, (other, _))) = all().find(|it| it.0 != at && it.1.1.ana_group == group)
+            {
+                let rule = format!(
+                    "subsystem {}: other servers share namespace {nsid}, so it needs an ANA group \
+                     to itself, but namespace {other} is in group {group} too",
+                    subsystem.nqn
+                );
+                return Err(Part::Namespace(index, at).violation("ana_group", rule));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A copy of `config` for [`Followers::follow`], if that needs one.
+pub(crate) fn keep(config: &Config) -> Option<Config> {
+    let mut namespaces = config.subsystems.iter().flat_map(|it| &it.namespaces);
+    namespaces.any(|it| it.backend.sharing().is_some()).then(|| config.clone())
+}
+
+impl Followers {
+    pub(crate) fn new(control: Weak<Mutex<Control>>) -> Self {
+        Self { control, config: None, tasks: JoinSet::new() }
+    }
+
+    /// Follows the disks of `topology`, which `config` has made, and no others.
+    pub(crate) async fn follow(&mut self, topology: &Topology, config: Option<Config>) {
+        self.config = config;
+        self.tasks.shutdown().await;
+        for subsystem in topology.subsystems.values() {
+            for export in subsystem.layout.get().exports.values() {
+                if let Some(sharing) = export.namespace.sharing.clone() {
+                    let (subsystem, export) = (Arc::clone(subsystem), Arc::clone(export));
+                    self.tasks.spawn_local(follow(
+                        subsystem,
+                        export,
+                        sharing,
+                        self.control.clone(),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+async fn follow(
+    subsystem: Arc<Subsystem>,
+    export: Arc<Export>,
+    sharing: Arc<dyn Sharing>,
+    control: Weak<Mutex<Control>>,
+) {
+    let (namespace, nsid) = (&export.namespace, export.nsid);
+    let own = Introduction::of(&subsystem, &export);
+    sharing.introduce(serde_json::to_string(&own).unwrap_or_default());
+    let (mut seen, mut size, mut known_clashes) = (0, export.size(), Vec::new());
+    loop {
+        let standing = sharing.standing();
+        if lock(&namespace.reported_standing).replace(standing) != Some(standing) {
+            report_path(&subsystem, nsid);
+        }
+        match namespace.reservations.take_notices() {
+            Ok(notices) => nvm::tell_of_reservations(&subsystem, nsid, &notices),
+            Err(error) => throttled!(error, "namespace {nsid} of {}: {error}", subsystem.nqn),
+        }
+        let clashes: Vec<_> = sharing.peers().iter().filter_map(|peer| own.clash(peer)).collect();
+        for clash in clashes.iter().filter(|clash| !known_clashes.contains(*clash)) {
+            tracing::error!("namespace {nsid} of {}: {clash}", subsystem.nqn);
+        }
+        known_clashes = clashes;
+        let now = namespace.storage.size();
+        if std::mem::replace(&mut size, now) != now && !export.has_size(now) {
+            // In a task of its own, since applying ends this one.
+            spawn_local(measure_again(control.clone()));
+        }
+        seen = sharing.changed(seen).await;
+    }
+}
+
+fn report_path(subsystem: &Subsystem, nsid: Nsid) {
+    let layout = subsystem.layout.get();
+    for controller in subsystem.controllers() {
+        if layout.export(nsid, &controller.host.nqn).is_some() {
+            controller.notify(|events| events.ana_changed());
+        }
+    }
+}
+
+async fn measure_again(control: Weak<Mutex<Control>>) {
+    let Some(control) = control.upgrade() else { return };
+    let mut control = control.lock().await;
+    if let Some(config) = control.followers.config.clone()
+        && let Err(error) = control.apply(config).await
+    {
+        tracing::error!("a shared disk has a new size, but: {error}");
+    }
+}
+
+impl Introduction {
+    fn of(subsystem: &Subsystem, export: &Export) -> Self {
+        let ids = subsystem.layout.get().controller_ids.clone();
+        Self {
+            subsystem: subsystem.nqn.to_string(),
+            controller_ids: ids.start().0..=ids.end().0,
+            nsid: export.nsid.0,
+            ana_group: export.ana_group.get(),
+            block_size: export.namespace.block_size,
+            uuid: export.namespace.uuid,
+        }
+    }
+
+    /// What would stop a host from using both this server and `peer`.
+    fn clash(&self, peer: &Peer) -> Option<String> {
+        let theirs: Self = serde_json::from_str(&peer.introduction).ok()?;
+        let (own, other, name) = (&self.controller_ids, &theirs.controller_ids, &peer.name);
+        let differences = [
+            ("subsystem's NQN", self.subsystem != theirs.subsystem),
+            ("nsid", self.nsid != theirs.nsid),
+            ("ANA group", self.ana_group != theirs.ana_group),
+            ("block size", self.block_size != theirs.block_size),
+            ("UUID", self.uuid != theirs.uuid),
+        ];
+        if let Some((what, _)) = differences.iter().find(|(_, differs)| *differs) {
+            return Some(format!("the server {name:?} exports this disk with another {what}"));
+        }
+        (own.start() <= other.end() && other.start() <= own.end()).then(|| {
+            format!(
+                "the cntlid range {own:?} overlaps {other:?} of the server {name:?}, so hosts \
+                 will refuse one of the two paths"
+            )
+        })
+    }
+}
+
+/// The ANA state of a disk that has `configured` on a port, and this standing.
+pub(crate) fn ana_state(configured: AnaState, standing: Standing) -> AnaState {
+    match standing {
+        _ if configured.path_error().is_some() => configured,
+        Standing::Owner => configured,
+        Standing::Standby => AnaState::NON_OPTIMIZED,
+        _ => AnaState::INACCESSIBLE,
+    }
+}
