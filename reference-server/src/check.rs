@@ -50,7 +50,7 @@ pub(crate) fn text(text: &str) -> Result<(), Error> {
     judge(&source, Access::Trust).map(drop).map_err(|error| source.locate(error).into())
 }
 
-fn judge(source: &Source, access: Access) -> Result<(Settings, Config), Error> {
+pub(crate) fn judge(source: &Source, access: Access) -> Result<(Settings, Config), Error> {
     let settings = source.parse()?;
     let (config, _) = compose::config(&settings, &Storage::default(), access)?;
     Ok((settings, config))

@@ -143,6 +143,7 @@ fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
     port.tls = settings.tls.0.0;
     port.ana = settings.ana.iter().map(|(group, state)| (group.0.0, state.0.0)).collect();
     port.retired = settings.retired;
+    port.retry_oversized = settings.retry_oversized;
     Ok(port)
 }
 

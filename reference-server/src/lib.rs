@@ -10,6 +10,9 @@ mod compose;
 mod discovery;
 mod edit;
 mod flags;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod generate;
 mod import;
 mod keys;

@@ -25,6 +25,7 @@ pub(crate) struct Port {
     pub(crate) tos: Option<u8>,
     pub(crate) ana: BTreeMap<u32, String>,
     pub(crate) retired: bool,
+    pub(crate) retry_oversized: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +97,7 @@ impl Port {
             tos: port.tos,
             ana: ana.collect(),
             retired: port.retired,
+            retry_oversized: port.retry_oversized,
         }
     }
 }

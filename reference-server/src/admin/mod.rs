@@ -1,6 +1,6 @@
 //! The admin API: HTTP and JSON on a Unix socket.
 
-mod route;
+pub(crate) mod route;
 pub(crate) mod socket;
 pub(crate) mod status;
 

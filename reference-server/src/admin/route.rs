@@ -15,7 +15,7 @@ use crate::server::Task;
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub(super) enum Call {
+pub(crate) enum Call {
     Server,
     /// With rates, if there is a time to measure them over.
     Status(Option<Duration>),
@@ -27,7 +27,7 @@ pub(super) enum Call {
 }
 
 /// `target` is the path and the query.
-pub(super) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Refusal> {
+pub(crate) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Refusal> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let unknown = || Kind::NotFound.because("there is no such route; each starts with /v1/");
     let segments = path.strip_prefix("/v1/").ok_or_else(unknown)?.split('/');

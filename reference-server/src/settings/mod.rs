@@ -88,13 +88,15 @@ pub(crate) struct Port {
     #[serde(default)]
     pub(crate) retired: bool,
     #[serde(default)]
+    pub(crate) retry_oversized: bool,
+    #[serde(default)]
     pub(crate) tls: Parsed<TlsMode>,
 }
 
 impl Port {
     pub(crate) fn new(address: Address) -> Self {
         let (listen, ana) = (Parsed(address), BTreeMap::new());
-        Self { listen, subsystems: None, tos: None, ana, retired: false, tls: Parsed::default() }
+        Self { listen, subsystems: None, tos: None, ana, retired: false, retry_oversized: false, tls: Parsed::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
-use std::process::{Child, ChildStderr, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStderr, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
 
 use nvmeof_host::{ConnectOptions, Controller, Error, Namespace};
@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 pub(crate) const HOST: &str = "nqn.2026-12.example:host";
+pub(crate) const KEY: &str = "DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:";
 pub(crate) const PORT: &str = "[[port]]\nlisten = 'tcp://127.0.0.1:0'\n";
 pub(crate) const OPEN_SUBSYSTEM: &str = "[[subsystem]]\nnqn = 'disks'\nallow_any_host = true\n";
 
@@ -38,48 +39,66 @@ impl Scratch {
         file.and_then(|file| file.set_len(size)).expect("the directory is writable");
     }
 
-    fn spawn(&self, arguments: &str) -> Child {
-        Command::new(env!("CARGO_BIN_EXE_reference-server"))
-            .arg("serve")
-            .args(arguments.split_whitespace())
-            .current_dir(self.0.path())
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).expect("the file is there")
+    }
+
+    pub(crate) fn files(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).expect("the directory is there").flatten();
+        let mut names: Vec<_> = entries.map(|it| it.file_name().to_string_lossy().into()).collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_reference-server"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        command
             .env_clear()
             .env("HOME", self.0.path())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .expect("the server was built")
+            .stderr(Stdio::piped());
+        command
+    }
+
+    /// What a command that succeeds prints.
+    pub(crate) fn run(&self, arguments: &str) -> String {
+        let output = self.command(arguments).output().expect("the server was built");
+        assert!(
+            output.status.success(),
+            "{arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// The one line with which a command fails.
+    pub(crate) fn fail(&self, arguments: &str) -> String {
+        one_line(arguments, self.command(arguments).output().expect("the server was built"))
     }
 
     pub(crate) fn serve(&self, arguments: &str) -> Server {
-        let mut child = self.spawn(arguments);
-        let mut printed = BufReader::new(child.stdout.take().expect("piped")).lines();
-        let mut log = BufReader::new(child.stderr.take().expect("piped")).lines();
-        let mut line = || match printed.next() {
-            Some(Ok(line)) => line,
-            _ => panic!("it did not start: {:?}", log.by_ref().last()),
-        };
-        let (ready, connect) = (line(), line());
-        let address = ready.strip_prefix("ready on ").and_then(|it| it.split([',', ' ']).next());
-        let address = address.and_then(|it| it.parse().ok()).expect("a ready line");
-        let nqn = connect.rsplit(' ').next().and_then(|it| it.parse().ok()).expect("an NQN");
-        Server { child, log, ready, connect, address, nqn }
+        Server::start(&mut self.command(&format!("serve {arguments}")))
     }
 
     /// The one line with which the server refuses to start.
     pub(crate) fn refusal(&self, arguments: &str) -> String {
-        let mut child = self.spawn(arguments);
+        let mut child =
+            self.command(&format!("serve {arguments}")).spawn().expect("the server was built");
         let mut printed = BufReader::new(child.stdout.take().expect("piped")).lines();
         if let Some(line) = printed.next() {
             _ = child.kill();
             panic!("`{arguments}` started: {line:?}");
         }
-        let output = child.wait_with_output().expect("it can be waited for");
-        let message = String::from_utf8_lossy(&output.stderr).into_owned();
-        assert!(matches!(output.status.code(), Some(1 | 2)), "{arguments}: {message}");
-        assert_eq!(message.lines().count(), 1, "{message}");
-        message
+        one_line(arguments, child.wait_with_output().expect("it can be waited for"))
     }
+}
+
+fn one_line(arguments: &str, output: Output) -> String {
+    let message = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(matches!(output.status.code(), Some(1 | 2)), "{arguments}: {message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+    message
 }
 
 pub(crate) struct Server {
@@ -92,6 +111,22 @@ pub(crate) struct Server {
 }
 
 impl Server {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let mut child = command.spawn().expect("the server was built");
+        let mut printed = BufReader::new(child.stdout.take().expect("piped")).lines();
+        let mut log = BufReader::new(child.stderr.take().expect("piped")).lines();
+        let mut line = || match printed.next() {
+            Some(Ok(line)) => line,
+            _ => panic!("it did not start: {:?}", log.by_ref().last()),
+        };
+        let (ready, connect) = (line(), line());
+        let address = ready.strip_prefix("ready on ").and_then(|it| it.split([',', ' ']).next());
+        let address = address.and_then(|it| it.parse().ok()).expect("a ready line");
+        let nqn = connect.split(' ').skip_while(|word| *word != "-n").nth(1);
+        let nqn = nqn.and_then(|it| it.parse().ok()).expect("an NQN");
+        Self { child, log, ready, connect, address, nqn }
+    }
+
     pub(crate) async fn connect_as(&self, host: &str) -> Result<Controller, Error> {
         let options = ConnectOptions::new(host.parse().expect("an NQN"));
         Controller::connect(Arc::new(Tcp::default()), self.address, &self.nqn, &options).await
@@ -103,7 +138,7 @@ impl Server {
         (controller, queue.namespace(Nsid(nsid)).await.expect("the namespace is there"))
     }
 
-    fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("the server is running");
     }
 
@@ -114,8 +149,22 @@ impl Server {
         lines.find(|line| line.contains("configuration")).expect("the server is running")
     }
 
-    pub(crate) fn terminate(mut self) -> ExitStatus {
+    /// The log, up to and with the next line that has `words`.
+    pub(crate) fn log_until(&mut self, words: &str) -> String {
+        let mut log = String::new();
+        while !log.contains(words) {
+            log += &self.log.next().and_then(Result::ok).expect("the server is running");
+            log.push('\n');
+        }
+        log
+    }
+
+    pub(crate) fn terminate(self) -> ExitStatus {
         self.signal(Signal::TERM);
+        self.wait()
+    }
+
+    pub(crate) fn wait(mut self) -> ExitStatus {
         self.child.wait().expect("it can be waited for")
     }
 }

@@ -1,6 +1,10 @@
 //! The program as an operator runs it.
 
+mod admin;
 mod bad_input;
+mod check;
 mod harness;
 mod reload;
 mod serve;
+mod socket;
+mod systemd;
