@@ -63,7 +63,9 @@ pub(crate) fn config(
             namespace.block_size = settings.block_size.map(|size| size.0).or(block_size);
             namespace.uuid = settings.uuid.as_ref().map(|uuid| uuid.0);
             namespace.nguid = settings.nguid.as_ref().map_or(namespace.nguid, |nguid| nguid.0.0);
-            namespace.ana_group = settings.ana_group.map_or(namespace.ana_group, |group| group.0);
+            namespace.ana_group = settings
+                .ana_group(nsid)
+                .map_err(|cause| Place::namespace(index, at).fault(cause))?;
             namespace.read_only = settings.read_only;
             namespace.hosts = settings.hosts.as_deref().map(names).map_or(Hosts::Any, Hosts::Only);
             subsystem.namespaces.push(namespace);

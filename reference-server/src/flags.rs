@@ -47,8 +47,8 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
 
-    /// A file, a block device, memory:SIZE or null:SIZE; they become namespaces 1, 2, ...
-    /// [default: memory:1GiB]
+    /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE; they become namespaces 1,
+    /// 2, ... [default: memory:1GiB]
     #[arg(value_name = "BACKEND")]
     backends: Vec<BackendName>,
 }

@@ -4,6 +4,7 @@
 //! signals and admin requests into calls.
 
 mod admin;
+mod ceph;
 mod check;
 mod client;
 mod compose;

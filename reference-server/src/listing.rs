@@ -110,7 +110,7 @@ impl Subsystem {
             block_size: namespace.block_size.map(|size| size.0),
             uuid: namespace.uuid.as_ref().map(|uuid| uuid.0.to_string()),
             nguid: namespace.nguid.as_ref().map(|nguid| nguid.0.to_string()),
-            ana_group: namespace.ana_group.map_or(AnaGroup::FIRST, |group| group.0).get(),
+            ana_group: namespace.ana_group(nsid).unwrap_or(AnaGroup::FIRST).get(),
             read_only: namespace.read_only,
             hosts: namespace.hosts.as_deref().map(names),
             direct: namespace.direct,

@@ -6,10 +6,13 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nvmeof_backends::{Backend, DirectIo, Engine, File, FileOptions, Memory, Null};
+use nvmeof_backends::{
+    Backend, DirectIo, Engine, File, FileOptions, Memory, Null, Rbd, RbdName, RbdOptions,
+};
 use nvmeof_target::{Nqn, Nsid, Uuid};
 
 use crate::Error;
+use crate::ceph::{self, Ceph};
 use crate::settings::{BackendName, Fault, Namespace, Parsed, Place, Settings};
 
 /// The backends of one configuration.
@@ -17,6 +20,8 @@ use crate::settings::{BackendName, Fault, Namespace, Parsed, Place, Settings};
 pub(crate) struct Storage {
     opened: HashMap<Key, Opened>,
     unnamed: HashMap<Nqn, Vec<Unnamed>>,
+    /// As it is written, and as images are opened with it.
+    ceph: Option<(Ceph, RbdOptions)>,
 }
 
 /// How far to go with a backend that is not open yet.
@@ -38,10 +43,23 @@ type Unnamed = (Nsid, u64, Option<Vec<Parsed<Nqn>>>);
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Unseen(PathBuf),
-    File { device: u64, inode: u64 },
+    File {
+        device: u64,
+        inode: u64,
+    },
     Device(u64),
-    Memory { subsystem: Nqn, nsid: Nsid, size: u64 },
-    Null { subsystem: Nqn, nsid: Nsid, size: u64 },
+    /// An open image stays the same one, whatever it is renamed to.
+    Rbd(RbdName),
+    Memory {
+        subsystem: Nqn,
+        nsid: Nsid,
+        size: u64,
+    },
+    Null {
+        subsystem: Nqn,
+        nsid: Nsid,
+        size: u64,
+    },
 }
 
 #[derive(Clone)]
@@ -55,7 +73,8 @@ impl Storage {
     /// Storage for `settings`, with nothing open yet. It refuses a change from `running` after
     /// which it is not clear which memory disk is which.
     pub(crate) fn following(running: &Self, settings: &Settings) -> Result<Self, Fault> {
-        let mut this = Self::default();
+        let ceph = Some((settings.ceph.clone(), ceph::options(settings)));
+        let mut this = Self { ceph, ..Self::default() };
         for (index, subsystem) in settings.subsystems.iter().enumerate() {
             let unnamed = subsystem.numbered().filter_map(|(nsid, it)| match it.backend.0 {
                 BackendName::Memory(size) if it.nsid.is_none() && it.uuid.is_none() => {
@@ -95,6 +114,7 @@ impl Storage {
             }
             BackendName::Memory(size) => Key::Memory { subsystem, nsid, size },
             BackendName::Null(size) => Key::Null { subsystem, nsid, size },
+            BackendName::Rbd(ref image) => Key::Rbd(image.clone()),
         };
         let block_size = settings.block_size.map_or(512, |size| size.0);
         let opened = match (self.opened.get(&key).or_else(|| running.find(&key, uuid)), name) {
@@ -106,15 +126,40 @@ impl Storage {
                 )
                 .into());
             }
+            (Some(_), BackendName::Rbd(_)) if running.has_other_ceph(self, &key) => {
+                return Err(format!("{name} is open, so [ceph] changes only with a restart").into());
+            }
             (Some(opened), _) => Opened { uuid, ..opened.clone() },
             (None, _) if access == Access::Open => {
-                Opened { backend: open(name, &options)?, options, uuid }
+                Opened { backend: self.open_new(name, &options)?, options, uuid }
             }
             (None, _) => Opened { backend: stand_in(name, access, block_size)?, options, uuid },
         };
         // What a file needs for O_DIRECT changes when it moves, and its blocks must not.
         let block_size = (!matches!(key, Key::Device(_))).then_some(512);
         Ok((Arc::clone(&self.opened.entry(key).or_insert(opened).backend), block_size))
+    }
+
+    fn has_other_ceph(&self, next: &Self, key: &Key) -> bool {
+        let both = self.ceph.as_ref().zip(next.ceph.as_ref());
+        self.opened.contains_key(key) && both.is_some_and(|(old, new)| old.0 != new.0)
+    }
+
+    fn open_new(&self, name: &BackendName, file: &FileOptions) -> Result<Arc<dyn Backend>, Error> {
+        Ok(match name {
+            BackendName::Memory(size) => Arc::new(Memory::new(*size)?),
+            BackendName::Null(size) => Arc::new(Null::new(*size)),
+            BackendName::Rbd(image) => {
+                let (_, options) = self.ceph.as_ref().ok_or("there are no settings yet")?;
+                Arc::new(Rbd::open(image, options)?)
+            }
+            BackendName::Path(path) => {
+                let file = File::open(path, file)?;
+                let (engine, direct) = (file.engine(), file.is_direct());
+                tracing::debug!(%engine, direct, "opened {}", path.display());
+                Arc::new(file)
+            }
+        })
     }
 
     /// Memory follows its `uuid` to another place, and is never found at its old one under another.
@@ -159,22 +204,10 @@ fn key_of(path: &Path) -> Result<Key, Error> {
     })
 }
 
-fn open(name: &BackendName, options: &FileOptions) -> Result<Arc<dyn Backend>, Error> {
-    Ok(match name {
-        BackendName::Memory(size) => Arc::new(Memory::new(*size)?),
-        BackendName::Null(size) => Arc::new(Null::new(*size)),
-        BackendName::Path(path) => {
-            let file = File::open(path, options)?;
-            let (engine, direct) = (file.engine(), file.is_direct());
-            tracing::debug!(%engine, direct, "opened {}", path.display());
-            Arc::new(file)
-        }
-    })
-}
-
 fn stand_in(name: &BackendName, access: Access, block: u32) -> Result<Arc<dyn Backend>, Error> {
     let size = match name {
         BackendName::Memory(size) | BackendName::Null(size) => *size,
+        BackendName::Rbd(_) => u64::MAX,
         BackendName::Path(_) if access == Access::Trust => u64::MAX,
         BackendName::Path(path) => match fs::metadata(path)? {
             found if found.is_file() => found.len(),

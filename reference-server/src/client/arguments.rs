@@ -112,7 +112,7 @@ pub(crate) enum NamespaceVerb {
 pub(crate) struct NamespaceFlags {
     /// The subsystem's NQN
     pub(super) subsystem: Nqn,
-    /// A file, a block device, memory:SIZE or null:SIZE
+    /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE
     pub(super) backend: BackendName,
     /// Its id [default: the one that this backend has, or else one more than the highest]
     #[arg(long, value_name = "N")]

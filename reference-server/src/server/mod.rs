@@ -198,12 +198,14 @@ impl Server {
             Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
             Err(error) => return Err(compose::trace(error, &plan.settings)),
         }
-        self.storage = plan.storage;
+        let old = std::mem::replace(&mut self.storage, plan.storage);
         self.metrics.commit(endpoint, self.target.monitor());
         self.listing.send_replace(Listing::of(&plan.settings));
         let warnings = warn(source.as_ref(), &plan.settings, &plan.config);
         let changed = source != self.applied;
         self.applied = source;
+        // Closing a Ceph image can take seconds.
+        unblocked(move || drop(old)).await;
         Ok(Outcome { changed, warnings, ..Outcome::default() })
     }
 }

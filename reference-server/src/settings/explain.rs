@@ -10,18 +10,18 @@ use crate::plain;
 const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
 pub(super) fn explain(text: &str, error: &Error) -> Fault {
-    let offset = error.span().map(|span| span.start);
-    let cause = match DeTable::parse(text) {
-        Err(_) => syntax(text, error),
-        Ok(root) => {
-            let root = DeValue::Table(root.into_inner());
-            match offset.and_then(|offset| Place::default().at(&root, offset)) {
-                Some((place, value)) => meaning(error.message(), &place.keys(), value),
-                None => error.message().to_owned(),
-            }
-        }
+    let start = |error: &Error| error.span().map(|span| span.start);
+    let (root, errors) = DeTable::parse_recoverable(text);
+    // The parser's first error is not always the first in the file, from which others follow.
+    if let Some(first) = errors.iter().min_by_key(|error| start(error).unwrap_or(usize::MAX)) {
+        return Fault::at(start(first), syntax(text, first));
+    }
+    let root = DeValue::Table(root.into_inner());
+    let cause = match start(error).and_then(|offset| Place::default().at(&root, offset)) {
+        Some((place, value)) => meaning(error.message(), &place.keys(), value),
+        None => error.message().to_owned(),
     };
-    Fault::at(offset, cause)
+    Fault::at(start(error), cause)
 }
 
 fn syntax(text: &str, error: &Error) -> String {

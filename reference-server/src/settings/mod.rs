@@ -9,7 +9,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use nvmeof_target::{Address, Nqn, Nsid, Uuid};
+use nvmeof_target::{Address, AnaGroup, Nqn, Nsid, Uuid};
 use serde::Deserialize;
 
 pub(crate) use self::fault::{Fault, Place};
@@ -17,8 +17,9 @@ pub(crate) use self::names::{hint, likely, names};
 pub(crate) use self::source::Source;
 pub(crate) use self::values::{
     BackendName, BlockSize, Cores, EngineName, Group, MetricsAddress, NguidName, Parsed, PathState,
-    Size, TlsMode, choose,
+    Size, TlsMode,
 };
+use crate::ceph::{self, Ceph};
 pub(crate) use crate::keys::Host;
 
 /// How each table is written, and the settings that it takes.
@@ -26,6 +27,7 @@ fn tables() -> Vec<(&'static str, &'static [&'static str])> {
     vec![
         ("", names::<Settings>()),
         ("[limits]", names::<Limits>()),
+        ("[ceph]", names::<Ceph>()),
         ("[[port]]", names::<Port>()),
         ("[[subsystem]]", names::<Subsystem>()),
         ("[[subsystem.namespace]]", names::<Namespace>()),
@@ -45,6 +47,7 @@ pub(crate) struct Settings {
     pub(crate) cores: Option<Cores>,
     pub(crate) metrics: Option<Parsed<MetricsAddress>>,
     pub(crate) limits: Limits,
+    pub(crate) ceph: Ceph,
     #[serde(rename = "port")]
     pub(crate) ports: Vec<Port>,
     #[serde(rename = "subsystem")]
@@ -96,7 +99,15 @@ pub(crate) struct Port {
 impl Port {
     pub(crate) fn new(address: Address) -> Self {
         let (listen, ana) = (Parsed(address), BTreeMap::new());
-        Self { listen, subsystems: None, tos: None, ana, retired: false, retry_oversized: false, tls: Parsed::default() }
+        Self {
+            listen,
+            subsystems: None,
+            tos: None,
+            ana,
+            retired: false,
+            retry_oversized: false,
+            tls: Parsed::default(),
+        }
     }
 }
 
@@ -190,6 +201,15 @@ impl Namespace {
             hosts: None,
             direct: None,
             engine: None,
+        }
+    }
+
+    /// The group that it is in if it has this id.
+    pub(crate) fn ana_group(&self, nsid: Nsid) -> Result<AnaGroup, String> {
+        match (self.ana_group, &self.backend.0) {
+            (Some(Group(group)), _) => Ok(group),
+            (None, BackendName::Rbd(_)) => ceph::ana_group(nsid),
+            (None, _) => Ok(AnaGroup::FIRST),
         }
     }
 }

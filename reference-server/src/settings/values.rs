@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use nvmeof_backends::Engine;
+use nvmeof_backends::{Engine, RbdName};
 use nvmeof_target::{AnaGroup, AnaState, Nguid, TlsPolicy, Uuid};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, SeqAccess, Visitor};
@@ -93,6 +93,7 @@ impl FromStr for BlockSize {
 pub(crate) enum BackendName {
     Memory(u64),
     Null(u64),
+    Rbd(RbdName),
     /// A file or a block device.
     Path(PathBuf),
 }
@@ -106,7 +107,9 @@ impl FromStr for BackendName {
         match kind.trim_end().to_ascii_lowercase().as_str() {
             "memory" => size().map(Self::Memory),
             "null" => size().map(Self::Null),
-            "rbd" => Err("rbd backends are not supported yet".to_owned()),
+            "rbd" => {
+                RbdName::from_str(rest.trim()).map(Self::Rbd).map_err(|error| error.to_string())
+            }
             _ if text.is_empty() => Err("a backend cannot be empty".to_owned()),
             other => match likely(other, ["memory", "null"]) {
                 Some(meant) if size().is_ok() && !other.contains('/') => {
@@ -123,6 +126,7 @@ impl Display for BackendName {
         match self {
             Self::Memory(bytes) => write!(f, "memory:{}", Size(*bytes)),
             Self::Null(bytes) => write!(f, "null:{}", Size(*bytes)),
+            Self::Rbd(name) => write!(f, "rbd:{name}"),
             Self::Path(path) => path.display().fmt(f),
         }
     }
@@ -228,7 +232,7 @@ fn no_group(given: impl Display) -> String {
 }
 
 /// One of a few words, in any case, with or without `-`, `_` or a space between its parts.
-pub(crate) fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+fn choose<T: Copy>(what: &str, text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let plain = |word: &str| word.to_ascii_lowercase().replace(['-', '_', ' '], "");
     let chosen = choices.iter().find(|(word, _)| plain(word) == plain(text));
     chosen.map(|&(_, value)| value).ok_or_else(|| {

@@ -19,7 +19,7 @@ fn a_bad_flag_or_path_gets_one_line_that_names_it() {
         ("--state-dir a.img/state", "a.img/state"),
         ("memory:lots", "\"lots\" is not a size"),
         ("memory:100", "less than one block"),
-        ("rbd:pool/image", "rbd backends are not supported"),
+        ("rbd:image", "an RBD image is named POOL/IMAGE"),
         ("missing.img", "missing.img: No such file"),
         ("empty.img", "empty.img"),
         (".", "directory"),
