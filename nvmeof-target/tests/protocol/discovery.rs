@@ -11,20 +11,20 @@ use tokio::time::Instant;
 
 use crate::harness::*;
 
-const DISCOVERY_CHANGED: u64 = 0x70_f002;
+pub(crate) const DISCOVERY_CHANGED: u64 = 0x70_f002;
 
-async fn discoverer(path: Path, host: &str) -> Queue {
+pub(crate) async fn discoverer(path: Path, host: &str) -> Queue {
     path.enabled(Connect { subsystem: DISCOVERY, host, ..Connect::admin() }).await
 }
 
 /// The generation and the number of records.
-async fn header(admin: &mut Queue) -> (u64, usize) {
+pub(crate) async fn header(admin: &mut Queue) -> (u64, usize) {
     let data = admin.ok(log(0x70, 20)).await.data;
     assert_eq!(number(&data, 16, 2), 0);
     (number(&data, 0, 8), number(&data, 8, 8) as usize)
 }
 
-async fn read_as_libnvme(admin: &mut Queue) -> Vec<u8> {
+pub(crate) async fn read_as_libnvme(admin: &mut Queue) -> Vec<u8> {
     let (before, mut entries) = (header(admin).await, Vec::new());
     let size = before.1 * 1024;
     let piece = |at: usize| peek_log(0x70, 4096.min(size - at)).qword(12, 1024 + at as u64);
@@ -157,6 +157,45 @@ fn every_visible_change_moves_the_generation_and_sends_a_notice() {
     });
 }
 
+#[test]
+fn a_change_that_a_host_cannot_see_moves_nothing_for_it() {
+    simulate(async {
+        let mut rig = Rig::start().await;
+        let mut admins =
+            [discoverer(rig.port(0), HOST).await, discoverer(rig.port(0), OTHER_HOST).await];
+        let mut requests = Vec::new();
+        for admin in &mut admins {
+            admin.ok(set_feature(0x0b, 1 << 31)).await;
+            requests.push(admin.send(event_request()));
+        }
+        let before = header(&mut admins[0]).await;
+        rig.change(|it| it.subsystems.push(SubsystemConfig::new(nqn("new"), only(OTHER_HOST))))
+            .await;
+        assert!(admins[0].is_quiet().await);
+        assert_eq!(header(&mut admins[0]).await, before);
+        // This one has never read the log.
+        assert_eq!(admins[1].wait(requests[1]).await.result, DISCOVERY_CHANGED);
+    });
+}
+
+#[test]
+fn a_change_after_the_header_was_read_outlasts_the_read_that_clears_the_notice() {
+    simulate(async {
+        let mut rig = Rig::start().await;
+        let mut admin = discoverer(rig.port(0), HOST).await;
+        admin.ok(set_feature(0x0b, 1 << 31)).await;
+        admin.ok(peek_log(0x70, 1024)).await;
+        rig.change(|it| it.subsystems.clear()).await;
+        admin.ok(log(0x70, 4096).qword(12, 1024)).await;
+        assert_eq!(admin.ok(event_request()).await.result, DISCOVERY_CHANGED);
+        header(&mut admin).await;
+        admin.send(event_request());
+        assert!(admin.is_quiet().await);
+        let far = admin.ok(log(0x70, 4096).qword(12, u64::MAX - 3)).await.data;
+        assert!(far.iter().all(|&byte| byte == 0));
+    });
+}
+
 /// libnvme takes the same generation with another number of records for an error.
 #[test]
 fn one_generation_never_has_two_contents() {
@@ -193,7 +232,7 @@ fn a_discovery_controller_without_kato_lasts_two_minutes_and_takes_keep_alives()
         pause(119_000).await;
         admin.ok(keep_alive()).await;
         // Bits of LSP that are not supported are ignored.
-        admin.ok(log(0x70, 1024).or(10, 0b111 << 8)).await;
+        admin.ok(log(0x70, 1024).or(10, 0b111_1100 << 8)).await;
         let last = Instant::now();
         admin.closes().await;
         assert!((120..=150).contains(&last.elapsed().as_secs()), "{:?}", last.elapsed());

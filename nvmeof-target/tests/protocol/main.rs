@@ -9,6 +9,7 @@ mod abort;
 mod connect;
 mod controller;
 mod discovery;
+mod discovery_settings;
 mod events;
 mod features;
 mod harness;
