@@ -1,12 +1,13 @@
 //! The `check` command. It opens no disk, port or state, so it is safe beside a live server.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use nvmeof_target::{Config, Hosts, Nqn};
 
 use crate::listing::Listing;
-use crate::settings::{Fault, Place, Settings, Source, hint};
+use crate::settings::{Fault, Place, Settings, Source, hint, likely};
 use crate::storage::{Access, Storage};
 use crate::{Error, compose, keys, plain};
 
@@ -28,8 +29,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let source = Source::read(&arguments.file)?;
     let access = if arguments.skip_disks { Access::Trust } else { Access::Look };
     let (settings, config) = judge(&source, access).map_err(|error| source.locate(error))?;
-    let about_keys = keys::doubts(&settings.hosts, &settings.directory, &source.path, &config);
-    for doubt in doubts(&settings, &config).into_iter().chain(about_keys) {
+    for doubt in doubts(&settings, &config).into_iter().chain(risks(&source, &settings, &config)) {
         _ = writeln!(io::stderr(), "warning: {}", plain::text(&source.locate(doubt)));
     }
     if arguments.json {
@@ -79,13 +79,25 @@ fn doubts(settings: &Settings, config: &Config) -> Vec<Fault> {
             }
         }
     }
+    doubts
+}
+
+/// What leaves keys or hosts less safe than they look. A running server warns of these too.
+pub(crate) fn risks(source: &Source, settings: &Settings, config: &Config) -> Vec<Fault> {
+    let mut risks = keys::doubts(&settings.hosts, &settings.directory, &source.path, config);
     // With a slip in either name, the host that was meant gets in without its key.
-    let listed = || settings.subsystems.iter().flat_map(|it| &it.hosts).map(|it| it.0.as_str());
+    let keyed: BTreeSet<_> = config.hosts.iter().map(|host| &host.nqn).collect();
+    let listed = settings.subsystems.iter().flat_map(|it| &it.hosts).map(|host| &host.0);
+    let keyless: BTreeSet<_> = listed.filter(|nqn| !keyed.contains(nqn)).collect();
     for (index, host) in config.hosts.iter().map(|host| &host.nqn).enumerate() {
-        if !config.subsystems.iter().any(|subsystem| subsystem.hosts.admits(host)) {
-            let cause = format!("no subsystem admits {host}{}", hint(host.as_str(), listed()));
-            doubts.push(Place::of("host").item(index).key("nqn").fault(cause));
+        if config.subsystems.iter().any(|subsystem| subsystem.hosts.admits(host)) {
+            continue;
+        }
+        // The keys may be meant for discovery alone, or for access that is yet to be given.
+        if let Some(meant) = likely(host.as_str(), keyless.iter().map(|nqn| nqn.as_str())) {
+            let cause = format!("no subsystem admits {host}; did you mean `{meant}`?");
+            risks.push(Place::of("host").item(index).key("nqn").fault(cause));
         }
     }
-    doubts
+    risks
 }

@@ -84,6 +84,7 @@ pub(crate) struct Edited {
     pub(crate) text: String,
     /// The namespace that was set.
     pub(crate) nsid: Option<Nsid>,
+    pub(crate) warnings: Vec<String>,
 }
 
 /// Makes `change` to `text`, which `settings` were read from.
@@ -93,7 +94,13 @@ pub(crate) fn apply(text: &str, settings: &Settings, change: &Change) -> Result<
     let before = editor.document.text();
     editor.make(change)?;
     let after = editor.document.text();
-    Ok(Edited { text: if after == before { text.to_owned() } else { after }, nsid: editor.nsid })
+    let text = if after == before { text.to_owned() } else { after };
+    let mut warnings = Vec::new();
+    if let Change::RemoveHost(host) = change {
+        let open = settings.subsystems.iter().filter(|it| it.allow_any_host).map(|it| &it.nqn.0);
+        warnings.extend(open.map(|nqn| format!("{nqn} admits any host, and so still {host}")));
+    }
+    Ok(Edited { text, nsid: editor.nsid, warnings })
 }
 
 struct Editor<'a> {

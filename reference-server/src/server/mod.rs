@@ -1,13 +1,15 @@
 //! The running server: a target, what goes with it, and moving them all to other settings.
 
+mod fixed;
 mod job;
 
-use std::path::{self, PathBuf};
+use std::path;
 use std::sync::Arc;
 
-use nvmeof_target::{Config, Error as TargetError, Limits, StateDir, Target};
+use nvmeof_target::{Config, Error as TargetError, StateDir, Target};
 use tokio::sync::{mpsc, watch};
 
+use self::fixed::Fixed;
 pub(crate) use self::job::{Job, Outcome, Task};
 use crate::admin::{self, Admin, Socket};
 use crate::edit::{self, Change};
@@ -15,12 +17,9 @@ use crate::flags::ServeFlags;
 use crate::listing::Listing;
 use crate::refusal::{Kind, Refusal};
 use crate::rewrite::Rewrite;
-use crate::settings::{Cores, Fault, Place, Settings, Source};
+use crate::settings::{Fault, Place, Settings, Source};
 use crate::storage::{Access, Storage};
-use crate::{Error, compose, keys, metrics, places, ready};
-
-/// What a reload cannot change.
-type Fixed = (Option<PathBuf>, Option<PathBuf>, Option<Cores>, Limits);
+use crate::{Error, check, compose, metrics, places, ready};
 
 pub(crate) struct Server {
     flags: ServeFlags,
@@ -84,7 +83,7 @@ impl Server {
         warn(source.as_ref(), &settings, &config);
         // Hosts are served all the same if nobody reads this.
         _ = ready::announce(&mut std::io::stdout().lock(), &config, &target.ports());
-        let (fixed, applied, failed_flush) = (fixed(&settings), source, None);
+        let (fixed, applied, failed_flush) = (Fixed::of(&settings), source, None);
         let this = Self {
             flags,
             target,
@@ -168,6 +167,7 @@ impl Server {
             (Err(refusal), Some(it)) => return Err(unblocked(move || it.undo(refusal)).await),
             (outcome, _) => outcome?,
         };
+        outcome.warnings.extend(edited.warnings);
         outcome.warnings.extend(by_hand.map(|edits| format!("{edits} are applied too")));
         if changed {
             tracing::info!("changed on request: {change}");
@@ -182,9 +182,8 @@ impl Server {
     }
 
     async fn prepare(&self, settings: Settings) -> Result<Plan, Error> {
-        if fixed(&settings) != self.fixed {
-            let fixed = "`state_dir`, `admin_socket`, `cores` and `limits`";
-            return Err(format!("{fixed} change only with a restart").into());
+        if let Some(name) = self.fixed.difference(&Fixed::of(&settings)) {
+            return Err(Place::of(name).fault(format!("`{name}` changes only with a restart")).into());
         }
         let running = self.storage.clone();
         unblocked(move || Plan::new(settings, &running)).await
@@ -201,7 +200,10 @@ impl Server {
         let old = std::mem::replace(&mut self.storage, plan.storage);
         self.metrics.commit(endpoint, self.target.monitor());
         self.listing.send_replace(Listing::of(&plan.settings));
-        let warnings = warn(source.as_ref(), &plan.settings, &plan.config);
+        let mut warnings = warn(source.as_ref(), &plan.settings, &plan.config);
+        for port in self.target.ports() {
+            warnings.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
+        }
         let changed = source != self.applied;
         self.applied = source;
         // Closing a Ceph image can take seconds.
@@ -222,16 +224,11 @@ fn prepare_metrics(now: &metrics::Endpoint, next: &Settings) -> Result<metrics::
     now.prepare(address).map_err(|cause| Place::of("metrics").fault(cause))
 }
 
-fn fixed(settings: &Settings) -> Fixed {
-    let (state_dir, socket) = (settings.state_dir.clone(), settings.admin_socket.clone());
-    (state_dir, socket, settings.cores.clone(), compose::limits(settings))
-}
-
 /// Logs what leaves keys or hosts less safe than they look, and returns it.
 fn warn(source: Option<&Source>, settings: &Settings, config: &Config) -> Vec<String> {
     let Some(source) = source else { return Vec::new() };
-    let doubts = keys::doubts(&settings.hosts, &settings.directory, &source.path, config);
-    let warnings = doubts.into_iter().map(|doubt| source.locate(doubt));
+    let risks = check::risks(source, settings, config);
+    let warnings = risks.into_iter().map(|risk| source.locate(risk));
     warnings.inspect(|warning| tracing::warn!("{warning}")).collect()
 }
 

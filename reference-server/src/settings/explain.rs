@@ -34,6 +34,8 @@ fn syntax(text: &str, error: &Error) -> String {
         |it: &char| !it.is_ascii() && (it.is_whitespace() || "\u{200b}\u{feff}".contains(*it));
     if let Some(name) = text.get(span).filter(|it| message == "duplicate key" && is_name(it)) {
         format!("`{name}` is set twice")
+    } else if code.trim_start().starts_with("```") {
+        "this is the fence of a Markdown code block; remove it".to_owned()
     } else if code.contains(CURLY_QUOTES) {
         "there are curly quotes here; use straight ones".to_owned()
     } else if let Some(odd) = code.chars().find(is_odd) {

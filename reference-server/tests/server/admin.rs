@@ -9,10 +9,12 @@ use std::sync::Arc;
 use nvme_proto::{Lba, Nsid};
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_tcp::Tcp;
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::{Value, json};
 
 use crate::harness::{HOST, KEY, OPEN_SUBSYSTEM, PORT, Scratch, Server};
 
+const ACL: &str = "system.posix_acl_access";
 const NULL: &str = "[[subsystem.namespace]]\nbackend = 'null:1M'\n";
 
 /// A server whose file has a port, the open subsystem `disks`, and then `more`.
@@ -150,7 +152,17 @@ fn the_file_keeps_its_mode_owner_link_line_endings_and_comments() {
     if chown(&real, Some(12), Some(34)).is_err() {
         eprintln!("skipped another owner for the file: that needs root");
     }
-    let access = || fs::metadata(&real).map(|it| (it.mode(), it.uid(), it.gid())).unwrap();
+    // The owner, user 56 and the mask, and nothing for the group or others.
+    let entries = [[0x6_0001, !0], [0x4_0002, 56], [0x04, !0], [0x4_0010, !0], [0x20, !0]];
+    let acl = Vec::from_iter([2u32].iter().chain(entries.as_flattened()).flat_map(|it| it.to_le_bytes()));
+    if setxattr(&real, ACL, &acl, XattrFlags::empty()).is_err() {
+        eprintln!("skipped an ACL for the file: its file system has none");
+    }
+    let access = || {
+        let (found, mut acl) = (fs::metadata(&real).unwrap(), [0; 64]);
+        _ = getxattr(&real, ACL, &mut acl);
+        (found.mode(), found.uid(), found.gid(), acl)
+    };
     let (before, _server) = (access(), scratch.serve("--config a.toml"));
 
     scratch.admin("subsystem add more");
@@ -169,6 +181,7 @@ fn edits_by_hand_are_kept_and_reload_says_what_is_wrong_with_them() {
     for (edited, cause) in [
         (format!("{text}[[subsystem]]\nnqm = 'x'"), "a.toml, line 12: unknown setting `nqm`"),
         (format!("{text}[[subsystem"), "a.toml, line 11"),
+        (format!("{text}[limits]\nio_queues = 1"), "`limits` changes only with a restart"),
         (text.replacen(&memory, "", 1), "cannot tell which memory disk"),
     ] {
         scratch.write("a.toml", &edited);
@@ -186,6 +199,15 @@ fn edits_by_hand_are_kept_and_reload_says_what_is_wrong_with_them() {
         status["subsystems"].as_array().unwrap().iter().map(|it| &it["nqn"]).collect();
     assert_eq!(names, ["by-command", "by-hand", "disks"]);
     assert_eq!(scratch.admin_json("reload"), json!({ "changed": false, "warnings": [] }));
+}
+
+#[test]
+fn a_change_that_does_less_than_it_seems_to_gets_a_warning() {
+    let (scratch, _server) = start("");
+    let warning = |command| scratch.admin_json(command)["warnings"][0].to_string();
+    assert!(warning("host remove gpu-1").contains("disks admits any host"));
+    // No machine has this address, which is kept for documentation.
+    assert!(warning("port add tcp://203.0.113.77:0").contains("is down"));
 }
 
 #[test]

@@ -75,6 +75,7 @@ fn an_error_has_its_line_its_cause_and_the_likely_fix() {
         ("\"optional\"", "optional", 7, "text must be in quotes"),
         ("\"optional\"", "“optional”", 7, "curly quotes"),
         ("tls =", "tls\u{a0}=", 7, "U+00A0"),
+        ("cores", "```toml\ncores", 1, "Markdown"),
         ("KEY", "KEY\n", 11, "must end on the line"),
         ("KEY", "DHHC-1:00:AAAA:", 11, "dhchap_key"),
         ("4096", "4096\nblock_size = 512", 18, "`block_size` is set twice"),

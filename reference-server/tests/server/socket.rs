@@ -1,10 +1,11 @@
 //! The admin socket: who finds it, who may use it, and what it makes of bad requests.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 
 use crate::admin::start;
 use crate::harness::{OPEN_SUBSYSTEM, PORT, Scratch};
@@ -42,6 +43,20 @@ fn it_is_private_replaces_a_stale_one_and_is_removed_at_exit() {
     scratch.run("reload --config a.toml");
     assert_eq!(server.terminate().code(), Some(0));
     assert!(!socket.exists());
+}
+
+#[test]
+fn another_user_is_refused_even_if_the_mode_is_loosened() {
+    let (scratch, _server) = start("");
+    let open_up = |name, mode| fs::set_permissions(scratch.path(name), Permissions::from_mode(mode));
+    open_up("", 0o755).and_then(|()| open_up("state", 0o755)).unwrap();
+    for (mode, cause) in [(0o600, "only for the server's user"), (0o666, "no answer")] {
+        open_up("state/admin.sock", mode).unwrap();
+        let Ok(output) = scratch.command("host list --state-dir state").uid(65534).output() else {
+            return eprintln!("skipped: the program cannot be run as another user");
+        };
+        assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
 }
 
 #[test]
