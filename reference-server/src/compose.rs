@@ -12,6 +12,7 @@ use nvmeof_target::{
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::target::Fabric;
 
+use crate::discovery::Discovery;
 use crate::settings::{self, Fault, Parsed, Place, Settings};
 use crate::storage::{Access, Storage};
 use crate::{Error, keys};
@@ -73,6 +74,8 @@ pub(crate) fn config(
         config.subsystems.push(subsystem);
     }
     keys::configure(&settings.hosts, &settings.directory, &mut config)?;
+    // A running server puts its own in place of this, which has the registrations.
+    config.discovery = Discovery::default().prepare(settings)?.config();
     config.check().map_err(fault)?;
     Ok((config, storage))
 }

@@ -28,9 +28,9 @@ use self::route::{Call, route};
 pub(crate) use self::socket::Socket;
 use self::status::Status;
 use crate::listing::Listing;
-use crate::plain;
 use crate::refusal::{Kind, Refusal};
 use crate::server::Job;
+use crate::{discovery, plain};
 
 /// More wait until one closes.
 pub(crate) const MAX_CONNECTIONS: usize = 64;
@@ -45,6 +45,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(1);
 pub(crate) struct Context {
     pub(crate) config: Option<PathBuf>,
     pub(crate) monitor: Monitor,
+    pub(crate) discovery: discovery::Monitor,
     pub(crate) listing: watch::Receiver<Listing>,
     pub(crate) jobs: mpsc::Sender<Job>,
 }
@@ -162,6 +163,7 @@ impl Context {
         if let Some(interval) = interval {
             sleep(interval).await;
         }
-        Status::of(&self.monitor.snapshot(), before.as_ref(), &self.listing.borrow())
+        let now = self.monitor.snapshot();
+        Status::of(&now, before.as_ref(), &self.listing.borrow(), self.discovery.status())
     }
 }

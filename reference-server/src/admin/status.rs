@@ -7,6 +7,7 @@ use nvmeof_target::status::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::discovery;
 use crate::listing::Listing;
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +16,7 @@ pub(crate) struct Status {
     pub(crate) ports: Vec<Port>,
     pub(crate) subsystems: Vec<Subsystem>,
     pub(crate) discovery_controllers: Vec<Controller>,
+    pub(crate) discovery: discovery::Status,
     pub(crate) errors: BTreeMap<String, u64>,
     pub(crate) buffers: Buffers,
 }
@@ -95,7 +97,12 @@ pub(crate) struct Buffers {
 
 impl Status {
     /// It has rates if there is a snapshot from `before`.
-    pub(super) fn of(now: &Snapshot, before: Option<&Snapshot>, listing: &Listing) -> Self {
+    pub(super) fn of(
+        now: &Snapshot,
+        before: Option<&Snapshot>,
+        listing: &Listing,
+        discovery: discovery::Status,
+    ) -> Self {
         // In the middle of a reload, the listing may not be that of these ports.
         let is_listed = listing.ports.len() == now.ports.len();
         let ports = now.ports.iter().enumerate().map(|(index, port)| Port {
@@ -116,6 +123,7 @@ impl Status {
             ports: ports.collect(),
             subsystems: subsystems.collect(),
             discovery_controllers: now.discovery_controllers.iter().map(Controller::of).collect(),
+            discovery,
             errors: now.faults.iter().map(|(kind, count)| (kind.name().into(), *count)).collect(),
             buffers: Buffers {
                 bytes: buffers.size,

@@ -86,8 +86,11 @@ pub(super) fn status(answer: Value) -> Result<String> {
         text += &section(header, rows, "no namespaces");
         text += &controllers(&subsystem.controllers);
     }
+    for line in format!("\n{}", status.discovery).lines() {
+        _ = writeln!(text, "{}", plain::text(line));
+    }
     if !status.discovery_controllers.is_empty() {
-        _ = write!(text, "\nDiscovery\n{}", controllers(&status.discovery_controllers));
+        text += &controllers(&status.discovery_controllers);
     }
     let errors = status.errors.iter().filter(|(_, count)| **count > 0);
     let errors: Vec<_> = errors.map(|(kind, count)| format!("{kind} {count}")).collect();

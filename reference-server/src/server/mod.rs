@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 use self::fixed::Fixed;
 pub(crate) use self::job::{Job, Outcome, Task};
 use crate::admin::{self, Admin, Socket};
+use crate::discovery::Discovery;
 use crate::edit::{self, Change};
 use crate::flags::ServeFlags;
 use crate::listing::Listing;
@@ -31,6 +32,7 @@ pub(crate) struct Server {
     listing: watch::Sender<Listing>,
     admin: Option<Admin>,
     metrics: metrics::Endpoint,
+    discovery: Discovery,
     state_dir: StateDir,
     /// The failure to flush a disk that the current job has removed.
     failed_flush: Option<TargetError>,
@@ -60,22 +62,27 @@ impl Server {
         let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
         let state_dir = StateDir::open(&state_path)?;
         let settings = file.unwrap_or_else(|| flags.settings(state_dir.default_nqn()));
-        let Plan { settings, config, storage } = Plan::new(settings, &Storage::default())?;
+        let Plan { settings, mut config, storage } = Plan::new(settings, &Storage::default())?;
         let socket = Socket::for_server(settings.admin_socket.as_deref(), &state_path).await?;
         let mut metrics = metrics::Endpoint::default();
         let endpoint = prepare_metrics(&metrics, &settings)?;
+        let mut discovery = Discovery::default();
+        let services = discovery.prepare(&settings)?;
+        config.discovery = services.config();
 
         let mut options = compose::options(&settings);
         options.state_dir = Some(state_dir.clone());
         let started = Target::start(options, config.clone()).await;
         let target = started.map_err(|error| compose::trace(error, &settings))?;
         metrics.commit(endpoint, target.monitor());
+        discovery.commit(services, &target);
 
         let (listing, listed) = watch::channel(Listing::of(&settings));
         let (jobs, asked) = mpsc::channel(admin::MAX_CONNECTIONS);
         let context = admin::Context {
             config: flags.config.as_deref().map(path::absolute).transpose()?,
             monitor: target.monitor(),
+            discovery: discovery.monitor(),
             listing: listed,
             jobs,
         };
@@ -93,6 +100,7 @@ impl Server {
             listing,
             admin,
             metrics,
+            discovery,
             state_dir,
             failed_flush,
         };
@@ -118,6 +126,8 @@ impl Server {
 
     /// Drains and flushes. `status` is answered until that is done.
     pub(crate) async fn stop(self) -> Result<(), TargetError> {
+        // First, or it would tell central controllers that all is gone.
+        drop(self.discovery);
         let flushed = self.target.shutdown().await;
         if let Some(admin) = self.admin {
             admin.stop().await;
@@ -183,15 +193,19 @@ impl Server {
 
     async fn prepare(&self, settings: Settings) -> Result<Plan, Error> {
         if let Some(name) = self.fixed.difference(&Fixed::of(&settings)) {
-            return Err(Place::of(name).fault(format!("`{name}` changes only with a restart")).into());
+            return Err(Place::of(name)
+                .fault(format!("`{name}` changes only with a restart"))
+                .into());
         }
         let running = self.storage.clone();
         unblocked(move || Plan::new(settings, &running)).await
     }
 
     /// After an error nothing has changed.
-    async fn apply(&mut self, plan: Plan, source: Option<Source>) -> Result<Outcome, Error> {
+    async fn apply(&mut self, mut plan: Plan, source: Option<Source>) -> Result<Outcome, Error> {
         let endpoint = prepare_metrics(&self.metrics, &plan.settings)?;
+        let services = self.discovery.prepare(&plan.settings)?;
+        plan.config.discovery = services.config();
         match self.target.apply(plan.config.clone()).await {
             Ok(()) => {}
             Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
@@ -199,6 +213,7 @@ impl Server {
         }
         let old = std::mem::replace(&mut self.storage, plan.storage);
         self.metrics.commit(endpoint, self.target.monitor());
+        self.discovery.commit(services, &self.target);
         self.listing.send_replace(Listing::of(&plan.settings));
         let mut warnings = warn(source.as_ref(), &plan.settings, &plan.config);
         for port in self.target.ports() {

@@ -20,11 +20,12 @@ pub(crate) use self::values::{
     Size, TlsMode,
 };
 use crate::ceph::{self, Ceph};
+use crate::discovery::{self, CentralSettings, DiscoverySettings, ReferralSettings};
 pub(crate) use crate::keys::Host;
 
 /// How each table is written, and the settings that it takes.
 fn tables() -> Vec<(&'static str, &'static [&'static str])> {
-    vec![
+    let own = [
         ("", names::<Settings>()),
         ("[limits]", names::<Limits>()),
         ("[ceph]", names::<Ceph>()),
@@ -33,7 +34,8 @@ fn tables() -> Vec<(&'static str, &'static [&'static str])> {
         ("[[subsystem.namespace]]", names::<Namespace>()),
         ("[[subsystem.controller]]", names::<Controller>()),
         ("[[host]]", names::<Host>()),
-    ]
+    ];
+    own.into_iter().chain(discovery::tables()).collect()
 }
 
 #[derive(Default, Deserialize)]
@@ -54,6 +56,10 @@ pub(crate) struct Settings {
     pub(crate) subsystems: Vec<Subsystem>,
     #[serde(rename = "host")]
     pub(crate) hosts: Vec<Host>,
+    pub(crate) discovery: DiscoverySettings,
+    #[serde(rename = "referral")]
+    pub(crate) referrals: Vec<ReferralSettings>,
+    pub(crate) central: Option<CentralSettings>,
 }
 
 impl Settings {

@@ -154,7 +154,8 @@ fn the_file_keeps_its_mode_owner_link_line_endings_and_comments() {
     }
     // The owner, user 56 and the mask, and nothing for the group or others.
     let entries = [[0x6_0001, !0], [0x4_0002, 56], [0x04, !0], [0x4_0010, !0], [0x20, !0]];
-    let acl = Vec::from_iter([2u32].iter().chain(entries.as_flattened()).flat_map(|it| it.to_le_bytes()));
+    let acl =
+        Vec::from_iter([2u32].iter().chain(entries.as_flattened()).flat_map(|it| it.to_le_bytes()));
     if setxattr(&real, ACL, &acl, XattrFlags::empty()).is_err() {
         eprintln!("skipped an ACL for the file: its file system has none");
     }

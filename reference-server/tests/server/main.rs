@@ -3,6 +3,7 @@
 mod admin;
 mod bad_input;
 mod check;
+mod discovery;
 mod harness;
 mod reload;
 mod serve;

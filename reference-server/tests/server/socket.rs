@@ -48,7 +48,8 @@ fn it_is_private_replaces_a_stale_one_and_is_removed_at_exit() {
 #[test]
 fn another_user_is_refused_even_if_the_mode_is_loosened() {
     let (scratch, _server) = start("");
-    let open_up = |name, mode| fs::set_permissions(scratch.path(name), Permissions::from_mode(mode));
+    let open_up =
+        |name, mode| fs::set_permissions(scratch.path(name), Permissions::from_mode(mode));
     open_up("", 0o755).and_then(|()| open_up("state", 0o755)).unwrap();
     for (mode, cause) in [(0o600, "only for the server's user"), (0o666, "no answer")] {
         open_up("state/admin.sock", mode).unwrap();
