@@ -69,7 +69,7 @@ impl DhGroup {
         self.value_len() as u32 * 8
     }
 
-    fn prime(self) -> BoxedUint {
+    pub(super) fn prime(self) -> BoxedUint {
         BoxedUint::from_be_hex(self.name_and_prime().1, self.bits()).expect("it is hexadecimal")
     }
 

@@ -54,6 +54,8 @@ pub(crate) mod key_text;
 pub mod message;
 mod primes;
 mod secret;
+#[cfg(test)]
+mod tests;
 mod transaction;
 
 pub use controller::{ControllerSettings, ControllerTransaction};

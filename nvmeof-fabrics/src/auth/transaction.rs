@@ -104,7 +104,7 @@ pub(super) enum Prover<'a> {
 pub(super) struct Session {
     pub(super) terms: Terms,
     /// The hash of the shared secret; none with the null group.
-    key: Option<Secret>,
+    pub(super) key: Option<Secret>,
 }
 
 impl Session {

@@ -40,6 +40,8 @@ fn command_layouts() {
             },
             entry(0, &[1, 0, 0, 0, 0x14, 1, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8]),
         ),
+        (FabricsCommand::AuthenticationSend { length: 72 }, entry(5, &[0, 1, 1, 0xe9, 72])),
+        (FabricsCommand::AuthenticationReceive { length: 4096 }, entry(6, &[0, 1, 1, 0xe9, 0, 16])),
         (FabricsCommand::Disconnect, entry(8, &[])),
     ] {
         assert_eq!(command.emit().as_bytes(), entry.as_bytes());
