@@ -154,7 +154,10 @@ fn watch_prints_changes_behind_referrals_too() {
         assert_eq!(text.next(), format!("{sign} nvm {shown} at {}", at.address));
         let line = json.next();
         let parsed: Value = serde_json::from_str(&line).unwrap();
-        assert!(line.is_ascii() && parsed["event"] == event && parsed["entry"]["nqn"] == nqn, "{line}");
+        assert!(
+            line.is_ascii() && parsed["event"] == event && parsed["entry"]["nqn"] == nqn,
+            "{line}"
+        );
     };
 
     expect("added", "one", "one", &first);

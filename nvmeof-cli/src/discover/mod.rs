@@ -88,7 +88,8 @@ pub(crate) async fn run(args: &Arguments, json: bool) -> Result<()> {
 
 /// Where `entry` leads, if this program has its transport.
 pub(crate) fn url(entry: &Entry) -> Option<Address> {
-    address_of(entry).filter(|it| matches!(it.transport(), TransportType::TCP | TransportType::RDMA))
+    address_of(entry)
+        .filter(|it| matches!(it.transport(), TransportType::TCP | TransportType::RDMA))
 }
 
 impl Arguments {

@@ -63,7 +63,9 @@ impl Discovery {
         Self {
             host_nqn: options.host_nqn.to_string(),
             generation: controllers.first().and_then(|first| first.generation),
-            entries: entries.map(|(by, entry)| EntryRecord::new(entry, by.service.address)).collect(),
+            entries: entries
+                .map(|(by, entry)| EntryRecord::new(entry, by.service.address))
+                .collect(),
             hosts: hosts.collect(),
             controllers,
             announcements: announced.map(|it| it.services().map(AnnouncementRecord::new).collect()),
@@ -112,16 +114,20 @@ impl Report for Discovery {
             details.entry(&host.listed_by).or_default().extend(host.lines());
         }
 
-        let mut sections = Vec::from_iter(self.announcements.as_ref().map(|found| match &found[..] {
-            [] => vec!["No discovery controller has announced itself.".to_owned()],
-            found => found.iter().map(AnnouncementRecord::summary).collect(),
-        }));
+        let mut sections =
+            Vec::from_iter(self.announcements.as_ref().map(|found| match &found[..] {
+                [] => vec!["No discovery controller has announced itself.".to_owned()],
+                found => found.iter().map(AnnouncementRecord::summary).collect(),
+            }));
         for controller @ ControllerRecord { url, generation, .. } in &self.controllers {
             let (host, Some(generation)) = (&self.host_nqn, generation) else { continue };
-            let mut lines = vec![format!("Discovery log at {url} for {host}, generation {generation}")];
+            let mut lines =
+                vec![format!("Discovery log at {url} for {host}, generation {generation}")];
             match details.remove(url.as_str()) {
                 Some(details) => lines.extend(details),
-                None if controller.entry_count == Some(0) => lines.push("It has no entries.".into()),
+                None if controller.entry_count == Some(0) => {
+                    lines.push("It has no entries.".into())
+                }
                 None => lines.push("Its entries are all listed above.".into()),
             }
             if controller.host_count == Some(0) {

@@ -1,22 +1,11 @@
-//! Pins the log page to literal bytes, in both directions, and tries it on generated input.
+//! The basic log page.
 
 use nvme_proto::ControllerId;
 use nvmeof_discovery::*;
 use nvmeof_fabrics::{AddressFamily, NqnError, PortId, TransportType};
-use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*};
 
-/// A record of zeros with the given bytes at the given offsets.
-fn record(fields: &[(usize, &[u8])]) -> [u8; 1024] {
-    let mut bytes = [0; 1024];
-    for (offset, field) in fields {
-        bytes[*offset..][..field.len()].copy_from_slice(field);
-    }
-    bytes
-}
-
-fn entry(transport: AddressSubtype, address: &str) -> Entry {
-    Entry::ip(transport, address.parse().expect("an address"), "disks".parse().expect("an NQN"))
-}
+use crate::{entry, record, seeded};
 
 fn log_of(count: u16) -> Log {
     let entries = (0..count).map(|port| entry(AddressSubtype::TCP, &format!("192.0.2.1:{port}")));
@@ -59,6 +48,38 @@ fn rdma_entry_layout() {
     ]);
     assert_eq!(entry.emit(), bytes);
     assert_eq!(Entry::parse(&bytes), Ok(entry));
+}
+
+#[test]
+fn fibre_channel_entry_layout() {
+    let text = "nn-0x20000090fa942779:pn-0x10000090fa942779";
+    let entry = Entry::fibre_channel(text.parse().unwrap(), "disks".parse().unwrap());
+    let start = [2, 4, 2, 0, 0, 0, 0xff, 0xff, 32];
+    let bytes = record(&[(0, &start), (32, b"none"), (256, b"disks"), (512, text.as_bytes())]);
+    assert_eq!(entry.emit(), bytes);
+    assert_eq!((entry.fc_address(), entry.socket_address()), (text.parse().ok(), None));
+    assert_eq!(Entry::parse(&bytes), Ok(entry));
+}
+
+#[test]
+fn each_field_of_a_filter_picks() {
+    let mut log = log_of(1);
+    log.entries.push(entry(AddressSubtype::rdma(RdmaProvider::IWARP), "[2001:db8::1]:4420"));
+    (log.entries[1].nqn, log.entries[1].port_id) = ("other".parse().unwrap(), PortId(2));
+    log.entries[1].subsystem_type = SubsystemType::REFERRAL;
+    let edits: [fn(&mut Filter); 5] = [
+        |it| it.transport_type = Some(TransportType::RDMA),
+        |it| it.address_family = Some(AddressFamily::IPV6),
+        |it| it.subsystem_type = Some(SubsystemType::REFERRAL),
+        |it| it.nqn = "other".parse().ok(),
+        |it| it.port_id = Some(PortId(2)),
+    ];
+    for edit in edits {
+        let mut filter = Filter::default();
+        assert_eq!(log.matching(&filter).count(), 2);
+        edit(&mut filter);
+        assert!(log.matching(&filter).eq(&log.entries[1..]), "{filter:?}");
+    }
 }
 
 #[test]
@@ -162,12 +183,7 @@ prop_compose! {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 128,
-        rng_seed: RngSeed::Fixed(8009),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn logs_round_trip(generation: u64, entries in vec(any_entry(), 0..4), extra in 0..2048_usize) {
