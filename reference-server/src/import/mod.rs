@@ -2,6 +2,8 @@
 
 mod configfs;
 mod convert;
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzz;
 mod output;
 #[cfg(test)]
 mod tests;
@@ -12,6 +14,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use self::convert::{Finding, Imported, Severity};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use self::fuzz::fuzz;
 use self::this_machine::ThisMachine;
 use crate::Error;
 
@@ -42,6 +46,8 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let source = &arguments.source;
     let mut imported = import(source).map_err(|cause| format!("{}: {cause}", source.display()))?;
+    crate::check::text(&imported.text)
+        .map_err(|cause| format!("the server would refuse the result: {cause}"))?;
     if !source.is_dir() {
         imported.findings.extend(staleness(&imported));
     }

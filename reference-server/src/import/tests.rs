@@ -54,6 +54,7 @@ fn namespaces(file: &toml::Table) -> &[toml::Value] {
 fn a_saved_lab_becomes_this_file() {
     let wanted = include_str!("../../tests/import/lab.toml");
     assert_eq!(convert::json(LAB.as_bytes(), MACHINE).unwrap().text, wanted);
+    assert!(super::fuzz(LAB.as_bytes()), "the server takes it");
     let from_windows = format!("\u{feff}{}", LAB.replace('\n', "\r\n"));
     assert_eq!(convert::json(from_windows.as_bytes(), MACHINE).unwrap().text, wanted);
 }

@@ -21,7 +21,7 @@ const PACKETS: [(&str, [(&str, u128); 2]); 2] = [
 ];
 /// Counters that mean damaged or lost packets, or a link that failed. Those that rise whenever a
 /// queue pair is closed, like `resp_cqe_error`, are not among them.
-const ERRORS: [&str; 18] = [
+const ERRORS: [&str; 19] = [
     "completer_retry_err",
     "duplicate_request",
     "excessive_buffer_overrun_errors",
@@ -37,6 +37,7 @@ const ERRORS: [&str; 18] = [
     "port_rcv_errors",
     "port_rcv_remote_physical_errors",
     "port_xmit_discards",
+    "rcvd_seq_err",
     "retry_exceeded_err",
     "rnr_nak_retry_err",
     "symbol_error",

@@ -5,6 +5,8 @@ mod bad_input;
 mod check;
 mod discovery;
 mod harness;
+mod import;
+mod metrics;
 mod reload;
 mod serve;
 mod socket;

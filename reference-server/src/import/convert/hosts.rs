@@ -35,6 +35,7 @@ pub(super) fn convert(
                 table.set("dhchap_group", group);
             }
             text += &table.into_text();
+            report.note(&host.place, "it will need its key for discovery too");
             if let Some((open, _)) = open {
                 let open = plain(open.as_str());
                 let change = format!(

@@ -16,7 +16,7 @@ use serde_json::Value;
 pub(crate) use self::machine::{Machine, Storage};
 use self::node::Node;
 use self::report::Report;
-pub(crate) use self::report::{Finding, Severity, plain};
+pub(crate) use self::report::{Finding, Severity};
 use self::subsystems::{Disk, Subsystems};
 use self::text::Table;
 use crate::Error;

@@ -198,6 +198,11 @@ impl Ports {
             let mut table = Table::new("[[port]]");
             table.set("listen", port.address.to_string());
             table.set_list("subsystems", &port.subsystems);
+            if port.address.scheme() == "tcp" {
+                // The kernel's target sets no limit there, and hosts send what was waiting before
+                // they have learnt ours.
+                table.set("retry_oversized", true);
+            }
             if let Some(tls) = port.tls {
                 table.set("tls", tls);
             }

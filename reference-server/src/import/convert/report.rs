@@ -63,6 +63,6 @@ impl Report {
 }
 
 /// Text from the input, made safe for a terminal and for a comment.
-pub(crate) fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     text.chars().take(MAX_QUOTED).flat_map(char::escape_debug).collect()
 }

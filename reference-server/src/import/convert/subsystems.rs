@@ -18,6 +18,8 @@ const KERNEL_MODEL: &str = "Linux";
 const KERNEL_QUEUES: u16 = 128;
 /// A file has the blocks of its file system, up to this size, which is also the usual one.
 const FILE_BLOCK: u64 = 4096;
+/// What the packaged service cannot write to.
+const SHIELDED: [&str; 7] = ["/boot/", "/etc/", "/home/", "/root/", "/tmp/", "/usr/", "/var/tmp/"];
 
 const UNCARRIED: [Uncarried; 6] = [
     ("attr_firmware", &[], "the server reports its own version"),
@@ -132,6 +134,10 @@ impl Subsystems {
             return Ok(None);
         }
         warn_of_guesses(&node.place, &disk, storage, report);
+        if let Some(directory) = SHIELDED.iter().find(|&&it| disk.path.starts_with(it)) {
+            let hidden = format!("the systemd service needs BindPaths= for a disk in {directory}");
+            report.note(&node.place, hidden);
+        }
         if node.switch("resv_enable")? {
             let lost = "resv_enable holds here too, but reservations that hosts have now are not \
                         carried; they must register again";

@@ -1,0 +1,103 @@
+//! `import-nvmetcli`, from its input to a host that uses the result.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::json;
+
+use crate::harness::{HOST, Scratch};
+
+const LAB: &str = include_str!("../import/lab.json");
+const UUID: &str = "91fdba0d-f87b-4c25-b80f-db7be1418b9e";
+
+fn import(scratch: &Scratch, arguments: &str, out: impl Into<Stdio>) -> (Output, String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_reference-server"))
+        .arg("import-nvmetcli")
+        .args(arguments.split_whitespace())
+        .current_dir(scratch.path(""))
+        .stdout(out)
+        .output()
+        .expect("the server was built");
+    let messages = String::from_utf8_lossy(&output.stderr).into_owned();
+    (output, messages)
+}
+
+#[tokio::test]
+async fn a_host_finds_the_disk_that_the_kernel_served() {
+    let scratch = Scratch::new();
+    scratch.disk("disk", 1 << 20);
+    let saved = json!({
+        "ports": [{
+            "portid": 1, "subsystems": ["testnqn"],
+            "addr": {"trtype": "tcp", "adrfam": "ipv4", "traddr": "127.0.0.1", "trsvcid": "0"},
+        }],
+        "subsystems": [
+            {"nqn": "unlinked", "attr": {"allow_any_host": "1"}},
+            {
+                "nqn": "testnqn", "allowed_hosts": [HOST],
+                "namespaces": [
+                    {"nsid": 9, "enable": 1, "device": {"path": scratch.path("disk"), "uuid": UUID}},
+                ],
+            },
+        ],
+    });
+    scratch.write("saved.json", saved.to_string());
+    let (output, messages) = import(&scratch, "saved.json -o server.toml", Stdio::null());
+    assert!(output.status.success(), "{messages}");
+
+    let mut server = scratch.serve("--config server.toml");
+    let (_controller, namespace) = server.open(9).await;
+    let block = rustix::fs::statvfs(scratch.path("disk")).unwrap().f_bsize.min(4096);
+    assert_eq!(u64::from(namespace.info().block_size), block);
+    assert_eq!(
+        namespace.info().identifiers.uuid,
+        Some(UUID.parse::<nvmeof_target::Uuid>().unwrap().into_bytes())
+    );
+    assert_eq!(namespace.info().identifiers.nguid, None);
+    assert!(server.connect_as("stranger").await.is_err());
+    server.nqn = "unlinked".parse().unwrap();
+    assert!(server.connect_as(HOST).await.is_err());
+}
+
+#[test]
+fn keys_are_written_only_where_others_cannot_read_them() {
+    let scratch = Scratch::new();
+    scratch.write("lab.json", LAB);
+    for name in ["replaced", "redirected"] {
+        scratch.write(name, "old");
+        fs::set_permissions(scratch.path(name), fs::Permissions::from_mode(0o644)).unwrap();
+    }
+    let (_, messages) = import(&scratch, "lab.json -o replaced", Stdio::null());
+    assert!(messages.contains("error: replaced exists; --force"), "{messages}");
+    assert_eq!(fs::read(scratch.path("replaced")).unwrap(), b"old");
+
+    for (name, arguments, out) in [
+        ("new", "lab.json -o new", Stdio::null()),
+        ("replaced", "lab.json -o replaced --force", Stdio::null()),
+        ("redirected", "lab.json", File::create(scratch.path("redirected")).unwrap().into()),
+    ] {
+        let (output, messages) = import(&scratch, arguments, out);
+        assert!(output.status.success() && !messages.contains("DHHC"), "{messages}");
+        assert!(fs::read_to_string(scratch.path(name)).unwrap().contains("DHHC-1:00:"));
+        assert_eq!(fs::metadata(scratch.path(name)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_failed_import_writes_nothing() {
+    let scratch = Scratch::new();
+    scratch.write("warning.json", r#"{"ports": [{"portid": 1, "addr": {"trtype": "fc"}}]}"#);
+    scratch.write("bad-key.json", LAB.replace("AAECAwQF", "c2VjcmV0"));
+    for (arguments, cause) in [
+        ("warning.json --strict", "there are warnings"),
+        ("bad-key.json", "the server would refuse the result"),
+        ("absent.json", "absent.json: No such file"),
+        ("/dev/zero", "larger than 16 MiB"),
+        (".", "not nvmet's configfs tree"),
+    ] {
+        let (output, messages) = import(&scratch, arguments, Stdio::piped());
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{arguments}");
+        assert!(messages.contains(cause) && !messages.contains("c2VjcmV0"), "{messages}");
+    }
+}
