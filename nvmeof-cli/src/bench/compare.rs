@@ -151,7 +151,7 @@ impl Comparison {
         let records = [
             record("throughput", |run| run.bytes_per_second, show_throughput),
             record("IOPS", |run| run.iops, |iops| format!("{iops:.0}")),
-            record("latency", |run| -run.latency_us.p50, |micros| format!("{:.1} us", -micros)),
+            record("p50 latency", |run| -run.latency_us.p50, |micros| format!("{:.1} us", -micros)),
         ];
         records.into_iter().flatten().collect()
     }

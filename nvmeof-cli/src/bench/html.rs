@@ -56,9 +56,15 @@ fn page(comparison: &Comparison) -> String {
         comparison.results.iter().map(|case| case.summary.bytes_per_second).fold(0.0, f64::max);
     let (unit, scale) = if most >= 1e9 { ("GB/s", 1e-9) } else { ("MB/s", 1e-6) };
     let throughput = |case: &Case| rate(case, case.summary.block_size as f64 * scale);
+    let is_slow = comparison.results.iter().all(|case| case.summary.latency_us.p50 >= 100.0);
+    let (time_unit, micros) = if is_slow { ("ms", 1000.0) } else { ("&micro;s", 1.0) };
+    // A single point is drawn as bars, which must start at zero.
+    let is_sweep = comparison.results.len() > comparison.targets.len();
+    let spacing = if is_sweep { " The scale is logarithmic." } else { "" };
     let latency = |case: &Case| {
         let latency = &case.summary.latency_us;
-        Mark { value: latency.p50, low: latency.p50, high: latency.p99 }
+        let median = latency.p50 / micros;
+        Mark { value: median, low: median, high: latency.p99 / micros }
     };
     let sections = [
         (
@@ -72,9 +78,11 @@ fn page(comparison: &Comparison) -> String {
             plots(comparison, |case| rate(case, 1.0), false, &[]),
         ),
         (
-            "Latency, &micro;s".to_owned(),
-            "Lower is better. The median, with a whisker up to the 99th percentile, on a logarithmic scale.".to_owned(),
-            plots(comparison, latency, true, &[]),
+            format!("Latency, {time_unit}"),
+            format!(
+                "Lower is better. The median, with a whisker up to the 99th percentile.{spacing}"
+            ),
+            plots(comparison, latency, is_sweep, &[]),
         ),
     ];
     let legend: String =

@@ -110,7 +110,7 @@ fn rate(
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.as_deref().unwrap_or("the link");
+        let name = self.name.as_deref().unwrap_or("the path");
         match self.megabits_per_second.zip(self.ceiling_bytes_per_second) {
             Some((rate, ceiling)) => {
                 write!(

@@ -325,6 +325,8 @@ fn what_the_target_did() {
         &["VLAN 100", "4791"],
     );
     assert_only(&probed(TCP, listing(), Some(1448), None), Warning, "mtu", &["about 1500"]);
+    let hung = Some(Err(Fault { kind: FaultKind::Stalled, message: String::new() }));
+    assert_only(&probed(TCP, listing(), None, hung), Failure, "connect", &["stopped answering"]);
     assert_says(&probed(TCP, listing(), Some(8948), None), Level::Ok, "mtu", &["9000"]);
 
     let taking = |micros| {

@@ -40,11 +40,15 @@ fn judge_counters(topic: &mut Topic, before: &Values, after: &Values, seconds: f
     for (cause, names) in CAUSES {
         let (level, meaning, fix) = explain(cause);
         let mut rises = Vec::new();
+        // A link drops once or twice while the machine starts.
+        let usual = if cause == Cause::Flapping { 2 } else { 0 };
         for name in names.split_whitespace() {
             // A counter that went down was reset.
             match before.get(name).zip(after.get(name)) {
                 Some((old, new)) if new > old => rises.push(format!("{name} +{}", new - old)),
-                Some((_, new @ 1..)) if level > Note => earlier.push(format!("{name} {new}")),
+                Some((_, &new)) if new > usual && level > Note => {
+                    earlier.push(format!("{name} {new}"))
+                }
                 _ => {}
             }
         }
@@ -64,7 +68,7 @@ fn judge_counters(topic: &mut Topic, before: &Values, after: &Values, seconds: f
         );
     }
     if is_quiet && earlier.is_empty() {
-        topic.ok(format!("no errors, and none in {seconds:.1} s"));
+        topic.ok(format!("no errors in {seconds:.1} s, and no sign of earlier trouble"));
     } else if is_quiet {
         topic.report(
             Note,

@@ -127,7 +127,7 @@ impl Context<'_> {
                 "mend what the message names, and any failure above".to_owned(),
             ),
             FaultKind::NotListening => (
-                format!("the machine answers, but takes no connection there ({cause})"),
+                format!("the machine answers, but takes no connection there: {cause}"),
                 format!(
                     "start the target with `--listen {url}`. If it runs, `reference-server status` \
                      there shows its ports: check the transport and the port number"
@@ -147,9 +147,13 @@ impl Context<'_> {
                 let (name, mtu) = link.map_or(("INTERFACE", None), |link| (&link.name, link.mtu));
                 let mtu = mtu.unwrap_or(1500);
                 let payload = mtu.saturating_sub(if ip.is_ipv4() { 28 } else { 48 });
-                // A read may also hang on the disk, and so may anything within one machine.
                 let is_local = self.facts.route().is_some_and(|route| route.is_local);
-                if is_local {
+                // Only a command with more data than any before it says something about size.
+                let is_first_large = match &self.probe.visit {
+                    Some(Ok(visit)) => matches!(visit.reads, Some(Ok(_))) && check == "read",
+                    _ => self.probe.discovery.is_err(),
+                };
+                if is_local || !is_first_large {
                     (format!("the target stopped answering: {cause}"), "see its log, and whether its disks respond".to_owned())
                 } else {
                     return findings.about("mtu", url).report(
