@@ -49,17 +49,20 @@ pub(super) struct Case {
 }
 
 pub(super) async fn run(args: &BenchArgs) -> Result<Comparison> {
-    let (places, points, mut targets) = (args.targets(), args.points(), Vec::new());
-    for place in &places {
-        targets.push(survey(args, place, &points).await?);
-    }
+    let (places, points) = (args.targets(), args.points());
+    let links = places.iter().map(|place| link(args, place)).collect::<Result<Vec<_>>>()?;
     let steps = schedule(args.rounds().into(), points.len(), places.len());
+    if steps.len() > 1 {
+        for place in &places {
+            rehearse(args, place, &points).await?;
+        }
+    }
     let mut rounds: Vec<Vec<Summary>> =
         (0..points.len() * places.len()).map(|_| Vec::new()).collect();
     for (number, &(point, target)) in (1..).zip(&steps) {
         let step =
             if steps.len() == 1 { String::new() } else { format!("{number}/{} ", steps.len()) };
-        let summary = run_once(args, &places[target], points[point], &targets[target].link, &step);
+        let summary = run_once(args, &places[target], points[point], &links[target], &step);
         rounds[point * places.len() + target].push(summary.await?);
     }
     let case = |(index, mut rounds): (usize, Vec<Summary>)| {
@@ -69,6 +72,11 @@ pub(super) async fn run(args: &BenchArgs) -> Result<Comparison> {
         let (target, asked_depth) = (index % places.len(), points[index / places.len()].depth);
         Case { target, asked_depth, summary, iops_min, iops_max }
     };
+    let results: Vec<_> = rounds.into_iter().enumerate().map(case).collect();
+    let target = |(case, link): (&Case, Link)| {
+        let Summary { url, nqn, model, .. } = &case.summary;
+        Target { url: url.clone(), nqn: nqn.clone(), model: model.clone(), link }
+    };
     Ok(Comparison {
         pattern: args.pattern,
         queues: args.queues,
@@ -76,26 +84,21 @@ pub(super) async fn run(args: &BenchArgs) -> Result<Comparison> {
         seconds_each: args.time().as_secs_f64(),
         block_sizes: args.block_sizes(),
         depths: args.depths(),
-        targets,
-        results: rounds.into_iter().enumerate().map(case).collect(),
+        targets: results.iter().zip(links).map(target).collect(),
+        results,
     })
 }
 
-/// Describes a target, and refuses what it cannot do before anything is measured or written.
-async fn survey(args: &BenchArgs, place: &SubsystemArgs, points: &[Point]) -> Result<Target> {
+fn link(args: &BenchArgs, place: &SubsystemArgs) -> Result<Link> {
     let url = place.remote.address;
     let destination = Destination::new(url, &place.remote.options()?);
-    with_disk(args, place, async |nqn, controller, disk| {
-        points.iter().try_for_each(|&point| Plan::new(args, point, disk, controller).map(drop))?;
-        let link = Link::find(
-            &Machine::this(),
-            url.transport(),
-            &destination,
-            args.queues,
-            args.link_rate,
-        );
-        let model = controller.identity().mn.to_string();
-        Ok(Target { url: url.to_string(), nqn: nqn.to_string(), model, link })
+    Ok(Link::find(&Machine::this(), url.transport(), &destination, args.queues, args.link_rate))
+}
+
+/// Refuses what a target cannot do, before anything is measured or written.
+async fn rehearse(args: &BenchArgs, place: &SubsystemArgs, points: &[Point]) -> Result<()> {
+    with_disk(args, place, async |_, controller, disk| {
+        points.iter().try_for_each(|&point| Plan::new(args, point, disk, controller).map(drop))
     })
     .await
 }

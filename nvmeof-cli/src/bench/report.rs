@@ -57,6 +57,8 @@ impl Tally {
 pub(super) struct Summary {
     pub(super) url: String,
     pub(super) nqn: String,
+    #[serde(skip)]
+    pub(super) model: String,
     pub(super) nsid: u32,
     pub(super) pattern: Pattern,
     pub(super) block_size: u64,
@@ -105,6 +107,7 @@ impl Summary {
         Self {
             url: controller.address().to_string(),
             nqn: nqn.to_string(),
+            model: controller.identity().mn.to_string(),
             nsid: plan.nsid.0,
             pattern: plan.pattern,
             block_size,
