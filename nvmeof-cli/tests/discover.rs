@@ -99,7 +99,8 @@ fn what_a_controller_does_not_offer_is_said() {
 /// Each is refused before anything is sent.
 #[test]
 fn a_url_and_mdns_exclude_each_other() {
-    let url = Server::start().address;
+    let server = Server::start();
+    let url = server.address;
     for (line, cause) in [
         (String::new(), "<URL>"),
         (format!("--mdns --host-iface no-such-link {url}"), "cannot be used with"),
