@@ -21,6 +21,8 @@ pub(crate) struct Backlog {
     room: Semaphore,
     /// Bytes beyond that for connections that have nothing, out of a quarter of the pool.
     spare: Cell<usize>,
+    /// The part of that which only proven budgets get.
+    kept_back: usize,
     /// How many commands with a share wait for the backend, rather than for their hosts.
     in_storage: Cell<usize>,
     /// How many connections wait for a share.
@@ -60,6 +62,7 @@ impl Backlog {
         Self {
             room: Semaphore::new((pool.size() / 2).max(Pool::MAX_BUFFER)),
             spare: Cell::new(pool.size() / 4),
+            kept_back: pool.size() / 8,
             in_storage: Cell::new(0),
             waiting: Cell::new(0),
             share_returned: Notify::new(),
@@ -84,7 +87,7 @@ impl Tenancies {
         }
         let asked = Instant::now();
         let _turn = tenant.turn.lock().await;
-        let share = tenant.wait_for_share(length).await;
+        let share = tenant.wait_for_share(length, request.budget().is_proven()).await;
         let reservation = request.budget().reserve(length).await;
         request.connection.shared().tallies.count_buffer_wait(asked.elapsed());
         (reservation, share)
@@ -115,7 +118,7 @@ impl Tenancies {
 }
 
 impl Tenant {
-    async fn wait_for_share(self: &Rc<Self>, length: usize) -> Share {
+    async fn wait_for_share(self: &Rc<Self>, length: usize, is_proven: bool) -> Share {
         let _counted = Waiting::new(self);
         let mut granted = pin!(self.backlog.room.acquire_many(length as u32));
         loop {
@@ -125,7 +128,7 @@ impl Tenant {
                     permits.forget();
                     return Poll::Ready(Some(Source::Room(length)));
                 }
-                match self.take_spare(length) {
+                match self.take_spare(length, is_proven) {
                     None => returned.as_mut().poll(cx).map(|()| None),
                     spare => Poll::Ready(spare),
                 }
@@ -138,7 +141,7 @@ impl Tenant {
 
     /// Hosts that withhold their data can fill the room too. So a connection that has nothing
     /// always gets a small buffer, and a large one if the backend is not the cause.
-    fn take_spare(&self, length: usize) -> Option<Source> {
+    fn take_spare(&self, length: usize, is_proven: bool) -> Option<Source> {
         let backlog = &self.backlog;
         if self.shares.get() > 0 {
             None
@@ -146,6 +149,7 @@ impl Tenant {
             Some(Source::Spare(0))
         } else {
             let left = backlog.spare.get().checked_sub(length);
+            let left = left.filter(|&left| is_proven || left >= backlog.kept_back);
             backlog.spare.set(left.filter(|_| backlog.in_storage.get() == 0)?);
             Some(Source::Spare(length))
         }

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
 use super::pool::{State, Waiter};
 use super::{PAGE_SIZE, Pool, Reservation};
+
+/// More than a socket takes in for a peer that does not read.
+const PROOF: usize = 2 << 20;
 
 /// Someone who may see what they left in a recycled buffer, and nothing that others left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,11 +31,13 @@ impl Owner {
 
 /// Hands out buffers from a [`Pool`], first come first served, up to a limit.
 ///
-/// A request never fails; it waits. Three rules keep one budget from starving the others:
+/// A request never fails; it waits. Four rules keep one budget from starving the others:
 ///
 /// - It holds no more than its limit, and no more than the pool has left, except that its first
 ///   buffer is always allowed.
 /// - Budgets that wait for the pool take turns.
+/// - Budgets that are not [proven](Self::is_proven) yet share three quarters of the pool, so any
+///   number of new connections that stall leave the rest to hosts that were working.
 /// - A budget that holds nothing gets one buffer of up to [`Budget::RESERVE`] bytes from the heap
 ///   when the pool has none. Connect, Identify and small I/O therefore always make progress.
 ///
@@ -53,6 +58,10 @@ pub(super) struct Account {
     id: Owner,
     held: AtomicUsize,
     returned: AtomicU64,
+    /// How many more bytes have to come back before it is proven.
+    unproven: AtomicUsize,
+    /// What it has taken of the share of unproven budgets.
+    charged: AtomicIsize,
     /// Spares a release the second lock while nobody waits.
     has_waker: AtomicBool,
     /// The request that waits for this account's own buffers to come back.
@@ -71,6 +80,8 @@ impl Budget {
             id,
             held: AtomicUsize::new(0),
             returned: AtomicU64::new(0),
+            unproven: AtomicUsize::new(PROOF),
+            charged: AtomicIsize::new(0),
             has_waker: AtomicBool::new(false),
             waker: Mutex::new(None),
         };
@@ -108,6 +119,12 @@ impl Budget {
         self.account.returned.load(Relaxed)
     }
 
+    /// Whether 2 MiB of its buffers have come back, which shows that their holder does its part.
+    #[inline]
+    pub fn is_proven(&self) -> bool {
+        self.account.unproven.load(Relaxed) == 0
+    }
+
     /// Whether it is one of the pool's [`waiters`](Pool::waiters).
     pub fn waits_for_pool(&self) -> bool {
         self.account.pool.state().line.iter().any(|waiter| waiter.account == self.account.id)
@@ -120,7 +137,7 @@ impl Budget {
             return None;
         }
         let mut state = self.account.pool.state();
-        if !state.line.is_empty() || !self.allows(length, &state) {
+        if state.next().is_some() || !self.allows(length, &state) {
             return None;
         }
         self.take(length, &mut state)
@@ -148,7 +165,11 @@ impl Budget {
         let mut state = account.pool.state();
         let allowed = self.allows(length, &state);
         let place = state.line.iter().position(|waiter| waiter.account == account.id);
-        let is_next = place.unwrap_or(state.line.len()) == 0;
+        let is_proven = self.is_proven();
+        if let Some(place) = place {
+            state.line[place].is_proven = is_proven;
+        }
+        let is_next = state.next().is_none_or(|next| next.account == account.id);
         if allowed
             && is_next
             && let Some(reservation) = self.take(length, &mut state)
@@ -166,16 +187,20 @@ impl Budget {
         match place {
             _ if !allowed => self.leave_line(state),
             Some(place) => state.line[place].waker.clone_from(waker),
-            None => state.line.push_back(Waiter { account: account.id, waker: waker.clone() }),
+            None => state.line.push_back(Waiter {
+                account: account.id,
+                is_proven,
+                waker: waker.clone(),
+            }),
         }
         Poll::Pending
     }
 
     fn leave_line(&self, mut state: MutexGuard<'_, State>) {
-        let was_first = state.line.front().is_some_and(|first| first.account == self.account.id);
+        let waiters = state.line.len();
         state.line.retain(|waiter| waiter.account != self.account.id);
-        if was_first {
-            wake_first(state);
+        if state.line.len() < waiters {
+            wake_next(state);
         }
     }
 
@@ -187,11 +212,18 @@ impl Budget {
 
     #[inline]
     fn take(&self, length: usize, state: &mut State) -> Option<Reservation> {
+        let is_proven = self.is_proven();
+        if !is_proven && state.for_unproven <= 0 {
+            return None;
+        }
         let free_before = state.pages.free_pages();
         let reservation =
             Reservation::pooled(&self.account, length, self.owner(), &mut state.pages)?;
         let taken = (free_before - state.pages.free_pages()) * PAGE_SIZE;
         self.account.held.store(self.held() + taken, Relaxed);
+        if !is_proven {
+            self.account.charge(taken as isize, state);
+        }
         Some(reservation)
     }
 
@@ -221,6 +253,9 @@ impl Account {
         let mut state = self.pool.state();
         let bytes = pages.len() * PAGE_SIZE;
         state.pages.give_back(pages);
+        if self.unproven.load(Relaxed) != 0 {
+            self.charge(-(bytes as isize), &mut state);
+        }
         self.credit(bytes, state);
     }
 
@@ -228,8 +263,19 @@ impl Account {
         self.credit(Budget::RESERVE, self.pool.state());
     }
 
+    fn charge(&self, bytes: isize, state: &mut State) {
+        self.charged.fetch_add(bytes, Relaxed);
+        state.for_unproven -= bytes;
+    }
+
     #[inline]
-    fn credit(&self, bytes: usize, state: MutexGuard<'_, State>) {
+    fn credit(&self, bytes: usize, mut state: MutexGuard<'_, State>) {
+        if let unproven @ 1.. = self.unproven.load(Relaxed) {
+            self.unproven.store(unproven.saturating_sub(bytes), Relaxed);
+            if unproven <= bytes {
+                self.charge(-self.charged.load(Relaxed), &mut state);
+            }
+        }
         self.held.store(self.held.load(Relaxed) - bytes, Relaxed);
         self.returned.store(self.returned.load(Relaxed) + 1, Relaxed);
         let own = if self.has_waker.load(Relaxed) {
@@ -238,7 +284,7 @@ impl Account {
         } else {
             None
         };
-        wake_first(state);
+        wake_next(state);
         if let Some(waker) = own {
             waker.wake();
         }
@@ -251,10 +297,10 @@ impl Account {
 
 /// Unlocks the pool, then wakes the budget whose turn it is.
 #[inline]
-fn wake_first(state: MutexGuard<'_, State>) {
-    let first = state.line.front().map(|waiter| waiter.waker.clone());
+fn wake_next(state: MutexGuard<'_, State>) {
+    let next = state.next().map(|waiter| waiter.waker.clone());
     drop(state);
-    if let Some(waker) = first {
+    if let Some(waker) = next {
         waker.wake();
     }
 }

@@ -28,13 +28,24 @@ struct Shared {
 
 pub(super) struct State {
     pub(super) pages: PageMap,
-    /// Budgets that wait for others to return memory, longest first. Only the first may take any,
-    /// so that small requests cannot starve a large one.
+    /// Budgets that wait for others to return memory, longest first. Only the [next](Self::next)
+    /// may take any, so that small requests cannot starve a large one.
     pub(super) line: VecDeque<Waiter>,
+    /// The bytes that unproven budgets may still take. One buffer may overdraw it.
+    pub(super) for_unproven: isize,
+}
+
+impl State {
+    /// The waiter whose turn it is.
+    #[inline]
+    pub(super) fn next(&self) -> Option<&Waiter> {
+        self.line.iter().find(|waiter| waiter.is_proven || self.for_unproven > 0)
+    }
 }
 
 pub(super) struct Waiter {
     pub(super) account: Owner,
+    pub(super) is_proven: bool,
     pub(super) waker: Waker,
 }
 
@@ -54,7 +65,11 @@ impl Pool {
             memory: Pages::zeroed(pages * PAGE_SIZE),
             size: pages * PAGE_SIZE,
             last_owners: (0..pages).map(|_| AtomicU64::new(0)).collect(),
-            state: Mutex::new(State { pages: PageMap::new(pages), line: VecDeque::new() }),
+            state: Mutex::new(State {
+                pages: PageMap::new(pages),
+                line: VecDeque::new(),
+                for_unproven: (pages * PAGE_SIZE / 4 * 3) as isize,
+            }),
         }))
     }
 
