@@ -9,17 +9,13 @@ use std::sync::Arc;
 use super::ffi::{Cluster, Image, Library, Pool};
 use super::{RbdName, RbdOptions};
 
-/// How long a fenced client stays blocklisted: a year. Ceph's default of an hour would let a
-/// gateway that was paused for longer write again.
-pub(super) const FENCE_SECONDS: u32 = 365 * 24 * 3600;
-
 /// What the gateways rely on, whatever `ceph.conf` says.
 const SETTINGS: [(&CStr, &CStr); 6] = [
     (c"rbd_cache", c"false"),
     // A request's memory is its own, so librbd need not copy it again.
     (c"rbd_disable_zero_copy_writes", c"false"),
-    // librbd blocklists a dead lock holder once more, which must not shorten the fence.
-    (c"rbd_blocklist_expire_seconds", c"31536000"),
+    // With any other value, librbd 16 cannot break the lock of a client that has died.
+    (c"rbd_blocklist_expire_seconds", c"0"),
     // A request that has timed out could still land.
     (c"rados_osd_op_timeout", c"0"),
     (c"rados_mon_op_timeout", c"5"),
@@ -164,10 +160,5 @@ mod tests {
         let place = Place { fsid, pool: 2, image, snapshot: None };
         assert_eq!(place.identity(), "rbd:5f0e/2/10ab");
         assert_eq!(Place { snapshot: Some(4), ..place }.identity(), "rbd:5f0e/2/10ab@4");
-    }
-
-    #[test]
-    fn librbd_fences_for_as_long_as_we_do() {
-        assert_eq!(SETTINGS[2].1.to_str(), Ok(&*FENCE_SECONDS.to_string()));
     }
 }

@@ -122,7 +122,7 @@ impl Keeper {
                 return Err(io::Error::other("it was fenced, or Ceph did not answer"));
             }
             let pause = match &mut stay.member {
-                Some(member) => member.look()?,
+                Some(member) => member.look(&stay.session)?,
                 None => self.look_at_snapshot(stay)?,
             };
             let (first, mut must_greet) = (self.orders.recv_timeout(pause).ok(), false);

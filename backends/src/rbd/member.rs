@@ -4,16 +4,19 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::connect::FENCE_SECONDS;
 use super::ffi::{Pool, Version, Watch};
 use super::gate::{Gate, Order};
 use super::record::{Client, Greeting, Holders, MAX_SIZE, Record};
+use super::session::Session;
 use super::turns::{Look, Step, Turns};
 
 /// How often the record is read at rest, and while the image is changing hands. A message from
 /// another gateway makes it sooner.
 pub(super) const AT_REST: Duration = Duration::from_secs(1);
 const IN_MOTION: Duration = Duration::from_millis(100);
+/// How long a fenced client stays blocklisted: a year. Ceph's default of an hour would let a
+/// gateway that was paused for longer write again.
+const FENCE_SECONDS: u32 = 365 * 24 * 3600;
 
 pub(super) struct Member {
     pub(super) me: Client,
@@ -67,7 +70,7 @@ impl Member {
     }
 
     /// Reads the record and takes one step. Returns how long to wait before the next.
-    pub(super) fn look(&mut self) -> io::Result<Duration> {
+    pub(super) fn look(&mut self, session: &Session) -> io::Result<Duration> {
         if self.watch.as_ref().is_some_and(Watch::is_broken) {
             self.greet()?;
         }
@@ -103,12 +106,7 @@ impl Member {
             Step::HandOver(next) => self.gate.close().then_some(next),
             Step::Write(next) => Some(next),
             Step::Fence(owner, next) => {
-                tracing::warn!(
-                    "fencing {:?}, which has not let go of {}",
-                    owner.gateway,
-                    self.label
-                );
-                self.pool.cluster.blocklist(&owner.address, FENCE_SECONDS)?;
+                self.fence(&owner, session)?;
                 Some(next)
             }
             Step::Deposed => return Err(io::Error::other("another gateway has taken it over")),
@@ -162,6 +160,14 @@ impl Member {
         self.gate.meet(&peers, true);
         self.alive = peers.into_iter().map(|greeting| greeting.client).collect();
         Ok(())
+    }
+
+    fn fence(&self, owner: &Client, session: &Session) -> io::Result<()> {
+        tracing::warn!("fencing {:?}, which has not let go of {}", owner.gateway, self.label);
+        let blocklist = || self.pool.cluster.blocklist(&owner.address, FENCE_SECONDS);
+        blocklist()?;
+        // librbd would break its own lock at the next write, and so cut the fence down to an hour.
+        session.break_lock(&owner.address).map_or(Ok(()), |()| blocklist())
     }
 
     fn listen(&self) -> io::Result<Watch> {

@@ -32,6 +32,11 @@ impl Session {
         self.with_image(Image::size)?
     }
 
+    /// This blocks.
+    pub(super) fn break_lock(&self, address: &str) -> io::Result<()> {
+        self.with_image(|image| image.break_lock(address))?
+    }
+
     pub(super) async fn run(&self, request: Request) -> io::Result<Vec<u8>> {
         self.unless_abandoned(self.with_image(|image| image.submit(request))?).await?
     }

@@ -10,7 +10,9 @@ use tokio::time::sleep;
 use crate::commands::*;
 use crate::lingering::Lingering;
 use crate::model::Model;
-use crate::rig::{Rig, address, host_options, on_threads, settle, simulate, subsystem_nqn, until};
+use crate::rig::{
+    Rig, address, host_options, memory, on_threads, settle, simulate, subsystem_nqn, until,
+};
 
 const OLD: u64 = 0x01d;
 const NEW: u64 = 0x2e3;

@@ -17,5 +17,6 @@ mod leaks;
 mod linearizability;
 mod reload;
 mod reservations;
+mod sharing;
 mod simulation;
 mod status;

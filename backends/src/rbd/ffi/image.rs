@@ -12,6 +12,8 @@ use super::{Pool, c_string, check, text_from};
 
 /// `RBD_WRITE_ZEROES_FLAG_THICK_PROVISION`
 const KEEP_ALLOCATED: c_int = 1;
+/// `RBD_LOCK_MODE_EXCLUSIVE`
+const EXCLUSIVE: c_int = 0;
 
 type Callback = Box<dyn Fn() + Send + Sync>;
 
@@ -96,6 +98,14 @@ impl Image {
     pub(crate) fn show_snapshot(&self, id: u64) -> io::Result<()> {
         // SAFETY: the handle is live.
         check(unsafe { (self.pool.library().rbd_snap_set_by_id)(self.raw, id) }).map(drop)
+    }
+
+    /// Takes librbd's own lock from the client at `address`, and blocklists that for an hour. It
+    /// fails if the client does not have the lock.
+    pub(crate) fn break_lock(&self, address: &str) -> io::Result<()> {
+        let (address, library) = (c_string(address)?, self.pool.library());
+        // SAFETY: the handle is live, and `address` is a C string.
+        check(unsafe { (library.rbd_lock_break)(self.raw, EXCLUSIVE, address.as_ptr()) }).map(drop)
     }
 
     /// The options in force, which those stored with the pool or the image may have changed.

@@ -1,0 +1,129 @@
+//! A disk that other servers export too, with the test in the place of those.
+
+use std::io;
+use std::sync::Arc;
+
+use nvme_proto::Status;
+use nvme_proto::nvm::ReservationType;
+use nvmeof_backends::{Backend, Handle, Peer, Sharing, Standing, Tenure, async_trait};
+use nvmeof_target::NamespaceConfig;
+use nvmeof_transport::memory::MemoryFabric;
+use tokio::sync::watch;
+
+use crate::commands::{OK, flush, lasting, run, write_zeroes};
+use crate::rig::{Rig, memory, settle, simulate};
+
+/// A note of the first format, which every release has to read.
+const RESERVED: &str = r#"{"format":1,"sequence":2,"persistent":true,"state":{"generation":1,
+    "registrants":[{"host_id":"00000000-0000-0000-0000-000000000007","key":11}],
+    "reservation":{"type":1,"holder":"00000000-0000-0000-0000-000000000007"}},"notices":[]}"#;
+
+#[derive(Clone, Debug)]
+struct SharedDisk {
+    storage: Arc<dyn Backend>,
+    /// What this server knows, and the note that it finds once it has taken over.
+    state: watch::Sender<(Standing, Arc<[u8]>, Arc<[u8]>)>,
+}
+
+impl SharedDisk {
+    fn new(note: &str) -> Self {
+        let note: Arc<[u8]> = note.as_bytes().into();
+        let state = watch::Sender::new((Standing::Standby, Arc::clone(&note), note));
+        Self { storage: memory(), state }
+    }
+
+    fn change_elsewhere(&self, note: &str) {
+        self.state
+            .send_modify(|state| (state.0, state.2) = (Standing::Standby, note.as_bytes().into()));
+    }
+}
+
+#[async_trait(?Send)]
+impl Backend for SharedDisk {
+    fn size(&self) -> u64 {
+        self.storage.size()
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        self.storage.open().await
+    }
+
+    fn sharing(&self) -> Option<Arc<dyn Sharing>> {
+        Some(Arc::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Sharing for SharedDisk {
+    fn standing(&self) -> Standing {
+        self.state.borrow().0
+    }
+
+    async fn enter(&self) -> io::Result<Tenure> {
+        if self.standing() == Standing::CutOff {
+            return Err(io::ErrorKind::NotConnected.into());
+        }
+        self.state
+            .send_modify(|state| (state.0, state.1) = (Standing::Owner, Arc::clone(&state.2)));
+        Ok(Tenure::new(()))
+    }
+
+    fn note(&self) -> Option<Arc<[u8]>> {
+        Some(Arc::clone(&self.state.borrow().1))
+    }
+
+    async fn store_note(&self, note: Vec<u8>) -> io::Result<()> {
+        self.state.send_modify(|state| state.2 = note.into());
+        self.enter().await.map(drop)
+    }
+
+    fn introduce(&self, _introduction: String) {}
+
+    fn peers(&self) -> Vec<Peer> {
+        Vec::new()
+    }
+
+    async fn changed(&self, seen: u64) -> u64 {
+        self.state.subscribe().changed().await.unwrap();
+        seen + 1
+    }
+}
+
+#[test]
+fn commands_go_by_the_reservations_that_hold_after_the_takeover() {
+    simulate(async {
+        let disk = SharedDisk::new("");
+        let rig = Rig::new(Arc::new(disk.clone())).await;
+        let mut host = rig.host(0, 0).await;
+        for command in [|| write_zeroes(0, 1), flush] {
+            disk.change_elsewhere(RESERVED);
+            assert_eq!(run(&mut host.raw, command()).await, lasting(Status::RESERVATION_CONFLICT));
+            disk.change_elsewhere("");
+            assert_eq!(run(&mut host.raw, command()).await, OK);
+        }
+        disk.change_elsewhere(RESERVED);
+        let report = host.disk.reservations().await.unwrap();
+        assert_eq!(report.reservation, Some(ReservationType::WriteExclusive));
+
+        disk.change_elsewhere("{");
+        assert_eq!(run(&mut host.raw, flush()).await, Status::INTERNAL_PATH_ERROR);
+        disk.state.send_modify(|state| state.0 = Standing::CutOff);
+        settle().await;
+        assert_eq!(run(&mut host.raw, write_zeroes(0, 1)).await, Status::ANA_INACCESSIBLE);
+    });
+}
+
+#[test]
+fn a_disk_that_cannot_be_shared_as_it_is_set_up_is_refused() {
+    simulate(async {
+        let shared = |note: &str| NamespaceConfig::new(Arc::new(SharedDisk::new(note)));
+        for (namespaces, cause) in [
+            (vec![shared(""), NamespaceConfig::new(memory())], "needs an ANA group to itself"),
+            (vec![shared(&RESERVED.replace(r#""format":1"#, r#""format":2"#))], "format 2"),
+            (vec![shared(&RESERVED.replace(r#""type":1"#, r#""type":9"#))], "are damaged"),
+        ] {
+            let message = Rig::start(MemoryFabric::new(), namespaces, None).await.err().unwrap();
+            assert!(message.to_string().contains(cause), "{message}");
+        }
+    });
+}
