@@ -8,6 +8,7 @@ use toml::Value;
 
 use crate::admin::route::{Call, route};
 use crate::edit::{self, Change};
+pub use crate::import::fuzz as import;
 use crate::listing::Listing;
 use crate::server::Task;
 use crate::settings::{Settings, Source};

@@ -4,11 +4,9 @@ use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::process::Stdio;
-use std::sync::Arc;
 
 use nvme_proto::{Lba, Nsid};
-use nvmeof_host::{ConnectOptions, Controller};
-use nvmeof_tcp::Tcp;
+use nvmeof_host::ConnectOptions;
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 use serde_json::{Value, json};
 
@@ -243,8 +241,7 @@ async fn a_key_goes_in_is_demanded_and_never_comes_out() {
     assert!(server.connect_as(HOST).await.is_err());
     let mut options = ConnectOptions::new(HOST.parse().unwrap());
     options.dhchap_key = Some(KEY.parse().unwrap());
-    let connect =
-        || Controller::connect(Arc::new(Tcp::default()), server.address, &server.nqn, &options);
+    let connect = || server.connect_with(options.clone());
     let controller = connect().await.unwrap();
     let host = json!({ "nqn": HOST, "subsystems": ["disks"], "keys": ["dhchap_key"] });
     assert_eq!(scratch.admin_json("host list")[0], host);

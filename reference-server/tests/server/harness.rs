@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nvmeof_host::{ConnectOptions, Controller, Error, Namespace};
 use nvmeof_target::{Address, Nqn, Nsid};
@@ -128,7 +129,15 @@ impl Server {
     }
 
     pub(crate) async fn connect_as(&self, host: &str) -> Result<Controller, Error> {
-        let options = ConnectOptions::new(host.parse().expect("an NQN"));
+        self.connect_with(ConnectOptions::new(host.parse().expect("an NQN"))).await
+    }
+
+    pub(crate) async fn connect_with(
+        &self,
+        mut options: ConnectOptions,
+    ) -> Result<Controller, Error> {
+        // A test blocks its runtime while it runs a command, and so could not send them in time.
+        options.keep_alive = Duration::ZERO;
         Controller::connect(Arc::new(Tcp::default()), self.address, &self.nqn, &options).await
     }
 
