@@ -70,7 +70,7 @@ fn a_failed_bring_up_names_its_cause_and_closes() {
     let cases: [Case; 8] = [
         ("connect 0", || Answer::Fail(Status::CONNECT_INVALID_HOST), "Connect Invalid Host"),
         ("connect 0", || Answer::Fail(Status::CONNECT_CONTROLLER_BUSY), "Controller Busy"),
-        ("connect 0", || Answer::Result(1 << 17), "requires authentication"),
+        ("connect 0", || Answer::Result(1 << 17), "requires a DH-HMAC-CHAP key"),
         ("connect 0", || Answer::Never, "connecting took more than 10s"),
         ("get 1c", || Answer::Result(0), "enabling the controller took more than 2s"),
         ("get 1c", || Answer::Result(2), "fatal status"),
