@@ -95,10 +95,6 @@ impl RemoteArgs {
         Ok(options)
     }
 
-    pub(crate) fn host_nqn(&self) -> Result<Nqn> {
-        Ok(self.options()?.host_nqn)
-    }
-
     pub(crate) async fn discover(&self) -> Result<Log> {
         let (address, options) = (self.address, self.options()?);
         let log = nvmeof_host::discover(self.connector()?, address, &options).await;

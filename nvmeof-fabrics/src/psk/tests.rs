@@ -140,3 +140,30 @@ fn debug_shows_no_secret() {
          Psk { identity: \"NVMe0R01 nqn.psk-test-host nqn.psk-test-subsys\", secret: <secret> }"
     );
 }
+
+/// A ClientHello for one suite, whose binders are their offers' numbers.
+fn hello(identities: &[&str], after_the_keys: &[u8]) -> Vec<u8> {
+    let vector = |bytes: &[u8]| [&(bytes.len() as u16).to_be_bytes(), bytes].concat();
+    let names =
+        identities.iter().flat_map(|name| [vector(name.as_bytes()), [0; 4].into()].concat());
+    let binders = (0..identities.len() as u8).flat_map(|number| [1, number]);
+    let keys = [vector(&names.collect::<Vec<_>>()), vector(&binders.collect::<Vec<_>>())].concat();
+    let extensions = [&[0, 43, 0, 0, 0, 41], &vector(&keys)[..], after_the_keys].concat();
+    let body = [&[3; 34][..], &[0, 0, 2, 0x13, 2, 1, 0], &vector(&extensions)].concat();
+    [&[1, 0], &vector(&body)[..]].concat()
+}
+
+#[test]
+fn a_client_hello_gives_its_offers_in_order_up_to_a_limit() {
+    let names = ["a", "", "ccc", "d", "e", "f", "g", "h", "i"];
+    let message = hello(&names, &[]);
+    let parsed = ClientHello::parse(&message).unwrap();
+    let offered = parsed.offers().iter().map(Offer::identity);
+    assert!(offered.eq(names[..8].iter().map(|name| name.as_bytes())));
+    assert!(parsed.has_suite(Suite::Aes256GcmSha384) && !parsed.has_suite(Suite::Aes128GcmSha256));
+
+    let cut_short = (0..message.len()).map(|length| message[..length].to_vec());
+    for bad in cut_short.chain([hello(&[], &[]), hello(&names, &[0, 43, 0, 0])]) {
+        assert_eq!(ClientHello::parse(&bad).unwrap_err(), HelloError::Malformed);
+    }
+}
