@@ -198,6 +198,10 @@ impl<'a> Editor<'a> {
                 let cause = format!("namespace {nsid} of {nqn} is {old}; remove it first");
                 return Err(Kind::Conflict.because(cause));
             }
+            Some((_, (nsid, it))) if is_other_memory(it, patch) => {
+                let cause = format!("namespace {nsid} of {nqn} is memory, and has another uuid");
+                return Err(Kind::Conflict.because(cause));
+            }
             Some((at, (nsid, _))) => (at, nsid, patch.without("backend")),
             None if backend.is_none() => {
                 return Err(Kind::BadRequest.because("a new namespace needs a `backend`"));
@@ -310,6 +314,13 @@ impl<'a> Editor<'a> {
         let missing = || Kind::NotFound.because(self.settings.no_subsystem(nqn));
         self.settings.subsystem(nqn).ok_or_else(missing)
     }
+}
+
+/// A memory disk is known by its `uuid`, so with another it would be replaced by an empty one.
+fn is_other_memory(namespace: &settings::Namespace, patch: &Patch) -> bool {
+    let Some((old, new)) = namespace.uuid.as_ref().zip(patch.0.get("uuid")) else { return false };
+    matches!(namespace.backend.0, BackendName::Memory(_))
+        && new.as_str().and_then(|text| text.trim().parse().ok()) != Some(old.0)
 }
 
 /// The id after the highest. A gap is the last resort, as hosts may remember the disk that left it.

@@ -148,12 +148,13 @@ fn a_key_replaces_its_file() {
 
 #[test]
 fn what_would_not_do_as_asked_is_refused() {
-    let memory = LAB.replace("null:", "memory:");
+    let memory = LAB.replace("'null:1T'", &format!("'memory:1T'\nuuid = '{}'", "7".repeat(32)));
     for (request, kind, cause) in [
         ("DELETE subsystems/a", Kind::NeedsForce, "still has namespaces"),
         ("DELETE subsystems/a/namespaces/5", Kind::NeedsForce, "its data would be lost"),
         ("DELETE subsystems/b/hosts/one", Kind::Conflict, "b admits any host"),
         (r#"PUT subsystems/a/namespaces/5 {"backend":"memory:2T"}"#, Kind::Conflict, "memory:1TiB"),
+        (r#"PUT subsystems/a/namespaces/5 {"uuid":null}"#, Kind::Conflict, "another uuid"),
         ("PUT subsystems/a/namespaces/6", Kind::BadRequest, "needs a `backend`"),
         ("PUT subsystems/A/hosts/one", Kind::NotFound, "did you mean `a`?"),
         (r#"PUT subsystems/a {"serail":null}"#, Kind::BadRequest, "did you mean `serial`?"),
