@@ -43,7 +43,6 @@ impl Control {
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
         config.check()?;
         let kept = sharing::keep(&config);
-        discovery::check(&config)?;
         let old = self.shared.topology.get();
         let unique_nqn = config.discovery.unique_nqn(self.shared.state_dir.as_ref());
         let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn)).transpose()?;

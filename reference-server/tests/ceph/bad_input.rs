@@ -34,7 +34,7 @@ async fn what_is_missing_or_wrong_is_named() {
         (&damaged, "", "cannot read the object nvmeof."),
         (&good, "keyring = '../wrong.keyring'", "Ceph refuses the user or its key"),
         (&good, "keyring = 'none'", "none: No such file"),
-        (&good, "user = 'nobody'", "no keyring with the Ceph user's key"),
+        (&good, "user = 'nobody'", "Ceph refuses the user"),
         (&good, "config = 'none.conf'", "none.conf: No such file"),
         (&good, &monitors, "no Ceph monitor answers at v2:127.0.0.1"),
     ] {

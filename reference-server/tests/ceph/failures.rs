@@ -31,10 +31,12 @@ async fn verified_io_survives_a_killed_gateway_and_killed_osds() {
     let mut gateways = pair(&[&lab::image("killed", load::MEBIBYTES).await]).await;
     let osds = lab::expendable_osds(usize::MAX).await;
     let load = Load::start(&gateways).await;
-    for (signal, code) in [(Signal::KILL, None), (Signal::TERM, Some(0))] {
+    for (signal, code, what) in
+        [(Signal::KILL, None, "the owner's death"), (Signal::TERM, Some(0), "the owner's exit")]
+    {
         let victim = &mut gateways[owner(&gateways).await];
         assert_eq!(victim.stop(signal).await, code);
-        load.goes_on(&format!("the owner's {signal:?}")).await;
+        load.goes_on(what).await;
         victim.start().await;
         load.goes_on("its restart").await;
     }
