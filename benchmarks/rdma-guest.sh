@@ -46,6 +46,7 @@ compare() {
   done
 }
 
+# usage: count CELL [NOTE]
 # Runs one cell on a connection of its own, whose counts the server logs when it closes.
 count() {
   local trigger='hist:keys=id.syscall if comm ~ "nvmeof-io-*"' ios calls
@@ -53,12 +54,12 @@ count() {
   job ours "$1" >/tmp/jobs.fio
   echo "$trigger" >"$tracing/trigger"
   ios=$(fio --eta=never --output-format=json /tmp/jobs.fio | jq '.jobs[0] | .read.total_ios + .write.total_ios')
-  calls=$(awk -v ios="$ios" '/hitcount: / && $NF / ios >= 0.005 { sub(/^sys_/, "", $3); printf "%s %.2f, ", $3, $NF / ios }' "$tracing/hist")
+  calls=$(awk -v ios="$ios" '/hitcount: / && $NF / ios >= 0.0005 { sub(/^sys_/, "", $3); printf "%s %.3f, ", $3, $NF / ios }' "$tracing/hist")
   echo "!$trigger" >"$tracing/trigger"
   : >/tmp/server.log
   nvme disconnect -n ours >/dev/null
   until (($(grep -c 'RDMA queue closed' /tmp/server.log) == 2)); do sleep 0.2; done
-  awk -v cell="$1" -v calls="${calls%, }" '
+  awk -v cell="$*" -v calls="${calls%, }" '
     /RDMA queue closed/ {
       for (i = 1; i <= NF; i++) if (split($i, pair, "=") == 2) seen[pair[1]] = pair[2] + 0
       if (seen["commands"] > busiest["commands"]) for (name in seen) busiest[name] = seen[name]
@@ -76,7 +77,8 @@ modprobe brd rd_nr=1 rd_size=$((mebibytes * 1024))
 nvmet_serve rdma 192.0.2.1 "${ports[nvmet]}" nvmet /dev/ram0
 RUST_LOG=nvmeof_rdma=debug reference-server serve --listen "rdma://192.0.2.1:${ports[ours]}" --nqn ours \
   --allow-any-host "memory:${mebibytes}MiB" >/tmp/ready 2>>/tmp/server.log &
-until [[ -s /tmp/ready ]]; do kill -0 $! && sleep 0.2; done
+server=$!
+until [[ -s /tmp/ready ]]; do kill -0 $server && sleep 0.2; done
 for target in "${!ports[@]}"; do
   connect "$target"
   dd if=/dev/zero of="${disks[$target]}" bs=1M count="$mebibytes" oflag=direct status=none
@@ -89,3 +91,11 @@ echo
 echo '| Cell | Send work requests | Send doorbells | Signalled | System calls of the workers |'
 echo '|---|---|---|---|---|'
 for cell in "${cells[@]}"; do count "$cell"; done
+
+# The emulated host is too slow to keep a worker busy, so the workers get a small share of one CPU.
+taskset -c 1 bash -c 'while :; do :; done' &
+for task in "/proc/$server/task"/*; do
+  [[ $(<"$task/comm") != nvmeof-io-* ]] || { taskset -pc 1 "${task##*/}" && renice 15 -p "${task##*/}"; } >/dev/null
+done
+seconds=10
+for cell in {randread,randwrite}-4k-128; do count "$cell" "(busy)"; done
