@@ -48,7 +48,7 @@ pub(crate) fn demands(
         }
         Some(identity) if identity.is_generated() => {
             let key = keyring.generated.find(identity).ok_or(Denial::UnknownGeneratedKey)?;
-            if queue == QueueId::ADMIN && host_key != Some(&key.host_key) {
+            if host_key != Some(&key.host_key) {
                 return Err(Denial::KeyChanged);
             }
             // Only who has authenticated can have this key.

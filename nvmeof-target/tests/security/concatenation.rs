@@ -112,7 +112,9 @@ fn a_generated_key_goes_with_the_key_that_made_it() {
         let (mut admin, mut io) = used.host(HOST).await;
         rig.change(|config| config.hosts[0].dhchap_key = Some(key(NEW_KEY))).await;
         assert!(unused.open(0).await.is_err());
-        assert_eq!(used.attempt(Connect::admin()).await.0, 0x184);
+        for connect in [Connect::admin(), Connect::io(admin.controller, 2)] {
+            assert_eq!(used.attempt(connect).await.0, 0x184);
+        }
         io.works().await;
 
         rig.change(|config| config.hosts.clear()).await;
