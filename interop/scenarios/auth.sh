@@ -29,6 +29,8 @@ make_key() {
 starts() {
   local number hash group transform way
   {
+    # An emulated host takes many seconds over the largest groups.
+    printf '%s\n' '[limits]' 'connect_timeout_seconds = 200'
     port_table "$(url 4420)"
     subsystem_table
     namespace_table memory:16MiB
