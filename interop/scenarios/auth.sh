@@ -88,14 +88,25 @@ is_refused() {
 
 has_logged() { tail -n 1 "$WORK/server.log" | grep -q "$1"; }
 
+# nvme-cli gives the kernel no key for discovery. So this asks the kernel itself, and then exempts
+# the host.
 discovery() {
   expect_in_kernel_log 'authentication setup failed' 'failed to connect queue' 'qid 0: no key'
-  local discover=(nvme discover -t "$TRANSPORT" -a "$ADDRESS" -s 4420)
-  claim $ONE_WAY "host-$ONE_WAY"
-  prints "$NQN" "${discover[@]}" "${AS[@]}"
+  local options discover=(nvme discover -t "$TRANSPORT" -a "$ADDRESS" -s 4420)
   claim $ONE_WAY
+  options="nqn=nqn.2014-08.org.nvmexpress.discovery,transport=$TRANSPORT,traddr=$ADDRESS,trsvcid=4420"
+  options+=",hostnqn=${AS[1]},hostid=${AS[3]},dhchap_secret=$(<"$WORK/host-$ONE_WAY.key")"
+  echo "$options" >/dev/nvme-fabrics
+  prints 'qid 0: authenticated' dmesg
+  nvme get-log /dev/nvme0 --log-id 0x70 --log-len 4096 --raw-binary >"$WORK/page"
+  grep -qaF "$NQN" "$WORK/page"
+  nvme disconnect --device nvme0
   refused '' "${discover[@]}" "${AS[@]}"
   eventually has_logged 'left without trying'
+
+  sed -i "/host-$ONE_WAY.key/a dhchap_discovery = false" "$CONFIG"
+  reload_server
+  prints "$NQN" "${discover[@]}" "${AS[@]}"
 }
 
 has_authenticated() { (($(dmesg | grep -c 'controller authenticated') >= $1)); }
@@ -118,6 +129,7 @@ rotates() {
 
 rotation() {
   expect_requeued_io
+  expect_in_kernel_log 'resetting controller'
   authenticates $MUTUAL rotates
 }
 
@@ -138,6 +150,6 @@ if ! $IS_SHORT; then
   check "a wrong key is refused" is_refused 'same host key' $MUTUAL "ctrl-$MUTUAL"
   check "the host refuses a wrong controller key" \
     is_refused 'rejects the target' $MUTUAL "host-$MUTUAL" "ctrl-$WITH_GROUP"
-  check "discovery needs the key too" discovery
+  check "discovery needs the key, unless the host is exempt" discovery
 fi
 check "no key is in the log" logs_no_key

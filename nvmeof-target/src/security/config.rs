@@ -19,6 +19,8 @@ pub struct HostConfig {
     pub dhchap_hash: Hash,
     /// The group to authenticate with, unless the host offers only larger ones. Default: ffdhe2048.
     pub dhchap_group: DhGroup,
+    /// Whether it must authenticate for discovery too, which nvme-cli 2.x cannot. Default: yes.
+    pub dhchap_discovery: bool,
     /// Its pre-shared key for the ports that have TLS.
     pub tls_key: Option<ConfiguredKey>,
 }
@@ -32,8 +34,13 @@ impl HostConfig {
             dhchap_ctrl_key: None,
             dhchap_hash: Hash::Sha256,
             dhchap_group: DhGroup::Ffdhe2048,
+            dhchap_discovery: true,
             tls_key: None,
         }
+    }
+
+    pub(super) fn must_authenticate(&self, is_discovery: bool) -> bool {
+        self.dhchap_key.is_some() && (self.dhchap_discovery || !is_discovery)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Hosts' keys, and how connections prove that they have them.
 //!
 //! A host that has a DH-HMAC-CHAP key in its [`HostConfig`] must authenticate on every queue, of
-//! every transport and subsystem, discovery included. A port's [`TlsPolicy`](crate::TlsPolicy) says
-//! whether its connections may or must use TLS, with the host's TLS key or with one that
-//! authentication has generated. Keys admit nobody: a subsystem's [`Hosts`](crate::Hosts) do that.
+//! every transport and subsystem, and for discovery unless it is exempt. A port's
+//! [`TlsPolicy`](crate::TlsPolicy) says whether its connections may or must use TLS, with the
+//! host's TLS key or with one that authentication has generated. Keys admit nobody: a subsystem's
+//! [`Hosts`](crate::Hosts) do that.
 //!
 //! A new configuration's keys hold from the next handshake on, and a controller that proved the
 //! old ones stays. It is disconnected only if it lacks what is now required, or if the key that its

@@ -40,7 +40,11 @@ pub(crate) fn demands(
     let (table, tls) = (keyring.table(), connection.fabric.tls.as_ref());
     let host_key = table.dhchap_key(&data.host_nqn);
     let mut demands = Authentication::empty();
-    demands.set(Authentication::REQUIRED, host_key.is_some());
+    let subsystem = connection.shared().subsystem(&data.subsystem_nqn);
+    let is_discovery = subsystem.is_some_and(|subsystem| subsystem.is_discovery());
+    if table.host(&data.host_nqn).is_some_and(|host| host.must_authenticate(is_discovery)) {
+        demands = Authentication::REQUIRED;
+    }
     let mut generated = None;
     match tls {
         Some(it) if (it.host(), it.subsystem()) != (&data.host_nqn, &data.subsystem_nqn) => {
@@ -61,7 +65,7 @@ pub(crate) fn demands(
             if host_key.is_none() || queue != QueueId::ADMIN {
                 return Err(Denial::TlsRequired);
             }
-            demands |= Authentication::SECURE_CHANNEL_REQUIRED;
+            demands = Authentication::REQUIRED | Authentication::SECURE_CHANNEL_REQUIRED;
         }
         _ => {}
     }
@@ -87,17 +91,15 @@ pub(crate) fn check_io_queue(
 /// Whether `controller` may stay, by the settings that are in force now.
 pub(crate) fn check_controller(shared: &Shared, controller: &Controller) -> Result<(), Denial> {
     let (table, security) = (shared.keyring.table(), controller.security.get());
-    judge(&security, table.host(&controller.host.nqn), controller.port.config().tls)
-}
-
-fn judge(security: &Security, host: Option<&HostConfig>, port: TlsPolicy) -> Result<(), Denial> {
+    let (host, port) = (table.host(&controller.host.nqn), controller.port.config().tls);
+    let must_authenticate = host.is_some_and(|it| it.must_authenticate(controller.is_discovery()));
     let has_dhchap_key = host.is_some_and(|host| host.dhchap_key.is_some());
     let has_tls_key = host.is_some_and(|host| host.tls_key.is_some());
     match &security.tls {
         None if port == TlsPolicy::Required && !security.awaits_tls => Err(Denial::TlsRequired),
         Some(identity) if identity.is_generated() && !has_dhchap_key => Err(Denial::KeyChanged),
         Some(identity) if !identity.is_generated() && !has_tls_key => Err(Denial::KeyChanged),
-        _ if has_dhchap_key && !security.rests_on_dhchap() => Err(Denial::NotAuthenticated),
+        _ if must_authenticate && !security.rests_on_dhchap() => Err(Denial::NotAuthenticated),
         _ => Ok(()),
     }
 }

@@ -47,6 +47,19 @@ fn a_host_that_gets_a_key_must_come_back_and_prove_it() {
 }
 
 #[test]
+fn a_host_can_be_exempt_for_discovery_alone() {
+    simulate(async {
+        let mut rig = Rig::start_with(|config| config.hosts[0].dhchap_discovery = false).await;
+        let connect = Connect { subsystem: DISCOVERY, ..Connect::admin() };
+        let mut discovery = rig.plain().apply(connect, 0).await;
+        discovery.ok(configure(ENABLE)).await;
+        rig.plain().apply(Connect::admin(), ATR).await;
+        rig.change(|config| config.hosts[0].dhchap_discovery = true).await;
+        discovery.closes().await;
+    });
+}
+
+#[test]
 fn a_controller_whose_key_is_removed_gets_no_weaker_queue() {
     simulate(async {
         let mut rig = Rig::start().await;

@@ -26,6 +26,7 @@ pub(crate) struct Host {
     pub(crate) dhchap_ctrl_key_file: Option<PathBuf>,
     pub(crate) dhchap_hash: Option<Parsed<Hash>>,
     pub(crate) dhchap_group: Option<Parsed<DhGroup>>,
+    pub(crate) dhchap_discovery: Option<bool>,
     pub(crate) tls_key: Option<Inline>,
     pub(crate) tls_key_file: Option<PathBuf>,
 }
@@ -66,6 +67,7 @@ impl Host {
         }
         config.dhchap_hash = self.dhchap_hash.as_ref().map_or(config.dhchap_hash, |it| it.0);
         config.dhchap_group = self.dhchap_group.as_ref().map_or(config.dhchap_group, |it| it.0);
+        config.dhchap_discovery = self.dhchap_discovery.unwrap_or(config.dhchap_discovery);
         Ok(config)
     }
 }
