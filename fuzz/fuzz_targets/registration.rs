@@ -1,0 +1,7 @@
+#![no_main]
+
+use nvmeof_fuzz::targets::registration::TARGET;
+
+libfuzzer_sys::fuzz_target!(init: TARGET.sow(), |bytes: &[u8]| {
+    TARGET.check(bytes);
+});
