@@ -6,10 +6,12 @@ use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 
 use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Memory, async_trait};
+use nvmeof_target::security::HostConfig;
 use nvmeof_target::{
     Config, Hosts, NamespaceConfig, Options, PortConfig, SubsystemConfig, Target, Workers,
 };
 use nvmeof_tcp::Tcp;
+use nvmeof_transport::target::TlsPolicy;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -33,9 +35,17 @@ fn memory(nqn: &str) -> SubsystemConfig {
 
 impl Server {
     fn start(subsystems: impl IntoIterator<Item = SubsystemConfig>) -> Self {
+        Self::start_with(subsystems, |_| {})
+    }
+
+    fn start_with(
+        subsystems: impl IntoIterator<Item = SubsystemConfig>,
+        adjust: impl FnOnce(&mut Config),
+    ) -> Self {
         let port = PortConfig::new(Arc::new(Tcp::default()), "tcp://127.0.0.1:0".parse().unwrap());
-        let config =
+        let mut config =
             subsystems.into_iter().fold(Config::default().with_port(port), Config::with_subsystem);
+        adjust(&mut config);
         let mut options = Options::default();
         options.workers = Workers::Threads(2);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -283,6 +293,32 @@ fn the_doctor_tells_failures_apart() {
         assert_eq!((status, &finding["level"]), (1, &"failure".into()), "{line}: {finding}");
         assert!(finding["fix"].as_str().unwrap().contains(fix), "{line}: {finding}");
     }
+}
+
+#[test]
+fn the_doctor_knows_a_missing_or_wrong_key_and_shows_the_protection() {
+    let new = |kind| String::from_utf8(nvmeof(&format!("keygen {kind}")).stdout).unwrap();
+    let (dhchap, tls) = (new("dhchap"), new("tls"));
+    let server = Server::start_with([memory(NQN)], |config| {
+        let mut host = HostConfig::new("nqn.me".parse().unwrap());
+        (host.dhchap_key, host.tls_key) = (dhchap.trim().parse().ok(), tls.trim().parse().ok());
+        config.hosts.push(host);
+        config.ports[0].tls = TlsPolicy::Required;
+    });
+    let line = format!("{} --host-nqn nqn.me --nqn {NQN}", server.url);
+    for keys in [
+        String::new(),
+        format!("--tls-key {}", new("tls")),
+        format!("--tls-key {tls}"),
+        format!("--tls-key {tls} --dhchap-key {}", new("dhchap")),
+    ] {
+        let (status, finding) = diagnose(&format!("{line} {keys}"), "connect");
+        assert!(status == 1 && finding["fix"].as_str().unwrap().contains("key"), "{finding}");
+    }
+    let (_, finding) =
+        diagnose(&format!("{line} --tls-key {tls} --dhchap-key {dhchap}"), "connect");
+    let message = finding["message"].as_str().unwrap();
+    assert!(message.contains("; TLS (") && message.contains("one-way DH-HMAC-CHAP"), "{finding}");
 }
 
 #[test]

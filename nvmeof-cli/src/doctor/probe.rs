@@ -85,7 +85,7 @@ pub(super) enum FaultKind {
 }
 
 impl Fault {
-    fn new(error: &Error, was_reached: bool) -> Self {
+    fn new(error: &Error, address: Address, was_reached: bool) -> Self {
         let kind = match error {
             Error::Refused(refusal)
                 if refusal.parameter() == Some(ConnectParameter::SUBSYSTEM_NQN) =>
@@ -107,6 +107,10 @@ impl Fault {
             Error::Transport(error) => match &**error {
                 TransportError::Unsupported(_) => FaultKind::Local,
                 TransportError::Tls(_) => FaultKind::Security,
+                // An RDMA target hangs up when the packets that it sends again are lost too.
+                TransportError::Closed if address.transport() == TransportType::RDMA => {
+                    FaultKind::Stalled
+                }
                 TransportError::Down(_) => FaultKind::Unreachable,
                 TransportError::Io(error) => match error.kind() {
                     ErrorKind::ConnectionRefused => FaultKind::NotListening,
@@ -161,7 +165,7 @@ pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
     let (address, mut options) = (target.remote.address, target.remote.options()?);
     let witness =
         Arc::new(Witness { connector: target.remote.connector()?, has_reached: false.into() });
-    let fault = |error: Error| Fault::new(&error, witness.has_reached.load(Relaxed));
+    let fault = |error: Error| Fault::new(&error, address, witness.has_reached.load(Relaxed));
 
     let log = nvmeof_host::discover(witness.clone(), address, &options).await.map_err(fault);
     let is_dead_end = log.as_ref().is_err_and(Fault::is_about_the_path);
@@ -226,7 +230,7 @@ async fn visit(
     options: &ConnectOptions,
 ) -> Result<Visit, Error> {
     let controller = Controller::connect(connector, address, nqn, options).await?;
-    let fault = |error| Fault::new(&error, true);
+    let fault = |error| Fault::new(&error, address, true);
     let round_trip = time(async || controller.property(Property::CSTS).await.map(drop)).await;
     let reads = reads(&controller).await.map_err(fault).transpose();
     _ = controller.shutdown().await;
@@ -242,7 +246,9 @@ async fn reads(controller: &Controller) -> Result<Option<Reads>, Error> {
     let info = disk.info();
     let blocks = LARGE_READ.div_ceil(info.block_size.max(1)).min(info.max_blocks);
     let large = disk.read(Lba(0), info.blocks.min(blocks.into()) as u32).await;
-    let large = large.map(|data| data.len()).map_err(|error| Fault::new(&error, true));
+    let large = large
+        .map(|data| data.len())
+        .map_err(|error| Fault::new(&error, controller.address(), true));
     Ok(Some(Reads { nsid, one_block, large }))
 }
 

@@ -123,7 +123,7 @@ impl Context<'_> {
         let link = self.facts.route().and_then(|route| self.facts.interface(&route.interface));
         let (message, fix) = match fault.kind {
             FaultKind::Local => (
-                format!("this machine cannot open the connection: {cause}"),
+                format!("this machine cannot use the transport: {cause}"),
                 "mend what the message names, and any failure above".to_owned(),
             ),
             FaultKind::NotListening => (
@@ -158,7 +158,7 @@ impl Context<'_> {
                 } else {
                     return findings.about("mtu", url).report(
                         Failure,
-                        format!("small packets get through, and then the target falls silent ({cause}). Most likely the path drops large ones"),
+                        format!("small packets get through, and then the connection stalls or breaks ({cause}). Most likely the path drops large ones"),
                         format!(
                             "give the target and every switch port this end's MTU of {mtu}, or lower it here (`ip link set {name} mtu SIZE`). \
                              If `ping -M do -s {payload} {ip}` works, the MTU is not the cause: see the target's log"
@@ -168,7 +168,7 @@ impl Context<'_> {
             }
             FaultKind::Garbled => (
                 format!("what listens there does not take this host's NVMe: {cause}"),
-                "check the port number. If the target requires TLS, give --tls-key-file; its log tells why it hung up".to_owned(),
+                "check the port number, and whether the target requires TLS (--tls-key-file); its log tells why it hung up".to_owned(),
             ),
             FaultKind::HostNotAllowed => ("the subsystem does not admit this host".to_owned(), self.admit()),
             FaultKind::NoSuchSubsystem => (
