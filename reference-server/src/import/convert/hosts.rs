@@ -34,8 +34,9 @@ pub(super) fn convert(
             if let Some(group) = group {
                 table.set("dhchap_group", group);
             }
+            // The kernel's target asks for no key there, and nvme-cli 2 offers none.
+            table.set("dhchap_discovery", false);
             text += &table.into_text();
-            report.note(&host.place, "it will need its key for discovery too");
             if let Some((open, _)) = open {
                 let open = plain(open.as_str());
                 let change = format!(
