@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# DH-HMAC-CHAP. Over TCP: every hash, group and key transform. Over RDMA and on 6.1: a few.
+# DH-HMAC-CHAP. Over TCP: every hash, group and key transform. Over RDMA: a few.
+# Debian builds 6.1 without CONFIG_NVME_AUTH, so this cannot run there.
 
 # Hash, group, key transform and direction. Each host is named after its place here.
 HOSTS=(
@@ -12,7 +13,7 @@ HOSTS=(
   'sha512 null 3 mutual'
 )
 ONE_WAY=0 WITH_GROUP=1 MUTUAL=6
-if [[ $TRANSPORT == rdma || $KERNEL == 6.1 ]]; then IS_SHORT=true; else IS_SHORT=false; fi
+if [[ $TRANSPORT == rdma ]]; then IS_SHORT=true; else IS_SHORT=false; fi
 
 host_nqn() { echo "nqn.2026-12.example:host-$1"; }
 
