@@ -149,7 +149,8 @@ same_disks() {
   prints 'nguid:ef90689c' cat "$WORK/before"
   equal "$(grep -c -e 'block_size:4096' -e 'block_size:2048' -e 'state:non-optimized' "$WORK/before")" 3
   contains "/sys/class/nvme/$CONTROLLER/cntlid" 10
-  reports '.records | any(.traddr == "127.0.0.2" and .trsvcid == "8009")' discover -t tcp -a "$ADDRESS" -s 4420
+  reports '.records | any(.traddr == "127.0.0.2" and .trsvcid == "8009")' \
+    discover -t tcp -a "$ADDRESS" -s 4420 --hostnqn "$HOST"
 }
 
 data_is_whole() {
