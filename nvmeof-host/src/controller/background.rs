@@ -21,6 +21,10 @@ pub(super) async fn keep_alive(admin: Admin, timeout: Duration, association: Ass
     let beat = async {
         loop {
             tokio::time::sleep(timeout / 2).await;
+            // A controller that is being shut down or disabled takes no more admin commands.
+            if association.is_winding_down() {
+                continue;
+            }
             // Even a refusal shows that the controller is there.
             let answer = within(timeout, "a keep-alive", admin.send(AdminCommand::KeepAlive)).await;
             if let Err(error) = optional(answer) {
