@@ -9,6 +9,7 @@ PLAIN=tcp://127.0.0.1:4430 SECURE=tcp://127.0.0.1:4431 RDMA=rdma://192.0.2.1:443
 PORTS=(4430 4431 4432)
 
 starts() {
+  expect_in_kernel_log 'Allow non-TLS connections'
   umask 077
   nvmeof keygen dhchap --output "$WORK/host.key"
   nvmeof keygen dhchap --hash sha512 --output "$WORK/ctrl.key"

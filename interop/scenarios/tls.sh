@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # TLS with a Linux host: each suite, identity version and derivation, and concatenation.
+# This tlshd runs a sha384 key with ChaCha20 and SHA-256, so AES-256-GCM is not tested here.
 
 # shellcheck source=interop/lib/tls.sh
 source /job/lib/tls.sh
@@ -69,6 +70,7 @@ wrong_key() {
 # usage: concatenates NAME IDENTITY_PREFIX [OPTION...]
 concatenates() {
   expect_requeued_io
+  expect_in_kernel_log 'resetting controller'
   connect_as "$1" --concat --dhchap-secret "$(<"$WORK/host.key")" "${@:3}"
   uses_identity "$2"
   round_trip "$(disk)"

@@ -82,7 +82,16 @@ impl<'a> Offer<'a> {
 
     /// Whether whoever made the ClientHello had `key`.
     pub fn is_bound_to(&self, key: &Psk) -> bool {
-        let suite = key.identity().suite();
+        self.suite_for(key).is_some()
+    }
+
+    /// If so, the suite that it means to use the key with: the identity's, or its stand-in.
+    pub fn suite_for(&self, key: &Psk) -> Option<Suite> {
+        let named = key.identity().suite();
+        iter::once(named).chain(named.stand_in()).find(|&suite| self.has_binder(key, suite))
+    }
+
+    fn has_binder(&self, key: &Psk, suite: Suite) -> bool {
         let (early_secret, length) = (suite.extract(key.expose()), suite.key_len());
         let (nothing, hello) = (suite.hash().digest(&[]), suite.hash().digest(self.covered));
         let binder_key = suite.expand_label(&early_secret, "ext binder", nothing.expose(), length);

@@ -117,7 +117,7 @@ impl Identity {
         self.is_generated
     }
 
-    /// The only suite that the key may be used with.
+    /// The suite that the key is meant for.
     pub fn suite(&self) -> Suite {
         self.suite
     }

@@ -1,4 +1,4 @@
-//! The two cipher suites, and the parts of TLS 1.3's key schedule that NVMe borrows.
+//! The cipher suites, and the parts of TLS 1.3's key schedule that NVMe borrows.
 
 use core::fmt;
 
@@ -14,6 +14,8 @@ pub enum Suite {
     Aes128GcmSha256,
     /// `TLS_AES_256_GCM_SHA384`, which is hash 02.
     Aes256GcmSha384,
+    /// `TLS_CHACHA20_POLY1305_SHA256`, which no identity names. See [`Suite::stand_in`].
+    Chacha20Poly1305Sha256,
 }
 
 impl Suite {
@@ -29,10 +31,18 @@ impl Suite {
         Self::ALL.into_iter().find(|suite| suite.hash() == hash)
     }
 
+    /// What Linux uses in its place, if it cannot use this one.
+    ///
+    /// `tlshd` 1.0 runs every key with SHA-256, as GnuTLS does by default. For a 48-byte key it
+    /// offers only ciphers of 256 bits, and of those only ChaCha20 goes with that hash.
+    pub fn stand_in(self) -> Option<Self> {
+        (self == Self::Aes256GcmSha384).then_some(Self::Chacha20Poly1305Sha256)
+    }
+
     /// Its hash.
     pub fn hash(self) -> Hash {
         match self {
-            Self::Aes128GcmSha256 => Hash::Sha256,
+            Self::Aes128GcmSha256 | Self::Chacha20Poly1305Sha256 => Hash::Sha256,
             Self::Aes256GcmSha384 => Hash::Sha384,
         }
     }
@@ -47,6 +57,7 @@ impl Suite {
         match self {
             Self::Aes128GcmSha256 => "TLS_AES_128_GCM_SHA256",
             Self::Aes256GcmSha384 => "TLS_AES_256_GCM_SHA384",
+            Self::Chacha20Poly1305Sha256 => "TLS_CHACHA20_POLY1305_SHA256",
         }
     }
 
@@ -55,6 +66,7 @@ impl Suite {
         match self {
             Self::Aes128GcmSha256 => [0x13, 0x01],
             Self::Aes256GcmSha384 => [0x13, 0x02],
+            Self::Chacha20Poly1305Sha256 => [0x13, 0x03],
         }
     }
 
@@ -67,8 +79,10 @@ impl Suite {
     pub(super) fn expand(self, key: &Secret, info: &[&[u8]], length: usize) -> Secret {
         let (key, mut output) = (key.expose(), Secret::zeroed(length));
         let is_done = match self {
-            Self::Aes128GcmSha256 => hkdf::Hkdf::<Sha256>::from_prk(key)
-                .is_ok_and(|hkdf| hkdf.expand_multi_info(info, output.expose_mut()).is_ok()),
+            Self::Aes128GcmSha256 | Self::Chacha20Poly1305Sha256 => {
+                hkdf::Hkdf::<Sha256>::from_prk(key)
+                    .is_ok_and(|hkdf| hkdf.expand_multi_info(info, output.expose_mut()).is_ok())
+            }
             Self::Aes256GcmSha384 => hkdf::Hkdf::<Sha384>::from_prk(key)
                 .is_ok_and(|hkdf| hkdf.expand_multi_info(info, output.expose_mut()).is_ok()),
         };
@@ -118,11 +132,11 @@ impl TrafficSecret {
         self.suite
     }
 
-    /// The AES key.
+    /// The cipher's key.
     pub fn key(&self) -> Secret {
         let length = match self.suite {
             Suite::Aes128GcmSha256 => 16,
-            Suite::Aes256GcmSha384 => 32,
+            Suite::Aes256GcmSha384 | Suite::Chacha20Poly1305Sha256 => 32,
         };
         self.suite.expand_label(&self.secret, "key", &[], length)
     }

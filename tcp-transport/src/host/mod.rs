@@ -51,17 +51,9 @@ impl HostQueue {
         request: &IcRequest,
         options: &QueueOptions,
     ) -> Result<Self, Error> {
-        let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
-        let mut socket = Socket::connect(address.socket(), source, interface).await?;
-        let records = match &options.tls {
-            Some(key) => Some(tls::connect(&mut socket, key).await?),
-            None => None,
-        };
+        let channel = open_channel(address, options).await?;
         let mut queue = Self {
-            connection: Connection::new(
-                Side::Host,
-                Channel::new(socket, Standing::Target, records),
-            ),
+            connection: Connection::new(Side::Host, channel),
             id: options.id,
             depth: options.depth,
             capsule_data_size: options.capsule_data_size,
@@ -280,6 +272,23 @@ impl Queue for HostQueue {
         }
         flushed
     }
+}
+
+async fn open_channel(address: Address, options: &QueueOptions) -> Result<Channel, Error> {
+    let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
+    let dial = || Socket::connect(address.socket(), source, interface);
+    let mut socket = dial().await?;
+    let Some(key) = &options.tls else { return Ok(Channel::new(socket, Standing::Target, None)) };
+    let suite = key.identity().suite();
+    let records = match (tls::connect(&mut socket, key, suite).await, suite.stand_in()) {
+        // A handshake can offer a key for only one hash.
+        (Err(refusal @ Error::Tls(_)), Some(stand_in)) => {
+            socket = dial().await?;
+            tls::connect(&mut socket, key, stand_in).await.map_err(|_| refusal)?
+        }
+        (outcome, _) => outcome?,
+    };
+    Ok(Channel::new(socket, Standing::Target, Some(records)))
 }
 
 fn misuse(message: String) -> Error {

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
-use nvmeof_fabrics::psk::{Identity, Psk};
+use nvmeof_fabrics::psk::{Identity, Psk, Suite};
 use nvmeof_transport::Error;
 use nvmeof_transport::target::TlsSource;
 
@@ -21,7 +21,7 @@ pub(crate) async fn accept(
     Err(absent())
 }
 
-pub(crate) async fn connect(_: &mut Socket, _: &Psk) -> Result<Records, Error> {
+pub(crate) async fn connect(_: &mut Socket, _: &Psk, _: Suite) -> Result<Records, Error> {
     Err(absent())
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::mem;
 
-use nvmeof_fabrics::psk::{ClientHello, Identity, Offer, Psk};
+use nvmeof_fabrics::psk::{ClientHello, Identity, Offer, Psk, Suite};
 use nvmeof_fabrics::tcp::Side;
 use nvmeof_transport::Error;
 use nvmeof_transport::target::TlsSource;
@@ -30,19 +30,23 @@ pub(crate) async fn accept(
 ) -> Result<(Records, Identity), Error> {
     let mut pipe = Pipe::default();
     let hello = read_hello(socket, &mut pipe).await?;
-    let key = match choose_key(&hello, source) {
-        Ok(key) => key,
+    let (key, suite) = match choose_key(&hello, source) {
+        Ok(choice) => choice,
         Err((alert, cause)) => {
             refuse(socket, alert).await;
             return Err(Error::Tls(format!("TLS was refused: {cause}")));
         }
     };
     drop(hello);
-    Ok((run(socket, Side::Controller, &key, pipe).await?, key.identity().clone()))
+    Ok((run(socket, Side::Controller, &key, suite, pipe).await?, key.identity().clone()))
 }
 
-pub(crate) async fn connect(socket: &mut Socket, key: &Psk) -> Result<Records, Error> {
-    run(socket, Side::Host, key, Pipe::default()).await.map_err(|error| match error {
+pub(crate) async fn connect(
+    socket: &mut Socket,
+    key: &Psk,
+    suite: Suite,
+) -> Result<Records, Error> {
+    run(socket, Side::Host, key, suite, Pipe::default()).await.map_err(|error| match error {
         Error::Closed => Error::Tls(
             "the target hung up in the TLS handshake: it has TLS off, or has another key".into(),
         ),
@@ -69,31 +73,44 @@ async fn read_hello(socket: &mut Socket, pipe: &mut Pipe) -> Result<Vec<u8>, Err
 }
 
 /// The first key that both sides have, or the alert and the cause for the first that was offered.
-fn choose_key(hello: &[u8], source: &dyn TlsSource) -> Result<Psk, (u8, String)> {
+fn choose_key(hello: &[u8], source: &dyn TlsSource) -> Result<(Psk, Suite), (u8, String)> {
     let hello =
         ClientHello::parse(hello).map_err(|error| (HANDSHAKE_FAILURE, error.to_string()))?;
     let mut first_cause = None;
     for offer in hello.offers() {
         match key_for(&hello, offer, source) {
-            Ok(key) => return Ok(key),
+            Ok(choice) => return Ok(choice),
             Err(cause) => _ = first_cause.get_or_insert(cause),
         }
     }
     Err((DECRYPT_ERROR, first_cause.unwrap_or_default()))
 }
 
-fn key_for(hello: &ClientHello, offer: &Offer, source: &dyn TlsSource) -> Result<Psk, String> {
+fn key_for(
+    hello: &ClientHello,
+    offer: &Offer,
+    source: &dyn TlsSource,
+) -> Result<(Psk, Suite), String> {
     let identity = Identity::parse(offer.identity()).map_err(|error| error.to_string())?;
-    let (host, suite) = (identity.host(), identity.suite());
-    if !hello.has_suite(suite) {
-        return Err(format!("the key of {host} is for {suite}, which it does not offer"));
+    let host = identity.host();
+    let mut keys = source.keys(&identity)?.into_iter();
+    match keys.find_map(|key| offer.suite_for(&key).map(|suite| (key, suite))) {
+        None => Err(format!("{host} does not have the TLS key that is set for it")),
+        Some((_, suite)) if !hello.has_suite(suite) => {
+            Err(format!("{host} uses its key for {suite}, and does not offer that"))
+        }
+        Some(choice) => Ok(choice),
     }
-    let key = source.keys(&identity)?.into_iter().find(|key| offer.is_bound_to(key));
-    key.ok_or_else(|| format!("{host} does not have the TLS key that is set for it"))
 }
 
-async fn run(socket: &mut Socket, side: Side, key: &Psk, pipe: Pipe) -> Result<Records, Error> {
-    let stream = library::handshake(side, key).and_then(|ssl| SslStream::new(ssl, pipe));
+async fn run(
+    socket: &mut Socket,
+    side: Side,
+    key: &Psk,
+    suite: Suite,
+    pipe: Pipe,
+) -> Result<Records, Error> {
+    let stream = library::handshake(side, key, suite).and_then(|ssl| SslStream::new(ssl, pipe));
     let mut stream = stream.map_err(io::Error::from)?;
     loop {
         let step = stream.do_handshake();

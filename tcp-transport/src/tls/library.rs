@@ -10,7 +10,7 @@ use std::{ptr, slice};
 
 use foreign_types::{ForeignType, ForeignTypeRef};
 use nvmeof_fabrics::auth::Secret;
-use nvmeof_fabrics::psk::{Psk, TrafficSecret};
+use nvmeof_fabrics::psk::{Psk, Suite, TrafficSecret};
 use nvmeof_fabrics::tcp::Side;
 use openssl::error::ErrorStack;
 use openssl::ex_data::Index;
@@ -51,6 +51,7 @@ struct Library {
 /// What one handshake is given, and what it yields.
 struct Keys {
     psk: Psk,
+    suite: Suite,
     from_host: OnceLock<TrafficSecret>,
     from_target: OnceLock<TrafficSecret>,
 }
@@ -81,14 +82,15 @@ fn context(side: Side) -> Result<SslContext, ErrorStack> {
     Ok(context.build())
 }
 
-/// A handshake that can succeed only with `psk`, and only with that key's suite.
-pub(super) fn handshake(side: Side, psk: &Psk) -> Result<Ssl, ErrorStack> {
+/// A handshake that can succeed only with `psk`, and only with `suite`.
+pub(super) fn handshake(side: Side, psk: &Psk, suite: Suite) -> Result<Ssl, ErrorStack> {
     let library = LIBRARY.as_ref().map_err(Clone::clone)?;
     let is_host = side == Side::Host;
     let mut ssl = Ssl::new(if is_host { &library.host } else { &library.target })?;
     // OpenSSL chooses the suite before it asks for the key.
-    ssl.set_ciphersuites(psk.identity().suite().name())?;
-    let keys = Keys { psk: psk.clone(), from_host: OnceLock::new(), from_target: OnceLock::new() };
+    ssl.set_ciphersuites(suite.name())?;
+    let keys =
+        Keys { psk: psk.clone(), suite, from_host: OnceLock::new(), from_target: OnceLock::new() };
     ssl.set_ex_data(library.keys, keys);
     if is_host {
         ssl.set_connect_state()
@@ -122,12 +124,12 @@ fn keep_secret(ssl: &SslRef, line: &str) -> Option<()> {
     for (byte, &[high, low]) in secret.expose_mut().iter_mut().zip(hex.as_bytes().as_chunks().0) {
         *byte = value(high) << 4 | value(low);
     }
-    place.set(TrafficSecret::new(keys.psk.identity().suite(), secret.expose())?).ok()
+    place.set(TrafficSecret::new(keys.suite, secret.expose())?).ok()
 }
 
 /// `psk` in the form that OpenSSL takes it in, for OpenSSL to own. It is null if memory ran out.
-fn session(ssl: &SslRef, psk: &Psk) -> *mut SSL_SESSION {
-    let (code, key) = (psk.identity().suite().code(), psk.expose());
+fn session(ssl: &SslRef, psk: &Psk, suite: Suite) -> *mut SSL_SESSION {
+    let (code, key) = (suite.code(), psk.expose());
     // SAFETY: `ssl` is alive, the code has the two bytes that are read, and the key has the length
     // that is given. The session is new and checked for null, and is freed unless it is returned.
     unsafe {
@@ -158,10 +160,10 @@ unsafe extern "C" fn find_key(
     // SAFETY: OpenSSL passes its live handshake, `length` bytes and a place for the answer.
     unsafe {
         let ssl = SslRef::from_ptr(ssl);
-        let Some(Keys { psk, .. }) = keys(ssl) else { return 0 };
+        let Some(Keys { psk, suite, .. }) = keys(ssl) else { return 0 };
         let ours = psk.identity().as_str().as_bytes();
         let is_ours = length == ours.len() && slice::from_raw_parts(identity, length) == ours;
-        *found = if is_ours { session(ssl, psk) } else { ptr::null_mut() };
+        *found = if is_ours { session(ssl, psk, *suite) } else { ptr::null_mut() };
     }
     1
 }
@@ -177,9 +179,9 @@ unsafe extern "C" fn offer_key(
     // long as the handshake that holds the key.
     unsafe {
         let ssl = SslRef::from_ptr(ssl);
-        let Some(Keys { psk, .. }) = keys(ssl) else { return 0 };
+        let Some(Keys { psk, suite, .. }) = keys(ssl) else { return 0 };
         let ours = psk.identity().as_str();
-        (*identity, *length, *offered) = (ours.as_ptr(), ours.len(), session(ssl, psk));
+        (*identity, *length, *offered) = (ours.as_ptr(), ours.len(), session(ssl, psk, *suite));
         c_int::from(!(*offered).is_null())
     }
 }

@@ -73,10 +73,11 @@ impl Protection {
         let algorithm = match secret.suite() {
             Suite::Aes128GcmSha256 => Cipher::aes_128_gcm(),
             Suite::Aes256GcmSha384 => Cipher::aes_256_gcm(),
+            Suite::Chacha20Poly1305Sha256 => Cipher::chacha20_poly1305(),
             other => return Err(io::Error::other(format!("there is no cipher for {other}"))),
         };
         let mut cipher = CipherCtx::new()?;
-        // GCM has one key schedule for both directions.
+        // These ciphers have one key schedule for both directions.
         cipher.encrypt_init(Some(algorithm), Some(secret.key().expose()), None)?;
         Ok(Self { cipher, iv: secret.iv(), sequence: 0 })
     }

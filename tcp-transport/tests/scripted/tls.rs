@@ -124,7 +124,6 @@ async fn both_sides_name_the_cause_of_a_refusal() {
         (Required, None, "requires TLS", "plain text"),
         (Off, Some(psk(&key(32))), "TLS off", "off on this port"),
         (Optional, Some(psk(&other)), "decrypt error", "host does not have the TLS key"),
-        (Optional, Some(psk(&key(48))), "decrypt error", "host does not have the TLS key"),
         (Required, Some(stranger), "decrypt error", "no such host"),
     ] {
         *source.0.lock().unwrap() = policy;
@@ -157,7 +156,7 @@ async fn a_bad_start_is_refused_with_its_cause() {
     }
 }
 
-/// OpenSSL's older callbacks, which take a key for SHA-256.
+/// OpenSSL's older callbacks, which run any key with SHA-256, as tlshd does.
 fn openssl(key: &Psk) -> SslContextBuilder {
     let mut context = SslContext::builder(SslMethod::tls()).unwrap();
     context.set_min_proto_version(Some(SslVersion::TLS1_3)).unwrap();
@@ -165,12 +164,12 @@ fn openssl(key: &Psk) -> SslContextBuilder {
     context.set_psk_client_callback(move |_, _, identity, secret| {
         let text = format!("{}\0", client.identity());
         identity[..text.len()].copy_from_slice(text.as_bytes());
-        secret[..32].copy_from_slice(client.expose());
-        Ok(32)
+        secret[..client.expose().len()].copy_from_slice(client.expose());
+        Ok(client.expose().len())
     });
     context.set_psk_server_callback(move |_, _, secret| {
-        secret[..32].copy_from_slice(server.expose());
-        Ok(32)
+        secret[..server.expose().len()].copy_from_slice(server.expose());
+        Ok(server.expose().len())
     });
     context
 }
@@ -265,6 +264,43 @@ async fn the_host_passes_over_tickets() {
         stream.write_all(&PLAIN.ic_response(4096)).unwrap();
     });
     let fabric = Secured(Tcp::default(), key(32));
+    soon(fabric.connect(address, &QueueOptions::new(QueueId(1), 2))).await.unwrap();
+    target.await.unwrap();
+}
+
+const TLSHD_SUITES: &str = "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256";
+
+#[tokio::test]
+async fn the_target_takes_a_long_key_as_tlshd_uses_it() {
+    let (mut listener, _) = listen(&key(48)).await;
+    let address = listener.address().socket();
+    let host = spawn_blocking(move || {
+        let mut context = openssl(&psk(&key(48)));
+        context.set_ciphersuites(TLSHD_SUITES).unwrap();
+        let ssl = Ssl::new(&context.build()).unwrap();
+        let mut stream = ssl.connect(TcpStream::connect(address).unwrap()).unwrap();
+        stream.write_all(&PLAIN.ic_request()).unwrap();
+        expect(&mut stream, &PLAIN.ic_response(MIB as u32));
+    });
+    let _target = establish(&mut *listener).await.unwrap();
+    host.await.unwrap();
+}
+
+#[tokio::test]
+async fn the_host_offers_a_long_key_again_as_tlshd_uses_it() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("tcp://{}", listener.local_addr().unwrap()).parse().unwrap();
+    let target = spawn_blocking(move || {
+        let mut context = openssl(&psk(&key(48)));
+        context.set_ciphersuites(TLSHD_SUITES).unwrap();
+        let context = context.build();
+        let accept = || Ssl::new(&context).unwrap().accept(listener.accept().unwrap().0).ok();
+        assert!(accept().is_none(), "the standard suite comes first");
+        let mut stream = accept().unwrap();
+        expect(&mut stream, &PLAIN.ic_request());
+        stream.write_all(&PLAIN.ic_response(4096)).unwrap();
+    });
+    let fabric = Secured(Tcp::default(), key(48));
     soon(fabric.connect(address, &QueueOptions::new(QueueId(1), 2))).await.unwrap();
     target.await.unwrap();
 }
