@@ -14,7 +14,7 @@ use nvmeof_target::{
 use reference_server::fuzzing;
 
 use crate::Target;
-use crate::parser::{self, Parser, texts};
+use crate::parser::{self, Parser};
 use crate::rig::{SUBSYSTEM, nqn, simulate};
 
 pub const TARGET: Target = Target {
@@ -25,11 +25,14 @@ pub const TARGET: Target = Target {
 };
 
 const ALL: &[Parser] = &[
-    Parser { check: fuzzing::configuration, seeds: || texts(&[SMALL, FULL, CENTRAL]) },
+    Parser {
+        check: fuzzing::configuration,
+        seeds: || ["small.toml", "full.toml", "central.toml"].map(|name| seed(name).into()).into(),
+    },
     Parser { check: fuzzing::edit, seeds: edits },
     Parser {
         check: fuzzing::import,
-        seeds: || texts(&[include_str!("../../../reference-server/tests/import/lab.json")]),
+        seeds: || vec![seed("../../reference-server/tests/import/lab.json").into()],
     },
     Parser {
         check: |bytes| state("server", bytes),
@@ -41,20 +44,22 @@ const ALL: &[Parser] = &[
     },
 ];
 
-const SMALL: &str = include_str!("../../seeds/small.toml");
-const FULL: &str = include_str!("../../seeds/full.toml");
-const CENTRAL: &str = include_str!("../../seeds/central.toml");
 const SERVER: &[u8] = include_bytes!("../../../nvmeof-target/tests/safety/state/server");
 const RESERVATIONS: &[u8] =
     include_bytes!("../../../nvmeof-target/tests/safety/state/reservations");
 const RESERVATIONS_FILE: &str = "reservations-00000000-0000-0000-0000-000000000001";
 
+fn seed(name: &str) -> String {
+    let path = format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+    fs::read_to_string(path).expect("the seed is there")
+}
+
 fn edits() -> Vec<Vec<u8>> {
     let edit = |line: &str| {
         let (request, body) = line.split_at(line.find(" {").unwrap_or(line.len()));
-        format!("{request}\n{}\n{SMALL}", body.trim()).into()
+        format!("{request}\n{}\n{}", body.trim(), seed("small.toml")).into()
     };
-    include_str!("../../seeds/requests.txt").lines().map(edit).collect()
+    seed("requests.txt").lines().map(edit).collect()
 }
 
 /// A state file without its header.
