@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use nvmeof_backends::{Peer, Sharing, Standing};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,8 @@ use crate::namespace::Export;
 use crate::shared::{Topology, lock};
 use crate::subsystem::Subsystem;
 use crate::{AnaState, Config, Nsid, Part, Uuid, Violation, nvm};
+
+const MEASURE_RETRY: Duration = Duration::from_secs(10);
 
 /// A task for each shared disk.
 pub(crate) struct Followers {
@@ -126,13 +129,15 @@ fn report_path(subsystem: &Subsystem, nsid: Nsid) {
     }
 }
 
+/// Another disk can stand in the way, so this keeps trying.
 async fn measure_again(control: Weak<Mutex<Control>>) {
-    let Some(control) = control.upgrade() else { return };
-    let mut control = control.lock().await;
-    if let Some(config) = control.followers.config.clone()
-        && let Err(error) = control.apply(config).await
-    {
-        tracing::error!("a shared disk has a new size, but: {error}");
+    while let Some(control) = control.upgrade() {
+        let mut control = control.lock_owned().await;
+        let Some(config) = control.followers.config.clone() else { return };
+        let Err(error) = control.apply(config).await else { return };
+        drop(control);
+        throttled!(error, "a shared disk has a new size, but: {error}");
+        tokio::time::sleep(MEASURE_RETRY).await;
     }
 }
 

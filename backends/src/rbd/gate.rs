@@ -128,10 +128,9 @@ impl Gate {
         self.order(Order::Look);
     }
 
-    /// The session, if the cluster has not answered it for `limit`.
-    pub(super) fn silent_for(&self, limit: Duration) -> Option<Arc<Session>> {
-        let session = self.state().session.clone();
-        session.filter(|(_, heard)| heard.elapsed() >= limit).map(|(session, _)| session)
+    /// The session, and how long ago it last read the record.
+    pub(super) fn current(&self) -> Option<(Arc<Session>, Duration)> {
+        self.state().session.clone().map(|(session, heard)| (session, heard.elapsed()))
     }
 
     /// Records an answer from the cluster.
@@ -164,7 +163,8 @@ impl Gate {
     pub(super) fn close(&self) -> bool {
         let mut is_drained = false;
         self.update(|state| {
-            (state.open_until, is_drained) = (None, state.tenures == 0);
+            // The requests of a session that has ended may still be on their way.
+            (state.open_until, is_drained) = (None, state.tenures == 0 && state.session.is_some());
             is_drained && std::mem::take(&mut state.is_owner)
         });
         is_drained
@@ -270,5 +270,17 @@ impl Sharing for Gate {
 impl fmt::Debug for Gate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Gate").field(&self.standing()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_that_is_cut_off_never_counts_as_drained() {
+        let gate = Gate::new(std::sync::mpsc::channel().0);
+        assert_eq!((gate.standing(), gate.demand()), (Standing::CutOff, (false, false)));
+        assert!(!gate.close());
     }
 }

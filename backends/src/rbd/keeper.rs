@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::connect::{Connection, Place, connect};
-use super::ffi::Pool;
+use super::ffi::{Image, Pool};
 use super::gate::{Gate, Order};
 use super::member::{AT_REST, Member};
 use super::record::Client;
@@ -17,7 +17,11 @@ use super::{RbdName, RbdOptions};
 /// After this long without an answer a gateway sends its hosts elsewhere. Ceph needs a few seconds
 /// to get over an OSD that has exited.
 const SILENCE: Duration = Duration::from_secs(10);
+/// The same for one request, whose OSD may be another. Linux gives a command 30 s.
+const STUCK: Duration = Duration::from_secs(25);
 const REJOIN_PAUSE: Duration = Duration::from_secs(1);
+/// While the last connection's requests are stuck, those of a new one would be too.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(300);
 
 pub(super) struct Keeper {
     pub(super) name: RbdName,
@@ -49,8 +53,8 @@ impl Keeper {
             tracing::warn!("lost {}, and will join it again: {cause}", self.name);
             let (place, former) =
                 (stay.place.clone(), stay.member.as_ref().map(|it| it.me.clone()));
-            stay.discard();
-            let Some(next) = self.rejoin(&place, former.as_ref()) else { return };
+            let closed = stay.discard();
+            let Some(next) = self.rejoin(&place, former.as_ref(), closed) else { return };
             tracing::info!("joined {} again", self.name);
             stay = next;
         }
@@ -66,7 +70,9 @@ impl Keeper {
         let ((alive, ended), gate, name) = (mpsc::channel(), self.gate.clone(), self.name.clone());
         let watch = move || {
             while ended.recv_timeout(AT_REST) == Err(RecvTimeoutError::Timeout) {
-                if let Some(session) = gate.silent_for(SILENCE) {
+                if let Some((session, silence)) = gate.current()
+                    && (silence >= SILENCE || session.longest_wait() >= STUCK)
+                {
                     tracing::warn!("Ceph does not answer for {name}; its paths are inaccessible");
                     gate.end(&session);
                 }
@@ -96,13 +102,20 @@ impl Keeper {
     }
 
     /// Tries until it has joined, or is told to stop.
-    fn rejoin(&self, place: &Place, former: Option<&Client>) -> Option<Stay> {
-        let mut last_cause = String::new();
+    fn rejoin(
+        &self,
+        place: &Place,
+        former: Option<&Client>,
+        closed: impl Fn() -> bool,
+    ) -> Option<Stay> {
+        let (mut last_cause, started) = (String::new(), Instant::now());
         loop {
             thread::sleep(REJOIN_PAUSE);
             // The others were meant for the connection that has ended.
             if self.orders.try_iter().any(|order| matches!(order, Order::Stop)) {
                 return None;
+            } else if !closed() && started.elapsed() < CLOSE_PATIENCE {
+                continue;
             }
             match self.join(Some(place), former) {
                 Ok(stay) => return Some(stay),
@@ -129,7 +142,9 @@ impl Keeper {
             for order in first.into_iter().chain(self.orders.try_iter()) {
                 match (order, &mut stay.member) {
                     (Order::Stop, _) => return Ok(()),
-                    (Order::Measure, _) => self.gate.set_size(stay.session.size()?),
+                    (Order::Measure, _) => {
+                        self.gate.set_size(stay.session.with_image(Image::size)??)
+                    }
                     (Order::Greet, _) => must_greet = true,
                     (Order::Store(note, done), Some(member)) if !done.is_closed() => {
                         member.store(&note)?;
@@ -152,12 +167,14 @@ impl Keeper {
 }
 
 impl Stay {
-    /// Closes the connection on a thread of its own, since that waits for all its requests.
-    fn discard(self) {
+    /// Closes the connection on a thread of its own, since that waits for all its requests. The
+    /// result says whether that has finished.
+    fn discard(self) -> impl Fn() -> bool {
         let close = move || {
             drop(self.member);
             self.session.close();
         };
-        _ = thread::Builder::new().name("rbd-close".into()).spawn(close);
+        let closing = thread::Builder::new().name("rbd-close".into()).spawn(close);
+        move || closing.as_ref().map_or(true, thread::JoinHandle::is_finished)
     }
 }

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::ffi::{Pool, Version, Watch};
-use super::gate::{Gate, Order};
+use super::ffi::{Image, Pool, Version, Watch};
+use super::gate::{Gate, Order, cut_off};
 use super::record::{Client, Greeting, Holders, MAX_SIZE, Record};
 use super::session::Session;
 use super::turns::{Look, Step, Turns};
@@ -64,8 +64,9 @@ impl Member {
             read => read,
         }?;
         member.greet()?;
-        let was_mine = former.is_some() && record.holders.owner == former;
-        member.is_eager = was_mine || member.is_preferred();
+        // One that was fenced does not take the image back unasked, or it might be again and again.
+        member.is_eager =
+            if former.is_some() { record.holders.owner == former } else { member.is_preferred() };
         Ok(member)
     }
 
@@ -76,6 +77,9 @@ impl Member {
         }
         let asked = Instant::now();
         let (record, version) = self.read()?;
+        if session.is_abandoned() {
+            return Err(cut_off());
+        }
         let (answered, holders) = (Instant::now(), &record.holders);
         let rival = holders.claimant.as_ref().filter(|it| **it != self.me);
         let (has_waiters, is_busy) = self.gate.demand();
@@ -93,6 +97,7 @@ impl Member {
         if self.turns.is_owner() && !was_owner {
             // Whoever was fenced, by any gateway, must be unable to write after we have.
             self.pool.cluster.wait_for_latest_map()?;
+            self.turns.begin(Instant::now());
             self.is_eager = false;
             tracing::debug!("this gateway now owns {}", self.label);
         }
@@ -103,7 +108,12 @@ impl Member {
                 self.gate.open(until);
                 None
             }
-            Step::HandOver(next) => self.gate.close().then_some(next),
+            Step::HandOver(_) if !self.gate.close() => None,
+            Step::HandOver(next) => {
+                // If this gateway died with librbd's own lock, the owner would have to wait for it.
+                session.with_image(Image::release_lock)??;
+                Some(next)
+            }
             Step::Write(next) => Some(next),
             Step::Fence(owner, next) => {
                 self.fence(&owner, session)?;
@@ -167,7 +177,9 @@ impl Member {
         let blocklist = || self.pool.cluster.blocklist(&owner.address, FENCE_SECONDS);
         blocklist()?;
         // librbd would break its own lock at the next write, and so cut the fence down to an hour.
-        session.break_lock(&owner.address).map_or(Ok(()), |()| blocklist())
+        // That fails if the owner never wrote, but may have cut the fence down all the same.
+        _ = session.with_image(|image| image.break_lock(&owner.address))?;
+        blocklist()
     }
 
     fn listen(&self) -> io::Result<Watch> {

@@ -1,10 +1,12 @@
 //! The open image of one connection to the cluster.
 
+use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{SetOnce, oneshot};
 
@@ -14,31 +16,38 @@ use super::gate::cut_off;
 pub(super) struct Session {
     /// Closing it blocks, so a worker must never be the one to drop it.
     image: RwLock<Option<Image>>,
+    /// When each request started, oldest first.
+    requests: Mutex<BTreeMap<u64, Instant>>,
     abandoned: SetOnce<()>,
 }
 
 impl Session {
     pub(super) fn new(image: Image) -> Self {
-        Self { image: RwLock::new(Some(image)), abandoned: SetOnce::new() }
+        Self {
+            image: RwLock::new(Some(image)),
+            requests: Mutex::default(),
+            abandoned: SetOnce::new(),
+        }
     }
 
-    fn with_image<T>(&self, use_it: impl FnOnce(&Image) -> T) -> io::Result<T> {
+    pub(super) fn with_image<T>(&self, use_it: impl FnOnce(&Image) -> T) -> io::Result<T> {
         let image = self.image.read().unwrap_or_else(PoisonError::into_inner);
         image.as_ref().filter(|_| !self.is_abandoned()).map(use_it).ok_or_else(cut_off)
     }
 
-    /// This blocks.
-    pub(super) fn size(&self) -> io::Result<u64> {
-        self.with_image(Image::size)?
-    }
-
-    /// This blocks.
-    pub(super) fn break_lock(&self, address: &str) -> io::Result<()> {
-        self.with_image(|image| image.break_lock(address))?
-    }
-
     pub(super) async fn run(&self, request: Request) -> io::Result<Vec<u8>> {
-        self.unless_abandoned(self.with_image(|image| image.submit(request))?).await?
+        let end = self.with_image(|image| image.submit(request))?;
+        let _counted = Outstanding::new(self);
+        self.unless_abandoned(end).await?
+    }
+
+    /// How long its oldest request has been waiting.
+    pub(super) fn longest_wait(&self) -> Duration {
+        self.requests().first_key_value().map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
+    fn requests(&self) -> MutexGuard<'_, BTreeMap<u64, Instant>> {
+        self.requests.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn unless_abandoned<T>(&self, mut end: oneshot::Receiver<T>) -> io::Result<T> {
@@ -63,5 +72,23 @@ impl Session {
     pub(super) fn close(&self) {
         let image = self.image.write().unwrap_or_else(PoisonError::into_inner).take();
         drop(image);
+    }
+}
+
+/// Lists a request for as long as it is waited for.
+struct Outstanding<'a>(&'a Session, u64);
+
+impl<'a> Outstanding<'a> {
+    fn new(session: &'a Session) -> Self {
+        let mut requests = session.requests();
+        let number = requests.last_key_value().map_or(0, |(last, _)| last + 1);
+        requests.insert(number, Instant::now());
+        Self(session, number)
+    }
+}
+
+impl Drop for Outstanding<'_> {
+    fn drop(&mut self) {
+        self.0.requests().remove(&self.1);
     }
 }

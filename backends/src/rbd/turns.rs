@@ -62,6 +62,11 @@ impl Turns {
         self.owned_since.is_some()
     }
 
+    /// Starts the turn anew, when commands can really run.
+    pub(super) fn begin(&mut self, now: Instant) {
+        self.owned_since = Some(now);
+    }
+
     /// To be called once a [`Step::HandOver`] has been written.
     pub(super) fn step_down(&mut self) {
         self.owned_since = None;
@@ -85,7 +90,9 @@ impl Turns {
                 (None, ..) if look.is_wanted => Step::Write(owned_by(me)),
                 (None, ..) => Step::Wait,
                 (Some(_), rival, lease) => {
-                    let turn = look.answered - *self.owned_since.get_or_insert(look.answered);
+                    let turn = look
+                        .answered
+                        .saturating_duration_since(*self.owned_since.get_or_insert(look.answered));
                     match rival.filter(|_| turn >= SHORTEST_TURN) {
                         Some(rival) => Step::HandOver(owned_by(rival)),
                         None => lease.map_or(Step::Wait, Step::Serve),

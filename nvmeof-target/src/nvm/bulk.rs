@@ -12,7 +12,7 @@ use zerocopy::{FromBytes, Immutable};
 
 use super::Task;
 use super::gate::{Attempt, Pass, Use, backend_failure, byte_range, visible_disk};
-use super::read_write::read_exactly;
+use super::read_write::{flush, read_exactly};
 use crate::connection::{Failure, MAX_TRANSFER, Outcome, Reply, Request, Session, field};
 use crate::disk::Disk;
 
@@ -122,7 +122,7 @@ pub(super) async fn flush_broadcast(request: Request<'_>, session: &Session) -> 
     for nsid in session.disks.nsids() {
         if visible_disk(session, nsid).is_ok() {
             let flushed = match Pass::issue(session, nsid, Use::Flush) {
-                Ok((pass, disk)) => Task::new(request, session, pass).sync(&disk).await,
+                Ok((pass, _)) => flush(&Task::new(request, session, pass)).await.map(drop),
                 Err(failure) => Err(failure),
             };
             result = result.and(flushed);

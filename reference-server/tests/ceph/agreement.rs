@@ -1,11 +1,15 @@
 //! What holds across gateways.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::log::AnaState;
 use nvme_proto::nvm::{PersistChange, ReservationType};
 use nvme_proto::{Lba, Status};
 use nvmeof_host::{Error, Namespace};
 use rustix::process::Signal;
+use tokio::task::JoinSet;
 
 use crate::gateway::{Gateway, open, pair};
 use crate::lab;
@@ -14,17 +18,13 @@ fn count_in(block: &[u8]) -> u64 {
     u64::from_le_bytes(*block.first_chunk().unwrap())
 }
 
-/// Adds one to the counter until it has reached `goal`, and says how often that succeeded.
-async fn count_up(disk: Namespace, goal: u64) -> u64 {
-    let mut successes = 0;
-    loop {
+/// Adds one to the counter again and again, until each gateway has done that a hundred times.
+async fn count_up(disk: Namespace, gateway: usize, updates: Arc<[AtomicU64; 2]>) {
+    while updates.iter().any(|count| count.load(SeqCst) < 100) {
         let found = disk.read(Lba(0), 1).await.unwrap();
-        if count_in(&found) >= goal {
-            return successes;
-        }
         let next = (count_in(&found) + 1).to_le_bytes().repeat(64);
         match disk.compare_and_write(Lba(0), &found, &next).await {
-            Ok(()) => successes += 1,
+            Ok(()) => _ = updates[gateway].fetch_add(1, SeqCst),
             Err(error) => assert_eq!(error.status().unwrap().code(), Status::COMPARE_FAILURE),
         }
     }
@@ -33,22 +33,15 @@ async fn count_up(disk: Namespace, goal: u64) -> u64 {
 #[tokio::test]
 #[ignore = "needs a cluster: interop/ceph/run"]
 async fn a_counter_that_is_driven_through_both_gateways_loses_no_update() {
-    const GOAL: u64 = 200;
     let gateways = pair(&[&lab::image("counter", 8).await]).await;
-    let mut jobs = Vec::new();
-    for (host, gateway) in (0..4).zip(gateways.iter().cycle()) {
-        jobs.push(count_up(gateway.disk(host).await, GOAL));
+    let (mut jobs, updates) = (JoinSet::new(), Arc::<[AtomicU64; 2]>::default());
+    for (host, gateway) in (0..).zip([0, 1, 0, 1]) {
+        jobs.spawn(count_up(gateways[gateway].disk(host).await, gateway, Arc::clone(&updates)));
     }
-    let mut by_gateway = [0; 2];
-    for (index, job) in
-        jobs.into_iter().map(tokio::spawn).collect::<Vec<_>>().iter_mut().enumerate()
-    {
-        by_gateway[index % 2] += job.await.unwrap();
-    }
-    println!("updates by gateway: {by_gateway:?}");
-    assert!(!by_gateway.contains(&0));
-    assert_eq!(by_gateway.iter().sum::<u64>(), GOAL);
-    assert_eq!(count_in(&lab::tool("rbd export rbd/counter -").await), GOAL);
+    jobs.join_all().await;
+    println!("updates by gateway: {updates:?}");
+    let sum: u64 = updates.iter().map(|count| count.load(SeqCst)).sum();
+    assert_eq!(count_in(&lab::tool("rbd export rbd/counter -").await), sum);
 }
 
 fn is_conflict<T>(outcome: Result<T, Error>) -> bool {

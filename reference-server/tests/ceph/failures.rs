@@ -1,9 +1,14 @@
 //! Gateways and OSDs that die, freeze and come back.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
 use nvme_proto::log::AnaState;
 use nvme_proto::{Lba, Status};
 use nvmeof_host::Error;
 use rustix::process::Signal;
+use tokio::time::sleep;
 
 use crate::gateway::{Gateway, open, pair};
 use crate::lab;
@@ -89,17 +94,32 @@ async fn a_frozen_gateway_overwrites_nothing_and_rejoins() {
     // Now the object exists, so the next write has nothing to wait for inside librbd.
     old_path.write(Lba(0), &[1; 4096]).await.unwrap();
 
-    // While the cluster is paused a client keeps its requests, and it sends them afterwards.
-    lab::tool("ceph osd pause").await;
-    let disk = old_path.clone();
-    let pending = tokio::spawn(async move { disk.write(Lba(0), &[2; 4096]).await });
-    lab::until(async || has_pending_write(frozen).await).await;
+    // While the cluster is paused a client keeps its requests, and it sends them afterwards. The
+    // write has to come after the gateway has heard of that, and before its lease has run out.
+    let pending = loop {
+        let (disk, is_paused) = (old_path.clone(), Arc::new(AtomicBool::new(false)));
+        let must_stop = Arc::clone(&is_paused);
+        let writer = tokio::spawn(async move {
+            while !must_stop.load(SeqCst) {
+                disk.write(Lba(0), &[2; 4096]).await?;
+            }
+            Ok(())
+        });
+        lab::tool("ceph osd pause").await;
+        sleep(Duration::from_secs(2)).await;
+        is_paused.store(true, SeqCst);
+        if has_pending_write(frozen).await {
+            break writer;
+        }
+        lab::tool("ceph osd unpause").await;
+        _ = writer.await;
+        lab::until(async || old_path.write(Lba(0), &[1; 4096]).await.is_ok()).await;
+    };
     frozen.signal(Signal::STOP);
     lab::tool("ceph osd unpause").await;
-    assert_eq!(lab::tool("rbd export rbd/frozen -").await[..4096], [1; 4096]);
 
-    lab::until(async || successor.states().await != [AnaState::INACCESSIBLE]).await;
-    new_path.write(Lba(0), &[3; 4096]).await.unwrap();
+    // On a slow machine the pause has cut the successor off as well, for a moment.
+    lab::until(async || new_path.write(Lba(0), &[3; 4096]).await.is_ok()).await;
     let listed = String::from_utf8(lab::tool("ceph osd blocklist ls").await).unwrap();
     let next_month = String::from_utf8(lab::tool("date -d +30days +%F").await).unwrap();
     let is_lasting = |line: &str| line.split_once(' ').is_some_and(|(_, end)| *end > *next_month);

@@ -100,6 +100,20 @@ impl Image {
         check(unsafe { (self.pool.library().rbd_snap_set_by_id)(self.raw, id) }).map(drop)
     }
 
+    /// Gives up librbd's own lock, if this client has it.
+    pub(crate) fn release_lock(&self) -> io::Result<()> {
+        let (library, mut is_owner) = (self.pool.library(), 0);
+        // SAFETY: the handle is live, and `is_owner` is writable.
+        unsafe {
+            check((library.rbd_is_exclusive_lock_owner)(self.raw, &raw mut is_owner))?;
+            if is_owner == 0 {
+                Ok(())
+            } else {
+                check((library.rbd_lock_release)(self.raw)).map(drop)
+            }
+        }
+    }
+
     /// Takes librbd's own lock from the client at `address`, and blocklists that for an hour. It
     /// fails if the client does not have the lock.
     pub(crate) fn break_lock(&self, address: &str) -> io::Result<()> {

@@ -84,6 +84,8 @@ functions! {
         fn rbd_get_size(Raw, *mut u64) -> c_int;
         fn rbd_snap_get_id(Raw, Text, *mut u64) -> c_int;
         fn rbd_snap_set_by_id(Raw, u64) -> c_int;
+        fn rbd_is_exclusive_lock_owner(Raw, *mut c_int) -> c_int;
+        fn rbd_lock_release(Raw) -> c_int;
         fn rbd_lock_break(Raw, c_int, Text) -> c_int;
         fn rbd_config_image_list(Raw, *mut ConfigOption, *mut c_int) -> c_int;
         fn rbd_config_image_list_cleanup(*mut ConfigOption, c_int);
