@@ -1,6 +1,5 @@
 # shellcheck shell=bash
-# DH-HMAC-CHAP. Over TCP: every hash, group and key transform. Over RDMA: a few.
-# Debian builds 6.1 without CONFIG_NVME_AUTH, so this cannot run there.
+# DH-HMAC-CHAP. Over TCP: every hash, group and key transform. Over RDMA and on 6.1: a few.
 
 # Hash, group, key transform and direction. Each host is named after its place here.
 HOSTS=(
@@ -12,8 +11,18 @@ HOSTS=(
   'sha512 ffdhe8192 1 mutual'
   'sha512 null 3 mutual'
 )
-ONE_WAY=0 WITH_GROUP=1 MUTUAL=6
-if [[ $TRANSPORT == rdma ]]; then IS_SHORT=true; else IS_SHORT=false; fi
+ONE_WAY=0 SECOND=1 MUTUAL=6
+if [[ $TRANSPORT == rdma || $KERNEL == 6.1 ]]; then IS_SHORT=true; else IS_SHORT=false; fi
+# Debian's 6.1 has none of the groups.
+if [[ $KERNEL == 6.1 ]]; then SECOND=$MUTUAL; fi
+
+# See guest/build-old-auth.
+loads_modules_that_authenticate() {
+  expect_in_kernel_log 'taint'
+  rmmod nvme_tcp nvme_fabrics nvme_core
+  local module
+  for module in common core fabrics tcp; do insmod "/job/old-auth/nvme-$module.ko"; done
+}
 
 host_nqn() { echo "nqn.2026-12.example:host-$1"; }
 
@@ -36,7 +45,7 @@ starts() {
     subsystem_table
     namespace_table memory:16MiB
     for number in "${!HOSTS[@]}"; do
-      if $IS_SHORT && ((number != ONE_WAY && number != WITH_GROUP)); then continue; fi
+      if $IS_SHORT && ((number != ONE_WAY && number != SECOND)); then continue; fi
       read -r hash group transform way <<<"${HOSTS[number]}"
       make_key "host-$number" "$transform"
       printf '%s\n' '[[host]]' "nqn = \"$(host_nqn "$number")\"" "dhchap_hash = \"$hash\"" \
@@ -140,17 +149,18 @@ logs_no_key() {
   refused '^0$' grep -cFf "$WORK/secrets" "$WORK/server.log"
 }
 
+if [[ $KERNEL == 6.1 ]]; then require "the host driver is one that can authenticate" loads_modules_that_authenticate; fi
 require "the server starts with keys from nvme-cli and from nvmeof" starts
 check "${HOSTS[ONE_WAY]}" authenticates $ONE_WAY
-check "${HOSTS[WITH_GROUP]}, with data" authenticates $WITH_GROUP moves_data
-check "another host's key is refused" is_refused 'same host key' $ONE_WAY "host-$WITH_GROUP"
+check "${HOSTS[SECOND]}, with data" authenticates $SECOND moves_data
+check "another host's key is refused" is_refused 'same host key' $ONE_WAY "host-$SECOND"
 if ! $IS_SHORT; then
   for number in 2 3 4 5; do check "${HOSTS[number]}" authenticates $number; done
   check "a key is rotated under a connected host" rotation
   check "no key is refused" is_refused 'left without trying' $ONE_WAY
   check "a wrong key is refused" is_refused 'same host key' $MUTUAL "ctrl-$MUTUAL"
   check "the host refuses a wrong controller key" \
-    is_refused 'rejects the target' $MUTUAL "host-$MUTUAL" "ctrl-$WITH_GROUP"
+    is_refused 'rejects the target' $MUTUAL "host-$MUTUAL" "ctrl-$SECOND"
   check "discovery needs the key, unless the host is exempt" discovery
 fi
 check "no key is in the log" logs_no_key
