@@ -91,8 +91,9 @@ needs_tls() {
   refused 'has no TLS' nvmeof identify $RDMA "${AS[@]}" "${key[@]}"
 }
 
+# One-way: after mutual authentication the kernel fails to generate the key.
 concatenates() {
-  admit concat sha384 ffdhe2048 mutual
+  admit concat sha384 ffdhe2048
   moves_data $SECURE --concat
 }
 

@@ -95,7 +95,7 @@ impl Connector for Secured {
 
 #[tokio::test]
 async fn it_conforms() {
-    let fabric = Secured(Tcp::default().with_header_digest(true), key(48));
+    let fabric = Secured(Tcp::default().with_header_digest(true), key(32));
     conformance::run(&fabric, &fabric, LOOPBACK.parse().unwrap()).await;
 }
 
