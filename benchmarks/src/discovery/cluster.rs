@@ -174,7 +174,8 @@ impl Cluster {
         self.has_changing = !self.has_changing;
         let (layout, expected, mut waiting) =
             (self.layout, self.expected_entries(), JoinSet::new());
-        for host in self.hosts.iter().cloned() {
+        for host in &self.hosts {
+            let host = host.clone();
             waiting.spawn(async move {
                 let event = timeout(Duration::from_secs(30), host.next_event()).await;
                 if event.map_err(|_| "a host got no notice")?? != AsyncEvent::DISCOVERY_CHANGED {

@@ -140,7 +140,8 @@ fn an_entry_that_only_names_another_needs_only_its_key() {
 #[test]
 fn a_key_has_the_fields_that_its_type_names() {
     let first = entry(AddressSubtype::TCP, "[2001:db8::1]:4420");
-    let edits: [(fn(&mut Entry), [bool; 2]); 7] = [
+    type Edit = fn(&mut Entry);
+    let edits: [(Edit, [bool; 2]); 7] = [
         (|it| it.address = "2001:DB8:0::1".parse().unwrap(), [true, true]),
         (|it| it.admin_queue_size = 64, [true, true]),
         (|it| it.address = "2001:db8::2".parse().unwrap(), [false, true]),

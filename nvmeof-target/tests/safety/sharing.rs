@@ -18,11 +18,13 @@ const RESERVED: &str = r#"{"format":1,"sequence":2,"persistent":true,"state":{"g
     "registrants":[{"host_id":"00000000-0000-0000-0000-000000000007","key":11}],
     "reservation":{"type":1,"holder":"00000000-0000-0000-0000-000000000007"}},"notices":[]}"#;
 
+type Note = Arc<[u8]>;
+
 #[derive(Clone, Debug)]
 struct SharedDisk {
     storage: Arc<dyn Backend>,
     /// What this server knows, and the note that it finds once it has taken over.
-    state: watch::Sender<(Standing, Arc<[u8]>, Arc<[u8]>)>,
+    state: watch::Sender<(Standing, Note, Note)>,
 }
 
 impl SharedDisk {
