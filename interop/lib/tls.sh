@@ -3,12 +3,13 @@
 
 host_nqn() { echo "nqn.2026-12.example:$1"; }
 
+# usage: start_tlshd [PROGRAM]
 start_tlshd() {
   modprobe -a tls nvme-keyring
   # The first handshake loads the ciphers' modules, which on an emulated CPU can take over 10 s.
   echo 60 >/sys/module/nvme_tcp/parameters/tls_handshake_timeout
   printf '%s\n' '[debug]' 'loglevel=1' '[authenticate]' 'keyrings=.nvme' >"$WORK/tlshd.conf"
-  tlshd --stderr --config "$WORK/tlshd.conf" >>/job/tlshd.log 2>&1 &
+  "${1:-tlshd}" --stderr --config "$WORK/tlshd.conf" >>/job/tlshd.log 2>&1 &
   echo $! >"$WORK/tlshd.pid"
   eventually tlshd_listens
 }
@@ -17,6 +18,8 @@ start_tlshd() {
 tlshd_listens() { awk '$2 == 16 && $3 != 0 { found = 1 } END { exit !found }' /proc/net/netlink; }
 
 stop_tlshd() { kill "$(<"$WORK/tlshd.pid")"; }
+
+tlshd_has_gone() { ! tlshd_listens; }
 
 # usage: insert_key KEY_FILE HOST VERSION compat|rfc
 insert_key() {

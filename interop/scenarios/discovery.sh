@@ -106,7 +106,7 @@ discover_on_a_discovery_port() {
 }
 
 connect_through_a_referral() {
-  nvme connect-all -t tcp -a "$ADDRESS" -s 5420 -i 1 "${AS_HOST[@]}"
+  nvme connect-all -t tcp -a "$ADDRESS" -s 5420 -i 1 "${HOST_OPTIONS[@]}" "${AS_HOST[@]}"
   equal "$(connected)" "disk-a disk-b private"
   disconnect_all
 }
@@ -140,7 +140,7 @@ start_central() {
 
 connect_through_central() {
   local subsystem
-  nvme connect-all --device "$(<"$WORK/central")" -i 1 "${AS_HOST[@]}"
+  nvme connect-all --device "$(<"$WORK/central")" -i 1 "${HOST_OPTIONS[@]}" "${AS_HOST[@]}"
   expect_cancelled_keep_alive
   for subsystem in a b kernel; do
     round_trip "$(disk_of "$NAMES:disk-$subsystem")"

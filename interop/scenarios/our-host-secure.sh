@@ -28,6 +28,7 @@ starts() {
   echo 'not required' >$NVMET/ports/4431/addr_treq
   ln -s "$NVMET/subsystems/$NQN" $NVMET/ports/4431/subsystems/
   start_tlshd
+  echo 60 >/sys/module/nvmet_tcp/parameters/tls_handshake_timeout
 }
 
 # usage: admit NAME [HASH GROUP [mutual]]. Sets AS to our options for that host.
@@ -35,7 +36,7 @@ admit() {
   local host
   host=$NVMET/hosts/$(host_nqn "$1")
   mkdir "$host"
-  AS=(--nqn "$NQN" --host-nqn "${host##*/}")
+  AS=(--nqn "$NQN" --host-nqn "${host##*/}" --timeout 60s)
   if (($# > 1)); then
     printf %s "$(<"$WORK/host.key")" >"$host/dhchap_key"
     printf %s "hmac($2)" >"$host/dhchap_hash"
@@ -64,7 +65,7 @@ authenticates() {
 wrong_keys() {
   expect_in_kernel_log 'nvmet'
   admit wrong sha256 null mutual
-  local identify=(nvmeof identify "$PLAIN" "${AS[@]:0:4}")
+  local identify=(nvmeof identify "$PLAIN" "${AS[@]:0:6}")
   refused 'requires a DH-HMAC-CHAP key' "${identify[@]}"
   refused 'authentication failed' "${identify[@]}" --dhchap-key-file "$WORK/ctrl.key"
   refused 'same controller key' "${identify[@]}" --dhchap-key-file "$WORK/host.key" \

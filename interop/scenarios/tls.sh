@@ -1,6 +1,5 @@
 # shellcheck shell=bash
 # TLS with a Linux host: each suite, identity version and derivation, and concatenation.
-# This tlshd runs a sha384 key with ChaCha20 and SHA-256, so AES-256-GCM is not tested here.
 
 # shellcheck source=interop/lib/tls.sh
 source /job/lib/tls.sh
@@ -20,6 +19,8 @@ starts() {
   nvmeof keygen dhchap --output "$WORK/host.key"
   nvmeof keygen dhchap --hash sha384 --output "$WORK/ctrl.key"
   {
+    # An emulated host can take long over its first handshake.
+    printf '%s\n' '[limits]' 'connect_timeout_seconds = 200'
     port_table "$(url 4420)" 'tls = "required"'
     subsystem_table
     namespace_table memory:16MiB
@@ -80,6 +81,23 @@ concatenates() {
   disconnect
 }
 
+# usage: last_suite_was CIPHER
+last_suite_was() { grep 'Session description' /job/tlshd.log | tail -n 1 | grep -F "($1)"; }
+
+# The first tlshd runs a sha384 key with ChaCha20 and SHA-256.
+aes_256() {
+  stop_tlshd
+  eventually tlshd_has_gone
+  start_tlshd later-tlshd
+  local name
+  for name in sha384-1-compat sha384-0-rfc; do
+    connect_as $name --tls
+    round_trip "$(disk)"
+    disconnect
+    last_suite_was AES-256-GCM
+  done
+}
+
 stops() {
   stop_server
   cut -d: -f3 "$WORK"/*.key >"$WORK/secrets"
@@ -90,6 +108,7 @@ trap stop_tlshd EXIT
 require "the server and tlshd start" starts
 check "${CASES[0]}, with verified I/O" connects "${CASES[0]}" mixed_io
 for name in "${CASES[@]:1}"; do check "$name" connects "$name" round_trip; done
+check "a sha256 key has AES-128-GCM" last_suite_was AES-128-GCM
 check "a wrong key is refused" wrong_key
 check "plain text is refused" is_refused 'requires TLS' "${CASES[0]}"
 if [[ $KERNEL != 6.* ]]; then
@@ -97,4 +116,5 @@ if [[ $KERNEL != 6.* ]]; then
   check "concatenation with sha384 and a controller key" \
     concatenates concat-mutual NVMe1G02 --dhchap-ctrl-secret "$(<"$WORK/ctrl.key")"
 fi
+check "a sha384 key has AES-256-GCM with a later tlshd" aes_256
 check "no key is in the log" stops

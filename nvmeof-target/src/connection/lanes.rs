@@ -23,7 +23,7 @@ struct Lane {
 impl Lanes {
     pub(super) fn new(pool: &Pool, limit: usize) -> Self {
         Self(std::array::from_fn(|_| Lane {
-            budget: Budget::new(pool, limit / LANES),
+            budget: Budget::unproven(pool, limit / LANES),
             user: Cell::new(None),
             guests: RefCell::default(),
         }))

@@ -44,7 +44,7 @@ const DISK: usize = 4 * MIB;
 const QUEUE_DEPTH: usize = 32;
 const CAPSULE: usize = 16 * KIB;
 const TRANSFER: usize = 128 * KIB;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(25);
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long anything that is due may take on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -80,7 +80,7 @@ impl Budget {
             id,
             held: AtomicUsize::new(0),
             returned: AtomicU64::new(0),
-            unproven: AtomicUsize::new(PROOF),
+            unproven: AtomicUsize::new(0),
             charged: AtomicIsize::new(0),
             has_waker: AtomicBool::new(false),
             waker: Mutex::new(None),
@@ -92,6 +92,13 @@ impl Budget {
             waiting: AtomicUsize::new(0),
             turnstile: tokio::sync::Mutex::new(()),
         }
+    }
+
+    /// Like [`new`](Self::new), for a peer that may stall. It starts [unproven](Self::is_proven).
+    pub fn unproven(pool: &Pool, limit: usize) -> Self {
+        let budget = Self::new(pool, limit);
+        budget.account.unproven.store(PROOF, Relaxed);
+        budget
     }
 
     /// Says whom later buffers are for. Budgets with one owner recycle each other's without wiping.
@@ -119,7 +126,7 @@ impl Budget {
         self.account.returned.load(Relaxed)
     }
 
-    /// Whether 2 MiB of its buffers have come back, which shows that their holder does its part.
+    /// Whether it is trusted: from the start, or since 2 MiB of its buffers have come back.
     #[inline]
     pub fn is_proven(&self) -> bool {
         self.account.unproven.load(Relaxed) == 0

@@ -153,9 +153,9 @@ fn settling_a_payload_copies_it_and_ends_the_loan() {
 #[test]
 fn new_budgets_that_stall_leave_a_quarter_to_those_that_work() {
     let pool = Pool::new(8 * MIB);
-    let working = Budget::new(&pool, 4 * MIB);
+    let working = Budget::unproven(&pool, 4 * MIB);
     (0..2).for_each(|_| drop(take(&working, MIB)));
-    let new: Vec<_> = (0..7).map(|_| Budget::new(&pool, 4 * MIB)).collect();
+    let new: Vec<_> = (0..7).map(|_| Budget::unproven(&pool, 4 * MIB)).collect();
     let mut stalled: Vec<_> = new[..6].iter().map(|budget| take(budget, MIB)).collect();
     let (woken, mut last) = (Arc::<Woken>::default(), pin!(new[6].reserve(MIB)));
     assert!(woken.poll(last.as_mut()).is_pending());
