@@ -3,13 +3,13 @@
 
 host_nqn() { echo "nqn.2026-12.example:$1"; }
 
-# usage: start_tlshd [PROGRAM]
+# usage: start_tlshd PROGRAM
 start_tlshd() {
   modprobe -a tls nvme-keyring
   # The first handshake loads the ciphers' modules, which on an emulated CPU can take over 10 s.
   echo 60 >/sys/module/nvme_tcp/parameters/tls_handshake_timeout
   printf '%s\n' '[debug]' 'loglevel=1' '[authenticate]' 'keyrings=.nvme' >"$WORK/tlshd.conf"
-  "${1:-tlshd}" --stderr --config "$WORK/tlshd.conf" >>/job/tlshd.log 2>&1 &
+  "$1" --stderr --config "$WORK/tlshd.conf" >>/job/tlshd.log 2>&1 &
   echo $! >"$WORK/tlshd.pid"
   eventually tlshd_listens
 }

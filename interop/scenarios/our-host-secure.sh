@@ -27,7 +27,7 @@ starts() {
   echo tls1.3 >$NVMET/ports/4431/addr_tsas
   echo 'not required' >$NVMET/ports/4431/addr_treq
   ln -s "$NVMET/subsystems/$NQN" $NVMET/ports/4431/subsystems/
-  start_tlshd
+  start_tlshd tlshd
   echo 60 >/sys/module/nvmet_tcp/parameters/tls_handshake_timeout
 }
 

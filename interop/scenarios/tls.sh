@@ -30,7 +30,7 @@ starts() {
       'dhchap_hash = "sha384"'
   } | write_config
   start_server
-  start_tlshd
+  start_tlshd tlshd
 }
 
 # usage: connect_as NAME [OPTION...]
