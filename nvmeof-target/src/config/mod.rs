@@ -170,6 +170,14 @@ impl Hosts {
             Self::Only(hosts) => hosts.contains(host),
         }
     }
+
+    /// Those that both let in.
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Only(these), Self::Only(those)) => Self::Only(these & those),
+            (Self::Any, only) | (only, Self::Any) => only.clone(),
+        }
+    }
 }
 
 /// A controller with a fixed id, which one host finds in discovery and asks for by that id.

@@ -135,6 +135,12 @@ fn dismiss_hosts<'a>(
             subsystem.remove();
             continue;
         };
+        // The keys of a host that leaves are gone already, so its name must stop working now, and
+        // not only once every worker has the new layout.
+        let hosts = current.hosts.intersection(&next.hosts);
+        if hosts != current.hosts {
+            subsystem.layout.replace(Layout { hosts, ..Layout::clone(&current) });
+        }
         for controller in subsystem.controllers() {
             if let Err(refusal) = next.admits(nqn, &controller.host.nqn, &controller.port.config())
             {

@@ -174,7 +174,11 @@ impl Claim {
         passed: &Authenticated,
     ) -> Result<(), Failure> {
         let (keyring, clearance) = (&connection.shared().keyring, &connection.clearance);
-        if keyring.table().dhchap_key(&self.host) != Some(&proved.host_key) {
+        let (table, tls) = (keyring.table(), connection.fabric.tls.as_ref());
+        let has_lost_tls_key = connection.session().is_none()
+            && tls.is_some_and(|identity| !identity.is_generated())
+            && !table.keeps_tls_key(&self.host, clearance.generation);
+        if has_lost_tls_key || table.dhchap_key(&self.host) != Some(&proved.host_key) {
             return Err(self.abandon(connection, Denial::KeyChanged));
         }
         let Authenticated { hash, group, mutual, .. } = *passed;

@@ -128,3 +128,19 @@ fn a_tls_key_that_changes_keeps_its_controllers_and_one_that_goes_does_not() {
         io.closes().await;
     });
 }
+
+#[test]
+fn a_tls_key_that_is_replaced_during_authentication_gets_no_controller() {
+    simulate(async {
+        let mut rig = Rig::with_tls(TlsPolicy::Required).await;
+        rig.change(|config| config.hosts[0].dhchap_key = Some(key(NEW_KEY))).await;
+        let mut halfway = rig.tls().apply(Connect::admin(), ATR).await;
+        let mut host = Keys::new(NEW_KEY).start();
+        halfway.step(&mut host).await;
+
+        rig.change(|config| config.hosts[0].tls_key = Some(tls_key(NEW_KEY))).await;
+        halfway.ok(send(host.next_message().unwrap())).await;
+        assert_eq!(halfway.status(receive(4096)).await, 0x191);
+        assert!(rig.controllers().is_empty());
+    });
+}
