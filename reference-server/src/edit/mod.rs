@@ -99,6 +99,10 @@ pub(crate) fn apply(text: &str, settings: &Settings, change: &Change) -> Result<
     if let Change::RemoveHost(host) = change {
         let open = settings.subsystems.iter().filter(|it| it.allow_any_host).map(|it| &it.nqn.0);
         warnings.extend(open.map(|nqn| format!("{nqn} admits any host, and so still {host}")));
+        if settings.central.is_some() {
+            warnings
+                .push(format!("what [central] grants to the name {host} no longer needs a key"));
+        }
     }
     Ok(Edited { text, nsid: editor.nsid, warnings })
 }
@@ -150,6 +154,10 @@ impl<'a> Editor<'a> {
             Change::RemoveHost(host) => {
                 for index in 0..self.settings.subsystems.len() {
                     self.strike(&[("subsystem", index)], "hosts", host)?;
+                    // Without its key, anyone could claim its name and get these.
+                    for at in 0..self.settings.subsystems[index].namespaces.len() {
+                        self.strike(&[("subsystem", index), ("namespace", at)], "hosts", host)?;
+                    }
                 }
                 self.host(host).map_or(Ok(()), |index| self.document.remove(&[], "host", index))
             }

@@ -221,3 +221,10 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_host_that_is_removed_loses_its_own_namespaces() {
+    let text = "[[port]]\nlisten = 'tcp://127.0.0.1'\n[[subsystem]]\nnqn = 'a'\n\
+        allow_any_host = true\n[[subsystem.namespace]]\nnsid = 1\nbackend = 'null:1M'\nhosts = ['one']\n";
+    assert_edit(text, "DELETE hosts/one", "['one']", "[]");
+}

@@ -79,6 +79,10 @@ fn import(source: &Path) -> Result<Imported, Error> {
 /// Hosts know the disks of the running target, which a saved file need not describe.
 fn staleness(saved: &Imported) -> Option<Finding> {
     let live = convert::tree(configfs::read(Path::new(LIVE_TREE)).ok()?, &ThisMachine).ok()?;
+    if live.has_keys && !saved.has_keys {
+        let text = format!("the kernel's target has keys that this file lacks; import {LIVE_TREE}");
+        return Some(Finding { severity: Severity::Warning, text });
+    }
     let place = live.disks.iter().find(|(place, disk)| saved.disks.get(*place) != Some(disk))?.0;
     Some(Finding {
         severity: Severity::Warning,

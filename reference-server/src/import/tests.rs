@@ -144,6 +144,9 @@ fn nothing_is_opened_wider_than_it_was() {
 fn the_ipv6_wildcard_keeps_its_ipv4_hosts() {
     let mut lab = changed(TCP_PORT, "addr.traddr", json!("::"));
     lab["ports"][1]["addr"]["adrfam"] = json!("ipv6");
+    // A port that was never linked does not keep the address.
+    let addr = json!({"trtype": "tcp", "adrfam": "ipv4", "traddr": "0.0.0.0", "trsvcid": "4420"});
+    lab["ports"].as_array_mut().unwrap().push(json!({"portid": 99, "addr": addr}));
     let (file, _) = import(lab);
     assert_eq!(file["port"][0]["listen"].as_str(), Some("tcp://[::]:4420"));
     assert_eq!(file["port"][2]["listen"].as_str(), Some("tcp://0.0.0.0:4420"));

@@ -16,6 +16,10 @@ impl Machine for ThisMachine {
         }
     }
 
+    fn binds_ipv6_only(&self) -> bool {
+        std::fs::read("/proc/sys/net/ipv6/bindv6only").is_ok_and(|value| value.starts_with(b"1"))
+    }
+
     fn buffers_devices(&self) -> bool {
         let system = rustix::system::uname();
         let release = system.release().to_string_lossy();

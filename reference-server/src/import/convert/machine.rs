@@ -14,4 +14,9 @@ pub(crate) trait Machine {
 
     /// Whether `buffered_io` makes the kernel treat a block device as a file.
     fn buffers_devices(&self) -> bool;
+
+    /// Whether a socket on the IPv6 wildcard takes no IPv4 connections.
+    fn binds_ipv6_only(&self) -> bool {
+        false
+    }
 }

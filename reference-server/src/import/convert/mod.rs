@@ -44,7 +44,7 @@ pub(crate) fn tree(root: Value, machine: &dyn Machine) -> Result<Imported, Error
         return Err("it has no hosts, ports or subsystems, so it is not from nvmetcli".into());
     }
     let mut report = Report::default();
-    let mut ports = ports::read(&mut root, &mut report)?;
+    let mut ports = ports::read(&mut root, machine, &mut report)?;
     let subsystems = Subsystems::read(&mut root, &ports.linked(), machine, &mut report)?;
     ports.settle(&subsystems, &mut report);
     let hosts = hosts::convert(&mut root, &subsystems, &mut report)?;

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use nvmeof_target::{Address, AnaGroup, Nqn};
 use toml_edit::InlineTable;
 
+use super::machine::Machine;
 use super::node::{Node, Uncarried};
 use super::report::{Report, plain};
 use super::subsystems::Subsystems;
@@ -41,7 +42,11 @@ struct Port {
 
 pub(super) struct Ports(Vec<Port>);
 
-pub(super) fn read(root: &mut Node, report: &mut Report) -> Result<Ports, Error> {
+pub(super) fn read(
+    root: &mut Node,
+    machine: &dyn Machine,
+    report: &mut Report,
+) -> Result<Ports, Error> {
     let mut ports = Vec::new();
     let name = |id: &u16| format!("port {id}");
     for mut node in root.children_by("ports", ("portid", "a port id"), name)?.into_values() {
@@ -50,6 +55,10 @@ pub(super) fn read(root: &mut Node, report: &mut Report) -> Result<Ports, Error>
             Err(reason) => report.warn(&node.place, format!("it is left out: {reason}")),
         }
     }
+    let is_dual = !machine.binds_ipv6_only();
+    let linked = ports.iter().filter(|port| is_dual && !port.subsystems.is_empty());
+    let covered: Vec<_> = linked.filter_map(ipv4_twin).map(|twin| twin.address).collect();
+    ports.retain(|port| !port.subsystems.is_empty() || !covered.contains(&port.address));
     // The kernel listens only once a subsystem is linked, so the others may repeat an address.
     ports.sort_by_key(|port| port.subsystems.is_empty());
     let mut taken = BTreeSet::new();
@@ -60,7 +69,7 @@ pub(super) fn read(root: &mut Node, report: &mut Report) -> Result<Ports, Error>
         }
         is_first
     });
-    let twins = ports.iter().filter_map(ipv4_twin);
+    let twins = ports.iter().filter(|_| is_dual).filter_map(ipv4_twin);
     let twins: Vec<_> = twins.filter(|twin| taken.insert(twin.address.to_string())).collect();
     for twin in twins {
         report.note(&twin.place, format!("it took IPv4 too, so {} is added", twin.address));
