@@ -95,7 +95,7 @@ for cell in "${cells[@]}"; do count "$cell"; done
 # The emulated host is too slow to keep a worker busy, so the workers get a small share of one CPU.
 taskset -c 1 bash -c 'while :; do :; done' &
 for task in "/proc/$server/task"/*; do
-  [[ $(<"$task/comm") != nvmeof-io-* ]] || { taskset -pc 1 "${task##*/}" && renice 15 -p "${task##*/}"; } >/dev/null
+  [[ $(<"$task/comm") != nvmeof-io-* ]] || { taskset -pc 1 "${task##*/}" && busybox renice -n 15 -p "${task##*/}"; } >/dev/null
 done
 seconds=10
 for cell in {randread,randwrite}-4k-128; do count "$cell" "(busy)"; done
