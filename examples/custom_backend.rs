@@ -1,14 +1,11 @@
 //! A backend of one's own: a sparse terabyte in a map. It needs only read, write and flush.
 
 use std::collections::HashMap;
-use std::io;
 use std::sync::{Arc, Mutex};
+use std::{env, io};
 
-use nvme_proto::{Lba, Nsid};
 use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
-use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_target::{Config, Hosts, NamespaceConfig, Options, PortConfig, SubsystemConfig, Target};
-use nvmeof_tcp::Tcp;
 
 /// The blocks that have been written, by their offset.
 #[derive(Clone, Debug, Default)]
@@ -47,22 +44,13 @@ impl BlockIo for Sparse {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let tcp = Arc::new(Tcp::default());
+    let url = env::args().nth(1).unwrap_or("tcp://127.0.0.1:4420".into());
+    let port = PortConfig::new(Arc::new(nvmeof_tcp::Tcp::default()), url.parse()?);
     let subsystem = SubsystemConfig::new("nqn.2026-12.example:sparse".parse()?, Hosts::Any)
         .with_namespace(NamespaceConfig::new(Arc::new(Sparse::default())));
-    let config = Config::default()
-        .with_port(PortConfig::new(tcp.clone(), "tcp://127.0.0.1:0".parse()?))
-        .with_subsystem(subsystem.clone());
+    let config = Config::default().with_port(port).with_subsystem(subsystem);
     let target = Target::start(Options::default(), config).await?;
-
-    // Write Zeroes works too, although the backend says nothing of it.
-    let options = ConnectOptions::new("nqn.2026-12.example:host".parse()?);
-    let host =
-        Controller::connect(tcp, target.ports()[0].address, &subsystem.nqn, &options).await?;
-    let disk = host.open_queue(32).await?.namespace(Nsid(1)).await?;
-    disk.write(Lba(1 << 30), &[7; 1024]).await?;
-    disk.write_zeroes(Lba(1 << 30), 1, false).await?;
-    let data = disk.read(Lba(1 << 30), 2).await?;
-    println!("the two blocks start with {} and {}", data[0], data[512]);
+    println!("serving on {}", target.ports()[0].address);
+    tokio::signal::ctrl_c().await?;
     Ok(target.shutdown().await?)
 }
