@@ -79,7 +79,8 @@ async fn inspect(controller: &Controller) -> Result {
     }
     for (log, length) in [
         (LogId::SUPPORTED_LOG_PAGES, 1024),
-        (LogId::ERROR_INFORMATION, 64),
+        // Two entries, since tshark 4.0 reads 66 bytes of the first, and calls 64 malformed.
+        (LogId::ERROR_INFORMATION, 128),
         (LogId::SMART, 512),
         (LogId::FIRMWARE_SLOT, 512),
         (LogId::CHANGED_NAMESPACES, 4096),
