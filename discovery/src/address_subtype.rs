@@ -2,12 +2,15 @@
 
 use alloc::boxed::Box;
 
-use nvmeof_fabrics::{TransportType, code_points};
+use nvme_proto::code_points;
+use nvmeof_fabrics::TransportType;
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 /// An entry's transport type (TRTYPE) and what goes with it (TSAS). One value holds both, so that
 /// they cannot disagree.
+///
+/// TCP 1.0, figure 17, and RDMA 1.3, figure 3, "Transport Specific Address Subtype Definition".
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 #[doc(alias = "TSAS")]
@@ -30,7 +33,8 @@ pub enum AddressSubtype {
     },
     /// NVMe over Fibre Channel, which has nothing to add.
     FibreChannel,
-    /// Any other transport.
+    /// Any other transport. A later release may give it a variant of its own, so tell transports
+    /// apart by [`transport_type`](Self::transport_type).
     Other {
         /// Which one.
         transport_type: TransportType,
@@ -54,7 +58,12 @@ const _: () = assert!(size_of::<RdmaLayout>() == 256);
 
 impl AddressSubtype {
     /// NVMe/TCP without TLS.
-    pub const TCP: Self = Self::Tcp { security: TcpSecurity::NONE };
+    pub const TCP: Self = Self::tcp(TcpSecurity::NONE);
+
+    /// NVMe/TCP with this secure channel.
+    pub const fn tcp(security: TcpSecurity) -> Self {
+        Self::Tcp { security }
+    }
 
     /// NVMe/RDMA with reliable connections made through RDMA CM.
     pub const fn rdma(provider: RdmaProvider) -> Self {
@@ -117,46 +126,46 @@ impl AddressSubtype {
 
 code_points! {
     /// The secure channel of an NVMe/TCP port.
-    TcpSecurity(u8) {
+    pub struct TcpSecurity: u8 {
         /// No secure channel.
-        NONE = 0, "none";
+        NONE = 0 => "none",
         /// TLS 1.2.
-        TLS_1_2 = 1, "tls1.2";
+        TLS_1_2 = 1 => "tls1.2",
         /// TLS 1.3.
-        TLS_1_3 = 2, "tls1.3";
+        TLS_1_3 = 2 => "tls1.3",
     }
 }
 
 code_points! {
     /// The service type of an RDMA queue pair.
-    RdmaQueuePairType(u8) {
+    pub struct RdmaQueuePairType: u8 {
         /// Reliable connected.
-        RELIABLE_CONNECTED = 1, "connected";
+        RELIABLE_CONNECTED = 1 => "connected",
         /// Reliable datagram.
-        RELIABLE_DATAGRAM = 2, "datagram";
+        RELIABLE_DATAGRAM = 2 => "datagram",
     }
 }
 
 code_points! {
     /// The kind of RDMA network.
-    RdmaProvider(u8) {
+    pub struct RdmaProvider: u8 {
         /// Not specified.
-        UNSPECIFIED = 1, "not specified";
+        UNSPECIFIED = 1 => "not specified",
         /// InfiniBand.
-        INFINIBAND = 2, "infiniband";
+        INFINIBAND = 2 => "infiniband",
         /// RoCE, version 1.
-        ROCE = 3, "roce";
+        ROCE = 3 => "roce",
         /// RoCE, version 2.
-        ROCE_V2 = 4, "roce-v2";
+        ROCE_V2 = 4 => "roce-v2",
         /// iWARP.
-        IWARP = 5, "iwarp";
+        IWARP = 5 => "iwarp",
     }
 }
 
 code_points! {
     /// How RDMA connections are made.
-    RdmaConnectionManager(u8) {
+    pub struct RdmaConnectionManager: u8 {
         /// RDMA CM, with IP addresses.
-        RDMA_CM = 1, "rdma-cm";
+        RDMA_CM = 1 => "rdma-cm",
     }
 }

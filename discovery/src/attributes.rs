@@ -3,7 +3,8 @@
 use alloc::vec::Vec;
 use core::{fmt, iter};
 
-use nvmeof_fabrics::{HostId, code_points};
+use nvme_proto::code_points;
+use nvmeof_fabrics::HostId;
 
 use crate::{AttributeError, EntryError};
 
@@ -13,17 +14,21 @@ const MAX_LABEL: usize = 256;
 
 code_points! {
     /// The kind of an extended attribute (EXATTYPE).
-    AttributeType(u16) {
+    ///
+    /// Base 2.2, figure 500, "Extended Attribute".
+    pub struct AttributeType: u16 {
         /// A host's identifier.
-        HOST_ID = 1, "host identifier";
+        HOST_ID = 1 => "host identifier",
         /// A name for people, in ASCII. Linux calls it the symbolic name.
-        ASCII_LABEL = 2, "ASCII label";
+        ASCII_LABEL = 2 => "ASCII label",
         /// A name for people, in UTF-8.
-        UTF8_LABEL = 3, "UTF-8 label";
+        UTF8_LABEL = 3 => "UTF-8 label",
     }
 }
 
 /// The attributes of an extended entry, in order. Those of unknown types are kept.
+///
+/// Base 2.2, figure 500, "Extended Attribute".
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Attributes {
     /// As on the wire. Only [`Attributes::push`] adds to it.

@@ -3,9 +3,9 @@
 use core::net::{IpAddr, SocketAddr};
 
 use bitflags::bitflags;
-use nvme_proto::ControllerId;
+use nvme_proto::{ControllerId, code_points};
 use nvmeof_fabrics::fc::FcAddress;
-use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType, code_points};
+use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -14,6 +14,8 @@ use crate::{Address, AddressSubtype, Attributes, EntryError, ServiceId};
 /// One way to reach one subsystem.
 ///
 /// Start from [`Entry::new`] or [`Entry::ip`], and set the fields that differ.
+///
+/// Base 2.2, figures 295 and 296, "Discovery Log Page Entry".
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Entry {
@@ -180,13 +182,13 @@ impl Entry {
 
 code_points! {
     /// The kind of subsystem that an entry leads to.
-    SubsystemType(u8) {
+    pub struct SubsystemType: u8 {
         /// Another discovery subsystem.
-        REFERRAL = 1, "referral";
+        REFERRAL = 1 => "referral",
         /// A subsystem that may have namespaces.
-        NVM = 2, "nvm";
+        NVM = 2 => "nvm",
         /// The discovery subsystem that returned this log.
-        CURRENT_DISCOVERY = 3, "current discovery";
+        CURRENT_DISCOVERY = 3 => "current discovery",
     }
 }
 
@@ -200,6 +202,12 @@ bitflags! {
         const SECURE_CHANNEL_NOT_REQUIRED = 1 << 1;
         /// A host may disable submission queue flow control.
         const SQ_FLOW_CONTROL_OPTIONAL = 1 << 2;
+        /// A host may connect with an identifier of zero (ZHIDS).
+        const ZERO_HOST_ID = 1 << 3;
+        /// A host must authenticate, even if the answer to its Connect does not say so (TASC).
+        const AUTHENTICATION_REQUIRED = 1 << 4;
+        /// Likewise, and then set up a secure channel. Excludes `AUTHENTICATION_REQUIRED` (TASC).
+        const CONCATENATION_REQUIRED = 1 << 5;
     }
 }
 

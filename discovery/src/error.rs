@@ -1,5 +1,6 @@
 //! What can be wrong with a log page.
 
+use nvme_proto::AsciiError;
 use nvmeof_fabrics::NqnError;
 
 use crate::{AttributeType, Attributes};
@@ -45,14 +46,14 @@ pub enum LogError {
 #[non_exhaustive]
 pub enum EntryError {
     /// TRSVCID is not valid.
-    #[error("the service id {0}")]
-    ServiceId(TextError),
+    #[error("the service id is {0}")]
+    ServiceId(AsciiError),
     /// SUBNQN is not valid.
     #[error("{0}")]
     Nqn(NqnError),
     /// TRADDR is not valid.
-    #[error("the address {0}")]
-    Address(TextError),
+    #[error("the address is {0}")]
+    Address(AsciiError),
     /// The data ends within the entry.
     #[error("the data ends within the entry")]
     Truncated,
@@ -103,16 +104,4 @@ pub enum AttributeError {
     /// The attributes take more than [`Attributes::MAX_SIZE`] bytes.
     #[error("an entry's attributes may take at most {} bytes", Attributes::MAX_SIZE)]
     TooLarge,
-}
-
-/// Why some text does not fit an address or service id field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum TextError {
-    /// It is longer than the field, which has this many bytes.
-    #[error("is longer than {0} bytes")]
-    TooLong(usize),
-    /// It has something other than printable ASCII.
-    #[error("is not printable ASCII")]
-    NotPrintable,
 }

@@ -13,14 +13,14 @@ use crate::{Entry, Log, SubsystemType};
 /// let entries = [AddressSubtype::TCP, AddressSubtype::rdma(RdmaProvider::ROCE_V2)]
 ///     .map(|transport| Ok(Entry::ip(transport, "192.0.2.1:4420".parse()?, "disks".parse()?)));
 /// let entries = entries.into_iter().collect::<Result<_, Box<dyn std::error::Error>>>()?;
-/// let log = Log { generation: 1, entries };
+/// let log = Log::new(1, entries);
 ///
 /// let mut filter = Filter::default();
 /// filter.transport_type = Some(TransportType::RDMA);
 /// assert_eq!(log.matching(&filter).collect::<Vec<_>>(), [&log.entries[1]]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Filter {
     /// The kind of fabric.

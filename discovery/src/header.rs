@@ -3,11 +3,13 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::record::MAX_EXTENDED;
+use crate::extended::MAX_EXTENDED;
 use crate::{DiscoveryForm, Entry, HostDiscoveryForm, LogError};
 
 /// The start of the discovery log or the host discovery log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, figures 297 and 301.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Header {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,
@@ -40,6 +42,11 @@ impl Header {
     pub const MIN_SIZE: usize = 20;
     /// How many bytes hold all the fields.
     pub const FIELDS_SIZE: usize = 24;
+
+    /// The header of a log in the basic form, which reports no length.
+    pub const fn new(generation: u64, entry_count: u64) -> Self {
+        Self { generation, entry_count, flags: 0, length: 0 }
+    }
 
     /// Reads the start of a log page.
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {

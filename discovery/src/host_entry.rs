@@ -5,12 +5,14 @@ use core::net::IpAddr;
 use nvme_proto::ControllerId;
 use nvmeof_fabrics::{AddressFamily, HostId, Nqn, TransportType};
 
-use crate::record::Encode;
+use crate::extended::Encode;
 use crate::{
     Address, AddressSubtype, Attributes, Entry, EntryError, EntryFlags, ServiceId, SubsystemType,
 };
 
 /// One interface of one host. It is always in the extended form.
+///
+/// Base 2.2, figure 300, "Host Extended Discovery Log Page Entry".
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct HostEntry {

@@ -13,8 +13,8 @@
 //! | Parse or build the TXT record of an announcement | [`TxtRecord`] |
 //!
 //! These do no I/O, need only `alloc`, and keep code points, flags and attributes that they do not
-//! know. The feature `mdns` adds the module of that name, which announces and browses, and needs
-//! `std`.
+//! know. To fetch or watch a target's log, see the crate `nvmeof-host`; to serve one,
+//! `nvmeof-target`; and for a central discovery controller, `nvmeof-cdc`.
 //!
 //! ```
 //! use nvmeof_discovery::{AddressSubtype, Entry, Header, Log};
@@ -22,7 +22,7 @@
 //! // The target.
 //! let nqn = "nqn.2026-12.example:datasets".parse()?;
 //! let entry = Entry::ip(AddressSubtype::TCP, "192.0.2.1:4420".parse()?, nqn);
-//! let log = Log { generation: 7, entries: vec![entry] };
+//! let log = Log::new(7, vec![entry]);
 //!
 //! // The host.
 //! let mut start = [0; Header::MIN_SIZE];
@@ -35,6 +35,17 @@
 //! assert_eq!(Log::parse(&page)?.entries[0].address.as_str(), "192.0.2.1");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Features
+//!
+//! `mdns`, off by default, adds the module of that name, which announces and browses. It needs
+//! `std` and starts threads, but needs no async runtime.
+//!
+//! # Specifications
+//!
+//! The crate follows revision 2.1 of the NVM Express Base Specification, and reads the logs of older
+//! targets too. It leaves out fabric zoning and the AVE discovery log. The types cite the figures of
+//! **Base 2.2**, and of **TCP 1.0** and **RDMA 1.3**, the transport specifications.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -47,6 +58,7 @@ mod address_subtype;
 mod attributes;
 mod entry;
 mod error;
+mod extended;
 mod filter;
 mod header;
 mod host_entry;
@@ -65,7 +77,7 @@ pub use address_subtype::{
 };
 pub use attributes::{AttributeType, Attributes};
 pub use entry::{Entry, EntryFlags, SubsystemType, TransportRequirements};
-pub use error::{AttributeError, EntryError, LogError, TextError};
+pub use error::{AttributeError, EntryError, LogError};
 pub use filter::Filter;
 pub use header::Header;
 pub use host_entry::HostEntry;
@@ -73,8 +85,8 @@ pub use key::{EntryKey, KeyType};
 pub use log::{HostLog, Log};
 pub use nvme_proto::admin::DiscoveryTask;
 pub use nvme_proto::log::{DiscoveryForm, HostDiscoveryForm};
-pub use page::{Page, Records};
-pub use record::Record;
+pub use page::Page;
+pub use record::{Record, Records};
 pub use registration::{Entity, Registered, Registration, RegistrationError};
 pub use text::{Address, ServiceId, Text};
 pub use txt::{Protocol, TxtError, TxtRecord};

@@ -2,12 +2,15 @@
 
 use alloc::vec::Vec;
 
+use crate::extended::has_tail;
 use crate::{
-    DiscoveryForm, Entry, EntryError, Header, HostDiscoveryForm, HostEntry, LogError, Page, record,
+    DiscoveryForm, Entry, EntryError, Header, HostDiscoveryForm, HostEntry, LogError, Page,
 };
 
 /// A whole discovery log page.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, figure 297, "Discovery Log Page".
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Log {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,
@@ -16,6 +19,11 @@ pub struct Log {
 }
 
 impl Log {
+    /// A log of these entries.
+    pub const fn new(generation: u64, entries: Vec<Entry>) -> Self {
+        Self { generation, entries }
+    }
+
     /// Reads a log page of any form. Bytes after the last entry are ignored.
     ///
     /// One bad entry fails it all; use [`Header::parse`] and [`Entry::parse`] to skip such entries.
@@ -23,7 +31,7 @@ impl Log {
         let header = Header::parse(bytes)?;
         let extended = header.form().contains(DiscoveryForm::EXTENDED);
         let entries = parse_entries(&header, extended, bytes, |rest| {
-            Entry::take(rest, extended && record::has_tail(rest))
+            Entry::take(rest, extended && has_tail(rest))
         })?;
         Ok(Self { generation: header.generation, entries })
     }
@@ -60,7 +68,9 @@ impl Log {
 }
 
 /// A whole host discovery log page: the hosts that have registered.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, figure 301, "Host Discovery Log Page".
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HostLog {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,
@@ -69,6 +79,11 @@ pub struct HostLog {
 }
 
 impl HostLog {
+    /// A log of these entries.
+    pub const fn new(generation: u64, entries: Vec<HostEntry>) -> Self {
+        Self { generation, entries }
+    }
+
     /// Reads a log page. Bytes after the last entry are ignored, and one bad entry fails it all.
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {
         let header = Header::parse(bytes)?;
@@ -81,6 +96,11 @@ impl HostLog {
     /// The log in the given form, to serve from.
     pub fn page(&self, form: HostDiscoveryForm) -> Page<&[HostEntry]> {
         Page::of_hosts(self.generation, form, &self.entries)
+    }
+
+    /// The whole page, with no flags in its header.
+    pub fn emit(&self) -> Vec<u8> {
+        self.page(HostDiscoveryForm::empty()).emit()
     }
 }
 

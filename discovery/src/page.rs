@@ -1,75 +1,12 @@
 //! Serving any range of a log from entries that are kept elsewhere.
 
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{vec, vec::Vec};
 
-use crate::record::Encode;
-use crate::{DiscoveryForm, Entry, Header, HostDiscoveryForm, HostEntry, Record};
+use crate::extended::Encode;
+use crate::{DiscoveryForm, Entry, Header, HostDiscoveryForm, HostEntry, Record, Records};
 
 /// An extended page notes where every so-manyth entry starts.
 const STRIDE: usize = 32;
-
-/// A list of entries. Slices, vectors, and references and [`Arc`]s to them are such lists. Implement
-/// it for anything else, such as positions in a table that many hosts share.
-///
-/// The list must not change while a [`Page`] holds it.
-pub trait Records {
-    /// What it holds.
-    type Record: Record;
-
-    /// How many it holds.
-    fn count(&self) -> usize;
-
-    /// The one at `index`, which is there if `index` is less than the count.
-    fn record(&self, index: usize) -> Option<&Self::Record>;
-}
-
-impl<R: Record> Records for [R] {
-    type Record = R;
-
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    fn record(&self, index: usize) -> Option<&R> {
-        self.get(index)
-    }
-}
-
-impl<R: Record> Records for Vec<R> {
-    type Record = R;
-
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    fn record(&self, index: usize) -> Option<&R> {
-        self.get(index)
-    }
-}
-
-impl<L: Records + ?Sized> Records for &L {
-    type Record = L::Record;
-
-    fn count(&self) -> usize {
-        L::count(self)
-    }
-
-    fn record(&self, index: usize) -> Option<&L::Record> {
-        L::record(self, index)
-    }
-}
-
-impl<L: Records + ?Sized> Records for Arc<L> {
-    type Record = L::Record;
-
-    fn count(&self) -> usize {
-        L::count(self)
-    }
-
-    fn record(&self, index: usize) -> Option<&L::Record> {
-        L::record(self, index)
-    }
-}
 
 /// A discovery log or a host discovery log, ready to be read in pieces.
 ///

@@ -3,10 +3,9 @@
 use alloc::string::{String, ToString};
 use core::{fmt, net::IpAddr, str::FromStr};
 
+use nvme_proto::AsciiError;
 use nvmeof_fabrics::AddressFamily;
 use nvmeof_fabrics::fc::FcAddress;
-
-use crate::TextError;
 
 /// A transport address (TRADDR), such as `192.0.2.1`.
 pub type Address = Text<256>;
@@ -37,9 +36,9 @@ impl<const N: usize> Text<N> {
     }
 
     /// Targets pad with spaces, NULs or both.
-    pub(crate) fn from_field(field: &[u8; N]) -> Result<Self, TextError> {
+    pub(crate) fn from_field(field: &[u8; N]) -> Result<Self, AsciiError> {
         let len = field.iter().position(|&byte| byte == 0).unwrap_or(N);
-        str::from_utf8(&field[..len]).map_err(|_| TextError::NotPrintable)?.parse()
+        str::from_utf8(&field[..len]).map_err(|_| AsciiError::NotPrintable)?.parse()
     }
 
     /// Pads with NULs, as the Linux target does, so that a host that reads a C string is right too.
@@ -87,17 +86,23 @@ impl ServiceId {
 }
 
 impl<const N: usize> FromStr for Text<N> {
-    type Err = TextError;
+    type Err = AsciiError;
 
-    fn from_str(text: &str) -> Result<Self, TextError> {
+    fn from_str(text: &str) -> Result<Self, AsciiError> {
         let text = text.trim_end_matches(' ');
         if text.len() > N {
-            Err(TextError::TooLong(N))
+            Err(AsciiError::TooLong { limit: N })
         } else if !text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            Err(TextError::NotPrintable)
+            Err(AsciiError::NotPrintable)
         } else {
             Ok(Self(text.into()))
         }
+    }
+}
+
+impl<const N: usize> AsRef<str> for Text<N> {
+    fn as_ref(&self) -> &str {
+        self.as_str()
     }
 }
 

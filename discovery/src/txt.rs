@@ -115,8 +115,8 @@ impl TxtRecord {
     }
 
     /// The keys and values to announce. SPDK needs both, even for the well-known name.
-    pub fn pairs(&self) -> [(&'static str, &str); 2] {
-        [("p", self.protocol.as_str()), ("nqn", self.nqn.as_str())]
+    pub fn pairs(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("p", self.protocol.as_str()), ("nqn", self.nqn.as_str())].into_iter()
     }
 
     /// The record's data.

@@ -7,7 +7,9 @@ use crate::log::LogId;
 use crate::{CommandError, CommandId, ControllerId, Nsid, Opcode, QueueId, SubmissionEntry};
 
 /// The checked meaning of an entry on the admin queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, section 5, "Admin Command Set".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AdminCommand {
     /// Identify.
@@ -80,7 +82,10 @@ impl AdminCommand {
 }
 
 /// Reads one of the structures in [`identify`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, section 5.1.13, "Identify command".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Identify {
     /// Which structure.
     pub cns: Cns,
@@ -123,7 +128,9 @@ impl Identify {
 }
 
 /// Reads part of a log page.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, section 5.1.12, "Get Log Page command".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct GetLogPage {
     /// Which page.
     pub log: LogId,
@@ -195,7 +202,8 @@ impl GetLogPage {
 }
 
 /// Which of a feature's values to read (SEL).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Select {
     /// The one in force.
     #[default]
@@ -209,7 +217,10 @@ pub enum Select {
 }
 
 /// Reads a [`feature`](crate::feature).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, section 5.1.11, "Get Features command".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct GetFeatures {
     /// Which feature.
     pub feature: FeatureId,
@@ -256,7 +267,10 @@ impl GetFeatures {
 }
 
 /// Changes a [`feature`](crate::feature).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, section 5.1.25, "Set Features command".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct SetFeatures {
     /// Which feature.
     pub feature: FeatureId,
@@ -296,7 +310,9 @@ impl SetFeatures {
 }
 
 /// Asks the controller to give up an outstanding command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, section 5.1.1, "Abort command".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Abort {
     /// The queue that the command was sent on.
     pub sq_id: QueueId,
@@ -307,6 +323,11 @@ pub struct Abort {
 impl Abort {
     /// The bit that is set in the result if the command was not aborted.
     pub const NOT_ABORTED: u32 = 1;
+
+    /// Names the command `command_id` on the queue `sq_id`.
+    pub const fn new(sq_id: QueueId, command_id: CommandId) -> Self {
+        Self { sq_id, command_id }
+    }
 
     fn parse(entry: &SubmissionEntry) -> Self {
         Self {
@@ -323,6 +344,8 @@ impl Abort {
 }
 
 /// What Discovery Information Management does with the entries in its data (TAS).
+///
+/// Base 2.2, figure 497, "Discovery Information Management – Command Dword 10".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "DIM")]

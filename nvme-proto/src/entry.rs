@@ -1,14 +1,17 @@
 //! Submission and completion queue entries.
 
-use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{CommandId, Direction, Lba, Nsid, Opcode, QueueId, SglDescriptor, Status};
+use crate::{
+    CommandId, Direction, Lba, Le16, Le32, Le64, Nsid, Opcode, QueueId, SglDescriptor, Status,
+};
 
 const FUSE_MASK: u8 = 0b11;
 const PSDT_SHIFT: u8 = 6;
 
 /// A command as it travels: 64 bytes, unchecked.
+///
+/// Base 2.2, figure 92, "Common Command Format".
 #[derive(
     Clone,
     Copy,
@@ -16,6 +19,7 @@ const PSDT_SHIFT: u8 = 6;
     Default,
     PartialEq,
     Eq,
+    Hash,
     FromBytes,
     IntoBytes,
     Immutable,
@@ -26,18 +30,18 @@ const PSDT_SHIFT: u8 = 6;
 pub struct SubmissionEntry {
     opcode: u8,
     flags: u8,
-    command_id: U16,
-    nsid: U32,
-    cdw2: U32,
-    cdw3: U32,
-    metadata: U64,
+    command_id: Le16,
+    nsid: Le32,
+    cdw2: Le32,
+    cdw3: Le32,
+    metadata: Le64,
     sgl: SglDescriptor,
-    cdw10: U32,
-    cdw11: U32,
-    cdw12: U32,
-    cdw13: U32,
-    cdw14: U32,
-    cdw15: U32,
+    cdw10: Le32,
+    cdw11: Le32,
+    cdw12: Le32,
+    cdw13: Le32,
+    cdw14: Le32,
+    cdw15: Le32,
 }
 
 const _: () = assert!(size_of::<SubmissionEntry>() == SubmissionEntry::SIZE);
@@ -266,7 +270,10 @@ impl SubmissionEntry {
 }
 
 /// A command's part in a fused operation (FUSE).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, figure 91, "Command Dword 0".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Fuse {
     /// Not fused.
     #[default]
@@ -280,7 +287,10 @@ pub enum Fuse {
 }
 
 /// Whether the data pointer holds PRPs or an SGL (PSDT).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 91, "Command Dword 0".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Psdt {
     /// Physical region pages, which only PCIe has.
     Prp = 0,
@@ -293,6 +303,8 @@ pub enum Psdt {
 }
 
 /// A completion as it travels: 16 bytes.
+///
+/// Base 2.2, section 4.2, "Completion Queue Entry".
 #[derive(
     Clone,
     Copy,
@@ -300,6 +312,7 @@ pub enum Psdt {
     Default,
     PartialEq,
     Eq,
+    Hash,
     FromBytes,
     IntoBytes,
     Immutable,
@@ -308,11 +321,11 @@ pub enum Psdt {
 )]
 #[repr(C)]
 pub struct CompletionEntry {
-    result: U64,
-    sq_head: U16,
-    sq_id: U16,
-    command_id: U16,
-    status: U16,
+    result: Le64,
+    sq_head: Le16,
+    sq_id: Le16,
+    command_id: Le16,
+    status: Le16,
 }
 
 const _: () = assert!(size_of::<CompletionEntry>() == CompletionEntry::SIZE);

@@ -2,7 +2,7 @@
 
 use crate::log::LogId;
 
-code_points! {
+code_field! {
     /// A class of event. Once one is reported, its like are masked until the host reads the log.
     pub struct EventType {
         /// An error that belongs to no command.
@@ -22,6 +22,8 @@ code_points! {
 
 bit_fields! {
     /// An event: dword 0 of the completion.
+    ///
+    /// Base 2.2, figure 148, "Asynchronous Event Request – Completion Queue Entry Dword 0".
     pub struct AsyncEvent: u32 {
         /// Its class.
         event_type, with_event_type: EventType = 0..=2,

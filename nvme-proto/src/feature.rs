@@ -4,10 +4,12 @@
 
 use crate::CommandError;
 use crate::bits::{extract, place};
-use crate::field::Reserved;
+use crate::reserved::Reserved;
 
-code_points! {
+code_field! {
     /// A feature (FID).
+    ///
+    /// Base 2.2, figure 386, "Set Features – Feature Identifiers".
     pub struct FeatureId {
         /// [`Arbitration`].
         ARBITRATION = 0x01,
@@ -65,6 +67,8 @@ impl FeatureId {
 
 flags! {
     /// The result of Get Features with [`Select::Capabilities`](crate::admin::Select::Capabilities).
+    ///
+    /// Base 2.2, figure 196, "Completion Queue Entry Dword 0 when Select is set to 11b".
     pub struct FeatureCapabilities: u32 {
         /// A value can outlast a reset.
         const SAVEABLE = 1 << 0;
@@ -77,6 +81,8 @@ flags! {
 
 bit_fields! {
     /// How the controller chooses among queues.
+    ///
+    /// Base 2.2, figure 387, "Arbitration & Command Processing – Command Dword 11".
     pub struct Arbitration: u32 {
         /// Commands taken from a queue at once, as a power of two; 7 for no limit.
         burst, with_burst: u8 = 0..=2,
@@ -91,6 +97,8 @@ bit_fields! {
 
 bit_fields! {
     /// The power state.
+    ///
+    /// Base 2.2, figure 388, "Power Management – Command Dword 11".
     pub struct PowerManagement: u32 {
         /// An index into the controller's power states.
         power_state, with_power_state: u8 = 0..=4,
@@ -99,7 +107,7 @@ bit_fields! {
     }
 }
 
-code_points! {
+code_field! {
     /// Which side of a temperature threshold is a warning (THSEL).
     pub struct ThresholdType {
         /// At or above it.
@@ -111,6 +119,8 @@ code_points! {
 
 bit_fields! {
     /// One temperature threshold.
+    ///
+    /// Base 2.2, figure 390, "Temperature Threshold – Command Dword 11".
     pub struct TemperatureThreshold: u32 {
         /// The threshold.
         kelvins, with_kelvins: u16 = 0..=15,
@@ -123,6 +133,8 @@ bit_fields! {
 
 bit_fields! {
     /// How a namespace deals with errors.
+    ///
+    /// NVM 1.1, figure 96, "Error Recovery – Command Dword 11".
     pub struct ErrorRecovery: u32 {
         /// The limit on a limited retry, in units of 100 ms; 0 for none.
         time_limit, with_time_limit: u16 = 0..=15,
@@ -133,6 +145,8 @@ bit_fields! {
 
 bit_fields! {
     /// The volatile write cache.
+    ///
+    /// Base 2.2, figure 391, "Volatile Write Cache – Command Dword 11".
     pub struct VolatileWriteCache: u32 {
         /// Whether a write may complete before it is stable (WCE).
         enabled, with_enabled: bool = 0..=0,
@@ -140,7 +154,9 @@ bit_fields! {
 }
 
 /// How many I/O queues are asked for or granted. These are true counts; the wire's are zero-based.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 444, "Number of Queues – Command Dword 11".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct NumberOfQueues {
     /// Submission queues.
     pub submission: u16,
@@ -170,6 +186,8 @@ impl NumberOfQueues {
 
 bit_fields! {
     /// Which atomic write sizes the host relies on.
+    ///
+    /// NVM 1.1, figure 97, "Write Atomicity Normal – Command Dword 11".
     pub struct WriteAtomicity: u32 {
         /// Whether only those for a power failure need hold (DN).
         disable_normal, with_disable_normal: bool = 0..=0,
@@ -178,6 +196,8 @@ bit_fields! {
 
 flags! {
     /// The events that the host wants. The low byte mirrors [`CriticalWarning`](crate::log::CriticalWarning).
+    ///
+    /// Base 2.2, figure 392, "Asynchronous Event Configuration – Command Dword 11".
     pub struct AsyncEventConfiguration: u32 {
         /// Spare capacity fell below its threshold.
         const SPARE = 1 << 0;
@@ -206,6 +226,8 @@ flags! {
 
 bit_fields! {
     /// The keep-alive timeout.
+    ///
+    /// Base 2.2, figure 398, "Keep Alive Timer – Command Dword 11".
     pub struct KeepAliveTimer: u32 {
         /// How long the host may stay silent; 0 turns the timer off.
         milliseconds, with_milliseconds: u32 = 0..=31,
@@ -214,6 +236,8 @@ bit_fields! {
 
 wire_struct! {
     /// What the host can cope with. Each field is 0 or 1.
+    ///
+    /// Base 2.2, figure 408, "Host Behavior Support – Data Structure".
     pub struct HostBehavior: 512 {
         /// Advanced command retry: retry delays and Command Interrupted.
         pub acre: u8,
@@ -227,6 +251,8 @@ wire_struct! {
 
 bit_fields! {
     /// The I/O command sets in use.
+    ///
+    /// Base 2.2, figure 411, "I/O Command Set Profile – Command Dword 11".
     pub struct CommandSetProfile: u32 {
         /// An index into [`CommandSetCombinations`](crate::identify::CommandSetCombinations).
         index, with_index: u16 = 0..=8,
@@ -235,6 +261,8 @@ bit_fields! {
 
 bit_fields! {
     /// The format of the host identifier, which itself travels as data.
+    ///
+    /// Base 2.2, figure 438, "Host Identifier – Command Dword 11".
     pub struct HostIdentifier: u32 {
         /// Whether it has 16 bytes, as fabrics require, rather than 8 (EXHID).
         extended, with_extended: bool = 0..=0,
@@ -243,6 +271,8 @@ bit_fields! {
 
 flags! {
     /// The reservation notifications that the host does not want from a namespace.
+    ///
+    /// Base 2.2, figure 440, "Reservation Notification Configuration – Command Dword 11".
     pub struct ReservationNotificationMask: u32 {
         /// Registration preempted.
         const REGISTRATION_PREEMPTED = 1 << 1;
@@ -255,6 +285,8 @@ flags! {
 
 bit_fields! {
     /// What a power loss does to a namespace's reservations.
+    ///
+    /// Base 2.2, figure 441, "Reservation Persistence Configuration – Command Dword 11".
     pub struct ReservationPersistence: u32 {
         /// Whether they and the registrants outlast it (PTPL).
         enabled, with_enabled: bool = 0..=0,

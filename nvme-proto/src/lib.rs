@@ -1,7 +1,16 @@
 //! NVMe queue entries, commands and data structures, for hosts and controllers alike.
 //!
 //! Everything can be parsed and encoded. The crate does no I/O, never allocates, has no unsafe
-//! code and needs only `core`. No bytes that a peer sends make it panic.
+//! code, has no features and needs only `core`. No bytes that a peer sends make it panic.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read or build queue entries | [`SubmissionEntry`], [`CompletionEntry`], [`Status`], [`Sgl`] |
+//! | Decode or build a command | [`admin`], [`nvm`] |
+//! | Read or fill in what a controller returns | [`identify`], [`log`], [`feature`], [`event`], [`register`] |
+//! | Do so for Connect, or for the messages of TCP, RDMA or Fibre Channel | the crate `nvmeof-fabrics` |
+//! | Do so for the discovery logs | the crate `nvmeof-discovery` |
+//! | Talk to a target, or be one | the crates `nvmeof-host` and `nvmeof-target` |
 //!
 //! ```
 //! use nvme_proto::nvm::{BlockCount, BlockIo, NvmCommand};
@@ -29,24 +38,31 @@
 //! # Layout and meaning
 //!
 //! A layout, such as [`SubmissionEntry`] or [`identify::IdentifyController`], is the bytes on the
-//! wire. It has no alignment, any bytes are valid for it, and [`zerocopy`]'s traits convert it
-//! without a copy. A meaning, such as [`nvm::NvmCommand`] or [`Sgl`], comes from `parse` and goes
-//! back with `emit`; its counts are true counts, never zero-based. Flags keep unknown bits, and
-//! code points keep unknown values.
+//! wire. It has no alignment, any bytes are valid for it, and the traits of [`zerocopy`] 0.8 convert
+//! it without a copy. Its integers are [`Le16`] and the like. Its reserved bytes are private and are
+//! kept as they came, so start from `default()` and assign.
 //!
-//! # Scope
+//! A meaning, such as [`nvm::NvmCommand`] or [`Sgl`], comes from `parse` and goes back with `emit`;
+//! its counts are true counts, never zero-based. To build one, start from `new` and assign.
 //!
-//! The crate follows revision 2.0 of the base and NVM command set specifications, as far as
-//! NVMe over Fabrics uses them. It leaves out what only PCIe has (PRPs, queue creation, doorbells),
-//! namespace and firmware management, and the zoned and key value command sets. The Fabrics
-//! commands are in `nvmeof-fabrics`, and the discovery logs in `nvmeof-discovery`.
+//! Flags keep unknown bits, and code points keep unknown values. A later release may name more of
+//! either, which widens a set of flags' `all()`, and may parse a command that this one refuses.
+//!
+//! # Specifications
+//!
+//! The crate follows revision 2.0 of the NVM Express Base Specification and revision 1.0 of the
+//! NVM Command Set Specification, as far as NVMe over Fabrics uses them. From Base 2.1 it has what
+//! discovery needs, and a few flags and statuses. It leaves out what only PCIe has (PRPs, queue
+//! creation, doorbells), namespace and firmware management, and the zoned and key value command
+//! sets.
+//!
+//! Figures are renumbered in each revision. Those that the types cite are of **Base 2.2** and
+//! **NVM 1.1**. A field's flags and code points are in the figure of
+//! the structure that holds it.
 
 #![no_std]
 #![forbid(unsafe_code)]
-#![expect(
-    missing_debug_implementations,
-    reason = "zerocopy derives hidden types in `code_points!`"
-)]
+#![expect(missing_debug_implementations, reason = "zerocopy derives hidden types in `code_field!`")]
 
 #[macro_use]
 mod macros;
@@ -59,18 +75,21 @@ pub mod log;
 pub mod nvm;
 pub mod register;
 
+mod ascii;
 mod bits;
+mod endian;
 mod entry;
 mod error;
-mod field;
 mod id;
 mod opcode;
+mod reserved;
 mod sgl;
 mod status;
 
+pub use ascii::{Ascii, AsciiError};
+pub use endian::{Flags16, Flags32, Le16, Le32, Le64, Le128};
 pub use entry::{CompletionEntry, Fuse, Psdt, SubmissionEntry};
 pub use error::{CommandError, DataError};
-pub use field::{Ascii, AsciiError, Flags16, Flags32};
 pub use id::{CommandId, ControllerId, Lba, Nsid, QueueId};
 pub use opcode::{Direction, Opcode};
 pub use sgl::{Sgl, SglDescriptor};

@@ -1,10 +1,10 @@
-//! The four shapes that the specification's definitions take.
+//! The shapes that the specification's definitions take.
 
 /// A fixed layout whose size is checked at compile time and whose default is all zeroes.
 macro_rules! wire_struct {
     ($(#[$meta:meta])* pub struct $name:ident: $size:literal { $($fields:tt)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
         #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
         #[repr(C)]
@@ -60,27 +60,61 @@ macro_rules! flags {
     };
 }
 
-/// A one-byte registry value. Values without a constant survive parsing.
+/// An open set of code points: a newtype with named constants, which keeps other values. `Debug`
+/// shows a constant's name. If each constant is followed by a text, `Display` shows that.
+///
+/// Exported only for `nvmeof-fabrics` and `nvmeof-discovery`. It is no part of the API, but their
+/// released versions expand it, so what it accepts must stay accepted.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! code_points {
-    ($(#[$meta:meta])* pub struct $name:ident { $($(#[$doc:meta])* $point:ident = $value:literal,)* }) => {
+    ($(#[$meta:meta])* pub struct $name:ident: $int:ident {
+        $($(#[$doc:meta])* $point:ident = $value:literal,)*
+    }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
-        #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
-        #[repr(transparent)]
-        pub struct $name(pub u8);
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub $int);
 
         impl $name {
             $($(#[$doc])* pub const $point: Self = Self($value);)*
         }
 
-        impl core::fmt::Debug for $name {
-            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        impl ::core::fmt::Debug for $name {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
                 match self.0 {
                     $($value => f.write_str(stringify!($point)),)*
                     other => write!(f, "{}({other:#04x})", stringify!($name)),
                 }
             }
+        }
+    };
+    ($(#[$meta:meta])* pub struct $name:ident: $int:ident {
+        $($(#[$doc:meta])* $point:ident = $value:literal => $text:literal,)*
+    }) => {
+        $crate::code_points! {
+            $(#[$meta])* pub struct $name: $int { $($(#[$doc])* $point = $value,)* }
+        }
+
+        impl ::core::fmt::Display for $name {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                match self.0 {
+                    $($value => f.pad($text),)*
+                    other => write!(f, "unknown ({other:#x})"),
+                }
+            }
+        }
+    };
+}
+
+/// One-byte [`code_points`] that can sit in a layout, or in a run of bits.
+macro_rules! code_field {
+    ($(#[$meta:meta])* pub struct $name:ident { $($points:tt)* }) => {
+        code_points! {
+            $(#[$meta])*
+            #[derive(Default, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
+            #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+            #[repr(transparent)]
+            pub struct $name: u8 { $($points)* }
         }
 
         impl crate::bits::Field for $name {

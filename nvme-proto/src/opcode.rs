@@ -1,6 +1,8 @@
 //! Opcodes, and the direction of data that they encode.
 
 /// A command's opcode. Admin and I/O queues give the same value different meanings.
+///
+/// Base 2.2, figures 142 and 556, and NVM 1.1, figure 21.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Opcode(pub u8);
 

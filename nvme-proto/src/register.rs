@@ -3,7 +3,9 @@
 use core::fmt;
 
 /// The offset of a property.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+///
+/// Base 2.2, section 3.1.4, "Controller Properties".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Property(pub u32);
 
 impl Property {
@@ -32,6 +34,8 @@ impl Property {
 
 bit_fields! {
     /// Controller capabilities (CAP).
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
     pub struct Capabilities: u64 {
         /// Most entries in an I/O queue, zero-based.
         mqes, with_mqes: u16 = 0..=15,
@@ -62,6 +66,8 @@ bit_fields! {
 
 bit_fields! {
     /// The revision of the base specification that a controller follows (VS).
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
     #[derive(PartialOrd, Ord)]
     pub struct Version: u32 {
         /// The first number.
@@ -86,7 +92,7 @@ impl fmt::Display for Version {
     }
 }
 
-code_points! {
+code_field! {
     /// The I/O command sets that the host enables (CC.CSS).
     pub struct CommandSetSelection {
         /// The NVM command set.
@@ -98,7 +104,7 @@ code_points! {
     }
 }
 
-code_points! {
+code_field! {
     /// The host's notice of a shutdown (CC.SHN).
     pub struct Shutdown {
         /// No notice.
@@ -112,6 +118,8 @@ code_points! {
 
 bit_fields! {
     /// Controller configuration (CC).
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
     pub struct Configuration: u32 {
         /// The controller takes commands. Clearing this resets it (EN).
         enable, with_enable: bool = 0..=0,
@@ -132,7 +140,7 @@ bit_fields! {
     }
 }
 
-code_points! {
+code_field! {
     /// How far a shutdown has come (CSTS.SHST).
     pub struct ShutdownStatus {
         /// None was asked for.
@@ -146,6 +154,8 @@ code_points! {
 
 bit_fields! {
     /// Controller status (CSTS).
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
     pub struct ControllerStatus: u32 {
         /// The controller takes commands (RDY).
         ready, with_ready: bool = 0..=0,
@@ -162,6 +172,8 @@ bit_fields! {
 
 bit_fields! {
     /// Controller ready timeouts (CRTO), in units of 500 ms.
+    ///
+    /// Base 2.2, figure 57, "CRTO – Controller Ready Timeouts".
     pub struct ReadyTimeouts: u32 {
         /// Until the controller and its media are ready (CRWMT).
         media_timeout, with_media_timeout: u16 = 0..=15,

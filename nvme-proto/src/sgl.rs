@@ -1,9 +1,8 @@
 //! The scatter gather list descriptors that fabrics use.
 
-use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::Status;
+use crate::{Le64, Status};
 
 // The descriptor type is in the high nibble, its subtype in the low one.
 const DATA_BLOCK_ADDRESS: u8 = 0x00;
@@ -13,6 +12,8 @@ const KEYED_INVALIDATE: u8 = 0x4f;
 const TRANSPORT: u8 = 0x5a;
 
 /// An SGL descriptor as it travels: 16 bytes, unchecked. [`Sgl`] is its meaning.
+///
+/// Base 2.2, figure 115, "Generic SGL Descriptor Format".
 #[derive(
     Clone,
     Copy,
@@ -20,6 +21,7 @@ const TRANSPORT: u8 = 0x5a;
     Default,
     PartialEq,
     Eq,
+    Hash,
     FromBytes,
     IntoBytes,
     Immutable,
@@ -28,15 +30,22 @@ const TRANSPORT: u8 = 0x5a;
 )]
 #[repr(C)]
 pub struct SglDescriptor {
-    address: U64,
+    address: Le64,
     specific: [u8; 7],
     identifier: u8,
 }
 
-const _: () = assert!(size_of::<SglDescriptor>() == 16);
+const _: () = assert!(size_of::<SglDescriptor>() == SglDescriptor::SIZE);
+
+impl SglDescriptor {
+    /// The size on the wire, in bytes.
+    pub const SIZE: usize = 16;
+}
 
 /// Where a command's data is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, section 4.3.2, "Scatter Gather List (SGL)".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Sgl {
     /// In the command capsule.

@@ -4,6 +4,8 @@ use core::fmt;
 
 /// How a command ended: the 15-bit status field, without the phase tag.
 ///
+/// Base 2.2, section 4.2.3, "Status Field Definition".
+///
 /// The constants carry no flags, so compare them with [`code`](Self::code):
 ///
 /// ```

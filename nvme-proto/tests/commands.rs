@@ -121,14 +121,21 @@ fn sgl_descriptors() {
 fn block_commands() {
     let io = BlockIo::new(NSID, Lba(0x2_0000_0001), BlockCount::new(8).unwrap());
     pin_nvm(NvmCommand::Read(io), 0x02, &[1, 2, 7], 32768);
-    pin_nvm(NvmCommand::Write(BlockIo { fua: true, ..io }), 0x01, &[1, 2, 0x4000_0007], 32768);
-    let largest = BlockIo { blocks: BlockCount::MAX, limited_retry: true, ..io };
+    let mut forced = io;
+    forced.fua = true;
+    pin_nvm(NvmCommand::Write(forced), 0x01, &[1, 2, 0x4000_0007], 32768);
+    let mut largest = io;
+    largest.blocks = BlockCount::MAX;
+    largest.limited_retry = true;
     pin_nvm(NvmCommand::Compare(largest), 0x05, &[1, 2, 0x8000_ffff], 256 << 20);
     let protection = ProtectionInfo::ACTION | ProtectionInfo::CHECK_REFERENCE_TAG;
-    pin_nvm(NvmCommand::Verify(BlockIo { protection, ..io }), 0x0c, &[1, 2, 0x2400_0007], 0);
-    let zeroes = WriteZeroes { io, deallocate: true };
+    let mut protected = io;
+    protected.protection = protection;
+    pin_nvm(NvmCommand::Verify(protected), 0x0c, &[1, 2, 0x2400_0007], 0);
+    let mut zeroes = WriteZeroes::new(io);
+    zeroes.deallocate = true;
     pin_nvm(NvmCommand::WriteZeroes(zeroes), 0x08, &[1, 2, 0x0200_0007], 0);
-    pin_nvm(NvmCommand::Flush(Flush { nsid: NSID }), 0x00, &[], 0);
+    pin_nvm(NvmCommand::Flush(Flush::new(NSID)), 0x00, &[], 0);
 }
 
 #[test]
@@ -141,66 +148,57 @@ fn counts_that_the_wire_cannot_hold_are_refused() {
 #[test]
 fn range_commands() {
     let attributes = DatasetAttributes::DEALLOCATE;
-    let discard = DatasetManagement { nsid: NSID, ranges: RangeCount::MAX, attributes };
+    let discard = DatasetManagement::new(NSID, RangeCount::MAX, attributes);
     pin_nvm(NvmCommand::DatasetManagement(discard), 0x09, &[0xff, 4], 4096);
-    let copy = CopyCommand {
-        fua: true,
-        read_protection: ProtectionInfo::ACTION,
-        write_protection: ProtectionInfo::CHECK_REFERENCE_TAG,
-        ..CopyCommand::new(NSID, Lba(0x6_0000_0005), RangeCount::new(3).unwrap())
-    };
+    let mut copy = CopyCommand::new(NSID, Lba(0x6_0000_0005), RangeCount::new(3).unwrap());
+    copy.fua = true;
+    copy.read_protection = ProtectionInfo::ACTION;
+    copy.write_protection = ProtectionInfo::CHECK_REFERENCE_TAG;
     pin_nvm(NvmCommand::Copy(copy), 0x19, &[5, 6, 0x4400_8002], 96);
 }
 
 #[test]
 fn reservation_commands() {
-    let register = ReservationRegister {
-        nsid: NSID,
-        action: RegisterAction::Replace,
-        ignore_existing_key: true,
-        persist: PersistChange::Enable,
-    };
+    let mut register = ReservationRegister::new(NSID, RegisterAction::Replace);
+    register.ignore_existing_key = true;
+    register.persist = PersistChange::Enable;
     pin_nvm(NvmCommand::ReservationRegister(register), 0x0d, &[0xc000_000a], 16);
     for (code, reservation_type) in (1..).zip(ReservationType::ALL) {
         let action = AcquireAction::PreemptAndAbort;
-        let acquire = ReservationAcquire { nsid: NSID, action, reservation_type };
+        let acquire = ReservationAcquire::new(NSID, action, reservation_type);
         pin_nvm(NvmCommand::ReservationAcquire(acquire), 0x11, &[code << 8 | 2], 16);
-        let release =
-            ReservationRelease { nsid: NSID, action: ReleaseAction::Release(reservation_type) };
+        let release = ReservationRelease::new(NSID, ReleaseAction::Release(reservation_type));
         pin_nvm(NvmCommand::ReservationRelease(release), 0x15, &[code << 8], 8);
     }
-    let clear = ReservationRelease { nsid: NSID, action: ReleaseAction::Clear };
+    let clear = ReservationRelease::new(NSID, ReleaseAction::Clear);
     pin_nvm(NvmCommand::ReservationRelease(clear), 0x15, &[1], 8);
-    let report = ReservationReport { nsid: NSID, length: 16 << 30, extended: true };
+    let mut report = ReservationReport::new(NSID, 16 << 30);
+    report.extended = true;
     pin_nvm(NvmCommand::ReservationReport(report), 0x0e, &[u32::MAX, 1], 16 << 30);
 }
 
 #[test]
 fn admin_commands() {
-    let identify = Identify {
-        controller_id: ControllerId(0x1234),
-        specific_id: 0x5678,
-        csi: CommandSetId::ZONED,
-        uuid_index: 3,
-        ..Identify::new(Cns::COMMAND_SET_NAMESPACE, NSID)
-    };
+    let mut identify = Identify::new(Cns::COMMAND_SET_NAMESPACE, NSID);
+    identify.controller_id = ControllerId(0x1234);
+    identify.specific_id = 0x5678;
+    identify.csi = CommandSetId::ZONED;
+    identify.uuid_index = 3;
     let wire = entry(0x06, NSID, &[0x1234_0005, 0x0200_5678, 0, 0, 3]);
     pin_admin(AdminCommand::Identify(identify), wire, Some(4096));
 
-    let log = GetLogPage {
-        offset: 0x9_0000_0001,
-        offset_is_index: true,
-        retain_event: true,
-        specific_parameter: 0x41,
-        specific_id: 0xabcd,
-        csi: CommandSetId::ZONED,
-        uuid_index: 5,
-        ..GetLogPage::new(LogId::DISCOVERY, NSID, 0x8_0400)
-    };
+    let mut log = GetLogPage::new(LogId::DISCOVERY, NSID, 0x8_0400);
+    log.offset = 0x9_0000_0001;
+    log.offset_is_index = true;
+    log.retain_event = true;
+    log.specific_parameter = 0x41;
+    log.specific_id = 0xabcd;
+    log.csi = CommandSetId::ZONED;
+    log.uuid_index = 5;
     let wire = entry(0x02, NSID, &[0x00ff_c170, 0xabcd_0002, 1, 9, 0x0280_0005]);
     pin_admin(AdminCommand::GetLogPage(log), wire, Some(0x8_0400));
 
-    let abort = Abort { sq_id: QueueId(2), command_id: CommandId(0x77) };
+    let abort = Abort::new(QueueId(2), CommandId(0x77));
     pin_admin(AdminCommand::Abort(abort), entry(0x08, Nsid::NONE, &[0x0077_0002]), Some(0));
     pin_admin(AdminCommand::AsyncEventRequest, entry(0x0c, Nsid::NONE, &[]), Some(0));
     pin_admin(AdminCommand::KeepAlive, entry(0x18, Nsid::NONE, &[]), Some(0));
@@ -208,12 +206,14 @@ fn admin_commands() {
 
 #[test]
 fn feature_commands() {
-    let get = GetFeatures { value: 1, ..GetFeatures::new(FeatureId::HOST_IDENTIFIER) };
+    let mut get = GetFeatures::new(FeatureId::HOST_IDENTIFIER);
+    get.value = 1;
     pin_admin(AdminCommand::GetFeatures(get), entry(0x0a, Nsid::NONE, &[0x81, 1]), Some(16));
-    let get = GetFeatures { select: Select::Capabilities, ..get };
+    get.select = Select::Capabilities;
     pin_admin(AdminCommand::GetFeatures(get), entry(0x0a, Nsid::NONE, &[0x381, 1]), Some(0));
     for (id, length) in [(0x07, Some(0)), (0x16, Some(512)), (0x81, Some(8)), (0xc0, None)] {
-        let set = SetFeatures { save: true, ..SetFeatures::new(FeatureId(id), 2) };
+        let mut set = SetFeatures::new(FeatureId(id), 2);
+        set.save = true;
         let wire = entry(0x09, Nsid::NONE, &[0x8000_0000 | u32::from(id), 2]);
         pin_admin(AdminCommand::SetFeatures(set), wire, length);
     }

@@ -47,12 +47,10 @@ fn the_block_size_follows_the_format_in_use() {
 
 #[test]
 fn namespace_descriptors() {
-    let identifiers = NamespaceIdentifiers {
-        eui64: Some([0xe; 8]),
-        nguid: Some([0xa; 16]),
-        uuid: Some([0xb; 16]),
-        csi: Some(CommandSetId::ZONED),
-    };
+    let mut identifiers = NamespaceIdentifiers::default();
+    (identifiers.eui64, identifiers.nguid) = (Some([0xe; 8]), Some([0xa; 16]));
+    identifiers.uuid = Some([0xb; 16]);
+    identifiers.csi = Some(CommandSetId::ZONED);
     let mut wire = [
         &[1, 8, 0, 0][..],
         &[0xe; 8],
@@ -203,4 +201,18 @@ fn properties() {
     assert_eq!(ControllerStatus(0).with_ready(true).with_shutdown(ShutdownStatus::COMPLETE).0, 9);
     assert_eq!(Version::new(2, 1, 3), Version(0x0002_0103));
     assert_eq!(Version(0x0001_0400).to_string(), "1.4.0");
+}
+
+#[test]
+fn integers_are_little_endian_and_unaligned() {
+    use nvme_proto::{Le16, Le32, Le64, Le128};
+
+    assert_eq!(Le16::new(0x0102).as_bytes(), [2, 1]);
+    assert_eq!(Le32::new(0x0102_0304).as_bytes(), [4, 3, 2, 1]);
+    assert_eq!(Le64::new(1 << 56 | 2).as_bytes(), [2, 0, 0, 0, 0, 0, 0, 1]);
+    let mut wide: Le128 = zerocopy::transmute!(*b"\x07\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x01");
+    assert_eq!(wide.get(), 1 << 120 | 7);
+    wide.set(258);
+    assert_eq!(format!("{wide} {wide:#x?}"), "258 0x102");
+    assert_eq!(align_of::<Le128>(), 1);
 }

@@ -67,7 +67,9 @@ proptest! {
     #[test]
     fn identifiers(eui64: Option<[u8; 8]>, ids: [Option<[u8; 16]>; 2], csi: Option<u8>) {
         let [nguid, uuid] = ids;
-        let identifiers = NamespaceIdentifiers { eui64, nguid, uuid, csi: csi.map(CommandSetId) };
+        let mut identifiers = NamespaceIdentifiers::default();
+        (identifiers.eui64, identifiers.nguid, identifiers.uuid) = (eui64, nguid, uuid);
+        identifiers.csi = csi.map(CommandSetId);
         prop_assert_eq!(NamespaceIdentifiers::parse(identifiers.emit().as_bytes()), Ok(identifiers));
     }
 
@@ -78,10 +80,10 @@ proptest! {
             prop_assert!(16 + groups <= bytes.len());
         }
         if let Ok((header, registrants)) = ReportHeader::parse(&bytes) {
-            prop_assert_eq!(registrants.len(), usize::from(header.regctl));
+            prop_assert_eq!(registrants.len(), usize::from(header.regctl.get()));
         }
         if let Ok((header, registrants)) = ExtendedReportHeader::parse(&bytes) {
-            prop_assert_eq!(registrants.len(), usize::from(header.regctl));
+            prop_assert_eq!(registrants.len(), usize::from(header.regctl.get()));
         }
         if let Ok(found) = NamespaceIdentifiers::parse(&bytes) {
             prop_assert_eq!(NamespaceIdentifiers::parse(found.emit().as_bytes()), Ok(found));

@@ -17,7 +17,9 @@ const DISCONNECT: u8 = 0x08;
 const NVME_AUTHENTICATION: u32 = 0xe901_0100;
 
 /// A command with the Fabrics opcode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, section 6, "Fabrics Command Set".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FabricsCommand {
     /// Creates a queue. Its data is a [`ConnectData`](crate::ConnectData).
@@ -130,7 +132,8 @@ fn authentication_length(entry: &SubmissionEntry) -> Result<u32, Status> {
 }
 
 /// The width of a property.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PropertySize {
     /// Four bytes.
     Four = 0,

@@ -10,7 +10,9 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 use crate::{ConnectParameter, FabricsError, HostId, Nqn};
 
 /// The fields of a Connect command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 546, "Connect Command – Submission Queue Entry".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Connect {
     /// The queue to create (QID).
     pub queue_id: QueueId,
@@ -25,6 +27,16 @@ pub struct Connect {
 }
 
 impl Connect {
+    /// Asks for a queue with no attributes and no keep-alive timeout.
+    pub const fn new(queue_id: QueueId, queue_size: u32) -> Self {
+        Self {
+            queue_id,
+            queue_size,
+            attributes: ConnectAttributes::empty(),
+            keep_alive_timeout: Duration::ZERO,
+        }
+    }
+
     pub(crate) fn parse(entry: &SubmissionEntry) -> Result<Self, FabricsError> {
         let [low, high, attributes, _] = entry.cdw11().to_le_bytes();
         let last_slot = u16::from_le_bytes([low, high]);
@@ -51,7 +63,7 @@ impl Connect {
 
 bitflags! {
     /// Connect attributes (CATTR).
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct ConnectAttributes: u8 {
         /// The two bits of the priority class, for weighted round robin arbitration.
         const PRIORITY_CLASS = 0b11;
@@ -63,7 +75,9 @@ bitflags! {
 }
 
 /// The data of a Connect command: who is connecting to what.
-#[derive(Clone, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 547, "Connect Command – Data".
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ConnectData {
     /// The host's identifier (HOSTID).
     pub host_id: HostId,
@@ -91,6 +105,11 @@ const _: () = assert!(size_of::<ConnectDataLayout>() == ConnectData::SIZE);
 impl ConnectData {
     /// The size on the wire, in bytes.
     pub const SIZE: usize = 1024;
+
+    /// Asks for a new controller, under the dynamic model. An I/O queue must name its own.
+    pub const fn new(host_id: HostId, host_nqn: Nqn, subsystem_nqn: Nqn) -> Self {
+        Self { host_id, host_nqn, subsystem_nqn, controller_id: ControllerId::DYNAMIC }
+    }
 
     /// Reads exactly [`SIZE`](Self::SIZE) bytes, or says how to complete the command.
     pub fn parse(bytes: &[u8]) -> Result<Self, FabricsError> {
@@ -120,7 +139,9 @@ impl ConnectData {
 }
 
 /// The result of a Connect that succeeded.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 549, "Connect Response – Dword 0 Value Based on Status Code".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ConnectResponse {
     /// The controller that the queue belongs to (CNTLID).
     pub controller_id: ControllerId,
@@ -129,6 +150,11 @@ pub struct ConnectResponse {
 }
 
 impl ConnectResponse {
+    /// The answer for a queue of this controller.
+    pub const fn new(controller_id: ControllerId, authentication: Authentication) -> Self {
+        Self { controller_id, authentication }
+    }
+
     /// Reads the completion of a Connect, whether it succeeded or failed.
     pub fn parse(completion: &CompletionEntry) -> Result<Self, FabricsError> {
         let dword0 = completion.dword0();
@@ -149,7 +175,7 @@ impl ConnectResponse {
 
 bitflags! {
     /// Authentication and security requirements (AUTHREQ).
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Authentication: u16 {
         /// The host must authenticate (ATR).
         const REQUIRED = 1 << 1;

@@ -64,7 +64,10 @@ impl fmt::Display for FabricsError {
 impl core::error::Error for FabricsError {}
 
 /// Where a parameter of Connect is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 549, "Connect Response – Dword 0 Value Based on Status Code".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ConnectParameter {
     /// Its offset in bytes (IPO).
     pub offset: u16,
@@ -84,20 +87,22 @@ impl ConnectParameter {
     /// KATO.
     pub const KEEP_ALIVE_TIMEOUT: Self = Self::command(48);
     /// HOSTID.
-    pub const HOST_ID: Self = Self::data(offset_of!(ConnectDataLayout, hostid));
+    pub const HOST_ID: Self = Self::data(offset_of!(ConnectDataLayout, hostid) as u16);
     /// CNTLID.
-    pub const CONTROLLER_ID: Self = Self::data(offset_of!(ConnectDataLayout, cntlid));
+    pub const CONTROLLER_ID: Self = Self::data(offset_of!(ConnectDataLayout, cntlid) as u16);
     /// SUBNQN.
-    pub const SUBSYSTEM_NQN: Self = Self::data(offset_of!(ConnectDataLayout, subnqn));
+    pub const SUBSYSTEM_NQN: Self = Self::data(offset_of!(ConnectDataLayout, subnqn) as u16);
     /// HOSTNQN.
-    pub const HOST_NQN: Self = Self::data(offset_of!(ConnectDataLayout, hostnqn));
+    pub const HOST_NQN: Self = Self::data(offset_of!(ConnectDataLayout, hostnqn) as u16);
 
-    const fn command(offset: u16) -> Self {
+    /// The parameter at byte `offset` of the submission entry.
+    pub const fn command(offset: u16) -> Self {
         Self { offset, in_data: false }
     }
 
-    const fn data(offset: usize) -> Self {
-        Self { offset: offset as u16, in_data: true }
+    /// The parameter at byte `offset` of the data.
+    pub const fn data(offset: u16) -> Self {
+        Self { offset, in_data: true }
     }
 }
 

@@ -11,33 +11,49 @@
 //! | `auth`, `psk` | With the feature `auth`: DH-HMAC-CHAP, and the keys and identities of TLS |
 //! | [`tcp`] | NVMe/TCP PDUs: negotiation, framing and digests |
 //! | [`rdma`] | The private data of NVMe/RDMA connection set-up |
+//! | [`fc`] | The addresses, information units and link services of Fibre Channel |
+//!
+//! Admin and I/O commands are in [`nvme_proto`]. For sockets and queue pairs that speak these
+//! formats see the crates `nvmeof-tcp` and `nvmeof-rdma`, and for a whole host or target
+//! `nvmeof-host` and `nvmeof-target`.
 //!
 //! A host asks for an admin queue, and a target reads the request:
 //!
 //! ```
 //! use std::time::Duration;
 //!
-//! use nvme_proto::{ControllerId, QueueId};
-//! use nvmeof_fabrics::{Connect, ConnectAttributes, ConnectData, FabricsCommand, HostId, Nqn};
+//! use nvme_proto::QueueId;
+//! use nvmeof_fabrics::{Connect, ConnectData, FabricsCommand, HostId, Nqn};
 //!
-//! let connect = FabricsCommand::Connect(Connect {
-//!     queue_id: QueueId::ADMIN,
-//!     queue_size: 32,
-//!     attributes: ConnectAttributes::empty(),
-//!     keep_alive_timeout: Duration::from_secs(5),
-//! });
-//! let data = ConnectData {
-//!     host_id: HostId([7; 16]),
-//!     controller_id: ControllerId::DYNAMIC,
-//!     subsystem_nqn: Nqn::discovery(),
-//!     host_nqn: "nqn.2026-12.example:gpu-1".parse()?,
-//! };
+//! let mut connect = Connect::new(QueueId::ADMIN, 32);
+//! connect.keep_alive_timeout = Duration::from_secs(5);
+//! let connect = FabricsCommand::Connect(connect);
+//! let host_nqn = "nqn.2026-12.example:gpu-1".parse()?;
+//! let data = ConnectData::new(HostId([7; 16]), host_nqn, Nqn::discovery());
 //! let (entry, bytes) = (connect.emit(), data.emit());
 //!
 //! assert_eq!(FabricsCommand::parse(&entry)?, connect);
 //! assert!(ConnectData::parse(&bytes)?.subsystem_nqn.is_discovery());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A structure comes from `parse` and goes back with `emit`. To build one, start from `new` and
+//! assign. TCP's PDUs depend on what a connection has negotiated, so a [`tcp::Codec`] decodes and
+//! encodes them. Counts are true counts, never zero-based.
+//!
+//! # Features
+//!
+//! `auth`, off by default, adds the modules `auth` and `psk`. Their cryptography is pure Rust and
+//! needs no `std` either.
+//!
+//! # Specifications
+//!
+//! | For | The crate follows | Its types cite |
+//! |---|---|---|
+//! | Commands, authentication | NVM Express Base Specification 2.0, and 2.1 for secure channel concatenation | Base 2.2 |
+//! | [`tcp`], `psk` | NVM Express TCP Transport Specification 1.0, and version 1 PSK identities as Linux has them | TCP 1.0 |
+//! | [`rdma`] | NVM Express RDMA Transport Specification, record format 0 | RDMA 1.3 |
+//! | [`fc`] | FC-NVMe as Linux speaks it | |
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -46,7 +62,6 @@ extern crate alloc;
 
 #[cfg(feature = "auth")]
 pub mod auth;
-mod code_points;
 mod command;
 mod connect;
 mod error;

@@ -9,6 +9,8 @@ use crate::HostId;
 ///
 /// Any 1 to 223 bytes of UTF-8 without control characters will do, because real hosts use names
 /// outside the `nqn.yyyy-mm.domain` form. Names compare byte for byte.
+///
+/// Base 2.2, section 4.7, "NVMe Qualified Names".
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Nqn(Arc<str>);
 
@@ -67,6 +69,12 @@ impl FromStr for Nqn {
         } else {
             Ok(Self(name.into()))
         }
+    }
+}
+
+impl AsRef<str> for Nqn {
+    fn as_ref(&self) -> &str {
+        self.as_str()
     }
 }
 

@@ -10,14 +10,14 @@
 //! assert_eq!(reject.emit(), [0, 0, 1, 0]);
 //! ```
 
-use nvme_proto::{ControllerId, QueueId};
+use nvme_proto::{ControllerId, QueueId, code_points};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::code_points;
-
 /// What a host sends with its connection request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// RDMA 1.3, figure 5, "RDMA_CM_REQUEST Private Data Format".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Request {
     /// The queue that this connection is for (QID).
     pub queue_id: QueueId,
@@ -33,6 +33,11 @@ pub struct Request {
 impl Request {
     /// The size on the wire, in bytes.
     pub const SIZE: usize = 32;
+
+    /// A request that names no controller.
+    pub const fn new(queue_id: QueueId, send_queue_size: u32, receive_queue_size: u16) -> Self {
+        Self { queue_id, send_queue_size, receive_queue_size, controller_id: ControllerId(0) }
+    }
 
     /// Reads a request, or gives the code to reject it with.
     pub fn parse(bytes: &[u8]) -> Result<Self, Reject> {
@@ -65,7 +70,9 @@ impl Request {
 }
 
 /// What a controller sends when it accepts a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// RDMA 1.3, figure 6, "RDMA_CM_ACCEPT Private Data Format".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Accept {
     /// Entries in the controller's receive queue (CRQSIZE).
     pub receive_queue_size: u16,
@@ -74,6 +81,11 @@ pub struct Accept {
 impl Accept {
     /// The size on the wire, in bytes.
     pub const SIZE: usize = 32;
+
+    /// The answer of a controller whose receive queue has this many entries.
+    pub const fn new(receive_queue_size: u16) -> Self {
+        Self { receive_queue_size }
+    }
 
     /// Reads the private data of an accept. The error says what is wrong with it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Reject> {
@@ -90,25 +102,27 @@ impl Accept {
 
 code_points! {
     /// Why a controller rejects a connection (STS).
-    Reject(u16) {
+    ///
+    /// RDMA 1.3, figure 7, "RDMA_CM_REJECT Private Data Format".
+    pub struct Reject: u16 {
         /// The private data is too short.
-        INVALID_LENGTH = 1, "invalid private data length";
+        INVALID_LENGTH = 1 => "invalid private data length",
         /// RECFMT is not zero.
-        INVALID_RECORD_FORMAT = 2, "invalid record format";
+        INVALID_RECORD_FORMAT = 2 => "invalid record format",
         /// QID is not acceptable.
-        INVALID_QUEUE_ID = 3, "invalid queue id";
+        INVALID_QUEUE_ID = 3 => "invalid queue id",
         /// HSQSIZE is not acceptable.
-        INVALID_SEND_QUEUE_SIZE = 4, "invalid host send queue size";
+        INVALID_SEND_QUEUE_SIZE = 4 => "invalid host send queue size",
         /// HRQSIZE is not acceptable.
-        INVALID_RECEIVE_QUEUE_SIZE = 5, "invalid host receive queue size";
+        INVALID_RECEIVE_QUEUE_SIZE = 5 => "invalid host receive queue size",
         /// The controller lacks the resources for another queue.
-        NO_RESOURCES = 6, "no resources";
+        NO_RESOURCES = 6 => "no resources",
         /// The host's inbound RDMA READ depth is not acceptable.
-        INVALID_IRD = 7, "invalid inbound RDMA READ depth";
+        INVALID_IRD = 7 => "invalid inbound RDMA READ depth",
         /// The host's outbound RDMA READ depth is not acceptable.
-        INVALID_ORD = 8, "invalid outbound RDMA READ depth";
+        INVALID_ORD = 8 => "invalid outbound RDMA READ depth",
         /// CNTLID is not acceptable.
-        INVALID_CONTROLLER_ID = 9, "invalid controller id";
+        INVALID_CONTROLLER_ID = 9 => "invalid controller id",
     }
 }
 

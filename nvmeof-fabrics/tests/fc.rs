@@ -44,17 +44,13 @@ fn addresses() {
 
 #[test]
 fn command_layout() {
-    let command = CommandIu {
-        category: Category::NVM,
-        flags: CommandFlags::READ | CommandFlags::PROTECTION_INFORMATION,
-        connection: CONNECTION,
-        sequence_number: 0x0a0b,
-        data_length: 4096,
-        entry: SubmissionEntry::new(Opcode::READ),
-        protection: 1,
-        block_size_shift: 12,
-        metadata_size: 8,
-    };
+    let mut command = CommandIu::new(CONNECTION, 0x0a0b, SubmissionEntry::new(Opcode::READ));
+    command.category = Category::NVM;
+    command.flags = CommandFlags::READ | CommandFlags::PROTECTION_INFORMATION;
+    command.data_length = 4096;
+    command.protection = 1;
+    command.block_size_shift = 12;
+    command.metadata_size = 8;
     let bytes = sparse(
         96,
         &[
@@ -79,12 +75,12 @@ fn command_layout() {
 
 #[test]
 fn extended_response_layout() {
-    let response = ExtendedResponse {
-        result: ResponseResult::INVALID_FIELD,
-        sequence_number: 0x0a0b,
-        transferred: 4096,
-        completion: CompletionEntry::new(CommandId(0x0102), Status::INVALID_FIELD),
-    };
+    let mut response = ExtendedResponse::new(
+        0x0a0b,
+        4096,
+        CompletionEntry::new(CommandId(0x0102), Status::INVALID_FIELD),
+    );
+    response.result = ResponseResult::INVALID_FIELD;
     let bytes = sparse(32, &[(0, &[1, 0, 0, 8, 0, 0, 0x0a, 0x0b, 0, 0, 0x10]), (28, &[2, 1, 4])]);
     assert_eq!(response.emit()[..], bytes);
     assert_eq!(ExtendedResponse::parse(&bytes), Ok(response));
@@ -92,17 +88,16 @@ fn extended_response_layout() {
 }
 
 fn requests() -> [(Request, Vec<u8>); 4] {
-    let association = CreateAssociation {
-        response_ratio: 8,
-        controller_id: ControllerId(0xfffe),
-        queue_size: 32,
-        host_id: HostId([9; 16]),
-        host_nqn: "gpu".parse().unwrap(),
-        subsystem_nqn: "disks".parse().unwrap(),
-    };
+    let mut association = CreateAssociation::new(
+        HostId([9; 16]),
+        "gpu".parse().unwrap(),
+        "disks".parse().unwrap(),
+        32,
+        8,
+    );
+    association.controller_id = ControllerId(0xfffe);
     let (response_ratio, queue_id) = (25, QueueId(0x0102));
-    let connection =
-        CreateConnection { association: ASSOCIATION, response_ratio, queue_id, queue_size: 128 };
+    let connection = CreateConnection::new(ASSOCIATION, queue_id, 128, response_ratio);
     [
         (
             Request::CreateAssociation(association),
@@ -152,12 +147,12 @@ fn responses() -> [(Response, Vec<u8>); 5] {
         let start = [code, 0, 0, 0, 0, 0, 0, length, 0, 0, 0, 1, 0, 0, 0, 8, service];
         [sparse(24, &[(0, &start)]), rest.concat()].concat()
     };
-    let rejection = Rejection {
-        service: LinkService::CREATE_CONNECTION,
-        reason: RejectReason::INVALID_PARAMETERS,
-        explanation: RejectExplanation::QUEUE_SIZE,
-        vendor_code: 7,
-    };
+    let mut rejection = Rejection::new(
+        LinkService::CREATE_CONNECTION,
+        RejectReason::INVALID_PARAMETERS,
+        RejectExplanation::QUEUE_SIZE,
+    );
+    rejection.vendor_code = 7;
     let reject: &[u8] = &[0, 0, 0, 2, 0, 0, 0, 8, 0, 0x42, 0x43, 7, 0, 0, 0, 0];
     let both = [ASSOCIATION_DESCRIPTOR, CONNECTION_DESCRIPTOR];
     [

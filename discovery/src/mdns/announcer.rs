@@ -55,9 +55,9 @@ impl Announcement {
         let (host, port) = (format!("{name}.local."), self.address.port());
         let addresses = if ip.is_unspecified() { Vec::new() } else { vec![ip] };
         let txt = TxtRecord::new(self.protocol, self.nqn.clone());
-        let pairs = &txt.pairs()[..];
+        let pairs: Vec<_> = txt.pairs().collect();
         let mut service =
-            ServiceInfo::new(&service_type, &name, &host, &addresses[..], port, pairs)
+            ServiceInfo::new(&service_type, &name, &host, &addresses[..], port, &pairs[..])
                 .map_err(Error::responder)?;
         if ip.is_unspecified() {
             service.set_interfaces(vec![if ip.is_ipv4() { IfKind::IPv4 } else { IfKind::IPv6 }]);

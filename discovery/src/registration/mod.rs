@@ -8,11 +8,13 @@ use core::{net::IpAddr, ops::Range};
 
 use nvmeof_fabrics::{AddressFamily, Nqn};
 
-use crate::record::Encode;
+use crate::extended::Encode;
 use crate::{Address, DiscoveryTask, Entry, HostEntry, KeyType, Text};
 pub use error::RegistrationError;
 
 /// One Discovery Information Management command: who registers, removes or updates which entries.
+///
+/// Base 2.2, figure 498, "Discovery Information Management – Data".
 ///
 /// ```
 /// use nvmeof_discovery::{AddressSubtype, DiscoveryTask, Entity, Entry, Registered, Registration};
@@ -27,7 +29,7 @@ pub use error::RegistrationError;
 /// assert_eq!(entries[0].address.as_str(), "192.0.2.1");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "DIM")]
 pub struct Registration {
@@ -59,7 +61,7 @@ impl Entity {
 }
 
 /// The entries of a [`Registration`], by the kind of entity that sends it (ETYPE).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Registered {
     /// A host describes itself.

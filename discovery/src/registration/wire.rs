@@ -1,4 +1,4 @@
-//! The bytes of a registration: figures 497 to 500 of the base specification, revision 2.1.
+//! The bytes of a registration: Base 2.2, figures 498 to 501.
 
 use alloc::{vec, vec::Vec};
 
@@ -7,7 +7,7 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Entity, Registered, Registration, RegistrationError};
-use crate::record::Encode;
+use crate::extended::Encode;
 use crate::{DiscoveryTask, Entry, EntryError, HostEntry, KeyType, SubsystemType, Text};
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]

@@ -18,7 +18,7 @@ fn labelled(count: usize) -> Log {
         }
         entry
     });
-    Log { generation: 1, entries: entries.collect() }
+    Log::new(1, entries.collect())
 }
 
 #[test]
@@ -49,7 +49,8 @@ fn host_page_layout() {
     let (ip, nqn) = ("::ffff:192.0.2.7".parse().unwrap(), "gpu".parse().unwrap());
     let mut host = HostEntry::ip(AddressSubtype::TCP, ip, nqn, HostId([9; 16]));
     host.flags = EntryFlags::NO_CDC_CONNECTIVITY;
-    let log = HostLog { generation: 5, entries: vec![host] };
+    let log = HostLog::new(5, vec![host]);
+    assert_eq!(HostLog::parse(&log.emit()).as_ref(), Ok(&log));
     let mut bytes = [
         &record(&[(0, &[5]), (8, &[1]), (18, &[1]), (20, &[0x1c, 0x08])])[..],
         &record(&[(0, &[3, 1]), (10, &[4]), (256, b"gpu"), (512, b"192.0.2.7")]),
@@ -74,7 +75,9 @@ fn an_extended_page_may_mix_both_forms() {
     let extended = &Page::new(1, DiscoveryForm::EXTENDED, vec![&named]).emit()[Header::SIZE..];
     let body = [&plain.emit()[..], extended, &plain.emit()].concat();
     for length in [0, (Header::SIZE + body.len()) as u32] {
-        let header = Header { generation: 1, entry_count: 3, flags: 1, length };
+        let mut header = Header::new(1, 3);
+        header.flags = 1;
+        header.length = length;
         let parsed = Log::parse(&[&header.emit()[..], &body, &[0; 2000]].concat()).unwrap();
         assert_eq!(parsed.entries, [plain.clone(), named.clone(), plain.clone()]);
     }

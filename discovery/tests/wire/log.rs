@@ -1,5 +1,6 @@
 //! The basic log page.
 
+use nvme_proto::AsciiError;
 use nvme_proto::ControllerId;
 use nvmeof_discovery::*;
 use nvmeof_fabrics::{AddressFamily, NqnError, PortId, TransportType};
@@ -9,12 +10,12 @@ use crate::{entry, record, seeded};
 
 fn log_of(count: u16) -> Log {
     let entries = (0..count).map(|port| entry(AddressSubtype::TCP, &format!("192.0.2.1:{port}")));
-    Log { generation: 0x0102, entries: entries.collect() }
+    Log::new(0x0102, entries.collect())
 }
 
 #[test]
 fn tcp_entry_layout() {
-    let mut entry = entry(AddressSubtype::Tcp { security: TcpSecurity::TLS_1_3 }, "192.0.2.1:8009");
+    let mut entry = entry(AddressSubtype::tcp(TcpSecurity::TLS_1_3), "192.0.2.1:8009");
     entry.subsystem_type = SubsystemType::CURRENT_DISCOVERY;
     entry.requirements = TransportRequirements::SECURE_CHANNEL_REQUIRED
         | TransportRequirements::SQ_FLOW_CONTROL_OPTIONAL;
@@ -96,7 +97,7 @@ fn text_may_be_padded_with_spaces_or_fill_its_field() {
     let bytes = record(&[(32, &[b'7'; 32]), (256, b"disks"), (512, &[b' '; 256]), (512, b"::1")]);
     let entry = Entry::parse(&bytes).unwrap();
     assert_eq!((entry.address.as_str(), entry.service_id.as_str()), ("::1", &*"7".repeat(32)));
-    assert_eq!("7".repeat(33).parse::<ServiceId>(), Err(TextError::TooLong(32)));
+    assert_eq!("7".repeat(33).parse::<ServiceId>(), Err(AsciiError::TooLong { limit: 32 }));
 }
 
 #[test]
@@ -112,6 +113,20 @@ fn ip_addresses_are_given_as_a_peer_can_use_them() {
 }
 
 #[test]
+fn requirements_have_their_bits() {
+    use TransportRequirements as Treq;
+    let mut bytes = entry(AddressSubtype::TCP, "192.0.2.1:4420").emit();
+    for (treq, expected) in [
+        (0x08, Treq::ZERO_HOST_ID),
+        (0x10, Treq::AUTHENTICATION_REQUIRED),
+        (0x21, Treq::CONCATENATION_REQUIRED | Treq::SECURE_CHANNEL_REQUIRED),
+    ] {
+        bytes[3] = treq;
+        assert_eq!(Entry::parse(&bytes).unwrap().requirements, expected);
+    }
+}
+
+#[test]
 fn page_layout() {
     let log = log_of(1);
     let bytes = [record(&[(0, &[2, 1]), (8, &[1])]), log.entries[0].emit()].concat();
@@ -123,7 +138,7 @@ fn page_layout() {
 fn the_header_parses_from_20_bytes() {
     let bytes = log_of(12).emit();
     let header = Header::parse(&bytes[..20]).unwrap();
-    assert_eq!(header, Header { generation: 0x0102, entry_count: 12, flags: 0, length: 0 });
+    assert_eq!(header, Header::new(0x0102, 12));
     assert_eq!(header.log_size(), Some(13 * 1024));
     assert_eq!(Header::parse(&bytes[..19]), Err(LogError::ShortHeader(19)));
     assert_eq!(Header::parse(&record(&[(16, &[1])])), Err(LogError::RecordFormat(1)));
@@ -142,9 +157,9 @@ fn a_count_beyond_the_bytes_is_refused() {
 #[test]
 fn a_bad_entry_is_named() {
     for (offset, cause) in [
-        (32, EntryError::ServiceId(TextError::NotPrintable)),
+        (32, EntryError::ServiceId(AsciiError::NotPrintable)),
         (256, EntryError::Nqn(NqnError::ControlCharacter)),
-        (512, EntryError::Address(TextError::NotPrintable)),
+        (512, EntryError::Address(AsciiError::NotPrintable)),
     ] {
         let mut bytes = log_of(2).emit();
         bytes[2048 + offset] = 0x1b;
@@ -187,7 +202,7 @@ proptest! {
 
     #[test]
     fn logs_round_trip(generation: u64, entries in vec(any_entry(), 0..4), extra in 0..2048_usize) {
-        let log = Log { generation, entries };
+        let log = Log::new(generation, entries);
         prop_assert_eq!(Log::parse(&[log.emit(), vec![0; extra]].concat()), Ok(log));
     }
 

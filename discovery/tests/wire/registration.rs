@@ -148,10 +148,7 @@ fn a_key_has_the_fields_that_its_type_names() {
         (|it| it.port_id = PortId(2), [true, false]),
         (|it| it.service_id = 4421.into(), [false, false]),
         (|it| it.nqn = "other".parse().unwrap(), [false, false]),
-        (
-            |it| it.transport = AddressSubtype::Tcp { security: TcpSecurity::TLS_1_3 },
-            [false, false],
-        ),
+        (|it| it.transport = AddressSubtype::tcp(TcpSecurity::TLS_1_3), [false, false]),
     ];
     for (edit, expected) in edits {
         let mut second = first.clone();

@@ -1,22 +1,22 @@
 //! Structures that describe a controller.
 
-use zerocopy::little_endian::{U16, U32, U64, U128};
-
 use super::{
     AnaCapabilities, ControllerAttributes, ControllerType, CopyFormats, DiscoveryControllerType,
     FabricsAttributes, FabricsCommands, FusedOperations, LogPageAttributes, MultipathCapabilities,
     OptionalAdminCommands, OptionalEvents, OptionalNvmCommands, SglSupport, WriteCache,
 };
-use crate::field::Reserved;
-use crate::{Ascii, Flags16, Flags32};
+use crate::reserved::Reserved;
+use crate::{Ascii, Flags16, Flags32, Le16, Le32, Le64, Le128};
 
 wire_struct! {
     /// Identify Controller (CNS 01h).
+    ///
+    /// Base 2.2, figure 313, "Identify Controller Data Structure, I/O Command Set Independent".
     pub struct IdentifyController: 4096 {
         /// PCI vendor identifier.
-        pub vid: U16,
+        pub vid: Le16,
         /// PCI subsystem vendor identifier.
-        pub ssvid: U16,
+        pub ssvid: Le16,
         /// Serial number of the subsystem.
         pub sn: Ascii<20>,
         /// Model number.
@@ -32,26 +32,26 @@ wire_struct! {
         /// Largest data transfer, as a power of two of the minimum page size; 0 for no limit.
         pub mdts: u8,
         /// Controller identifier.
-        pub cntlid: U16,
+        pub cntlid: Le16,
         /// The [`Version`](crate::register::Version) property.
-        pub ver: U32,
+        pub ver: Le32,
         /// Microseconds to resume from runtime D3.
-        pub rtd3r: U32,
+        pub rtd3r: Le32,
         /// Microseconds to enter runtime D3.
-        pub rtd3e: U32,
+        pub rtd3e: Le32,
         /// Optional asynchronous events.
         pub oaes: Flags32<OptionalEvents>,
         /// Controller attributes.
         pub ctratt: Flags32<ControllerAttributes>,
         /// Read recovery levels supported.
-        pub rrls: U16,
+        pub rrls: Le16,
         reserved0: Reserved<9>,
         /// Controller type.
         pub cntrltype: ControllerType,
         /// Identifier of the field replaceable unit.
         pub fguid: [u8; 16],
         /// Command retry delay times, in units of 100 ms.
-        pub crdt: [U16; 3],
+        pub crdt: [Le16; 3],
         reserved1: Reserved<119>,
         /// NVM subsystem report.
         pub nvmsr: u8,
@@ -78,69 +78,69 @@ wire_struct! {
         /// Autonomous power state transition attributes.
         pub apsta: u8,
         /// Warning temperature, in kelvins.
-        pub wctemp: U16,
+        pub wctemp: Le16,
         /// Critical temperature, in kelvins.
-        pub cctemp: U16,
+        pub cctemp: Le16,
         /// Longest firmware activation, in units of 100 ms.
-        pub mtfa: U16,
+        pub mtfa: Le16,
         /// Preferred host memory buffer size, in units of 4 KiB.
-        pub hmpre: U32,
+        pub hmpre: Le32,
         /// Least host memory buffer size, in units of 4 KiB.
-        pub hmmin: U32,
+        pub hmmin: Le32,
         /// Total capacity, in bytes.
-        pub tnvmcap: U128,
+        pub tnvmcap: Le128,
         /// Unallocated capacity, in bytes.
-        pub unvmcap: U128,
+        pub unvmcap: Le128,
         /// Replay protected memory block support.
-        pub rpmbs: U32,
+        pub rpmbs: Le32,
         /// Minutes that an extended self-test takes.
-        pub edstt: U16,
+        pub edstt: Le16,
         /// Self-test options.
         pub dsto: u8,
         /// Firmware update granularity, in units of 4 KiB.
         pub fwug: u8,
         /// Granularity of the keep-alive timer, in units of 100 ms.
-        pub kas: U16,
+        pub kas: Le16,
         /// Host controlled thermal management attributes.
-        pub hctma: U16,
+        pub hctma: Le16,
         /// Lowest thermal management temperature, in kelvins.
-        pub mntmt: U16,
+        pub mntmt: Le16,
         /// Highest thermal management temperature, in kelvins.
-        pub mxtmt: U16,
+        pub mxtmt: Le16,
         /// Sanitize capabilities.
-        pub sanicap: U32,
+        pub sanicap: Le32,
         /// Least size of a host memory buffer descriptor entry, in units of 4 KiB.
-        pub hmminds: U32,
+        pub hmminds: Le32,
         /// Most host memory buffer descriptor entries.
-        pub hmmaxd: U16,
+        pub hmmaxd: Le16,
         /// Highest NVM set identifier.
-        pub nsetidmax: U16,
+        pub nsetidmax: Le16,
         /// Highest endurance group identifier.
-        pub endgidmax: U16,
+        pub endgidmax: Le16,
         /// Longest ANA transition, in seconds.
         pub anatt: u8,
         /// ANA capabilities.
         pub anacap: AnaCapabilities,
         /// Highest ANA group identifier.
-        pub anagrpmax: U32,
+        pub anagrpmax: Le32,
         /// Most ANA groups.
-        pub nanagrpid: U32,
+        pub nanagrpid: Le32,
         /// Size of the persistent event log, in units of 64 KiB.
-        pub pels: U32,
+        pub pels: Le32,
         /// Domain identifier.
-        pub domainid: U16,
+        pub domainid: Le16,
         reserved2: Reserved<10>,
         /// Largest endurance group, in bytes.
-        pub megcap: U128,
+        pub megcap: Le128,
         reserved3: Reserved<128>,
         /// Largest and required submission entry size, a power of two in each nibble: 66h.
         pub sqes: u8,
         /// Largest and required completion entry size, a power of two in each nibble: 44h.
         pub cqes: u8,
         /// Most commands outstanding on one queue.
-        pub maxcmd: U16,
+        pub maxcmd: Le16,
         /// Highest valid namespace identifier.
-        pub nn: U32,
+        pub nn: Le32,
         /// Optional NVM commands.
         pub oncs: Flags16<OptionalNvmCommands>,
         /// Fused operations.
@@ -150,35 +150,35 @@ wire_struct! {
         /// Volatile write cache.
         pub vwc: WriteCache,
         /// Blocks written atomically in normal operation, zero-based.
-        pub awun: U16,
+        pub awun: Le16,
         /// Blocks written atomically across a power failure, zero-based.
-        pub awupf: U16,
+        pub awupf: Le16,
         /// Format of vendor specific I/O commands.
         pub icsvscc: u8,
         /// Namespace write protection capabilities.
         pub nwpc: u8,
         /// Blocks in an atomic Compare and Write, zero-based.
-        pub acwu: U16,
+        pub acwu: Le16,
         /// Copy descriptor formats.
         pub ocfs: Flags16<CopyFormats>,
         /// SGL support.
         pub sgls: Flags32<SglSupport>,
         /// Most namespaces; 0 leaves the limit to `nn`.
-        pub mnan: U32,
+        pub mnan: Le32,
         /// Most namespace attachments in the domain.
-        pub maxdna: U128,
+        pub maxdna: Le128,
         /// Most namespaces attached to this controller.
-        pub maxcna: U32,
+        pub maxcna: Le32,
         reserved4: Reserved<204>,
         /// The subsystem's NQN, in UTF-8 and ended by a NUL.
         pub subnqn: [u8; 256],
         reserved5: Reserved<768>,
         /// Largest I/O command capsule, entry included, in units of 16 bytes.
-        pub ioccsz: U32,
+        pub ioccsz: Le32,
         /// Largest I/O response capsule, in units of 16 bytes.
-        pub iorcsz: U32,
+        pub iorcsz: Le32,
         /// Offset of in-capsule data after the entry, in units of 16 bytes.
-        pub icdoff: U16,
+        pub icdoff: Le16,
         /// Fabrics controller attributes.
         pub fcatt: FabricsAttributes,
         /// Most SGL data block descriptors in a capsule; 0 for no limit.
@@ -197,16 +197,18 @@ wire_struct! {
 
 wire_struct! {
     /// A power state descriptor.
+    ///
+    /// Base 2.2, figure 314, "Power State Descriptor Data Structure".
     pub struct PowerState: 32 {
         /// Greatest power, in units of 0.01 W unless `flags` says otherwise.
-        pub mp: U16,
+        pub mp: Le16,
         reserved0: Reserved<1>,
         /// Bit 0 scales `mp` to 0.0001 W; bit 1 marks a state that does no I/O.
         pub flags: u8,
         /// Entry latency, in microseconds.
-        pub enlat: U32,
+        pub enlat: Le32,
         /// Exit latency, in microseconds.
-        pub exlat: U32,
+        pub exlat: Le32,
         /// Rank by read throughput.
         pub rrt: u8,
         /// Rank by read latency.
@@ -216,12 +218,12 @@ wire_struct! {
         /// Rank by write latency.
         pub rwl: u8,
         /// Idle power.
-        pub idlp: U16,
+        pub idlp: Le16,
         /// Scale of the idle power.
         pub ips: u8,
         reserved1: Reserved<1>,
         /// Active power.
-        pub actp: U16,
+        pub actp: Le16,
         /// Workload and scale of the active power.
         pub apws: u8,
         reserved2: Reserved<9>,
@@ -230,6 +232,9 @@ wire_struct! {
 
 wire_struct! {
     /// Limits of the NVM command set (CNS 06h). Zero reports no limit.
+    ///
+    /// NVM 1.1, figure 120, "I/O Command Set Specific Identify Controller Data Structure for the
+    /// NVM Command Set".
     pub struct NvmController: 4096 {
         /// Largest Verify, as a power of two of the minimum page size.
         pub vsl: u8,
@@ -240,17 +245,19 @@ wire_struct! {
         /// Most ranges in a Dataset Management command.
         pub dmrl: u8,
         /// Most blocks in one of its ranges.
-        pub dmrsl: U32,
+        pub dmrsl: Le32,
         /// Most blocks in all of its ranges.
-        pub dmsl: U64,
+        pub dmsl: Le64,
         reserved0: Reserved<4080>,
     }
 }
 
 wire_struct! {
     /// The I/O command sets that can be enabled together (CNS 1Ch).
+    ///
+    /// Base 2.2, figure 328, "Identify I/O Command Set Data Structure".
     pub struct CommandSetCombinations: 4096 {
         /// Each combination has one bit per [`CommandSetId`](super::CommandSetId).
-        pub iocsc: [U64; 512],
+        pub iocsc: [Le64; 512],
     }
 }

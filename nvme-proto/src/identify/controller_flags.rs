@@ -1,6 +1,6 @@
 //! The flags and code points of Identify Controller.
 
-code_points! {
+code_field! {
     /// What a controller is for (CNTRLTYPE).
     pub struct ControllerType {
         /// It predates the field.
@@ -14,7 +14,7 @@ code_points! {
     }
 }
 
-code_points! {
+code_field! {
     /// The role of a discovery controller (DCTYPE).
     pub struct DiscoveryControllerType {
         /// It predates the field, or is no discovery controller.

@@ -12,13 +12,17 @@ const HEADER_SIZE: usize = 4;
 
 wire_struct! {
     /// The descriptor list as it travels (CNS 03h). [`NamespaceIdentifiers`] is its meaning.
+    ///
+    /// Base 2.2, figure 316, "Namespace Identification Descriptor".
     pub struct DescriptorList: 4096 {
         bytes: [u8; 4096],
     }
 }
 
 /// The names by which hosts recognise a namespace on any path.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// Base 2.2, figure 316, "Namespace Identification Descriptor".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NamespaceIdentifiers {
     /// IEEE extended unique identifier.
     pub eui64: Option<[u8; 8]>,

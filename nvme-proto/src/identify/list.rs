@@ -1,14 +1,14 @@
 //! Lists of namespace identifiers.
 
-use zerocopy::little_endian::U32;
-
-use crate::Nsid;
+use crate::{Le32, Nsid};
 
 wire_struct! {
     /// Up to 1,024 namespaces in rising order (CNS 02h and 07h).
+    ///
+    /// Base 2.2, figure 139, "Namespace List Format".
     pub struct NamespaceList: 4096 {
         /// The identifiers. The first zero ends them.
-        pub nsids: [U32; 1024],
+        pub nsids: [Le32; 1024],
     }
 }
 

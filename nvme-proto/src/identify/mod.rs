@@ -26,8 +26,10 @@ pub use namespace::{
 /// The size of every Identify structure, in bytes.
 pub const DATA_SIZE: usize = 4096;
 
-code_points! {
+code_field! {
     /// Which structure Identify returns: Controller or Namespace Structure.
+    ///
+    /// Base 2.2, figure 311, "Identify – CNS Values".
     pub struct Cns {
         /// [`IdentifyNamespace`].
         NAMESPACE = 0x00,
@@ -50,8 +52,10 @@ code_points! {
     }
 }
 
-code_points! {
+code_field! {
     /// An I/O command set (CSI).
+    ///
+    /// Base 2.2, figure 312, "Command Set Identifiers".
     pub struct CommandSetId {
         /// Logical blocks.
         NVM = 0,

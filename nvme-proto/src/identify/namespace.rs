@@ -1,18 +1,19 @@
 //! Structures that describe a namespace.
 
-use zerocopy::little_endian::{U16, U32, U64, U128};
-
-use crate::field::Reserved;
+use crate::reserved::Reserved;
+use crate::{Le16, Le32, Le64, Le128};
 
 wire_struct! {
     /// Identify Namespace (CNS 00h). An inactive namespace is all zeroes.
+    ///
+    /// NVM 1.1, figure 114, "Identify Namespace Data Structure, NVM Command Set".
     pub struct IdentifyNamespace: 4096 {
         /// Size, in blocks.
-        pub nsze: U64,
+        pub nsze: Le64,
         /// Most blocks that can be allocated at once.
-        pub ncap: U64,
+        pub ncap: Le64,
         /// Blocks allocated.
-        pub nuse: U64,
+        pub nuse: Le64,
         /// Features.
         pub nsfeat: NamespaceFeatures,
         /// LBA formats, zero-based.
@@ -34,47 +35,47 @@ wire_struct! {
         /// What deallocated blocks do.
         pub dlfeat: DeallocateFeatures,
         /// Blocks written atomically in normal operation, zero-based.
-        pub nawun: U16,
+        pub nawun: Le16,
         /// Blocks written atomically across a power failure, zero-based.
-        pub nawupf: U16,
+        pub nawupf: Le16,
         /// Blocks in an atomic Compare and Write, zero-based.
-        pub nacwu: U16,
+        pub nacwu: Le16,
         /// Blocks between atomic boundaries, zero-based; 0 for no boundaries.
-        pub nabsn: U16,
+        pub nabsn: Le16,
         /// The block at which the first atomic boundary lies.
-        pub nabo: U16,
+        pub nabo: Le16,
         /// Like `nabsn`, across a power failure.
-        pub nabspf: U16,
+        pub nabspf: Le16,
         /// Blocks between boundaries that I/O had better not cross; 0 for none.
-        pub noiob: U16,
+        pub noiob: Le16,
         /// Capacity, in bytes.
-        pub nvmcap: U128,
+        pub nvmcap: Le128,
         /// Preferred write granularity, in blocks, zero-based.
-        pub npwg: U16,
+        pub npwg: Le16,
         /// Preferred write alignment, in blocks, zero-based.
-        pub npwa: U16,
+        pub npwa: Le16,
         /// Preferred deallocate granularity, in blocks, zero-based.
-        pub npdg: U16,
+        pub npdg: Le16,
         /// Preferred deallocate alignment, in blocks, zero-based.
-        pub npda: U16,
+        pub npda: Le16,
         /// Optimal write size, in blocks, zero-based.
-        pub nows: U16,
+        pub nows: Le16,
         /// Most blocks in one source range of a Copy.
-        pub mssrl: U16,
+        pub mssrl: Le16,
         /// Most blocks in a Copy.
-        pub mcl: U32,
+        pub mcl: Le32,
         /// Most source ranges in a Copy, zero-based.
         pub msrc: u8,
         reserved0: Reserved<11>,
         /// ANA group identifier.
-        pub anagrpid: U32,
+        pub anagrpid: Le32,
         reserved1: Reserved<3>,
         /// Attributes.
         pub nsattr: NamespaceAttributes,
         /// NVM set identifier.
-        pub nvmsetid: U16,
+        pub nvmsetid: Le16,
         /// Endurance group identifier.
-        pub endgid: U16,
+        pub endgid: Le16,
         /// Globally unique identifier, or zeroes.
         pub nguid: [u8; 16],
         /// IEEE extended unique identifier, or zeroes.
@@ -103,9 +104,11 @@ impl IdentifyNamespace {
 
 wire_struct! {
     /// One way to format a namespace.
+    ///
+    /// NVM 1.1, figure 116, "LBA Format Data Structure, NVM Command Set Specific".
     pub struct LbaFormat: 4 {
         /// Bytes of metadata per block.
-        pub ms: U16,
+        pub ms: Le16,
         /// Bytes of data per block, as a power of two; 0 if the format is not available.
         pub lbads: u8,
         /// Relative performance, from 0 (best) to 3.
@@ -130,20 +133,24 @@ impl LbaFormat {
 
 wire_struct! {
     /// What the NVM command set adds about a namespace (CNS 05h).
+    ///
+    /// NVM 1.1, figure 118, "I/O Command Set Specific Identify Namespace Data Structure (CSI 00h)".
     pub struct NvmNamespace: 4096 {
         /// Logical block storage tag mask.
-        pub lbstm: U64,
+        pub lbstm: Le64,
         /// Protection information capabilities.
         pub pic: u8,
         reserved0: Reserved<3>,
         /// The extension of each LBA format.
-        pub elbaf: [U32; 64],
+        pub elbaf: [Le32; 64],
         reserved1: Reserved<3828>,
     }
 }
 
 wire_struct! {
     /// What holds for a namespace in any command set (CNS 08h).
+    ///
+    /// Base 2.2, figure 320, "I/O Command Set Independent Identify Namespace Data Structure".
     pub struct IndependentNamespace: 4096 {
         /// Common features. Bit 3: its identifiers are never reused.
         pub nsfeat: u8,
@@ -154,14 +161,14 @@ wire_struct! {
         /// Format progress.
         pub fpi: u8,
         /// ANA group identifier.
-        pub anagrpid: U32,
+        pub anagrpid: Le32,
         /// Attributes.
         pub nsattr: NamespaceAttributes,
         reserved0: Reserved<1>,
         /// NVM set identifier.
-        pub nvmsetid: U16,
+        pub nvmsetid: Le16,
         /// Endurance group identifier.
-        pub endgid: U16,
+        pub endgid: Le16,
         /// Status. Hosts pass over a namespace that is not ready.
         pub nstat: NamespaceStatus,
         reserved1: Reserved<4081>,

@@ -1,12 +1,11 @@
 //! The asymmetric namespace access log.
 
 use zerocopy::FromBytes;
-use zerocopy::little_endian::{U16, U32, U64};
 
-use crate::field::Reserved;
-use crate::{DataError, Nsid, Status};
+use crate::reserved::Reserved;
+use crate::{DataError, Le16, Le32, Le64, Nsid, Status};
 
-code_points! {
+code_field! {
     /// How well a controller reaches the namespaces of a group.
     pub struct AnaState {
         /// A preferred path.
@@ -37,11 +36,13 @@ impl AnaState {
 
 wire_struct! {
     /// The start of the ANA log. Group descriptors follow, in rising order.
+    ///
+    /// Base 2.2, figure 224, "Asymmetric Namespace Access Log Page".
     pub struct AnaHeader: 16 {
         /// Counts changes to the log.
-        pub chgcnt: U64,
+        pub chgcnt: Le64,
         /// How many groups follow.
-        pub ngrps: U16,
+        pub ngrps: Le16,
         reserved0: Reserved<6>,
     }
 }
@@ -55,13 +56,15 @@ impl AnaHeader {
 
 wire_struct! {
     /// One group. Its namespaces follow in rising order, four little-endian bytes each.
+    ///
+    /// Base 2.2, figure 225, "ANA Group Descriptor format".
     pub struct AnaGroupDescriptor: 32 {
         /// The group's identifier.
-        pub grpid: U32,
+        pub grpid: Le32,
         /// How many namespaces follow; 0 if only groups were asked for.
-        pub nnsids: U32,
+        pub nnsids: Le32,
         /// Counts changes to this descriptor.
-        pub chgcnt: U64,
+        pub chgcnt: Le64,
         /// The group's state, in the low four bits.
         pub state: AnaState,
         reserved0: Reserved<15>,
@@ -82,7 +85,9 @@ impl AnaGroupDescriptor {
 }
 
 /// A whole ANA log whose counts agree with its length.
-#[derive(Clone, Copy, Debug)]
+///
+/// Base 2.2, figure 224, "Asymmetric Namespace Access Log Page".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AnaLog<'a> {
     header: &'a AnaHeader,
     groups: &'a [u8],
@@ -100,7 +105,11 @@ impl<'a> AnaLog<'a> {
         let truncated = DataError::truncated("ANA log");
         let (header, groups) = AnaHeader::ref_from_prefix(bytes).map_err(|_| truncated)?;
         let log = Self { header, groups };
-        if log.groups().count() == usize::from(header.ngrps) { Ok(log) } else { Err(truncated) }
+        if log.groups().count() == usize::from(header.ngrps.get()) {
+            Ok(log)
+        } else {
+            Err(truncated)
+        }
     }
 
     /// Counts changes to the log.
@@ -114,7 +123,7 @@ impl<'a> AnaLog<'a> {
         (0..self.header.ngrps.get()).map_while(move |_| {
             let (descriptor, tail) = AnaGroupDescriptor::ref_from_prefix(rest).ok()?;
             let count = usize::try_from(descriptor.nnsids.get()).ok()?;
-            let (nsids, tail) = <[U32]>::ref_from_prefix_with_elems(tail, count).ok()?;
+            let (nsids, tail) = <[Le32]>::ref_from_prefix_with_elems(tail, count).ok()?;
             rest = tail;
             Some(AnaGroup { descriptor, nsids })
         })
@@ -122,10 +131,10 @@ impl<'a> AnaLog<'a> {
 }
 
 /// One group of an [`AnaLog`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AnaGroup<'a> {
     descriptor: &'a AnaGroupDescriptor,
-    nsids: &'a [U32],
+    nsids: &'a [Le32],
 }
 
 impl<'a> AnaGroup<'a> {

@@ -5,6 +5,8 @@ use super::LogSupport;
 flags! {
     /// Forms of the discovery log. The same bits ask for a form (LSP of Get Log Page), offer it
     /// (Supported Log Pages) and say that a page has it (DLPF).
+    ///
+    /// Base 2.2, figure 294, "Discovery Log Specific Parameter Field".
     pub struct DiscoveryForm: u8 {
         /// Entries may be extended ones, with attributes (EXTDLPE).
         const EXTENDED = 1 << 0;
@@ -18,6 +20,8 @@ flags! {
 flags! {
     /// Forms of the host discovery log. The same bits ask for a form (LSP of Get Log Page), offer
     /// it (Supported Log Pages) and say that a page has it (HDLPF).
+    ///
+    /// Base 2.2, figure 299, "Host Discovery Log Specific Parameter Field".
     pub struct HostDiscoveryForm: u8 {
         /// Entries for all hosts, whoever asks (ALLHOSTE).
         const ALL_HOSTS = 1 << 0;

@@ -17,8 +17,10 @@ pub use support::{
     MiCommandEffectsLog, SupportedLogPages,
 };
 
-code_points! {
+code_field! {
     /// A log page (LID).
+    ///
+    /// Base 2.2, figure 203, "Get Log Page – Log Page Identifiers".
     pub struct LogId {
         /// [`SupportedLogPages`].
         SUPPORTED_LOG_PAGES = 0x00,

@@ -1,13 +1,13 @@
 //! Logs that say what an asynchronous event was about.
 
-use zerocopy::little_endian::{U32, U64};
-
-use crate::Nsid;
-use crate::field::Reserved;
 use crate::identify::NamespaceList;
+use crate::reserved::Reserved;
+use crate::{Le32, Le64, Nsid};
 
 wire_struct! {
     /// The Changed Namespace List log (04h).
+    ///
+    /// Base 2.2, figure 139, "Namespace List Format".
     pub struct ChangedNamespaces: 4096 {
         list: NamespaceList,
     }
@@ -34,7 +34,7 @@ impl FromIterator<Nsid> for ChangedNamespaces {
     }
 }
 
-code_points! {
+code_field! {
     /// What happened to a reservation or registration.
     pub struct ReservationNotificationType {
         /// Nothing: no notification was waiting.
@@ -50,16 +50,18 @@ code_points! {
 
 wire_struct! {
     /// The Reservation Notification log (80h). Each read takes the oldest one.
+    ///
+    /// Base 2.2, figure 291, "Reservation Notification Log Page".
     pub struct ReservationNotification: 64 {
         /// Numbers the notifications from 1; 0 in an empty page.
-        pub log_page_count: U64,
+        pub log_page_count: Le64,
         /// What happened.
         pub notification_type: ReservationNotificationType,
         /// How many more are waiting, up to 255.
         pub available_log_pages: u8,
         reserved0: Reserved<2>,
         /// The namespace.
-        pub nsid: U32,
+        pub nsid: Le32,
         reserved1: Reserved<48>,
     }
 }

@@ -1,12 +1,12 @@
 //! Logs that list what a controller supports.
 
-use zerocopy::little_endian::U32;
-
-use crate::Flags32;
-use crate::field::Reserved;
+use crate::reserved::Reserved;
+use crate::{Flags32, Le32};
 
 flags! {
     /// How a log page is supported. The high half is specific to the page.
+    ///
+    /// Base 2.2, figure 205, "LID Supported and Effects Data Structure".
     pub struct LogSupport: u32 {
         /// The page exists (LSUPP).
         const SUPPORTED = 1 << 0;
@@ -30,6 +30,8 @@ impl LogSupport {
 
 wire_struct! {
     /// The Supported Log Pages log (00h).
+    ///
+    /// Base 2.2, figure 204, "Supported Log Pages Log Page".
     pub struct SupportedLogPages: 1024 {
         /// Indexed by [`LogId`](super::LogId).
         pub logs: [Flags32<LogSupport>; 256],
@@ -38,6 +40,8 @@ wire_struct! {
 
 flags! {
     /// Whether a command is supported, and what it may change.
+    ///
+    /// Base 2.2, figure 211, "Commands Supported and Effects Data Structure".
     pub struct CommandEffects: u32 {
         /// The command exists (CSUPP).
         const SUPPORTED = 1 << 0;
@@ -66,6 +70,8 @@ flags! {
 
 wire_struct! {
     /// The Commands Supported and Effects log (05h).
+    ///
+    /// Base 2.2, figure 210, "Commands Supported and Effects Log Page".
     pub struct CommandEffectsLog: 4096 {
         /// Admin commands, indexed by opcode.
         pub acs: [Flags32<CommandEffects>; 256],
@@ -77,6 +83,8 @@ wire_struct! {
 
 flags! {
     /// Whether a feature is supported, and what setting it may change.
+    ///
+    /// Base 2.2, figure 263, "FID Supported and Effects Data Structure".
     pub struct FeatureEffects: u32 {
         /// The feature exists (FSUPP).
         const SUPPORTED = 1 << 0;
@@ -101,6 +109,8 @@ flags! {
 
 wire_struct! {
     /// The Feature Identifiers Supported and Effects log (12h).
+    ///
+    /// Base 2.2, figure 262, "Feature Identifiers Effects Log Page".
     pub struct FeatureEffectsLog: 1024 {
         /// Indexed by [`FeatureId`](crate::feature::FeatureId).
         pub features: [Flags32<FeatureEffects>; 256],
@@ -109,9 +119,11 @@ wire_struct! {
 
 wire_struct! {
     /// The NVMe-MI Commands Supported and Effects log (13h).
+    ///
+    /// Base 2.2, figure 264, "NVMe-MI Commands Supported and Effects Log Page".
     pub struct MiCommandEffectsLog: 4096 {
         /// Indexed by NVMe-MI opcode. Bit 0 says that the command exists.
-        pub commands: [U32; 256],
+        pub commands: [Le32; 256],
         reserved0: Reserved<3072>,
     }
 }

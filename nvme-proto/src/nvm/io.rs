@@ -6,6 +6,8 @@ use crate::{Lba, Nsid, Opcode, SubmissionEntry};
 
 flags! {
     /// What to do about end-to-end protection (PRINFO).
+    ///
+    /// NVM 1.1, figure 11, "Protection Information Field Definition".
     pub struct ProtectionInfo: u8 {
         /// Check the reference tag.
         const CHECK_REFERENCE_TAG = 1 << 0;
@@ -19,7 +21,10 @@ flags! {
 }
 
 /// The fields that Read, Write, Compare, Verify and Write Zeroes share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// NVM 1.1, figures 52 and 53, "Read".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct BlockIo {
     /// The namespace.
     pub nsid: Nsid,
@@ -76,14 +81,25 @@ impl BlockIo {
 }
 
 /// Puts every completed write on stable storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, section 7.2, "Flush command".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Flush {
     /// The namespace, or [`Nsid::BROADCAST`] for all.
     pub nsid: Nsid,
 }
 
+impl Flush {
+    /// Flushes `nsid`.
+    pub const fn new(nsid: Nsid) -> Self {
+        Self { nsid }
+    }
+}
+
 /// Makes blocks read as zeroes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// NVM 1.1, figures 81 and 82, "Write Zeroes".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WriteZeroes {
     /// The blocks.
     pub io: BlockIo,
@@ -92,6 +108,11 @@ pub struct WriteZeroes {
 }
 
 impl WriteZeroes {
+    /// Zeroes the blocks of `io`, and keeps them allocated.
+    pub const fn new(io: BlockIo) -> Self {
+        Self { io, deallocate: false }
+    }
+
     #[inline]
     pub(super) fn parse(entry: &SubmissionEntry) -> Self {
         Self { io: BlockIo::parse(entry), deallocate: extract(entry.cdw12(), 25..=25) }

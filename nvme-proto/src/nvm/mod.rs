@@ -22,7 +22,9 @@ use crate::bits::{bytes_to_numd, numd_to_bytes};
 use crate::{CommandError, Nsid, Opcode, SubmissionEntry};
 
 /// The checked meaning of an entry on an I/O queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// NVM 1.1, section 3.3, "NVM Command Set Commands".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum NvmCommand {
     /// Read.

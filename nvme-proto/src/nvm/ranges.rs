@@ -1,11 +1,9 @@
 //! Commands whose data is a list of ranges: Dataset Management and Copy.
 
-use zerocopy::little_endian::{U16, U32, U64};
-
 use super::{BlockCount, ProtectionInfo, RangeCount};
 use crate::bits::{Field, extract, join, place};
-use crate::field::Reserved;
-use crate::{CommandError, Lba, Nsid, Opcode, SubmissionEntry};
+use crate::reserved::Reserved;
+use crate::{CommandError, Lba, Le16, Le32, Le64, Nsid, Opcode, SubmissionEntry};
 
 flags! {
     /// What the host says about the ranges of a [`DatasetManagement`].
@@ -20,7 +18,9 @@ flags! {
 }
 
 /// Discards ranges, or gives hints about them. Its data is a list of [`DatasetRange`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// NVM 1.1, figures 44 and 45, "Dataset Management".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DatasetManagement {
     /// The namespace.
     pub nsid: Nsid,
@@ -31,6 +31,11 @@ pub struct DatasetManagement {
 }
 
 impl DatasetManagement {
+    /// Applies `attributes` to the ranges in the data.
+    pub const fn new(nsid: Nsid, ranges: RangeCount, attributes: DatasetAttributes) -> Self {
+        Self { nsid, ranges, attributes }
+    }
+
     #[inline]
     pub(super) fn parse(entry: &SubmissionEntry) -> Self {
         Self {
@@ -50,20 +55,22 @@ impl DatasetManagement {
 
 wire_struct! {
     /// One range of a [`DatasetManagement`].
+    ///
+    /// NVM 1.1, figure 46, "Dataset Management – Range Definition".
     pub struct DatasetRange: 16 {
         /// Context attributes: hints about future access.
-        pub cattr: U32,
+        pub cattr: Le32,
         /// Length in blocks. Unlike most counts it is not zero-based, and may be zero.
-        pub nlb: U32,
+        pub nlb: Le32,
         /// The first block.
-        pub slba: U64,
+        pub slba: Le64,
     }
 }
 
 impl DatasetRange {
     /// A range without hints.
     pub fn new(lba: Lba, blocks: u32) -> Self {
-        Self { cattr: U32::ZERO, nlb: blocks.into(), slba: lba.0.into() }
+        Self { cattr: Le32::new(0), nlb: blocks.into(), slba: lba.0.into() }
     }
 
     /// The first block.
@@ -78,7 +85,10 @@ impl DatasetRange {
 }
 
 /// Copies ranges to consecutive blocks of the same namespace. Its data is a list of [`CopyRange`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// NVM 1.1, figures 33 and 34, "Copy".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct CopyCommand {
     /// The namespace.
     pub nsid: Nsid,
@@ -142,19 +152,21 @@ impl CopyCommand {
 
 wire_struct! {
     /// One source range of a [`CopyCommand`], in descriptor format 0.
+    ///
+    /// NVM 1.1, figure 39, "Source Range Entries Copy Descriptor Format 0h and Format 2h".
     pub struct CopyRange: 32 {
         reserved0: Reserved<8>,
         /// The first block.
-        pub slba: U64,
+        pub slba: Le64,
         /// Length in blocks, zero-based.
-        pub nlb: U16,
+        pub nlb: Le16,
         reserved1: Reserved<6>,
         /// Expected initial logical block reference tag.
-        pub eilbrt: U32,
+        pub eilbrt: Le32,
         /// Expected logical block application tag.
-        pub elbat: U16,
+        pub elbat: Le16,
         /// Expected logical block application tag mask.
-        pub elbatm: U16,
+        pub elbatm: Le16,
     }
 }
 

@@ -4,7 +4,10 @@ use crate::bits::{bytes_to_numd, extract, numd_to_bytes, place};
 use crate::{CommandError, Nsid, Opcode, SubmissionEntry};
 
 /// Whom a reservation keeps out, and from what (RTYPE).
+///
+/// Base 2.2, figure 572, "Reservation Type Encoding".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ReservationType {
     /// Only the holder writes.
     WriteExclusive = 1,
@@ -47,7 +50,7 @@ impl ReservationType {
 }
 
 /// What a [`ReservationRegister`] does (RREGA).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RegisterAction {
     /// Registers the new key.
     Register = 0,
@@ -58,7 +61,7 @@ pub enum RegisterAction {
 }
 
 /// A change to whether reservations persist through power loss (CPTPL).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum PersistChange {
     /// Leave it as it is.
     #[default]
@@ -70,7 +73,9 @@ pub enum PersistChange {
 }
 
 /// Registers, unregisters or replaces a key. Its data is a [`RegisterData`](super::RegisterData).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 574, "Reservation Register – Command Dword 10".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReservationRegister {
     /// The namespace.
     pub nsid: Nsid,
@@ -83,6 +88,11 @@ pub struct ReservationRegister {
 }
 
 impl ReservationRegister {
+    /// Checks the current key, and leaves persistence as it is.
+    pub const fn new(nsid: Nsid, action: RegisterAction) -> Self {
+        Self { nsid, action, ignore_existing_key: false, persist: PersistChange::Keep }
+    }
+
     pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
         let cdw10 = entry.cdw10();
         let action = match extract::<u8>(cdw10, 0..=2) {
@@ -117,7 +127,7 @@ fn refuse_ignore_existing_key(cdw10: u32) -> Result<(), CommandError> {
 }
 
 /// What a [`ReservationAcquire`] does (RACQA).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AcquireAction {
     /// Takes a reservation that nobody holds.
     Acquire = 0,
@@ -130,7 +140,9 @@ pub enum AcquireAction {
 /// Takes or preempts a reservation. Its data is an [`AcquireData`](super::AcquireData).
 ///
 /// Ignore Existing Key is an invalid field in this command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 570, "Reservation Acquire – Command Dword 10".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReservationAcquire {
     /// The namespace.
     pub nsid: Nsid,
@@ -141,6 +153,11 @@ pub struct ReservationAcquire {
 }
 
 impl ReservationAcquire {
+    /// Takes or preempts a reservation of this type.
+    pub const fn new(nsid: Nsid, action: AcquireAction, reservation_type: ReservationType) -> Self {
+        Self { nsid, action, reservation_type }
+    }
+
     pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
         let cdw10 = entry.cdw10();
         refuse_ignore_existing_key(cdw10)?;
@@ -163,7 +180,7 @@ impl ReservationAcquire {
 }
 
 /// What a [`ReservationRelease`] does (RRELA).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ReleaseAction {
     /// Gives up a reservation, which must be of this type.
     Release(ReservationType),
@@ -174,7 +191,9 @@ pub enum ReleaseAction {
 /// Releases or clears a reservation. Its data is a [`ReleaseData`](super::ReleaseData).
 ///
 /// Ignore Existing Key is an invalid field in this command.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figure 577, "Reservation Release – Command Dword 10".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReservationRelease {
     /// The namespace.
     pub nsid: Nsid,
@@ -183,6 +202,11 @@ pub struct ReservationRelease {
 }
 
 impl ReservationRelease {
+    /// Releases or clears the reservation on `nsid`.
+    pub const fn new(nsid: Nsid, action: ReleaseAction) -> Self {
+        Self { nsid, action }
+    }
+
     pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
         let cdw10 = entry.cdw10();
         refuse_ignore_existing_key(cdw10)?;
@@ -205,7 +229,9 @@ impl ReservationRelease {
 }
 
 /// Reads the reservation and its registrants: a [`ReportHeader`](super::ReportHeader) and what follows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// Base 2.2, figures 580 and 581, "Reservation Report".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ReservationReport {
     /// The namespace.
     pub nsid: Nsid,
@@ -216,6 +242,11 @@ pub struct ReservationReport {
 }
 
 impl ReservationReport {
+    /// Asks for `length` bytes of the short format.
+    pub const fn new(nsid: Nsid, length: u64) -> Self {
+        Self { nsid, length, extended: false }
+    }
+
     pub(super) fn parse(entry: &SubmissionEntry) -> Self {
         Self {
             nsid: entry.nsid(),

@@ -1,49 +1,56 @@
 //! The keys that reservation commands send, and the report that comes back.
 
 use zerocopy::FromBytes;
-use zerocopy::little_endian::{U16, U32, U64};
 
 use super::ReservationType;
-use crate::DataError;
-use crate::field::Reserved;
+use crate::reserved::Reserved;
+use crate::{DataError, Le16, Le32, Le64};
 
 wire_struct! {
     /// The data of Reservation Register.
+    ///
+    /// Base 2.2, figure 575, "Reservation Register Data Structure".
     pub struct RegisterData: 16 {
         /// The host's current key.
-        pub crkey: U64,
+        pub crkey: Le64,
         /// Its new key.
-        pub nrkey: U64,
+        pub nrkey: Le64,
     }
 }
 
 wire_struct! {
     /// The data of Reservation Acquire.
+    ///
+    /// Base 2.2, figure 571, "Reservation Acquire Data Structure".
     pub struct AcquireData: 16 {
         /// The host's current key.
-        pub crkey: U64,
+        pub crkey: Le64,
         /// The key to preempt.
-        pub prkey: U64,
+        pub prkey: Le64,
     }
 }
 
 wire_struct! {
     /// The data of Reservation Release.
+    ///
+    /// Base 2.2, figure 578, "Reservation Release Data Structure".
     pub struct ReleaseData: 8 {
         /// The host's current key.
-        pub crkey: U64,
+        pub crkey: Le64,
     }
 }
 
 wire_struct! {
     /// The start of a reservation report. In the short format, [`Registrant`]s follow.
+    ///
+    /// Base 2.2, figure 582, "Reservation Status Data Structure".
     pub struct ReportHeader: 24 {
         /// Counts changes to the registrants, and wraps (GEN).
-        pub generation: U32,
+        pub generation: Le32,
         /// The code of the [`ReservationType`] held, or 0.
         pub rtype: u8,
         /// How many registrants there are.
-        pub regctl: U16,
+        pub regctl: Le16,
         reserved0: Reserved<2>,
         /// 1 if reservations persist through power loss.
         pub ptpls: u8,
@@ -70,8 +77,8 @@ impl ReportHeader {
         &self,
         bytes: &'a [u8],
     ) -> Result<&'a [T], DataError> {
-        let (registrants, _) =
-            <[T]>::ref_from_prefix_with_elems(bytes, self.regctl.into()).map_err(|_| TRUNCATED)?;
+        let (registrants, _) = <[T]>::ref_from_prefix_with_elems(bytes, self.regctl.get().into())
+            .map_err(|_| TRUNCATED)?;
         Ok(registrants)
     }
 }
@@ -80,6 +87,8 @@ const TRUNCATED: DataError = DataError::truncated("reservation report");
 
 wire_struct! {
     /// The start of a report in the extended format. [`ExtendedRegistrant`]s follow.
+    ///
+    /// Base 2.2, figure 583, "Reservation Status Extended Data Structure".
     pub struct ExtendedReportHeader: 64 {
         /// The part that both formats have.
         pub common: ReportHeader,
@@ -114,29 +123,33 @@ flags! {
 
 wire_struct! {
     /// A registrant with a 64-bit host identifier.
+    ///
+    /// Base 2.2, figure 584, "Registered Controller Data Structure".
     pub struct Registrant: 24 {
         /// Its controller, or FFFFh if it has none.
-        pub cntlid: U16,
+        pub cntlid: Le16,
         /// Its standing.
         pub rcsts: RegistrantStatus,
         reserved0: Reserved<5>,
         /// Its host identifier.
         pub hostid: [u8; 8],
         /// Its key.
-        pub rkey: U64,
+        pub rkey: Le64,
     }
 }
 
 wire_struct! {
     /// A registrant with a 128-bit host identifier.
+    ///
+    /// Base 2.2, figure 585, "Registered Controller Extended Data Structure".
     pub struct ExtendedRegistrant: 64 {
         /// Its controller, or FFFFh if it has none.
-        pub cntlid: U16,
+        pub cntlid: Le16,
         /// Its standing.
         pub rcsts: RegistrantStatus,
         reserved0: Reserved<5>,
         /// Its key.
-        pub rkey: U64,
+        pub rkey: Le64,
         /// Its host identifier.
         pub hostid: [u8; 16],
         reserved1: Reserved<32>,

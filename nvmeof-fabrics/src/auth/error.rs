@@ -1,22 +1,26 @@
 //! How authentication fails.
 
-crate::code_points! {
+use nvme_proto::code_points;
+
+code_points! {
     /// What a failure message tells the peer (the reason code explanation).
-    FailureReason(u8) {
+    ///
+    /// Base 2.2, figure 737, "AUTH_Failure reason code explanations".
+    pub struct FailureReason: u8 {
         /// The response was wrong.
-        FAILED = 1, "authentication failed";
+        FAILED = 1 => "authentication failed",
         /// No protocol is common to both.
-        PROTOCOL = 2, "authentication protocol not usable";
+        PROTOCOL = 2 => "authentication protocol not usable",
         /// The two disagree on secure channel concatenation.
-        CONCATENATION = 3, "secure channel concatenation mismatch";
+        CONCATENATION = 3 => "secure channel concatenation mismatch",
         /// No hash is common to both.
-        HASH = 4, "hash function not usable";
+        HASH = 4 => "hash function not usable",
         /// No DH group is common to both.
-        GROUP = 5, "DH group not usable";
+        GROUP = 5 => "DH group not usable",
         /// A message was malformed.
-        PAYLOAD = 6, "incorrect payload";
+        PAYLOAD = 6 => "incorrect payload",
         /// A message came out of turn.
-        MESSAGE = 7, "incorrect protocol message";
+        MESSAGE = 7 => "incorrect protocol message",
     }
 }
 

@@ -11,6 +11,8 @@ use super::{Secret, primes};
 const GENERATOR: u8 = 2;
 
 /// A Diffie-Hellman group of RFC 7919, or none. Its name is `null`, `ffdhe2048` and so on.
+///
+/// Base 2.2, figure 742, "DH-HMAC-CHAP Diffie-Hellman group identifiers".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum DhGroup {
@@ -112,10 +114,10 @@ impl fmt::Display for DhGroup {
 }
 
 impl FromStr for DhGroup {
-    type Err = UnknownGroup;
+    type Err = DhGroupError;
 
-    fn from_str(name: &str) -> Result<Self, UnknownGroup> {
-        Self::ALL.iter().copied().find(|group| group.name_and_prime().0 == name).ok_or(UnknownGroup)
+    fn from_str(name: &str) -> Result<Self, DhGroupError> {
+        Self::ALL.iter().copied().find(|group| group.name_and_prime().0 == name).ok_or(DhGroupError)
     }
 }
 
@@ -123,4 +125,4 @@ impl FromStr for DhGroup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the group must be null, ffdhe2048, ffdhe3072, ffdhe4096, ffdhe6144 or ffdhe8192")]
 #[non_exhaustive]
-pub struct UnknownGroup;
+pub struct DhGroupError;

@@ -9,6 +9,8 @@ use zeroize::Zeroize;
 use super::Secret;
 
 /// A hash function. Its name is `sha256`, `sha384` or `sha512`.
+///
+/// Base 2.2, figure 741, "DH-HMAC-CHAP hash function identifiers".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Hash {
@@ -88,13 +90,13 @@ impl fmt::Display for Hash {
 }
 
 impl FromStr for Hash {
-    type Err = UnknownHash;
+    type Err = HashError;
 
     /// Also takes the form `hmac(sha256)`, which Linux uses.
-    fn from_str(name: &str) -> Result<Self, UnknownHash> {
+    fn from_str(name: &str) -> Result<Self, HashError> {
         let bare = name.strip_prefix("hmac(").and_then(|rest| rest.strip_suffix(')'));
         let name = bare.unwrap_or(name);
-        Self::ALL.iter().copied().find(|hash| hash.name() == name).ok_or(UnknownHash)
+        Self::ALL.iter().copied().find(|hash| hash.name() == name).ok_or(HashError)
     }
 }
 
@@ -102,4 +104,4 @@ impl FromStr for Hash {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the hash must be sha256, sha384 or sha512")]
 #[non_exhaustive]
-pub struct UnknownHash;
+pub struct HashError;

@@ -7,10 +7,7 @@ use alloc::vec::Vec;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{AuthError, FailureReason};
-
-/// No message is longer. A host asks for this many bytes, and the controller pads with zeros.
-pub const MAX_MESSAGE_LEN: usize = 4096;
+use super::{AuthError, FailureReason, SecureChannel};
 
 // AUTH_TYPE and AUTH_ID.
 const NEGOTIATE: [u8; 2] = [0, 0x00];
@@ -27,19 +24,9 @@ const DHCHAP: u8 = 1;
 const AUTHENTICATION_FAILURE: u8 = 1;
 const ID_LIST_LEN: usize = 30;
 
-crate::code_points! {
-    /// What a host asks of secure channel concatenation (SC_C).
-    SecureChannel(u8) {
-        /// Nothing.
-        NONE = 0, "none";
-        /// On a plain connection: a TLS key, with which the host will connect again.
-        NEW_TLS_KEY = 2, "new TLS key";
-        /// Inside TLS: a key that takes the place of the generated one.
-        REPLACE_TLS_KEY = 3, "replace TLS key";
-    }
-}
-
 /// A message of either side.
+///
+/// Base 2.2, figures 732 (Negotiate), 735 (the failures) and 743 to 746 (the rest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message<'a> {
     /// The transaction, as the host numbered it (T_ID).
@@ -138,6 +125,11 @@ const _: () = assert!(size_of::<ProtocolDescriptor>() == 64);
 const TOO_SHORT: AuthError = AuthError::Malformed("it is shorter than its fields");
 
 impl<'a> Message<'a> {
+    /// A message of this transaction.
+    pub const fn new(transaction: u16, body: Body<'a>) -> Self {
+        Self { transaction, body }
+    }
+
     /// Whether `bytes` claim to be a Negotiate, which starts a new transaction at any time.
     pub fn is_negotiate(bytes: &[u8]) -> bool {
         bytes.starts_with(&NEGOTIATE)

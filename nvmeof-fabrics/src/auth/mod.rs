@@ -60,11 +60,13 @@ mod transaction;
 
 pub use controller::{ControllerSettings, ControllerTransaction};
 pub use error::{AuthError, FailureReason};
-pub use group::{DhGroup, UnknownGroup};
-pub use hash::{Hash, UnknownHash};
+pub use group::{DhGroup, DhGroupError};
+pub use hash::{Hash, HashError};
 pub use host::{HostSettings, HostTransaction};
 pub use key::DhchapKey;
 pub use key_text::KeyError;
-pub use message::{MAX_MESSAGE_LEN, SecureChannel};
 pub use secret::{Secret, SecretText};
-pub use transaction::{Authenticated, Credentials, Entropy};
+pub use transaction::{Authenticated, Credentials, Entropy, SecureChannel};
+
+/// No message is longer. A host asks for this many bytes, and the controller pads with zeros.
+pub const MAX_MESSAGE_LEN: usize = 4096;

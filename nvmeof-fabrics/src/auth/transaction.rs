@@ -1,11 +1,27 @@
 //! What both sides of a transaction have, and the values that both compute.
 
-use super::{DhGroup, DhchapKey, Hash, Secret, SecureChannel};
+use nvme_proto::code_points;
+
+use super::{DhGroup, DhchapKey, Hash, Secret};
 use crate::Nqn;
 
 const MAX_CHALLENGE_LEN: usize = 64;
 /// 512 bits: RFC 7919 asks for 400 with the largest group.
 const EXPONENT_LEN: usize = 64;
+
+code_points! {
+    /// What a host asks of secure channel concatenation (SC_C).
+    ///
+    /// Base 2.2, figure 733, "Secure channel protocol identifiers".
+    pub struct SecureChannel: u8 {
+        /// Nothing.
+        NONE = 0 => "none",
+        /// On a plain connection: a TLS key, with which the host will connect again.
+        NEW_TLS_KEY = 2 => "new TLS key",
+        /// Inside TLS: a key that takes the place of the generated one.
+        REPLACE_TLS_KEY = 3 => "replace TLS key",
+    }
+}
 
 /// Who authenticates to whom, and with which keys. Both sides have the same.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,6 +9,9 @@
 //! There is no transport to go with them, since Linux gives user space no access to an adapter's
 //! data path. Fields are big-endian, apart from the NVMe entries inside.
 //!
+//! Their standard is FC-NVMe, from INCITS. The formats were not checked against its text, so the
+//! types cite no place in it.
+//!
 //! ```
 //! use nvmeof_fabrics::fc::{AssociationId, Request, Response};
 //!

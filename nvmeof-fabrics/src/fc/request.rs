@@ -2,34 +2,34 @@
 
 use alloc::vec::Vec;
 
-use nvme_proto::{ControllerId, QueueId};
+use nvme_proto::{ControllerId, QueueId, code_points};
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::descriptor::{self, Reader, Writer};
 use super::{AssociationId, ConnectionId, FcError};
-use crate::{HostId, Nqn, code_points};
+use crate::{HostId, Nqn};
 
 code_points! {
     /// The command code of a link service.
-    LinkService(u8) {
+    pub struct LinkService: u8 {
         /// The answer that refuses.
-        REJECT = 1, "Reject";
+        REJECT = 1 => "Reject",
         /// The answer that agrees.
-        ACCEPT = 2, "Accept";
+        ACCEPT = 2 => "Accept",
         /// Create Association.
-        CREATE_ASSOCIATION = 3, "Create Association";
+        CREATE_ASSOCIATION = 3 => "Create Association",
         /// Create I/O Connection.
-        CREATE_CONNECTION = 4, "Create I/O Connection";
+        CREATE_CONNECTION = 4 => "Create I/O Connection",
         /// Disconnect Association.
-        DISCONNECT_ASSOCIATION = 5, "Disconnect Association";
+        DISCONNECT_ASSOCIATION = 5 => "Disconnect Association",
         /// Disconnect Connection.
-        DISCONNECT_CONNECTION = 6, "Disconnect Connection";
+        DISCONNECT_CONNECTION = 6 => "Disconnect Connection",
     }
 }
 
 /// A link service request.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Request {
     /// Makes an association, with the connection for its admin queue.
@@ -43,13 +43,13 @@ pub enum Request {
 }
 
 /// What a host asks for in Create Association. The Connect command that follows says the same.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CreateAssociation {
     /// At least one in this many responses must be an extended one.
     pub response_ratio: u16,
     /// The controller.
     pub controller_id: ControllerId,
-    /// The entries of the admin submission queue: a true count, of at least two.
+    /// The entries of the admin submission queue: a true count, of at least `response_ratio + 2`.
     pub queue_size: u16,
     /// The host's identifier.
     pub host_id: HostId,
@@ -59,8 +59,28 @@ pub struct CreateAssociation {
     pub subsystem_nqn: Nqn,
 }
 
+impl CreateAssociation {
+    /// Asks for a new controller, under the dynamic model.
+    pub const fn new(
+        host_id: HostId,
+        host_nqn: Nqn,
+        subsystem_nqn: Nqn,
+        queue_size: u16,
+        response_ratio: u16,
+    ) -> Self {
+        Self {
+            host_id,
+            host_nqn,
+            subsystem_nqn,
+            queue_size,
+            response_ratio,
+            controller_id: ControllerId::DYNAMIC,
+        }
+    }
+}
+
 /// What a host asks for in Create I/O Connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CreateConnection {
     /// The association to add to.
     pub association: AssociationId,
@@ -68,8 +88,20 @@ pub struct CreateConnection {
     pub response_ratio: u16,
     /// The queue.
     pub queue_id: QueueId,
-    /// The entries of the submission queue: a true count, of at least two.
+    /// The entries of the submission queue: a true count, of at least `response_ratio + 2`.
     pub queue_size: u16,
+}
+
+impl CreateConnection {
+    /// Asks for the connection of this I/O queue.
+    pub const fn new(
+        association: AssociationId,
+        queue_id: QueueId,
+        queue_size: u16,
+        response_ratio: u16,
+    ) -> Self {
+        Self { association, queue_id, queue_size, response_ratio }
+    }
 }
 
 /// All of the descriptor of Create I/O Connection, and the start of that of Create Association.

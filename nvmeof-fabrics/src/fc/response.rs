@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The answer to a [`Request`](super::Request).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Response {
     /// The association, and the connection for its admin queue.

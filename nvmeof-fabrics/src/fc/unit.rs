@@ -1,19 +1,19 @@
 //! The information units that carry a command and its completion.
 
 use bitflags::bitflags;
-use nvme_proto::{CompletionEntry, SubmissionEntry};
+use nvme_proto::{CompletionEntry, SubmissionEntry, code_points};
 use zerocopy::big_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{ConnectionId, FcError};
-use crate::code_points;
 
 /// The format identifier, and NVMe's Fibre Channel type.
 const NVME_COMMAND: [u8; 2] = [0xfd, 0x28];
 
 /// A command, as a host sends it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "NVMe_CMND")]
+#[non_exhaustive]
 pub struct CommandIu {
     /// The kind of queue.
     pub category: Category,
@@ -56,6 +56,25 @@ struct CommandLayout {
 impl CommandIu {
     /// The size on the wire, in bytes.
     pub const SIZE: usize = 96;
+
+    /// A command with no category, data or protection information.
+    pub const fn new(
+        connection: ConnectionId,
+        sequence_number: u32,
+        entry: SubmissionEntry,
+    ) -> Self {
+        Self {
+            connection,
+            sequence_number,
+            entry,
+            category: Category::UNSPECIFIED,
+            flags: CommandFlags::empty(),
+            data_length: 0,
+            protection: 0,
+            block_size_shift: 0,
+            metadata_size: 0,
+        }
+    }
 
     /// Reads a command.
     pub fn parse(bytes: &[u8]) -> Result<Self, FcError> {
@@ -104,8 +123,9 @@ impl CommandIu {
 ///
 /// A target may send [`SHORT_SIZE`](Self::SHORT_SIZE) zeros instead, for a command that succeeded
 /// with no result and moved all its data, as often as the queue's response ratio allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[doc(alias = "NVMe_ERSP")]
+#[non_exhaustive]
 pub struct ExtendedResponse {
     /// Whether the transport found fault with the command.
     pub result: ResponseResult,
@@ -134,6 +154,11 @@ impl ExtendedResponse {
     pub const SIZE: usize = 32;
     /// The size of the response that is all zeros.
     pub const SHORT_SIZE: usize = 12;
+
+    /// The response to a command that the transport found no fault with.
+    pub const fn new(sequence_number: u32, transferred: u32, completion: CompletionEntry) -> Self {
+        Self { sequence_number, transferred, completion, result: ResponseResult::SUCCESS }
+    }
 
     /// Reads a response.
     pub fn parse(bytes: &[u8]) -> Result<Self, FcError> {
@@ -171,25 +196,25 @@ fn check_words(claimed: U16, size: usize) -> Result<(), FcError> {
 code_points! {
     /// The kind of queue that a command is on, in four bits. From 8 up it is an I/O queue, and the
     /// low three bits are the controller's command set selection (CC.CSS).
-    Category(u8) {
+    pub struct Category: u8 {
         /// The host does not say.
-        UNSPECIFIED = 0, "not specified";
+        UNSPECIFIED = 0 => "not specified",
         /// The admin queue.
-        ADMIN = 1, "admin";
+        ADMIN = 1 => "admin",
         /// An I/O queue of the NVM command set.
-        NVM = 8, "nvm";
+        NVM = 8 => "nvm",
     }
 }
 
 code_points! {
     /// What the transport made of a command.
-    ResponseResult(u8) {
+    pub struct ResponseResult: u8 {
         /// The completion counts.
-        SUCCESS = 0, "success";
+        SUCCESS = 0 => "success",
         /// A field of the command's information unit is not valid.
-        INVALID_FIELD = 1, "invalid field";
+        INVALID_FIELD = 1 => "invalid field",
         /// Connect does not match the link service before it.
-        ILLEGAL_CONNECT_PARAMETERS = 3, "illegal connect parameters";
+        ILLEGAL_CONNECT_PARAMETERS = 3 => "illegal connect parameters",
     }
 }
 

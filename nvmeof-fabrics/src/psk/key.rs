@@ -41,6 +41,8 @@ impl Derivation {
 /// A key for the handshakes between one host and one subsystem, with its identity.
 ///
 /// Clones share the secret, and the last one wipes it.
+///
+/// TCP 1.0, figure 18, "{TLS PSK, TLS Identity, Hash} Tuple Derivation".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Psk {
     identity: Identity,

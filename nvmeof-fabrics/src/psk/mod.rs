@@ -28,9 +28,11 @@ mod key;
 mod suite;
 #[cfg(test)]
 mod tests;
+mod traffic;
 
 pub use configured::ConfiguredKey;
 pub use hello::{ClientHello, HelloError, Offer};
 pub use identity::{Identity, IdentityError, IdentityVersion};
 pub use key::{Derivation, Psk};
-pub use suite::{Suite, TrafficSecret};
+pub use suite::Suite;
+pub use traffic::TrafficSecret;

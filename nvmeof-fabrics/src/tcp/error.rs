@@ -2,27 +2,28 @@
 
 use core::mem::offset_of;
 
-use nvme_proto::CommandId;
+use nvme_proto::{CommandId, code_points};
 
 use super::layout::{Common, Initialize, Pdu, Transfer};
 use super::{PduType, TransferTag};
-use crate::code_points;
 
 code_points! {
     /// The kind of error that a termination request reports (FES).
-    FatalErrorStatus(u16) {
+    ///
+    /// TCP 1.0, figures 22 and 23, "Terminate Connection Request PDU".
+    pub struct FatalErrorStatus: u16 {
         /// A header field is wrong. FEI is its offset.
-        INVALID_HEADER_FIELD = 1, "invalid PDU header field";
+        INVALID_HEADER_FIELD = 1 => "invalid PDU header field",
         /// A PDU came when it should not have.
-        SEQUENCE_ERROR = 2, "PDU sequence error";
+        SEQUENCE_ERROR = 2 => "PDU sequence error",
         /// A header digest is wrong. FEI is the digest that was received.
-        HEADER_DIGEST_ERROR = 3, "header digest error";
+        HEADER_DIGEST_ERROR = 3 => "header digest error",
         /// Data lies outside its command or R2T.
-        OUT_OF_RANGE = 4, "data transfer out of range";
+        OUT_OF_RANGE = 4 => "data transfer out of range",
         /// There is too much data, or there are too many R2Ts.
-        LIMIT_EXCEEDED = 5, "data transfer limit exceeded";
+        LIMIT_EXCEEDED = 5 => "data transfer limit exceeded",
         /// A header field has a valid value that is not supported. FEI is its offset.
-        UNSUPPORTED_PARAMETER = 6, "unsupported parameter";
+        UNSUPPORTED_PARAMETER = 6 => "unsupported parameter",
     }
 }
 

@@ -2,33 +2,34 @@
 
 use core::fmt;
 
-use nvme_proto::{CommandId, CompletionEntry, SubmissionEntry};
+use nvme_proto::{CommandId, CompletionEntry, SubmissionEntry, code_points};
 
 use super::layout::{Initialize, Pdu, Terminate, Transfer};
 use super::{FatalErrorStatus, IcRequest, IcResponse, Side};
-use crate::code_points;
 
 code_points! {
     /// The first byte of a PDU.
-    PduType(u8) {
+    ///
+    /// TCP 1.0, figure 10, "NVMe/TCP PDU Types".
+    pub struct PduType: u8 {
         /// Initialize Connection Request.
-        IC_REQUEST = 0, "ICReq";
+        IC_REQUEST = 0 => "ICReq",
         /// Initialize Connection Response.
-        IC_RESPONSE = 1, "ICResp";
+        IC_RESPONSE = 1 => "ICResp",
         /// Host to Controller Terminate Connection Request.
-        H2C_TERMINATION = 2, "H2CTermReq";
+        H2C_TERMINATION = 2 => "H2CTermReq",
         /// Controller to Host Terminate Connection Request.
-        C2H_TERMINATION = 3, "C2HTermReq";
+        C2H_TERMINATION = 3 => "C2HTermReq",
         /// Command Capsule.
-        COMMAND = 4, "CapsuleCmd";
+        COMMAND = 4 => "CapsuleCmd",
         /// Response Capsule.
-        RESPONSE = 5, "CapsuleResp";
+        RESPONSE = 5 => "CapsuleResp",
         /// Host to Controller Data Transfer.
-        H2C_DATA = 6, "H2CData";
+        H2C_DATA = 6 => "H2CData",
         /// Controller to Host Data Transfer.
-        C2H_DATA = 7, "C2HData";
+        C2H_DATA = 7 => "C2HData",
         /// Ready to Transfer.
-        R2T = 9, "R2T";
+        R2T = 9 => "R2T",
     }
 }
 
@@ -64,7 +65,9 @@ impl PduType {
 }
 
 /// A checked PDU header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figures 19 to 28.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Header {
     /// ICReq, the host's first PDU.
@@ -90,7 +93,9 @@ pub enum Header {
 pub struct TransferTag(pub u16);
 
 /// A controller's request for part of a command's data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figure 28, "Ready to Transfer PDU (R2T)".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct R2t {
     /// The command (CCCID).
     pub command_id: CommandId,
@@ -102,8 +107,18 @@ pub struct R2t {
     pub length: u32,
 }
 
+impl R2t {
+    /// Asks for `length` bytes from `offset` on.
+    #[inline]
+    pub const fn new(command_id: CommandId, tag: TransferTag, offset: u32, length: u32) -> Self {
+        Self { command_id, tag, offset, length }
+    }
+}
+
 /// The header of data that answers an [`R2t`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figure 26, "Host To Controller Data Transfer PDU (H2CData)".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct H2cData {
     /// The command (CCCID).
     pub command_id: CommandId,
@@ -117,8 +132,25 @@ pub struct H2cData {
     pub last: bool,
 }
 
+impl H2cData {
+    /// A PDU that is not the last for its request.
+    #[inline]
+    pub const fn new(command_id: CommandId, tag: TransferTag, offset: u32, length: u32) -> Self {
+        Self { command_id, tag, offset, length, last: false }
+    }
+
+    /// Replaces [`last`](field@Self::last).
+    #[inline]
+    #[must_use]
+    pub const fn with_last(self, last: bool) -> Self {
+        Self { last, ..self }
+    }
+}
+
 /// The header of data that a controller returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figure 27, "Controller To Host Data Transfer PDU (C2HData)".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct C2hData {
     /// The command (CCCID).
     pub command_id: CommandId,
@@ -132,13 +164,45 @@ pub struct C2hData {
     pub success: bool,
 }
 
+impl C2hData {
+    /// A PDU that is not the last for its command.
+    #[inline]
+    pub const fn new(command_id: CommandId, offset: u32, length: u32) -> Self {
+        Self { command_id, offset, length, last: false, success: false }
+    }
+
+    /// Replaces [`last`](field@Self::last).
+    #[inline]
+    #[must_use]
+    pub const fn with_last(self, last: bool) -> Self {
+        Self { last, ..self }
+    }
+
+    /// Replaces [`success`](field@Self::success).
+    #[inline]
+    #[must_use]
+    pub const fn with_success(self, success: bool) -> Self {
+        Self { success, ..self }
+    }
+}
+
 /// Why a peer ends the connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figures 22 and 23, "Terminate Connection Request PDU".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Termination {
     /// The kind of error (FES).
     pub status: FatalErrorStatus,
     /// The offset of the field at fault, or the digest that was wrong, or zero (FEI).
     pub information: u32,
+}
+
+impl Termination {
+    /// A reason with this status (FES) and information (FEI).
+    pub const fn new(status: FatalErrorStatus, information: u32) -> Self {
+        Self { status, information }
+    }
 }
 
 impl fmt::Display for Termination {

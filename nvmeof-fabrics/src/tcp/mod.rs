@@ -15,7 +15,7 @@
 //! let mut controller = Codec::new(Side::Controller, crc32c::crc32c);
 //!
 //! // Both sides settle on a format. The ICReq and ICResp would cross the wire first.
-//! let request = IcRequest { digests: Digests::all(), ..IcRequest::default() };
+//! let request = IcRequest::new(Digests::HEADER | Digests::DATA);
 //! let response = request.respond(128 * 1024);
 //! host.establish(&request, &response)?;
 //! controller.establish(&request, &response)?;

@@ -7,7 +7,7 @@ use super::layout::Initialize;
 
 bitflags! {
     /// Which CRC32C digests a connection uses (DGST).
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Digests: u8 {
         /// One after each header.
         const HEADER = 1 << 0;
@@ -18,7 +18,7 @@ bitflags! {
 
 /// Where in a PDU its receiver wants the data to start (HPDA, CPDA). The default, a multiple of
 /// four bytes, never needs padding.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Alignment(u8);
 
 impl Alignment {
@@ -50,7 +50,9 @@ impl Alignment {
 }
 
 /// What a host asks for. The default is what Linux and SPDK send without digests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// TCP 1.0, figure 20, "Initialize Connection Request PDU (ICReq)".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct IcRequest {
     /// The alignment of data sent to the host (HPDA).
     pub alignment: Alignment,
@@ -61,6 +63,11 @@ pub struct IcRequest {
 }
 
 impl IcRequest {
+    /// Asks for `digests`, no padding, and one R2T at a time.
+    pub const fn new(digests: Digests) -> Self {
+        Self { digests, alignment: Alignment(0), additional_r2ts: 0 }
+    }
+
     /// The response that grants each digest asked for and wants no padding, the only kind that
     /// Linux accepts. `max_h2c_data` is moved to a valid value if it is not one.
     pub fn respond(&self, max_h2c_data: u32) -> IcResponse {
@@ -82,7 +89,10 @@ impl IcRequest {
 }
 
 /// What a controller grants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// TCP 1.0, figure 21, "Initialize Connection Response PDU (ICResp)".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct IcResponse {
     /// The alignment of data sent to the controller (CPDA).
     pub alignment: Alignment,
@@ -94,6 +104,11 @@ pub struct IcResponse {
 
 impl IcResponse {
     const MIN_H2C_DATA: u32 = 4096;
+
+    /// Grants `digests`, and wants no padding. [`IcRequest::respond`] also makes it valid.
+    pub const fn new(digests: Digests, max_h2c_data: u32) -> Self {
+        Self { digests, max_h2c_data, alignment: Alignment(0) }
+    }
 
     /// Checks that this is an acceptable answer to `request`.
     pub(super) fn check(&self, request: &IcRequest) -> Result<(), PduError> {

@@ -11,11 +11,11 @@ use zerocopy::{IntoBytes, transmute};
 
 use crate::{seeded, sparse};
 
-const CONNECT: Connect = Connect {
-    queue_id: QueueId(0x0102),
-    queue_size: 128,
-    attributes: ConnectAttributes::DISABLE_SQ_FLOW_CONTROL,
-    keep_alive_timeout: Duration::from_secs(5),
+const CONNECT: Connect = {
+    let mut connect = Connect::new(QueueId(0x0102), 128);
+    connect.attributes = ConnectAttributes::DISABLE_SQ_FLOW_CONTROL;
+    connect.keep_alive_timeout = Duration::from_secs(5);
+    connect
 };
 
 /// A Fabrics command of this type, with these bytes from dword 10 on.
@@ -64,8 +64,9 @@ fn a_four_byte_property_ignores_the_high_half() {
 #[test]
 fn connect_values_are_rounded_to_what_the_wire_holds() {
     let emit = |queue_size, keep_alive_timeout| {
-        let entry =
-            FabricsCommand::Connect(Connect { queue_size, keep_alive_timeout, ..CONNECT }).emit();
+        let mut connect = CONNECT;
+        (connect.queue_size, connect.keep_alive_timeout) = (queue_size, keep_alive_timeout);
+        let entry = FabricsCommand::Connect(connect).emit();
         (entry.cdw11(), entry.cdw12())
     };
     assert_eq!(emit(0, Duration::from_nanos(1)), (0x4_0000, 1));
@@ -92,12 +93,12 @@ fn bad_commands_get_their_status() {
 fn connect_data_layout() {
     let bytes: [u8; 1024] =
         sparse(&[(0, b"0123456789abcdef"), (16, &[2, 1]), (256, b"subsystem"), (512, b"host")]);
-    let data = ConnectData {
-        host_id: HostId(*b"0123456789abcdef"),
-        controller_id: ControllerId(0x0102),
-        subsystem_nqn: "subsystem".parse().unwrap(),
-        host_nqn: "host".parse().unwrap(),
-    };
+    let mut data = ConnectData::new(
+        HostId(*b"0123456789abcdef"),
+        "host".parse().unwrap(),
+        "subsystem".parse().unwrap(),
+    );
+    data.controller_id = ControllerId(0x0102);
     assert_eq!(data.emit(), bytes);
     assert_eq!(ConnectData::parse(&bytes), Ok(data));
 }
@@ -128,7 +129,7 @@ fn connect_success_layout() {
         (Authentication::REQUIRED, 0x2_0102),
         (Authentication::SECURE_CHANNEL_REQUIRED, 0x4_0102),
     ] {
-        let response = ConnectResponse { controller_id: ControllerId(0x0102), authentication };
+        let response = ConnectResponse::new(ControllerId(0x0102), authentication);
         assert_eq!(response.dword0(), dword0);
         assert_eq!(ConnectResponse::parse(&completion(Status::SUCCESS, dword0)), Ok(response));
     }
@@ -160,12 +161,10 @@ proptest! {
 
     #[test]
     fn connect_round_trips(id: u16, queue_size in 2..=65536_u32, attributes: u8, millis: u32) {
-        let command = FabricsCommand::Connect(Connect {
-            queue_id: QueueId(id),
-            queue_size,
-            attributes: ConnectAttributes::from_bits_retain(attributes),
-            keep_alive_timeout: Duration::from_millis(millis.into()),
-        });
+        let mut connect = Connect::new(QueueId(id), queue_size);
+        connect.attributes = ConnectAttributes::from_bits_retain(attributes);
+        connect.keep_alive_timeout = Duration::from_millis(millis.into());
+        let command = FabricsCommand::Connect(connect);
         prop_assert_eq!(FabricsCommand::parse(&command.emit()), Ok(command));
     }
 

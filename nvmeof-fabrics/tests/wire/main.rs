@@ -7,7 +7,7 @@ mod tcp_errors;
 mod tcp_layouts;
 mod tcp_properties;
 
-use nvmeof_fabrics::tcp::{Alignment, Codec, Digests, IcRequest, IcResponse, Side};
+use nvmeof_fabrics::tcp::{Alignment, Codec, Digests, IcRequest, Side};
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded(cases: u32) -> Config {
@@ -31,8 +31,10 @@ fn opening(side: Side) -> Codec {
 /// to 8 KiB.
 fn pair(digests: Digests, to_host: usize, to_controller: usize) -> [Codec; 2] {
     let alignment = |bytes| Alignment::from_bytes(bytes).expect("a valid alignment");
-    let request = IcRequest { alignment: alignment(to_host), digests, additional_r2ts: 0 };
-    let response = IcResponse { alignment: alignment(to_controller), ..request.respond(8192) };
+    let mut request = IcRequest::new(digests);
+    request.alignment = alignment(to_host);
+    let mut response = request.respond(8192);
+    response.alignment = alignment(to_controller);
     [Side::Host, Side::Controller].map(|side| {
         let mut codec = opening(side);
         codec.establish(&request, &response).expect("the response grants the request");

@@ -58,6 +58,7 @@ fn host_ids_are_uuids() {
 
 #[test]
 fn code_points_print_their_name_or_number() {
+    assert_eq!(format!("{:?}", [TransportType(3), TransportType(9)]), "[TCP, TransportType(0x09)]");
     assert_eq!(TransportType(3).to_string(), "tcp");
     assert_eq!(AddressFamily(0x42).to_string(), "unknown (0x42)");
 }

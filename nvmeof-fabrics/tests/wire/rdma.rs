@@ -7,12 +7,8 @@ use crate::{seeded, sparse};
 #[test]
 fn request_layout() {
     let fields: &[(usize, &[u8])] = &[(0, &[0, 0, 2, 1, 128, 0, 127, 0, 4, 3])];
-    let request = Request {
-        queue_id: QueueId(0x0102),
-        receive_queue_size: 128,
-        send_queue_size: 128,
-        controller_id: ControllerId(0x0304),
-    };
+    let mut request = Request::new(QueueId(0x0102), 128, 128);
+    request.controller_id = ControllerId(0x0304);
     assert_eq!(request.emit(), sparse(fields));
     assert_eq!(Request::parse(&sparse::<32>(fields)), Ok(request));
     assert_eq!(Request::parse(&sparse::<56>(fields)), Ok(request));
@@ -29,7 +25,7 @@ fn bad_requests_get_their_code() {
 
 #[test]
 fn accept_layout() {
-    let (accept, bytes) = (Accept { receive_queue_size: 0x0102 }, sparse(&[(2, &[2, 1])]));
+    let (accept, bytes) = (Accept::new(0x0102), sparse(&[(2, &[2, 1])]));
     assert_eq!(accept.emit(), bytes);
     assert_eq!(Accept::parse(&bytes), Ok(accept));
     assert_eq!(Accept::parse(&[]), Err(Reject::INVALID_LENGTH));

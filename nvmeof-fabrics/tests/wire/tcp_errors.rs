@@ -31,15 +31,15 @@ fn whole(codec: Codec, start: &[u8], offset: usize, field: &[u8]) -> PduError {
 
 #[track_caller]
 fn negotiation(asked: Digests, digests: Digests, max_h2c_data: u32) -> PduError {
-    let request = IcRequest { digests: asked, ..IcRequest::default() };
-    let response = IcResponse { alignment: Alignment::default(), digests, max_h2c_data };
+    let request = IcRequest::new(asked);
+    let response = IcResponse::new(digests, max_h2c_data);
     opening(Side::Host).establish(&request, &response).expect_err("the response is broken")
 }
 
 #[track_caller]
 fn assert_reported(error: PduError, fes: u16, fei: u32) {
     let wire = encoded(|out| controller().encode_termination(out, &error, &[4; 8]));
-    let termination = Termination { status: FatalErrorStatus(fes), information: fei };
+    let termination = Termination::new(FatalErrorStatus(fes), fei);
     let header = host().decode(&wire).map(|frame| frame.map(|frame| frame.header));
     assert_eq!(header, Ok(Some(Header::Termination(termination))));
 }

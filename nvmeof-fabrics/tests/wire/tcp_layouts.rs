@@ -16,7 +16,9 @@ fn decoded(codec: &Codec, bytes: &[u8]) -> (Header, usize, usize, bool) {
 #[test]
 fn ic_request() {
     let alignment = Alignment::from_bytes(32).unwrap();
-    let request = IcRequest { alignment, digests: Digests::HEADER, additional_r2ts: 0x0102 };
+    let mut request = IcRequest::new(Digests::HEADER);
+    request.alignment = alignment;
+    request.additional_r2ts = 0x0102;
     let bytes: [u8; 128] = sparse(&[(0, &[0, 0, 128, 0, 128, 0, 0, 0, 0, 0, 7, 1, 2, 1])]);
     assert_eq!(encoded(|out| opening(Side::Host).encode_ic_request(out, &request)), bytes);
     let header = Header::IcRequest(request);
@@ -26,7 +28,8 @@ fn ic_request() {
 #[test]
 fn ic_response_has_no_digest_even_once_established() {
     let alignment = Alignment::from_bytes(128).unwrap();
-    let response = IcResponse { alignment, digests: Digests::DATA, max_h2c_data: 0x2_0000 };
+    let mut response = IcResponse::new(Digests::DATA, 0x2_0000);
+    response.alignment = alignment;
     let bytes: [u8; 128] = sparse(&[(0, &[1, 0, 128, 0, 128, 0, 0, 0, 0, 0, 31, 2, 0, 0, 2])]);
     let [_, controller] = pair(Digests::all(), 4, 4);
     assert_eq!(encoded(|out| controller.encode_ic_response(out, &response)), bytes);
@@ -36,10 +39,14 @@ fn ic_response_has_no_digest_even_once_established() {
 
 #[test]
 fn the_response_is_one_that_linux_accepts() {
-    let request = IcRequest { digests: Digests::from_bits_retain(0xfd), ..IcRequest::default() };
+    let request = IcRequest::new(Digests::from_bits_retain(0xfd));
     for (wanted, max_h2c_data) in [(0, 4096), (8195, 8192)] {
         let (alignment, digests) = (Alignment::default(), Digests::HEADER);
-        assert_eq!(request.respond(wanted), IcResponse { alignment, digests, max_h2c_data });
+        assert_eq!(request.respond(wanted), {
+            let mut response = IcResponse::new(digests, max_h2c_data);
+            response.alignment = alignment;
+            response
+        });
     }
 }
 
@@ -74,7 +81,7 @@ fn response() {
 #[test]
 fn r2t() {
     let [host, controller] = pair(Digests::empty(), 4, 4);
-    let r2t = R2t { command_id: COMMAND_ID, tag: TAG, offset: 0x2000, length: 0x1_0000 };
+    let r2t = R2t::new(COMMAND_ID, TAG, 0x2000, 0x1_0000);
     let bytes = [9, 0, 24, 0, 24, 0, 0, 0, 2, 1, 4, 3, 0, 0x20, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0];
     assert_eq!(encoded(|out| controller.encode_r2t(out, &r2t)), bytes);
     assert_eq!(decoded(&host, &bytes), (Header::R2t(r2t), 24, 0, false));
@@ -83,7 +90,7 @@ fn r2t() {
 #[test]
 fn h2c_data() {
     let [host, controller] = pair(Digests::empty(), 128, 4);
-    let data = H2cData { command_id: COMMAND_ID, tag: TAG, offset: 8, length: 8192, last: true };
+    let data = H2cData::new(COMMAND_ID, TAG, 8, 8192).with_last(true);
     let bytes = [6, 4, 24, 24, 24, 0x20, 0, 0, 2, 1, 4, 3, 8, 0, 0, 0, 0, 0x20, 0, 0, 0, 0, 0, 0];
     assert_eq!(encoded(|out| host.encode_h2c_data(out, &data)), bytes);
     assert_eq!(decoded(&controller, &bytes), (Header::H2cData(data), 24, 8192, false));
@@ -92,8 +99,7 @@ fn h2c_data() {
 #[test]
 fn c2h_data_with_digests_and_padding() {
     let [host, controller] = pair(Digests::all(), 20, 4);
-    let data =
-        C2hData { command_id: COMMAND_ID, offset: 8, length: 512, last: true, success: true };
+    let data = C2hData::new(COMMAND_ID, 8, 512).with_last(true).with_success(true);
     let header = [7, 15, 24, 40, 44, 2, 0, 0, 2, 1, 0, 0, 8, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 0];
     let bytes: [u8; 40] = sparse(&[(0, &header), (24, &crc32c::crc32c(&header).to_le_bytes())]);
     assert_eq!(encoded(|out| controller.encode_c2h_data(out, &data)), bytes);
@@ -114,7 +120,7 @@ fn termination_requests_have_no_digests_or_padding() {
     let [host, controller] = pair(Digests::all(), 128, 128);
     let (error, offending) = (PduError::HeaderDigest(0x0403_0201), [9; 100]);
     let status = FatalErrorStatus::HEADER_DIGEST_ERROR;
-    let header = Header::Termination(Termination { status, information: 0x0403_0201 });
+    let header = Header::Termination(Termination::new(status, 0x0403_0201));
     for (sender, receiver, pdu_type) in [(host, controller, 2), (controller, host, 3)] {
         let start = [pdu_type, 0, 24, 0, 48, 0, 0, 0, 3, 0, 1, 2, 3, 4];
         let bytes: [u8; 48] = sparse(&[(0, &start), (24, &[9; 24])]);

@@ -34,17 +34,18 @@ prop_compose! {
                 (controller, Header::Command(entry), data_len)
             }
             2 => {
-                let data = H2cData { command_id, tag, offset, length, last };
+                let data = H2cData::new(command_id, tag, offset, length).with_last(last);
                 host.encode_h2c_data(&mut wire, &data);
                 (controller, Header::H2cData(data), length)
             }
             3 => {
-                let data = C2hData { command_id, offset, length, last, success: success && last };
+                let data = C2hData::new(command_id, offset, length).with_last(last);
+                let data = data.with_success(success && last);
                 controller.encode_c2h_data(&mut wire, &data);
                 (host, Header::C2hData(data), length)
             }
             4 => {
-                let r2t = R2t { command_id, tag, offset, length };
+                let r2t = R2t::new(command_id, tag, offset, length);
                 controller.encode_r2t(&mut wire, &r2t);
                 (host, Header::R2t(r2t), 0)
             }

@@ -1,22 +1,8 @@
-//! Types for the fields of wire structures.
+//! Text of a fixed width.
 
-use core::fmt;
-use core::marker::PhantomData;
+use core::{fmt, str::FromStr};
 
-use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
-
-/// Bytes that this crate gives no meaning. They are kept as they came.
-// Not exported, but `pub` because the `KnownLayout` derive names the type of a last field.
-#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(transparent)]
-pub struct Reserved<const N: usize>([u8; N]);
-
-impl<const N: usize> fmt::Debug for Reserved<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
-}
 
 /// Printable ASCII, padded on the right with spaces: a serial number, model or firmware revision.
 ///
@@ -66,6 +52,14 @@ impl<const N: usize> Default for Ascii<N> {
     }
 }
 
+impl<const N: usize> FromStr for Ascii<N> {
+    type Err = AsciiError;
+
+    fn from_str(text: &str) -> Result<Self, AsciiError> {
+        Self::new(text)
+    }
+}
+
 impl<const N: usize> fmt::Display for Ascii<N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.as_str() {
@@ -81,7 +75,7 @@ impl<const N: usize> fmt::Debug for Ascii<N> {
     }
 }
 
-/// Why a text cannot go into an [`Ascii`] field.
+/// Why a text cannot go into a field of printable ASCII, such as an [`Ascii`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum AsciiError {
@@ -104,52 +98,3 @@ impl fmt::Display for AsciiError {
 }
 
 impl core::error::Error for AsciiError {}
-
-macro_rules! little_endian_flags {
-    ($(#[$doc:meta])* $name:ident, $wire:ident, $bits:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq)]
-        #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-        #[repr(transparent)]
-        pub struct $name<F>($wire, PhantomData<F>);
-
-        impl<F: bitflags::Flags<Bits = $bits>> $name<F> {
-            /// The flags, unknown ones included.
-            pub fn get(self) -> F {
-                F::from_bits_retain(self.0.get())
-            }
-
-            /// Replaces the flags.
-            pub fn set(&mut self, flags: F) {
-                self.0.set(flags.bits());
-            }
-
-            /// Whether all of `flags` are set.
-            pub fn contains(self, flags: F) -> bool {
-                self.get().contains(flags)
-            }
-        }
-
-        impl<F: bitflags::Flags<Bits = $bits>> From<F> for $name<F> {
-            fn from(flags: F) -> Self {
-                Self(flags.bits().into(), PhantomData)
-            }
-        }
-
-        impl<F: bitflags::Flags<Bits = $bits> + Copy + fmt::Debug> fmt::Debug for $name<F> {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.get().fmt(f)
-            }
-        }
-    };
-}
-
-little_endian_flags! {
-    /// The flags `F`, stored as two little-endian bytes.
-    Flags16, U16, u16
-}
-
-little_endian_flags! {
-    /// The flags `F`, stored as four little-endian bytes.
-    Flags32, U32, u32
-}
