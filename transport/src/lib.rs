@@ -22,6 +22,8 @@ mod buffer;
 pub mod conformance;
 mod error;
 pub mod host;
+#[doc(hidden)]
+pub mod internal;
 pub mod memory;
 pub mod target;
 

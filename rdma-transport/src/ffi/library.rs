@@ -9,28 +9,7 @@ use nvmeof_transport::Error;
 
 use super::sys::*;
 
-macro_rules! functions {
-    ($($library:ident { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
-        /// The functions of both libraries, which are never unloaded.
-        pub(crate) struct Library {
-            $($(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
-            _loaded: [libloading::Library; 2],
-        }
-
-        impl Library {
-            fn resolve($($library: libloading::Library),*) -> Result<Self, Error> {
-                Ok(Self {
-                    // SAFETY: the type is the one in the C header, and `_loaded` keeps the code.
-                    $($($name: *unsafe { $library.get(stringify!($name)) }
-                        .map_err(|_| too_old(stringify!($name)))?,)*)*
-                    _loaded: [$($library),*],
-                })
-            }
-        }
-    };
-}
-
-functions! {
+nvmeof_transport::library_functions! {
     verbs {
         fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
         fn ibv_free_device_list(*mut *mut ibv_device);
@@ -84,7 +63,8 @@ impl Library {
         if !cfg!(all(target_os = "linux", target_pointer_width = "64")) {
             return Err(Error::Unsupported("RDMA needs 64-bit Linux".to_owned()));
         }
-        let library = Self::resolve(open("libibverbs.so.1")?, open("librdmacm.so.1")?)?;
+        let library =
+            Self::resolve(open("libibverbs.so.1")?, open("librdmacm.so.1")?).map_err(too_old)?;
         Ok(LOADED.get_or_init(|| library))
     }
 

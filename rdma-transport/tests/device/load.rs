@@ -1,38 +1,18 @@
 //! The shared conformance suite, full queues, and what a command costs.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::time::Duration;
 
 use nvme_proto::Opcode;
 use nvmeof_rdma::Rdma;
 use nvmeof_transport::conformance;
+use nvmeof_transport::internal::heap::Counting;
 
 use crate::client::Client;
 use crate::machine::{address, run};
 use crate::server::Server;
 
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it only passes calls on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: Counting = Counting::new();
 
 #[test]
 #[ignore = "needs an RDMA device"]
@@ -87,10 +67,10 @@ fn commands_cost_few_doorbells_and_signals_and_no_allocation() {
 
         let mix = [(Opcode::READ, 4096), (Opcode::WRITE, 4096), (Opcode::WRITE, 8192)];
         host.load(&mix, 500).await;
-        let before = ALLOCATIONS.get();
+        let before = HEAP.thread_allocations();
         host.load(&mix, 1000).await;
         // A list may still grow to a length that it has not had before.
-        let allocations = ALLOCATIONS.get() - before;
+        let allocations = HEAP.thread_allocations() - before;
         assert!(allocations < 20, "{allocations} allocations for 1000 commands");
     });
 }

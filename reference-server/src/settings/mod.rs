@@ -1,8 +1,10 @@
 //! The configuration file's shape.
 
+mod cores;
 mod explain;
 mod fault;
 mod names;
+mod size;
 mod source;
 mod values;
 
@@ -12,12 +14,13 @@ use std::path::PathBuf;
 use nvmeof_target::{Address, AnaGroup, Nqn, Nsid, Uuid};
 use serde::Deserialize;
 
+pub(crate) use self::cores::Cores;
 pub(crate) use self::fault::{Fault, Place};
 pub(crate) use self::names::{hint, likely, names};
+pub(crate) use self::size::{BlockSize, Size};
 pub(crate) use self::source::Source;
 pub(crate) use self::values::{
-    BackendName, BlockSize, Cores, EngineName, Group, MetricsAddress, NguidName, Parsed, PathState,
-    Size, TlsMode,
+    BackendName, EngineName, Group, MetricsAddress, NguidName, Parsed, PathState, TlsMode,
 };
 use crate::ceph::{self, Ceph};
 use crate::discovery::{self, CentralSettings, DiscoverySettings, ReferralSettings};

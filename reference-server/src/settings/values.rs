@@ -7,11 +7,10 @@ use std::str::FromStr;
 
 use nvmeof_backends::{Engine, RbdName};
 use nvmeof_target::{AnaGroup, AnaState, Nguid, TlsPolicy, Uuid};
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::{hint, likely};
+use super::{Size, hint, likely};
 
 /// A value that a file has as a string. Space around it is ignored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,72 +19,6 @@ pub(crate) struct Parsed<T>(pub(crate) T);
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.trim().parse().map(Self).map_err(Error::custom)
-    }
-}
-
-/// A number of bytes. Every unit is a power of 1024, however it is spelt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Size(pub(crate) u64);
-
-impl FromStr for Size {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let size = parse_size::Config::new().with_binary().parse_size(text);
-        size.map(Self).map_err(|_| format!("{text:?} is not a size, like 512MiB or 1GiB"))
-    }
-}
-
-impl Display for Size {
-    /// In the largest unit that leaves nothing over.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = if self.0 == 0 { 0 } else { (self.0.trailing_zeros() / 10).min(5) };
-        let unit = ["", "KiB", "MiB", "GiB", "TiB", "PiB"][power as usize];
-        write!(f, "{}{unit}", self.0 >> (10 * power))
-    }
-}
-
-impl<'de> Deserialize<'de> for Size {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(SizeVisitor)
-    }
-}
-
-struct SizeVisitor;
-
-impl Visitor<'_> for SizeVisitor {
-    type Value = Size;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a size, like 4096 or \"64MiB\"")
-    }
-
-    fn visit_i64<E: Error>(self, bytes: i64) -> Result<Size, E> {
-        self.visit_str(&bytes.to_string())
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Size, E> {
-        text.trim().parse().map_err(E::custom)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "Size")]
-pub(crate) struct BlockSize(pub(crate) u32);
-
-impl TryFrom<Size> for BlockSize {
-    type Error = String;
-
-    fn try_from(size: Size) -> Result<Self, String> {
-        size.0.try_into().map(Self).map_err(|_| format!("{size} is too large for a block"))
-    }
-}
-
-impl FromStr for BlockSize {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse::<Size>()?.try_into()
     }
 }
 
@@ -144,65 +77,6 @@ impl FromStr for MetricsAddress {
         let bare = url.trim_start_matches("http://").trim_end_matches("/metrics");
         let address = bare.trim_end_matches('/').parse().map(Self);
         address.map_err(|_| format!("{text:?} is not an IP address and port, like 127.0.0.1:9420"))
-    }
-}
-
-/// CPU numbers, none of them twice.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Cores(pub(crate) Vec<usize>);
-
-impl<'de> Deserialize<'de> for Cores {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(CoresVisitor)
-    }
-}
-
-struct CoresVisitor;
-
-impl<'de> Visitor<'de> for CoresVisitor {
-    type Value = Cores;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of CPUs, like [0, 1] or \"0,2-3\"")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Cores, A::Error> {
-        Vec::deserialize(SeqAccessDeserializer::new(list))?.try_into().map_err(Error::custom)
-    }
-
-    fn visit_str<E: Error>(self, text: &str) -> Result<Cores, E> {
-        text.parse().map_err(E::custom)
-    }
-}
-
-impl TryFrom<Vec<u16>> for Cores {
-    type Error = String;
-
-    fn try_from(mut cores: Vec<u16>) -> Result<Self, String> {
-        cores.sort_unstable();
-        match cores.windows(2).find(|pair| pair[0] == pair[1]) {
-            Some(pair) => Err(format!("core {} is listed twice", pair[0])),
-            None if cores.is_empty() => Err("the list of cores is empty".to_owned()),
-            None => Ok(Self(cores.into_iter().map(usize::from).collect())),
-        }
-    }
-}
-
-impl FromStr for Cores {
-    type Err = String;
-
-    fn from_str(list: &str) -> Result<Self, String> {
-        let mut cores = Vec::new();
-        for item in list.split(',') {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            match (first.trim().parse::<u16>(), last.trim().parse()) {
-                // Some are there twice by now, which is reported below.
-                _ if cores.len() > 1 << 16 => break,
-                (Ok(first), Ok(last)) if first <= last => cores.extend(first..=last),
-                _ => return Err(format!("{item:?} is not a core or a range, like 0 or 2-3")),
-            }
-        }
-        cores.try_into()
     }
 }
 
@@ -334,13 +208,8 @@ mod tests {
         }
         let path = "/dev/disk/by-path/pci-0000:01:00.0-nvme-1";
         assert_eq!(path.parse(), Ok(BackendName::Path(path.into())));
-        assert!("null:99999999TiB".parse::<BackendName>().unwrap_err().contains("not a size"));
-    }
-
-    #[test]
-    fn core_lists_expand() {
-        assert_eq!("0,2-3".parse(), Ok(Cores(vec![0, 2, 3])));
-        assert_eq!("0-2,1".parse::<Cores>(), Err("core 1 is listed twice".to_owned()));
-        assert!("3-2".parse::<Cores>().is_err());
+        for text in ["null:99999999TiB", "memory:4ib", "memory:1e9"] {
+            assert!(text.parse::<BackendName>().unwrap_err().contains("not a size"), "{text}");
+        }
     }
 }

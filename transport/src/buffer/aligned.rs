@@ -1,4 +1,4 @@
-//! Aligned memory and the buffers that point into it. All of this crate's unsafe code is here.
+//! Aligned memory and the buffers that point into it. Outside tests, all unsafe code is here.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};

@@ -19,29 +19,7 @@ pub(super) struct ConfigOption {
     pub(super) source: c_int,
 }
 
-macro_rules! functions {
-    ($($library:ident { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
-        /// The functions of both libraries, which are never unloaded.
-        pub(crate) struct Library {
-            $($(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
-            _loaded: [libloading::Library; 2],
-        }
-
-        impl Library {
-            fn resolve($($library: libloading::Library),*) -> Result<Self, String> {
-                Ok(Self {
-                    // SAFETY: the type is the one in the C header, and `_loaded` keeps the code.
-                    $($($name: *unsafe { $library.get(stringify!($name)) }.map_err(|_| {
-                        format!("Ceph's libraries lack {}; they are too old", stringify!($name))
-                    })?,)*)*
-                    _loaded: [$($library),*],
-                })
-            }
-        }
-    };
-}
-
-functions! {
+nvmeof_transport::library_functions! {
     rados {
         fn rados_create(*mut Raw, Text) -> c_int;
         fn rados_conf_read_file(Raw, Text) -> c_int;
@@ -108,7 +86,8 @@ impl Library {
         if let Some(library) = LOADED.get() {
             return Ok(library);
         }
-        let library = Self::resolve(load("librados.so.2")?, load("librbd.so.1")?)?;
+        let library = Self::resolve(load("librados.so.2")?, load("librbd.so.1")?)
+            .map_err(|function| format!("Ceph's libraries lack {function}; they are too old"))?;
         Ok(LOADED.get_or_init(|| library))
     }
 }
