@@ -260,14 +260,11 @@ impl Account {
         let mut state = self.pool.state();
         let bytes = pages.len() * PAGE_SIZE;
         state.pages.give_back(pages);
-        if self.unproven.load(Relaxed) != 0 {
-            self.charge(-(bytes as isize), &mut state);
-        }
-        self.credit(bytes, state);
+        self.credit(bytes, bytes, state);
     }
 
     pub(super) fn release_reserve(&self) {
-        self.credit(Budget::RESERVE, self.pool.state());
+        self.credit(Budget::RESERVE, 0, self.pool.state());
     }
 
     fn charge(&self, bytes: isize, state: &mut State) {
@@ -275,13 +272,15 @@ impl Account {
         state.for_unproven -= bytes;
     }
 
+    /// Takes back a buffer of `bytes`, of which `pooled` were the pool's.
     #[inline]
-    fn credit(&self, bytes: usize, mut state: MutexGuard<'_, State>) {
+    fn credit(&self, bytes: usize, pooled: usize, mut state: MutexGuard<'_, State>) {
         if let unproven @ 1.. = self.unproven.load(Relaxed) {
             self.unproven.store(unproven.saturating_sub(bytes), Relaxed);
-            if unproven <= bytes {
-                self.charge(-self.charged.load(Relaxed), &mut state);
-            }
+            // Once it is proven, the buffers that it still holds stop counting too.
+            let refund =
+                if unproven <= bytes { self.charged.load(Relaxed) } else { pooled as isize };
+            self.charge(-refund, &mut state);
         }
         self.held.store(self.held.load(Relaxed) - bytes, Relaxed);
         self.returned.store(self.returned.load(Relaxed) + 1, Relaxed);
