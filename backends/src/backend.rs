@@ -15,12 +15,17 @@ use crate::{Buffer, Handle, Loan, Sharing};
 const CHUNK: u64 = 128 << 10;
 
 /// A disk, as all workers share it. Its I/O goes through the [`BlockIo`] that each worker opens.
+///
+/// A backend that wraps another should pass on all of these methods, since the defaults know
+/// nothing of the disk inside. To see every request, it should leave [`BlockIo::lend`] and
+/// [`BlockIo::try_write`] to their defaults.
 #[async_trait(?Send)]
 pub trait Backend: Debug + Send + Sync + 'static {
     /// The size in bytes.
     fn size(&self) -> u64;
 
-    /// Opens the disk for the calling worker, which runs a tokio `LocalSet`.
+    /// Opens the disk for the calling worker, which can `spawn_local` and has tokio's timers and
+    /// I/O.
     async fn open(&self) -> io::Result<Handle>;
 
     /// What every offset and length must be a multiple of: a power of two, 512 or more.
@@ -82,6 +87,17 @@ pub enum Identity {
 ///
 /// A method must not block the thread: the worker has other disks and hosts to serve. Work that is
 /// done at once costs no allocation and no task.
+///
+/// # Errors
+///
+/// An error fails its own command and no other. Its [kind](io::ErrorKind) picks the status:
+///
+/// | Kind | The host gets | It may retry |
+/// |---|---|---|
+/// | `StorageFull`, `QuotaExceeded` | Capacity Exceeded | No |
+/// | `ReadOnlyFilesystem` | Namespace is Write Protected | No |
+/// | `TimedOut`, `NotConnected`, `OutOfMemory`, except while making data durable | Internal Path Error | Yes, also on another path |
+/// | Any other | Unrecovered Read Error for a read, else Write Fault | No |
 pub trait BlockIo: 'static {
     /// Fills all of `buffer` from `offset`, and returns it.
     fn read(&self, offset: u64, buffer: Buffer) -> impl Future<Output = io::Result<Buffer>>;

@@ -1,4 +1,4 @@
-//! Storage behind NVMe namespaces.
+//! Storage behind NVMe namespaces, for `nvmeof-target` to serve.
 //!
 //! | Backend | Feature | What it is |
 //! |---|---|---|
@@ -6,9 +6,8 @@
 //! | [`Memory`] | `memory` | Anonymous memory, sent to hosts without a copy |
 //! | [`Null`] | `null` | Zeros, for benchmarks |
 //! | [`Rbd`] | `rbd` | A Ceph image, which several servers can export at once |
-//! | [`SmallBlocks`] | | 512-byte blocks over a backend that only does larger ones |
 //!
-//! All features are on by default.
+//! All features are on by default. With none, the crate has only the traits.
 //!
 //! # Writing a backend
 //!
@@ -81,15 +80,19 @@ mod small_blocks;
 pub use async_trait::async_trait;
 pub use backend::{Backend, BlockIo, Identity};
 #[cfg(feature = "file")]
-pub use file::{DirectIo, Engine, File, FileOptions, OpenError};
+pub use file::{DirectIo, Engine, File, FileError, FileOptions};
 pub use handle::Handle;
 #[cfg(feature = "memory")]
 pub use memory::Memory;
 #[cfg(feature = "null")]
 pub use null::Null;
 pub use nvmeof_transport::{Buffer, Lender, Loan};
+// The target's, and no API.
+#[doc(hidden)]
 pub use range_lock::{Access, RangeGuard, RangeLock};
 #[cfg(feature = "rbd")]
 pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
 pub use sharing::{Peer, Sharing, Standing, Tenure};
+// The target's, and no API: it emulates small blocks where a namespace asks for them.
+#[doc(hidden)]
 pub use small_blocks::SmallBlocks;

@@ -34,10 +34,15 @@ pub trait Sharing: Debug + Send + Sync + 'static {
     async fn store_note(&self, note: Vec<u8>) -> io::Result<()>;
 
     /// Sets what the other servers learn about this one.
-    fn introduce(&self, introduction: String);
+    fn introduce(&self, introduction: String) {
+        let _ = introduction;
+    }
 
-    /// The other servers that were last heard from.
-    fn peers(&self) -> Vec<Peer>;
+    /// The other servers that were last heard from. With none, as by default, a target cannot warn
+    /// of servers whose settings clash with its own.
+    fn peers(&self) -> Vec<Peer> {
+        Vec::new()
+    }
 
     /// Waits until the standing, the note, the peers or the disk's size may have changed. Pass zero
     /// at first, and then what the last call returned.
@@ -88,7 +93,7 @@ pub struct Peer {
 
 impl Peer {
     /// The server of this name.
-    pub fn new(name: String, introduction: String) -> Self {
-        Self { name, introduction }
+    pub fn new(name: impl Into<String>, introduction: impl Into<String>) -> Self {
+        Self { name: name.into(), introduction: introduction.into() }
     }
 }

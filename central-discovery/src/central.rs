@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{Policy, Registrant, Registry};
 
-/// A [`Registry`] that a target's workers share, with a clock.
+/// What makes a target a central controller: the registrations, and who sees which.
 ///
 /// Put it in [`DiscoveryConfig::directory`](nvmeof_target::discovery::DiscoveryConfig::directory),
 /// and spawn [`run`](Self::run).

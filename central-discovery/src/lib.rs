@@ -5,7 +5,9 @@
 //! | Make a [`Target`](nvmeof_target::Target) a central controller | [`Central`], with a [`Policy`] |
 //! | Copy into it the log of a target that cannot register | [`Puller`] |
 //! | Register a target with a central controller | [`Registrar`] |
-//! | Keep registrations with no runtime and no clock | [`Registry`] |
+//!
+//! All three run inside a tokio runtime, and log through `tracing`. The crate has no Cargo features.
+//! Here `fabric` is a transport, such as `Arc::new(nvmeof_tcp::Tcp::default())`:
 //!
 //! ```
 //! use std::sync::Arc;
@@ -45,7 +47,12 @@ mod registry;
 
 pub use central::Central;
 pub use link::{Link, LinkState};
-pub use policy::{Limits, Network, Pattern, PatternError, Permit, Policy, Zone};
+#[doc(no_inline)]
+pub use nvmeof_host::ConnectOptions;
+pub use policy::{Limits, Network, NetworkError, Pattern, PatternError, Permit, Policy, Zone};
 pub use puller::Puller;
 pub use registrar::Registrar;
-pub use registry::{Refusal, Registrant, Registry, Role, Source};
+// The state machine alone, for tests and fuzzers. It is no API.
+#[doc(hidden)]
+pub use registry::{Refusal, Registry, Source};
+pub use registry::{Registrant, Role};

@@ -48,8 +48,8 @@ impl Protection {
         let security = controller.security();
         Self {
             tls: security.tls.map(|identity| identity.suite().to_string()),
-            dhchap: security.dhchap.map(|(hash, group)| format!("{hash}, {group}")),
-            is_mutual: security.is_mutual,
+            dhchap: security.dhchap.map(|it| format!("{}, {}", it.hash, it.group)),
+            is_mutual: security.dhchap.is_some_and(|it| it.mutual),
         }
     }
 }

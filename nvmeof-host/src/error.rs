@@ -27,6 +27,7 @@ pub enum Error {
     Transport(Arc<nvmeof_transport::Error>),
     /// The target took too long.
     #[error("{what} took more than {limit:?}")]
+    #[non_exhaustive]
     Timeout {
         /// What was waited for.
         what: &'static str,

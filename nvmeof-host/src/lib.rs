@@ -1,4 +1,4 @@
-//! An asynchronous NVMe over Fabrics host, for any [`Connector`](nvmeof_transport::host::Connector).
+//! An asynchronous NVMe over Fabrics host, for any [`Connector`].
 //!
 //! | To | Use |
 //! |---|---|
@@ -9,16 +9,24 @@
 //! | Do so over several paths, with failover and reconnection | [`Multipath`] |
 //! | Submit and reap from one task, as fast as the fabric goes | [`RawQueue`] |
 //!
-//! ```no_run
-//! use std::sync::Arc;
+//! Here `connector` is a transport, such as `Arc::new(nvmeof_tcp::Tcp::default())`, and `address` is
+//! parsed from a URL like `tcp://192.0.2.1:4420`:
 //!
-//! use nvme_proto::{Lba, Nsid};
-//! use nvmeof_host::{ConnectOptions, Controller};
-//! use nvmeof_transport::host::Connector;
+//! ```
+//! use nvmeof_host::{ConnectOptions, Controller, Lba, Nsid};
 //!
-//! # async fn example(connector: Arc<dyn Connector>) -> Result<(), Box<dyn std::error::Error>> {
+//! # use nvmeof_target::{Config, Hosts, NamespaceConfig, PortConfig, SubsystemConfig, Target};
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let connector = std::sync::Arc::new(nvmeof_transport::memory::MemoryFabric::new());
+//! # let address = "loop://127.0.0.1:4420".parse()?;
+//! # let disk = NamespaceConfig::new(std::sync::Arc::new(nvmeof_backends::Memory::new(1 << 20)?));
+//! # let served = SubsystemConfig::new("nqn.2026-12.example:data".parse()?, Hosts::Any);
+//! # let config = Config::default().with_port(PortConfig::new(connector.clone(), address));
+//! # let config = config.with_subsystem(served.with_namespace(disk));
+//! # let _target = Target::start(Default::default(), config).await?;
 //! let options = ConnectOptions::new("nqn.2026-12.example:gpu-1".parse()?);
-//! let (address, subsystem) = ("tcp://127.0.0.1".parse()?, "nqn.2026-12.example:data".parse()?);
+//! let subsystem = "nqn.2026-12.example:data".parse()?;
 //! let controller = Controller::connect(connector, address, &subsystem, &options).await?;
 //!
 //! let disk = controller.open_queue(32).await?.namespace(Nsid(1)).await?;
@@ -30,13 +38,14 @@
 //! # }
 //! ```
 //!
-//! Everything runs inside a tokio runtime with timers enabled, and every future is `Send`.
+//! Everything runs inside a tokio runtime with timers enabled, and every future is `Send`. The
+//! crate has no Cargo features. Commands and their data structures are in [`nvme_proto`].
 //!
 //! # Security
 //!
-//! Keys for DH-HMAC-CHAP and TLS go in [`ConnectOptions`], and hold for discovery and for every path
-//! of a [`Multipath`] too. A host that is to use TLS, or to authenticate its target, fails rather
-//! than go on without. [`Controller::security`] says what is in force.
+//! [Keys](security) for DH-HMAC-CHAP and TLS go in [`ConnectOptions`], and hold for discovery and
+//! for every path of a [`Multipath`] too. A host that is to use TLS, or to authenticate its target,
+//! fails rather than go on without. [`Controller::security`] says what is in force.
 //!
 //! # Failure and cancellation
 //!
@@ -55,11 +64,20 @@ mod multipath;
 mod namespace;
 mod options;
 mod queue;
+pub mod security;
 
-pub use controller::{Controller, Security};
+pub use controller::Controller;
 pub use discovery::discover;
 pub use error::Error;
 pub use multipath::{Multipath, MultipathOptions, PathState};
 pub use namespace::{Namespace, NamespaceInfo, Registrant, Reservations};
+#[doc(no_inline)]
+pub use nvme_proto::{self, ControllerId, Lba, Nsid, Status};
+#[doc(no_inline)]
+pub use nvmeof_fabrics::{HostId, Nqn};
+#[doc(no_inline)]
+pub use nvmeof_transport::host::{Connector, Response};
+#[doc(no_inline)]
+pub use nvmeof_transport::{Address, Budget, Buffer, Error as TransportError, Pool};
 pub use options::ConnectOptions;
 pub use queue::{IoQueue, QueueFull, RawQueue};

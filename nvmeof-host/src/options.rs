@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use nvme_proto::ControllerId;
-use nvmeof_fabrics::auth::{DhchapKey, HostSettings};
+use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
 use nvmeof_fabrics::psk::{ConfiguredKey, Derivation, IdentityVersion};
 use nvmeof_fabrics::{HostId, Nqn};
 use uuid::Uuid;
@@ -35,8 +35,10 @@ pub struct ConnectOptions {
     pub dhchap_key: Option<DhchapKey>,
     /// The key that the target must prove that it has. One that does not authenticate is refused.
     pub dhchap_ctrl_key: Option<DhchapKey>,
-    /// The hashes and groups to offer: all. Its `secure_channel` is ignored; see `concatenate`.
-    pub dhchap_settings: HostSettings,
+    /// The hashes that the target may choose from: all.
+    pub dhchap_hashes: Vec<Hash>,
+    /// The Diffie-Hellman groups that the target may choose from: all.
+    pub dhchap_groups: Vec<DhGroup>,
     /// The key to secure every connection with, by TLS.
     pub tls_key: Option<ConfiguredKey>,
     /// The form of that key's identity. By default version 1 is tried, and then version 0.
@@ -45,6 +47,8 @@ pub struct ConnectOptions {
     pub tls_derivation: Option<Derivation>,
     /// Whether to use TLS with a key that authentication generates: secure channel concatenation.
     pub concatenate: bool,
+    /// Whether to concatenate as the Linux target before 6.18 expects, and not as is standard.
+    pub legacy_concatenation: bool,
     /// The address of this machine to connect from.
     pub source: Option<IpAddr>,
     /// The name of the network interface to connect through.
@@ -68,11 +72,13 @@ impl ConnectOptions {
             command_timeout: Duration::from_secs(30),
             dhchap_key: None,
             dhchap_ctrl_key: None,
-            dhchap_settings: HostSettings::default(),
+            dhchap_hashes: Hash::ALL.into(),
+            dhchap_groups: DhGroup::ALL.into(),
             tls_key: None,
             tls_identity: None,
             tls_derivation: None,
             concatenate: false,
+            legacy_concatenation: false,
             source: None,
             interface: None,
         }

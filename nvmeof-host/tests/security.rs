@@ -98,8 +98,9 @@ fn every_queue_authenticates_one_way_or_mutually() {
             let controller = lab.connect(|it| it.dhchap_ctrl_key = controller_key).await.unwrap();
             moves_data(&controller.open_queue(1).await.unwrap()).await;
             let security = controller.security();
-            assert_eq!(security.dhchap, Some((Hash::Sha256, DhGroup::Ffdhe2048)));
-            assert_eq!((security.is_mutual, security.tls), (is_mutual, None));
+            let dhchap = security.dhchap.unwrap();
+            assert_eq!((dhchap.hash, dhchap.group), (Hash::Sha256, DhGroup::Ffdhe2048));
+            assert_eq!((dhchap.mutual, security.tls), (is_mutual, None));
         }
         let log = discover(lab.fabric.clone(), lab.address, &lab.options).await.unwrap();
         assert!(log.entries.iter().any(|entry| entry.nqn == nqn("disks")));
@@ -114,7 +115,7 @@ fn it_never_settles_for_less_than_it_was_asked_for() {
         (|it| it.dhchap_key = None, "without a host key"),
         (|it| it.dhchap_key = key(9), "authentication failed"),
         (|it| it.dhchap_ctrl_key = key(9), "same controller key"),
-        (|it| it.dhchap_settings.groups = vec![DhGroup::Null], "group"),
+        (|it| it.dhchap_groups = vec![DhGroup::Null], "group"),
         (|it| it.host_nqn = nqn("keyless"), "does not authenticate"),
         (|it| (it.host_nqn, it.concatenate) = (nqn("keyless"), true), "no TLS key can be"),
         (|it| it.concatenate = true, "concatenation"),
@@ -204,7 +205,7 @@ fn concatenation_generates_a_key_and_reauthentication_replaces_it() {
         lab.options.concatenate = true;
         let controller = lab.connect(|_| ()).await.unwrap();
         let (first, queue) = (controller.security(), controller.open_queue(1).await.unwrap());
-        assert!(first.is_mutual && first.tls.as_ref().unwrap().is_generated());
+        assert!(first.dhchap.unwrap().mutual && first.tls.as_ref().unwrap().is_generated());
         controller.reauthenticate().await.unwrap();
         assert_ne!(controller.security().tls, first.tls);
         moves_data(&queue).await;

@@ -139,7 +139,10 @@ fn two_hosts_fence_each_other() {
         assert_eq!(code(b.write(Lba(0), &[1; 512]).await), Status::RESERVATION_CONFLICT);
         let report = b.reservations().await.unwrap();
         let [holder] = report.registrants[..] else { panic!("{report:?}") };
-        assert_eq!((report.reservation, holder.key, holder.is_holder), (Some(kind), 1, true));
+        assert_eq!(
+            (report.reservation, holder.key, holder.holds_reservation),
+            (Some(kind), 1, true)
+        );
         assert_eq!(holder.host_id, ConnectOptions::new(nqn("a")).host_id);
 
         a.release(1, kind).await.unwrap();

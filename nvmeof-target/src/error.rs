@@ -2,17 +2,21 @@
 
 use std::io;
 
-use crate::{Address, Nqn, Nsid, StateError};
+use crate::{Address, ConfigError, Nqn, Nsid, StateError};
 
 /// Why a target could not start, change or stop. Each message is one line that names the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The options or the configuration make no sense, or cannot follow the running one.
+    /// The options or the configuration break a rule.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The configuration does not suit its backends, or cannot follow the running one.
     #[error("{0}")]
     Invalid(String),
     /// A port could not be opened, and waiting would not help.
     #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
     Listen {
         /// The port's address.
         address: Address,
@@ -21,6 +25,7 @@ pub enum Error {
     },
     /// A backend could not be opened or measured.
     #[error("cannot open namespace {nsid} of {subsystem}: {cause}")]
+    #[non_exhaustive]
     Open {
         /// The subsystem that it is in.
         subsystem: Nqn,
@@ -31,6 +36,7 @@ pub enum Error {
     },
     /// A namespace was removed, but its last writes may not be on stable storage.
     #[error("cannot flush namespace {nsid} of {subsystem}: {cause}")]
+    #[non_exhaustive]
     Flush {
         /// The subsystem that it was in.
         subsystem: Nqn,

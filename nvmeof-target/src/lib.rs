@@ -1,8 +1,8 @@
 //! An NVMe over Fabrics target to embed: subsystems, controllers, namespaces and discovery.
 //!
-//! It knows no concrete transport or storage. A [`Config`] brings them in as
-//! [`Fabric`](nvmeof_transport::target::Fabric)s and [`Backend`](nvmeof_backends::Backend)s. The
-//! [`Target`] serves them on threads of its own, and can be given a new `Config` while hosts run.
+//! It knows no concrete transport or storage. A [`Config`] brings them in as [`Fabric`]s, from
+//! `nvmeof-tcp` or `nvmeof-rdma`, and as [`Backend`]s, from `nvmeof-backends`. The [`Target`]
+//! serves them on threads of its own, and can be given a new `Config` while hosts run.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -25,6 +25,16 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Add, change or remove ports, disks and hosts while it runs | [`Target::apply`] |
+//! | Keep identifiers and reservations across restarts | [`Options::state_dir`] |
+//! | Make hosts authenticate, or use TLS | [`security`] |
+//! | See who is connected, and count I/O and errors | [`status`] |
+//! | Refer hosts to other targets, or list those here | [`discovery`] |
+//!
+//! The crate has no Cargo features, and logs through `tracing`.
 
 #![forbid(unsafe_code)]
 
@@ -56,17 +66,24 @@ mod target;
 mod worker;
 
 pub use config::{
-    AnaGroup, Config, Hosts, NamespaceConfig, Nguid, Part, PortConfig, StaticController,
-    SubsystemConfig, Violation,
+    AnaGroup, Config, ConfigError, Hosts, NamespaceConfig, Nguid, Part, PortConfig,
+    StaticController, SubsystemConfig,
 };
 pub use error::Error;
+#[doc(no_inline)]
 pub use nvme_proto::log::AnaState;
+#[doc(no_inline)]
 pub use nvme_proto::{ControllerId, Nsid};
-pub use nvmeof_fabrics::Nqn;
-pub use nvmeof_transport::Address;
-pub use nvmeof_transport::target::TlsPolicy;
+#[doc(no_inline)]
+pub use nvmeof_backends::Backend;
+#[doc(no_inline)]
+pub use nvmeof_fabrics::{HostId, Nqn};
+#[doc(no_inline)]
+pub use nvmeof_transport::target::{Fabric, TlsPolicy};
+#[doc(no_inline)]
+pub use nvmeof_transport::{Address, Error as TransportError};
 pub use options::{Limits, Options, Workers};
-pub use port::PortStatus;
 pub use state_dir::{StateDir, StateError};
 pub use target::Target;
+#[doc(no_inline)]
 pub use uuid::Uuid;

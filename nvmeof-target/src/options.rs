@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use nvmeof_transport::Pool;
 
-use crate::{Part, StateDir, Violation};
+use crate::{ConfigError, Part, StateDir};
 
 /// What is fixed when a target starts.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Where connections are served.
+    /// Where connections are served: by default a thread for each CPU, up to 8.
     pub workers: Workers,
     /// How much hosts may ask for.
     pub limits: Limits,
@@ -50,24 +50,25 @@ impl Default for Workers {
     }
 }
 
-/// How much hosts may ask for.
+/// How much hosts may ask for. Each field names its default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Connections on all ports together; each queue is one. More are closed at once.
+    /// Connections on all ports together; each queue is one: 8192. More are closed at once.
     pub connections: usize,
-    /// I/O queues for each controller.
+    /// I/O queues for each controller: 128.
     pub io_queues: u16,
-    /// Outstanding commands on each queue, from 32 to 4096.
+    /// Outstanding commands on each queue, from 32 to 4096: 256.
     pub queue_depth: u16,
-    /// Bytes of data buffers that each worker has for each transport, from 1 MiB to 1 GiB.
+    /// Bytes of data buffers that each worker has for each transport, from 1 MiB to 1 GiB: 64 MiB.
     pub worker_memory: usize,
     /// Bytes of those that one connection may hold, and a quarter of it for one namespace. It is
-    /// 4 MiB or more.
+    /// 4 MiB or more: 16 MiB.
     pub connection_memory: usize,
-    /// How long a new connection has to finish its handshake and its Connect command.
+    /// How long a new connection has to finish its handshake and its Connect command: 30 s.
     pub connect_timeout: Duration,
-    /// How long a host may sit on buffers, neither sending nor reading, while others wait for some.
+    /// How long a host may sit on buffers, neither sending nor reading, while others wait for some:
+    /// 5 s.
     pub stall_timeout: Duration,
 }
 
@@ -87,7 +88,7 @@ impl Default for Limits {
 
 impl Options {
     /// Finds the first value that is out of range. [`Target::start`](crate::Target::start) does too.
-    pub fn check(&self) -> Result<(), Violation> {
+    pub fn check(&self) -> Result<(), ConfigError> {
         if !(1..=1024).contains(&self.workers.count()) {
             return Err(Part::Options.violation("workers", "there must be from 1 to 1024 workers"));
         }

@@ -13,7 +13,7 @@ use crate::control::Control;
 use crate::namespace::Export;
 use crate::shared::{Topology, lock};
 use crate::subsystem::Subsystem;
-use crate::{AnaState, Config, Nsid, Part, Uuid, Violation, nvm};
+use crate::{AnaState, Config, ConfigError, Nsid, Part, Uuid, nvm};
 
 const MEASURE_RETRY: Duration = Duration::from_secs(10);
 
@@ -37,7 +37,7 @@ struct Introduction {
 }
 
 /// An ANA state is that of a whole group, and each shared disk has a state of its own.
-pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+pub(crate) fn check(config: &Config) -> Result<(), ConfigError> {
     for (index, subsystem) in config.subsystems.iter().enumerate() {
         let all = || subsystem.numbered().enumerate();
         for (at, (nsid, shared)) in all().filter(|(_, (_, it))| it.backend.sharing().is_some()) {

@@ -36,6 +36,7 @@ pub enum StateError {
     InUse(PathBuf),
     /// A file is not as it was written.
     #[error("state file {} is damaged: {cause}", path.display())]
+    #[non_exhaustive]
     Damaged {
         /// The file.
         path: PathBuf,
@@ -44,6 +45,7 @@ pub enum StateError {
     },
     /// A file is in a format that only a later release knows.
     #[error("state file {} has format {format}, which needs a later release", path.display())]
+    #[non_exhaustive]
     TooNew {
         /// The file.
         path: PathBuf,
@@ -52,6 +54,7 @@ pub enum StateError {
     },
     /// The operating system reported an error.
     #[error("cannot keep state in {}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file or directory.
         path: PathBuf,

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use crate::control::Control;
 use crate::shared::{Published, Shared, Topology};
+use crate::status::PortStatus;
 use crate::status::Tallies;
 use crate::subsystem::Subsystem;
 use crate::worker::{Placement, WorkerHandle};
-use crate::{Config, Error, Nqn, Options, PortStatus, Workers, discovery};
+use crate::{Config, Error, Nqn, Options, Workers, discovery};
 
 /// A running target.
 ///

@@ -2,6 +2,10 @@
 //!
 //! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE, InfiniBand or iWARP. It loads
 //! libibverbs and librdmacm when it is first used, so a program builds and starts without them.
+//! It needs 64-bit Linux, and has no Cargo features. It has been run on software RoCE only.
+//!
+//! Most programs only hand an `Arc::new(Rdma::default())` to `nvmeof-target` or `nvmeof-host`. This
+//! opens a port by hand, and needs an RDMA device with that address:
 //!
 //! ```no_run
 //! use nvmeof_rdma::Rdma;
@@ -41,11 +45,11 @@ pub struct Rdma {
 }
 
 impl Rdma {
-    /// Makes a target give each queue its own receives, as it does on a device that cannot share
-    /// them. That pins 4 KiB for each slot of each queue.
+    /// Sets whether a target's queues share their receives where the device can, as they do by
+    /// default. Receives of their own pin 4 KiB for each slot of each queue.
     #[must_use]
-    pub fn without_shared_receive_queue(self) -> Self {
-        Self { avoids_shared_receives: true, ..self }
+    pub fn with_shared_receive_queue(self, enabled: bool) -> Self {
+        Self { avoids_shared_receives: !enabled, ..self }
     }
 
     /// Chooses how a host shows a command's buffer to the target: through a memory window if the
@@ -54,8 +58,8 @@ impl Rdma {
     /// The default is windows, except on software RoCE. That does not check a window's bounds,
     /// and a target that invalidates one twice can crash the host's kernel.
     #[must_use]
-    pub fn with_memory_windows(self, wanted: bool) -> Self {
-        Self { wants_windows: Some(wanted), ..self }
+    pub fn with_memory_windows(self, enabled: bool) -> Self {
+        Self { wants_windows: Some(enabled), ..self }
     }
 
     /// What the target's workers have done so far, summed. Host queues are not counted.

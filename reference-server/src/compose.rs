@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use nvmeof_rdma::Rdma;
 use nvmeof_target::{
-    Config, ControllerId, Error as TargetError, Hosts, Limits, NamespaceConfig, Nqn, Options, Part,
-    PortConfig, StaticController, SubsystemConfig, Violation, Workers,
+    Config, ConfigError, ControllerId, Error as TargetError, Hosts, Limits, NamespaceConfig, Nqn,
+    Options, Part, PortConfig, StaticController, SubsystemConfig, Workers,
 };
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::target::Fabric;
@@ -81,7 +81,7 @@ pub(crate) fn config(
 }
 
 /// Finds the setting behind a rule of the target's, whose fields mostly have the same names.
-fn fault(violation: Violation) -> Fault {
+fn fault(violation: ConfigError) -> Fault {
     let subsystem = |index| Place::of("subsystem").item(index);
     let table = match violation.part {
         Part::Limits => Place::of("limits"),

@@ -1,6 +1,7 @@
-//! The `reference-server` program. It is a library only so that fuzzers can reach its parsers.
+//! The `reference-server` program. **This library has no API**: it exists so that `main` and the
+//! fuzzers can share code, and any release may change it. To embed a target, use `nvmeof-target`.
 //!
-//! This program only composes the libraries: it turns flags or a file into a configuration, and
+//! The program only composes the libraries: it turns flags or a file into a configuration, and
 //! signals and admin requests into calls.
 
 mod admin;
@@ -66,7 +67,7 @@ enum Command {
     Generate { directory: PathBuf },
 }
 
-/// Runs the program.
+/// Runs the program. This is no API.
 #[doc(hidden)]
 pub fn main() -> ExitCode {
     let command = match Arguments::try_parse() {

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use nvmeof_target::{Config, Nqn, PortStatus};
+use nvmeof_target::status::PortStatus;
+use nvmeof_target::{Config, Nqn};
 
 use crate::keys;
 

@@ -1,14 +1,14 @@
 //! NVMe/TCP for targets and hosts.
 //!
 //! [`Tcp`] is both a [`Fabric`] that a target listens on and a [`Connector`] that a host connects
-//! with. It needs a tokio runtime with I/O and time enabled.
+//! with. It needs a tokio runtime with I/O and time enabled. Most programs only hand an
+//! `Arc::new(Tcp::default())` to `nvmeof-target` or `nvmeof-host`, which then do this:
 //!
 //! ```
-//! use nvme_proto::QueueId;
 //! use nvmeof_tcp::Tcp;
-//! use nvmeof_transport::Pool;
 //! use nvmeof_transport::host::{Connector, QueueOptions};
 //! use nvmeof_transport::target::{Fabric, ListenOptions};
+//! use nvmeof_transport::{Pool, QueueId};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -26,6 +26,15 @@
 //! # }
 //! ```
 //!
+//! # Features
+//!
+//! Neither is on by default. Without `tls`, a connection that is to use TLS fails.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | TLS 1.3 with a pre-shared key, on the system's OpenSSL: see [`ListenOptions::tls`] and [`QueueOptions::tls`] |
+//! | `vendored-openssl` | The same, on an OpenSSL that is built from source |
+//!
 //! # Limits
 //!
 //! | | |
@@ -35,12 +44,6 @@
 //! | R2Ts outstanding for a command | 1 |
 //! | Time until a vanished peer, or one that reads nothing, is given up | 60 s |
 //! | Time that a peer gets to take a termination request | 2 s |
-//!
-//! # TLS
-//!
-//! With the feature `tls`, which links OpenSSL, connections can use TLS 1.3 with a pre-shared key:
-//! see [`ListenOptions::tls`] and [`QueueOptions::tls`]. `vendored-openssl` builds OpenSSL from
-//! source. Without the feature, a connection that is to use TLS fails.
 //!
 //! # Memory
 //!

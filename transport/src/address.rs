@@ -14,7 +14,7 @@ const SCHEMES: [(&str, TransportType); 3] = [
 
 /// A transport and an IP address and port on it, written like `tcp://192.0.2.1:4420`.
 ///
-/// The schemes are `tcp`, `rdma` and, for fabrics inside one process, `loop`. The port defaults to
+/// The schemes are `tcp`, `rdma` and, for fabrics inside one machine, `loop`. The port defaults to
 /// 4420.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -36,6 +36,7 @@ pub enum AddressError {
     #[error("{0:?} is not an IP address and port, like 127.0.0.1:4420 or [::1]:4420")]
     BadSocket(String),
     /// A host name has no address.
+    #[non_exhaustive]
     #[error("cannot look up {name:?}: {cause}")]
     Unresolved {
         /// The name and port.

@@ -90,6 +90,14 @@ pub struct Response {
     pub data: Buffer,
 }
 
+impl Response {
+    /// The end of the command that was submitted with `data`.
+    #[inline]
+    pub fn new(completion: CompletionEntry, data: Buffer) -> Self {
+        Self { completion, data }
+    }
+}
+
 /// One connection: a submission queue and its completion queue.
 ///
 /// Nothing that the target sends makes it panic or touch memory outside a submitted buffer.

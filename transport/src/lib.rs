@@ -2,19 +2,52 @@
 //!
 //! A fabric has two halves, and either can be implemented alone: [`target`] accepts queues and
 //! [`host`] opens them. Both speak in commands, data and completions, never in bytes on a wire.
+//! This crate exports every type that they name, so a fabric needs no other.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Let a target listen on a new transport | [`target::Fabric`] |
+//! | Let a host connect over it | [`host::Connector`] |
+//! | Join a host and a target with no network, and delay or cut what they send | [`memory`] |
+//!
+//! One command, from a host's queue to a target's and back:
 //!
 //! ```
-//! use nvmeof_transport::{Address, Budget, Pool};
+//! use std::future::poll_fn;
 //!
-//! let address: Address = "tcp://[::1]:4420".parse()?;
-//! assert_eq!(address.socket().port(), 4420);
+//! use nvmeof_transport::host::{Connector, QueueOptions};
+//! use nvmeof_transport::memory::MemoryFabric;
+//! use nvmeof_transport::nvme_proto::Opcode;
+//! use nvmeof_transport::target::{Event, Fabric, ListenOptions};
+//! use nvmeof_transport::{Buffer, CompletionEntry, Pool, QueueId, Status, SubmissionEntry};
 //!
-//! let pool = Pool::new(8 << 20);
-//! let budget = Budget::new(&pool, 1 << 20);
-//! let buffer = budget.try_reserve(4096).expect("nothing is in use").into_buffer();
-//! assert!(pool.contains(&buffer));
-//! # Ok::<(), nvmeof_transport::AddressError>(())
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (fabric, address) = (MemoryFabric::new(), "loop://127.0.0.1:4420".parse()?);
+//! let mut listener = fabric.listen(address, &ListenOptions::default()).await?;
+//! let (options, pool) = (QueueOptions::new(QueueId(1), 32), Pool::new(1 << 20));
+//! let (mut host, mut target) = tokio::try_join!(
+//!     fabric.connect(address, &options),
+//!     async { listener.accept().await?.establish(&pool).await },
+//! )?;
+//!
+//! host.submit(SubmissionEntry::new(Opcode::READ), Buffer::zeroed(512));
+//! poll_fn(|cx| host.poll_flush(cx)).await?;
+//!
+//! if let Event::Command { tag, entry, .. } = poll_fn(|cx| target.poll_event(cx)).await? {
+//!     let completion = CompletionEntry::new(entry.command_id(), Status::SUCCESS);
+//!     target.complete(tag, completion, Some(Buffer::copy_of(&[7; 512]).into()));
+//!     poll_fn(|cx| target.poll_flush(cx)).await?;
+//! }
+//! assert_eq!(poll_fn(|cx| host.poll_response(cx)).await?.data[..], [7; 512]);
+//! # Ok(())
+//! # }
 //! ```
+//!
+//! # Features
+//!
+//! `test-utils` adds the module `conformance`: the suite that TCP, RDMA and the in-memory fabric
+//! pass, to run on a fabric of your own.
 
 mod address;
 mod buffer;
@@ -26,8 +59,21 @@ pub mod host;
 pub mod internal;
 pub mod memory;
 pub mod target;
+mod tls;
 
 pub use address::{Address, AddressError};
+// It expands to types of the standard library alone, so its version is no part of this API.
 pub use async_trait::async_trait;
-pub use buffer::{Budget, Buffer, Lender, Loan, Owner, Payload, Pool, Reservation};
+// The target's, and no API.
+#[doc(hidden)]
+pub use buffer::Owner;
+pub use buffer::{Budget, Buffer, Lender, Loan, Payload, Pool, Reservation};
 pub use error::Error;
+#[doc(no_inline)]
+pub use nvme_proto::{self, CompletionEntry, ControllerId, QueueId, Status, SubmissionEntry};
+#[doc(no_inline)]
+pub use nvmeof_discovery::{AddressSubtype, RdmaProvider};
+#[doc(no_inline)]
+pub use nvmeof_fabrics::TransportType;
+#[doc(no_inline)]
+pub use nvmeof_fabrics::psk::{Identity, Psk};

@@ -10,9 +10,11 @@ use std::task::{Context, Poll};
 
 use async_trait::async_trait;
 use nvme_proto::{CompletionEntry, QueueId, Status, SubmissionEntry};
-use nvmeof_discovery::AddressSubtype;
-use nvmeof_fabrics::psk::{Identity, Psk};
+use nvmeof_discovery::{AddressSubtype, RdmaProvider};
+use nvmeof_fabrics::TransportType;
+use nvmeof_fabrics::psk::Identity;
 
+pub use crate::tls::{TlsPolicy, TlsSource};
 use crate::{Address, Buffer, Error, Payload, Pool};
 
 /// A transport that a target can listen on.
@@ -47,43 +49,6 @@ pub struct ListenOptions {
     pub tls: Option<Arc<dyn TlsSource>>,
 }
 
-/// A port's settings for TLS. They are asked for at each connection, so they can change while the
-/// port is open. The calls come from the workers, and must not block.
-pub trait TlsSource: Debug + Send + Sync + 'static {
-    /// Which connections the port takes now.
-    fn policy(&self) -> TlsPolicy;
-
-    /// The keys that a host may mean by `identity`, or why there are none, in words for the log.
-    ///
-    /// Nothing has been proved yet: anyone can name any identity.
-    fn keys(&self, identity: &Identity) -> Result<Vec<Psk>, String>;
-}
-
-/// Whether the connections of a port use TLS.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum TlsPolicy {
-    /// None does.
-    #[default]
-    Off,
-    /// Each host chooses.
-    Optional,
-    /// All do.
-    Required,
-}
-
-impl TlsPolicy {
-    /// Refuses a connection that does, or does not, start with TLS.
-    pub fn check(self, uses_tls: bool) -> Result<(), Error> {
-        let cause = match (self, uses_tls) {
-            (Self::Off, true) => "the host started TLS, which is off on this port",
-            (Self::Required, false) => "the host sent plain text, and this port requires TLS",
-            _ => return Ok(()),
-        };
-        Err(Error::Tls(cause.to_owned()))
-    }
-}
-
 impl Default for ListenOptions {
     fn default() -> Self {
         Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20, tls: None }
@@ -97,7 +62,15 @@ pub trait Listener: Send {
     fn address(&self) -> Address;
 
     /// What discovery entries say about this port, apart from TLS, which is the target's to add.
-    fn subtype(&self) -> AddressSubtype;
+    /// The default names the transport of its address, and no more.
+    fn subtype(&self) -> AddressSubtype {
+        match self.address().transport() {
+            TransportType::TCP => AddressSubtype::TCP,
+            TransportType::RDMA => AddressSubtype::rdma(RdmaProvider::UNSPECIFIED),
+            TransportType::FIBRE_CHANNEL => AddressSubtype::FibreChannel,
+            transport_type => AddressSubtype::Other { transport_type, bytes: Box::new([0; _]) },
+        }
+    }
 
     /// The largest pool that a worker may have for this transport, if the fabric has to pin it.
     fn max_pool_size(&self) -> Option<usize> {

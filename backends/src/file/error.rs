@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 /// Why [`File::open`](super::File::open) failed. It prints as one line with the path and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open {path:?}: {cause}")]
-pub struct OpenError {
+pub struct FileError {
     path: PathBuf,
     cause: Cause,
 }
 
-impl OpenError {
+impl FileError {
     pub(super) fn new(path: &Path, cause: Cause) -> Self {
         Self { path: path.to_owned(), cause }
     }
@@ -37,8 +37,8 @@ impl OpenError {
     }
 }
 
-impl From<OpenError> for io::Error {
-    fn from(error: OpenError) -> Self {
+impl From<FileError> for io::Error {
+    fn from(error: FileError) -> Self {
         Self::new(error.kind(), error)
     }
 }

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 
 use self::disk::Disk;
 use self::error::Cause;
-pub use self::error::OpenError;
+pub use self::error::FileError;
 pub use self::options::{DirectIo, Engine, FileOptions};
 use self::ring::Ring;
 use self::sync::Syncer;
@@ -76,9 +76,9 @@ impl File {
     /// as QEMU is refused. Only read-only openers of a regular file may share it.
     ///
     /// This blocks: it syncs the file's id, and gives a holder that is exiting half a second.
-    pub fn open(path: impl AsRef<Path>, options: &FileOptions) -> Result<Self, OpenError> {
+    pub fn open(path: impl AsRef<Path>, options: &FileOptions) -> Result<Self, FileError> {
         let path = path.as_ref();
-        Self::open_path(path, options).map_err(|cause| OpenError::new(path, cause))
+        Self::open_path(path, options).map_err(|cause| FileError::new(path, cause))
     }
 
     fn open_path(path: &Path, options: &FileOptions) -> Result<Self, Cause> {

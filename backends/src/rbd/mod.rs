@@ -48,8 +48,8 @@ pub struct RbdOptions {
 
 impl RbdOptions {
     /// The defaults, for the gateway of this name.
-    pub fn new(gateway: String) -> Self {
-        Self { gateway, config: None, user: None, keyring: None, monitors: None }
+    pub fn new(gateway: impl Into<String>) -> Self {
+        Self { gateway: gateway.into(), config: None, user: None, keyring: None, monitors: None }
     }
 }
 
@@ -59,6 +59,19 @@ impl RbdOptions {
 pub struct RbdError {
     name: RbdName,
     cause: String,
+}
+
+impl RbdError {
+    /// The image that was asked for.
+    pub fn name(&self) -> &RbdName {
+        &self.name
+    }
+}
+
+impl From<RbdError> for io::Error {
+    fn from(error: RbdError) -> Self {
+        Self::other(error)
+    }
 }
 
 /// An RBD image, or a read-only snapshot of one. librbd is loaded when the first is opened.

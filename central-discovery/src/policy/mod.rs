@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nvmeof_target::discovery::Peer;
 
-pub use self::network::Network;
+pub use self::network::{Network, NetworkError};
 pub(crate) use self::pattern::PatternIndex;
 pub use self::pattern::{Pattern, PatternError};
 

@@ -3,14 +3,17 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::PatternError;
-
 /// An IP address, or a network like `192.0.2.0/24`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Network {
     address: IpAddr,
     host_bits: u32,
 }
+
+/// Text that is not a [`Network`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not an IP address or a network, like 192.0.2.1 or 192.0.2.0/24")]
+pub struct NetworkError(String);
 
 impl Network {
     /// Whether `address` is in it. An IPv4-mapped address counts as IPv4.
@@ -25,9 +28,9 @@ impl Network {
 }
 
 impl FromStr for Network {
-    type Err = PatternError;
+    type Err = NetworkError;
 
-    fn from_str(text: &str) -> Result<Self, PatternError> {
+    fn from_str(text: &str) -> Result<Self, NetworkError> {
         let parse = || {
             let (address, length) =
                 text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
@@ -36,7 +39,7 @@ impl FromStr for Network {
             let length = length.map_or(Ok(width), str::parse).ok()?;
             Some(Self { address, host_bits: width.checked_sub(length)? })
         };
-        parse().ok_or_else(|| PatternError::Network(text.to_owned()))
+        parse().ok_or_else(|| NetworkError(text.to_owned()))
     }
 }
 
@@ -59,7 +62,7 @@ mod tests {
             assert_eq!(found, expected, "{address} in {network}");
         }
         for text in ["192.0.2.0/33", "192.0.2.0/", "storage", ""] {
-            assert_eq!(text.parse::<Network>(), Err(PatternError::Network(text.into())));
+            assert_eq!(text.parse::<Network>(), Err(NetworkError(text.into())));
         }
     }
 }

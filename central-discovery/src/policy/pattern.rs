@@ -13,7 +13,7 @@ pub struct Pattern {
     is_prefix: bool,
 }
 
-/// Why some text is not a [`Pattern`] or a [`Network`](crate::Network).
+/// Why some text is not a [`Pattern`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PatternError {
@@ -23,9 +23,6 @@ pub enum PatternError {
     /// It has a `*` before its end.
     #[error("{0:?} has a * that is not at its end")]
     InnerStar(String),
-    /// It is no address or network.
-    #[error("{0:?} is not an IP address or a network, like 192.0.2.1 or 192.0.2.0/24")]
-    Network(String),
 }
 
 impl Pattern {

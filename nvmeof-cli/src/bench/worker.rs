@@ -118,7 +118,7 @@ impl<'a> Worker<'a> {
             idle_buffers: (0..queue.depth()).map(buffer).collect(),
             flights: vec![
                 Flight { extent: 0, is_write: false, since: Instant::now() };
-                queue.depth()
+                queue.depth().into()
             ],
             queue,
             next: share.start,
@@ -196,7 +196,7 @@ impl<'a> Worker<'a> {
     }
 
     #[inline]
-    fn finish(&mut self, Response { completion, data }: Response) -> Result<Flight> {
+    fn finish(&mut self, Response { completion, data, .. }: Response) -> Result<Flight> {
         let flight = self.flights[usize::from(completion.command_id().0)];
         let (lba, status) = (self.plan.io(flight.extent).lba, completion.status());
         if !status.is_success() {

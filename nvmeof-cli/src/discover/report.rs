@@ -54,7 +54,7 @@ impl Discovery {
             .map(|(name, cause)| Problem { subject: name.clone(), message: cause.to_string() })
             .chain(visits.iter().flat_map(|visit| problems(visit, form, options)))
             .collect();
-        problems.extend(findings.is_cut_short.then(|| Problem {
+        problems.extend(findings.cut_short.then(|| Problem {
             subject: "referrals".to_owned(),
             message: format!("only the first {} controllers were asked", visits.len()),
         }));

@@ -24,8 +24,8 @@ use self::admin::Admin;
 use self::background::Events;
 use self::bring_up::Facts;
 use self::connect::Endpoint;
-pub use self::security::Security;
 use crate::queue::{Association, SharedQueue};
+use crate::security::Security;
 use crate::{ConnectOptions, Error, IoQueue, RawQueue};
 
 /// More than this is not sent in a capsule, whatever a controller offers.

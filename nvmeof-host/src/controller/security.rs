@@ -5,29 +5,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nvme_proto::{QueueId, SubmissionEntry};
 use nvmeof_fabrics::auth::{
-    Credentials, DhGroup, DhchapKey, Entropy, Hash, HostTransaction, MAX_MESSAGE_LEN, SecureChannel,
+    Credentials, DhchapKey, Entropy, HostSettings, HostTransaction, MAX_MESSAGE_LEN, SecureChannel,
 };
-use nvmeof_fabrics::psk::{Derivation, Identity, IdentityVersion, Psk};
+use nvmeof_fabrics::psk::{Derivation, IdentityVersion, Psk};
 use nvmeof_fabrics::{Authentication, FabricsCommand, Nqn};
 use nvmeof_transport::Buffer;
 
 use crate::error::successful;
 use crate::queue::SharedQueue;
+use crate::security::{Dhchap, Security};
 use crate::{ConnectOptions, Error, RawQueue};
-
-/// What protects a controller's connections.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Security {
-    /// With TLS, the identity of the key. That names the cipher suite too.
-    pub tls: Option<Identity>,
-    /// With TLS, the derivation that the target turned out to use.
-    pub tls_derivation: Option<Derivation>,
-    /// With DH-HMAC-CHAP, the hash and the group that the target chose.
-    pub dhchap: Option<(Hash, DhGroup)>,
-    /// Whether the target proved by DH-HMAC-CHAP that it has the controller key.
-    pub is_mutual: bool,
-}
 
 /// The keys of one controller, and what they have achieved so far.
 pub(super) struct Keys {
@@ -39,8 +26,7 @@ pub(super) struct Keys {
 struct State {
     credentials: Option<Credentials>,
     tls: Option<(Psk, Derivation)>,
-    dhchap: Option<(Hash, DhGroup)>,
-    is_mutual: bool,
+    dhchap: Option<Dhchap>,
     last_transaction: u16,
 }
 
@@ -60,13 +46,7 @@ impl Keys {
         } else if options.concatenate && options.tls_key.is_some() {
             "secure channel concatenation makes its own TLS key, so it cannot be given one"
         } else {
-            let state = State {
-                credentials: None,
-                tls: None,
-                dhchap: None,
-                is_mutual: false,
-                last_transaction: 0,
-            };
+            let state = State { credentials: None, tls: None, dhchap: None, last_transaction: 0 };
             let (options, subsystem) = (options.clone(), subsystem.clone());
             let keys = Self { options, subsystem, state: state.into() };
             if let Some(host_key) = host_key {
@@ -133,7 +113,6 @@ impl Keys {
             tls: state.tls.as_ref().map(|(key, _)| key.identity().clone()),
             tls_derivation: state.tls.as_ref().map(|(_, derivation)| *derivation),
             dhchap: state.dhchap,
-            is_mutual: state.is_mutual,
         }
     }
 
@@ -166,7 +145,8 @@ impl Keys {
     /// authenticate only the admin queue.
     fn lacks_proof(&self) -> bool {
         let state = self.state();
-        !state.is_mutual && state.credentials.as_ref().is_some_and(|it| it.controller_key.is_some())
+        !state.dhchap.is_some_and(|it| it.mutual)
+            && state.credentials.as_ref().is_some_and(|it| it.controller_key.is_some())
     }
 
     /// Authenticates a queue that has passed before.
@@ -206,8 +186,8 @@ impl Keys {
             let key = key.map_err(|error| Error::InvalidRequest(error.to_string()))?;
             self.set_tls((key, Derivation::Rfc));
         }
-        let mut state = self.state();
-        (state.dhchap, state.is_mutual) = (Some((outcome.hash, outcome.group)), outcome.mutual);
+        self.state().dhchap =
+            Some(Dhchap { hash: outcome.hash, group: outcome.group, mutual: outcome.mutual });
         Ok(())
     }
 
@@ -219,7 +199,10 @@ impl Keys {
         let entropy = Entropy::new(getrandom::fill).map_err(|error| {
             nvmeof_transport::Error::Io(io::Error::other(format!("no random numbers: {error}")))
         })?;
-        let mut settings = self.options.dhchap_settings.clone();
+        let mut settings = HostSettings::default();
+        settings.hashes.clone_from(&self.options.dhchap_hashes);
+        settings.groups.clone_from(&self.options.dhchap_groups);
+        settings.legacy_concatenation = self.options.legacy_concatenation;
         settings.secure_channel = channel;
         state.last_transaction = state.last_transaction.wrapping_add(1);
         Ok(HostTransaction::new(credentials, settings, state.last_transaction, entropy))

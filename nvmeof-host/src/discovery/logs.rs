@@ -11,14 +11,14 @@ use crate::error::optional;
 use crate::{Controller, Error};
 
 /// The most entries that are read of either log.
-pub const MAX_ENTRIES: usize = 32768;
+const MAX_ENTRIES: usize = 32768;
 const MAX_SIZE: u64 = 64 << 20;
 const TRIES: u32 = 10;
 /// Each try waits this much longer than the last, so that a burst of changes can end.
 const PAUSE: Duration = Duration::from_millis(10);
 
 impl Controller {
-    /// Reads a discovery controller's log, of up to [`MAX_ENTRIES`] entries. If the log changes
+    /// Reads a discovery controller's log, of up to 32,768 entries. If the log changes
     /// meanwhile it starts over, up to ten times.
     pub async fn discovery_log(&self) -> Result<Log, Error> {
         self.discovery_log_as(DiscoveryForm::empty()).await

@@ -52,7 +52,7 @@ pub struct Findings {
     /// Each address once: the starts, then their referrals in the order of their logs, and so on.
     pub visits: Vec<Visit>,
     /// Whether [`SurveyOptions::max_controllers`] left any controller out.
-    pub is_cut_short: bool,
+    pub cut_short: bool,
 }
 
 /// What is known of one controller.
@@ -117,7 +117,7 @@ pub struct Survey {
     starts: Vec<Service>,
     nodes: HashMap<Address, Node>,
     order: Vec<Address>,
-    is_cut_short: bool,
+    cut_short: bool,
     is_reported: bool,
     nodes_made: u64,
     sender: mpsc::Sender<Message>,
@@ -162,7 +162,7 @@ impl Survey {
             starts: Vec::new(),
             nodes: HashMap::new(),
             order: Vec::new(),
-            is_cut_short: false,
+            cut_short: false,
             is_reported: true,
             nodes_made: 0,
             sender,
@@ -189,7 +189,7 @@ impl Survey {
 
     fn findings(&self) -> Findings {
         let visits = self.order.iter().map(|address| self.nodes[address].visit.clone()).collect();
-        Findings { visits, is_cut_short: self.is_cut_short }
+        Findings { visits, cut_short: self.cut_short }
     }
 
     async fn receive(&mut self) {
@@ -229,7 +229,7 @@ impl Survey {
     fn rewire(&mut self) {
         let mut wanted: Vec<(Service, Option<Address>)> = Vec::new();
         let mut seen = HashSet::new();
-        self.is_cut_short = false;
+        self.cut_short = false;
         let (mut candidates, mut referrer) = (&self.starts[..], None);
         for next in 0.. {
             for service in candidates {
@@ -237,7 +237,7 @@ impl Survey {
                     continue;
                 }
                 if wanted.len() == self.options.max_controllers {
-                    self.is_cut_short = true;
+                    self.cut_short = true;
                     break;
                 }
                 seen.insert(service.address);

@@ -40,7 +40,7 @@ pub struct Registrant {
     /// Its reservation key.
     pub key: u64,
     /// Whether it holds the reservation.
-    pub is_holder: bool,
+    pub holds_reservation: bool,
 }
 
 impl Namespace {
@@ -154,8 +154,8 @@ fn parse_report(bytes: &[u8], extended: bool) -> Result<Reservations, DataError>
     let registrant = |id: &[u8], controller: u16, key: u64, status: RegistrantStatus| {
         let mut host_id = HostId::default();
         host_id.0[..id.len()].copy_from_slice(id);
-        let is_holder = status.contains(RegistrantStatus::HOLDS_RESERVATION);
-        Registrant { host_id, controller_id: ControllerId(controller), key, is_holder }
+        let holds_reservation = status.contains(RegistrantStatus::HOLDS_RESERVATION);
+        Registrant { host_id, controller_id: ControllerId(controller), key, holds_reservation }
     };
     let (header, registrants) = if extended {
         let (header, list) = ExtendedReportHeader::parse(bytes)?;

@@ -20,7 +20,7 @@ pub struct IoQueue {
     pub(crate) shared: SharedQueue,
     controller: Controller,
     id: QueueId,
-    depth: usize,
+    depth: u16,
 }
 
 impl IoQueue {
@@ -35,7 +35,7 @@ impl IoQueue {
     }
 
     /// The most commands that are outstanding at once.
-    pub fn depth(&self) -> usize {
+    pub fn depth(&self) -> u16 {
         self.depth
     }
 

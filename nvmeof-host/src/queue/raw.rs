@@ -27,9 +27,9 @@ const TICKS_PER_TIMEOUT: u8 = 4;
 /// answering each response with a new command keeps the queue full, in batches:
 ///
 /// ```
-/// # use nvmeof_host::{Error, RawQueue};
+/// # use nvmeof_host::{Buffer, Error, RawQueue};
 /// # async fn example(mut queue: RawQueue, read: nvme_proto::SubmissionEntry) -> Result<(), Error> {
-/// while queue.submit(read, nvmeof_transport::Buffer::zeroed(4096)).is_ok() {}
+/// while queue.submit(read, Buffer::zeroed(4096)).is_ok() {}
 /// loop {
 ///     let response = queue.reap().await?;
 ///     queue.submit(read, response.data).expect("a command has just completed");
@@ -103,8 +103,9 @@ impl RawQueue {
     }
 
     /// The most commands that can be outstanding. Command ids are below this.
-    pub fn depth(&self) -> usize {
-        self.slots.len()
+    pub fn depth(&self) -> u16 {
+        // There are as many slots as the `u16` that it was opened with.
+        self.slots.len() as u16
     }
 
     /// How many more commands it takes now.

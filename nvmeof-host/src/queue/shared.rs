@@ -52,7 +52,7 @@ enum Request {
 
 impl SharedQueue {
     pub(crate) fn spawn(queue: RawQueue, association: &Association) -> Self {
-        let (sender, requests) = mpsc::channel(queue.depth());
+        let (sender, requests) = mpsc::channel(queue.depth().into());
         let replies = (0..queue.depth()).map(|_| None).collect();
         tokio::spawn(Driver { queue, requests, next: None, replies }.run());
         Self { requests: sender, association: association.clone() }

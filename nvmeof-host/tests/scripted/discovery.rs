@@ -301,7 +301,7 @@ fn a_walk_survives_loops_and_dead_referrals() {
         c.list(&["c"], &[&b, &a]);
         let findings = walk_from(&a, SurveyOptions::default()).await;
 
-        assert_eq!((subsystems(&findings), findings.is_cut_short), (vec!["a", "b", "c"], false));
+        assert_eq!((subsystems(&findings), findings.cut_short), (vec!["a", "b", "c"], false));
         assert_eq!(findings.entries().count(), 3 + 5);
         let visits =
             findings.visits.iter().map(|it| (it.service.address, it.referrer, it.error.is_some()));
@@ -329,7 +329,7 @@ fn a_walk_keeps_to_its_limits() {
         let mut limits = SurveyOptions::default();
         limits.max_controllers = 2;
         let findings = walk_from(&a, limits.clone()).await;
-        assert_eq!((subsystems(&findings), findings.is_cut_short), (vec!["a", "b"], true));
+        assert_eq!((subsystems(&findings), findings.cut_short), (vec!["a", "b"], true));
         assert!(c.mock.state().seen.is_empty());
 
         limits.max_entries = 3;

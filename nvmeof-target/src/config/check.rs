@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use nvme_proto::Ascii;
 
-use super::{Config, NamespaceConfig, Nguid, Part, PortConfig, SubsystemConfig, Violation};
+use super::{Config, ConfigError, NamespaceConfig, Nguid, Part, PortConfig, SubsystemConfig};
 use crate::{AnaState, ControllerId, Nsid};
 
 const ANA_STATES: [AnaState; 5] = [
@@ -24,7 +24,7 @@ impl Config {
     /// Finds the first broken rule that shows without opening a port or using a backend.
     ///
     /// [`Target::start`](crate::Target::start) and [`apply`](crate::Target::apply) do this too.
-    pub fn check(&self) -> Result<(), Violation> {
+    pub fn check(&self) -> Result<(), ConfigError> {
         let addresses = self.ports.iter().map(|port| port.address).enumerate();
         if let Some((index, address)) = repeated(addresses.filter(|it| it.1.socket().port() != 0)) {
             let rule = format!("port {address} is listed twice");
@@ -93,7 +93,7 @@ impl Config {
     }
 
     /// What no two namespaces may share, as far as it is set. Default ids are compared later.
-    fn check_claims(&self) -> Result<(), Violation> {
+    fn check_claims(&self) -> Result<(), ConfigError> {
         let mut claimed = HashMap::new();
         for (index, subsystem) in self.subsystems.iter().enumerate() {
             for (at, (nsid, namespace)) in subsystem.numbered().enumerate() {

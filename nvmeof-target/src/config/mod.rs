@@ -1,7 +1,7 @@
 //! What a target serves, as a value that can be replaced while it runs.
 
 mod check;
-mod violation;
+mod error;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 use nvmeof_backends::Backend;
 use nvmeof_transport::target::Fabric;
 
-pub use self::violation::{Part, Violation};
+pub use self::error::{ConfigError, Part};
 use crate::discovery::DiscoveryConfig;
 use crate::security::HostConfig;
 use crate::{Address, AnaState, ControllerId, Nqn, Nsid, TlsPolicy, Uuid};

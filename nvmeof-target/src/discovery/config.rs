@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Directory;
-use crate::{Address, Config, Nqn, Part, StateDir, TlsPolicy, Uuid, Violation};
+use crate::{Address, Config, ConfigError, Nqn, Part, StateDir, TlsPolicy, Uuid};
 
 /// What discovery offers beyond a target's own subsystems.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +54,7 @@ impl Referral {
     }
 }
 
-pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+pub(crate) fn check(config: &Config) -> Result<(), ConfigError> {
     let DiscoveryConfig { nqn, referrals, .. } = &config.discovery;
     if let Some(nqn) = nqn.as_ref().filter(|&nqn| config.subsystems.iter().any(|it| it.nqn == *nqn))
     {

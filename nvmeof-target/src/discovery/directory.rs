@@ -18,15 +18,23 @@ pub trait Directory: Debug + Send + Sync + 'static {
     /// The entries that `peer` sees after the target's own.
     fn subsystems(&self, peer: &Peer) -> Listing<Entry>;
 
-    /// The hosts that `peer` sees.
-    fn hosts(&self, peer: &Peer) -> Listing<HostEntry>;
+    /// The hosts that `peer` sees: by default none.
+    fn hosts(&self, peer: &Peer) -> Listing<HostEntry> {
+        let _ = peer;
+        Listing::default()
+    }
 
     /// Runs a Discovery Information Management command, in whose entries empty and wildcard
-    /// addresses have become the peer's.
-    fn manage(&self, peer: &Peer, registration: Registration) -> Result<(), Denial>;
+    /// addresses have become the peer's. The default refuses it.
+    fn manage(&self, peer: &Peer, registration: Registration) -> Result<(), Denial> {
+        let _ = (peer, registration);
+        Err(Denial::new(Status::OPERATION_DENIED, "this controller takes no registrations"))
+    }
 
     /// Says that a controller on which [`manage`](Self::manage) was called has gone.
-    fn departed(&self, peer: &Peer);
+    fn departed(&self, peer: &Peer) {
+        let _ = peer;
+    }
 
     /// Signals that some listing may have changed. The target works out whom to tell.
     fn changes(&self) -> watch::Receiver<()>;

@@ -17,9 +17,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use nvmeof_discovery::{DiscoveryForm, Entry, HostEntry};
+use nvmeof_discovery::DiscoveryForm;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, spawn_local};
+
+#[doc(no_inline)]
+pub use nvme_proto::Status;
+#[doc(no_inline)]
+pub use nvmeof_discovery::{Entry, HostEntry, Registration};
 
 pub(crate) use self::config::check;
 pub use self::config::{DiscoveryConfig, Referral};

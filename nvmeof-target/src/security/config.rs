@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{ConfiguredKey, DhGroup, DhchapKey, Hash};
-use crate::{Config, Nqn, Part, TlsPolicy, Violation};
+use crate::{Config, ConfigError, Nqn, Part, TlsPolicy};
 
 /// A host's keys. `Debug` does not show them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl HostConfig {
     }
 }
 
-pub(crate) fn check(config: &Config) -> Result<(), Violation> {
+pub(crate) fn check(config: &Config) -> Result<(), ConfigError> {
     for (index, port) in config.ports.iter().enumerate() {
         if port.tls != TlsPolicy::Off && !port.fabric.supports_tls() {
             let (address, transport) = (port.address, port.address.scheme());

@@ -19,7 +19,9 @@ mod keyring;
 mod level;
 mod policy;
 
+#[doc(no_inline)]
 pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+#[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{ConfiguredKey, Identity};
 
 pub(crate) use self::clearance::Clearance;

@@ -20,6 +20,7 @@ pub use self::snapshot::{
     BufferStatus, ControllerStatus, HostActivity, NamespaceStatus, Snapshot, SubsystemStatus,
 };
 pub(crate) use self::tallies::Tallies;
+pub use crate::port::PortStatus;
 use crate::shared::Shared;
 use crate::{Nqn, Target};
 

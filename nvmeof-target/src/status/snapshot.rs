@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use nvmeof_fabrics::HostId;
 
+use super::PortStatus;
 use super::{Activity, Fault};
 use crate::controller::Controller;
 use crate::namespace::Export;
 use crate::shared::Shared;
 use crate::subsystem::Subsystem;
-use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, PortStatus, Uuid};
+use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, Uuid};
 
 /// The state of a target. Its parts are read one after the other, while I/O goes on.
 #[derive(Clone, Debug, Default)]

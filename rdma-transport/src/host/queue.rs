@@ -240,7 +240,7 @@ impl Link {
         if let Some(Outstanding { answer: Some(completion), buffer: Some(data), .. }) =
             self.commands[usize::from(id)].take_if(is_done)
         {
-            self.responses.push_back(Response { completion, data });
+            self.responses.push_back(Response::new(completion, data));
         }
     }
 }

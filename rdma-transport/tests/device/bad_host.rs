@@ -12,7 +12,7 @@ use crate::raw_peer::{RawPeer, request};
 use crate::server::{IGNORED, STALL, Server};
 
 fn both_kinds() -> [Rdma; 2] {
-    [Rdma::default(), Rdma::default().without_shared_receive_queue()]
+    [Rdma::default(), Rdma::default().with_shared_receive_queue(false)]
 }
 
 async fn assert_ended_for(server: &Server, rule: &str) {

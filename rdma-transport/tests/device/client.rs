@@ -72,7 +72,7 @@ impl Client {
 
     /// Takes a response, checks it and its data, and returns its command id.
     pub(crate) async fn success(&mut self) -> u16 {
-        let Response { completion, data } = self.response().await.unwrap();
+        let Response { completion, data, .. } = self.response().await.unwrap();
         let id = completion.command_id().0;
         assert_eq!(completion.status(), Status::SUCCESS);
         assert!(matches(&data, self.seeds[usize::from(id)]), "command {id} has the wrong data");

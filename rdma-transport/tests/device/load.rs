@@ -24,7 +24,7 @@ fn conformance_with_shared_receives_and_memory_windows() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn conformance_with_own_receives_and_a_region_for_each_command() {
-    let rdma = Rdma::default().without_shared_receive_queue().with_memory_windows(false);
+    let rdma = Rdma::default().with_shared_receive_queue(false).with_memory_windows(false);
     run(conformance::run(&rdma, &rdma, address()));
 }
 
@@ -35,7 +35,7 @@ fn small_full_queues_take_large_writes_mixed_with_reads() {
         let (read, write) = (Opcode::READ, Opcode::WRITE);
         let mix =
             [(write, 128 << 10), (read, 128 << 10), (write, 4096), (read, 512), (write, 8192)];
-        for fabric in [Rdma::default(), Rdma::default().without_shared_receive_queue()] {
+        for fabric in [Rdma::default(), Rdma::default().with_shared_receive_queue(false)] {
             let server = Server::start(&fabric, address()).await;
             let mut smallest = Client::connect(server.address, 2).await;
             let mut small = Client::connect(server.address, 8).await;

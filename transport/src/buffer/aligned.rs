@@ -172,7 +172,7 @@ impl Reservation {
         Self { buffer: Buffer::on_heap(length, Some(Arc::clone(account))), owner }
     }
 
-    /// The buffer. Its bytes are zeros, or what the same [`Owner`] left in them.
+    /// The buffer. Its bytes are zeros, or what the same host left in them.
     #[inline]
     pub fn into_buffer(self) -> Buffer {
         if let Origin::Pool { account, pages } = &self.buffer.origin {

@@ -15,6 +15,7 @@ const PROOF: usize = 2 << 20;
 
 /// Someone who may see what they left in a recycled buffer, and nothing that others left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Owner(u64);
 
 impl Owner {
@@ -31,17 +32,16 @@ impl Owner {
 
 /// Hands out buffers from a [`Pool`], first come first served, up to a limit.
 ///
-/// A request never fails; it waits. Four rules keep one budget from starving the others:
+/// A request never fails; it waits. These rules keep one budget from starving the others:
 ///
 /// - It holds no more than its limit, and no more than the pool has left, except that its first
 ///   buffer is always allowed.
 /// - Budgets that wait for the pool take turns.
-/// - Budgets that are not [proven](Self::is_proven) yet share three quarters of the pool, so any
-///   number of new connections that stall leave the rest to hosts that were working.
 /// - A budget that holds nothing gets one buffer of up to [`Budget::RESERVE`] bytes from the heap
 ///   when the pool has none. Connect, Identify and small I/O therefore always make progress.
 ///
 /// Never wait for a buffer while holding another from the same budget.
+// The hidden methods are the target's, for hosts that may stall. They are no API.
 pub struct Budget {
     account: Arc<Account>,
     limit: usize,
@@ -72,7 +72,7 @@ impl Budget {
     /// The largest buffer that a budget gets even from an exhausted pool.
     pub const RESERVE: usize = 16 << 10;
 
-    /// Makes a budget that holds up to `limit` bytes of `pool`, with an [`Owner`] of its own.
+    /// Makes a budget that holds up to `limit` bytes of `pool`.
     pub fn new(pool: &Pool, limit: usize) -> Self {
         let id = Owner::unique();
         let account = Account {
@@ -95,6 +95,10 @@ impl Budget {
     }
 
     /// Like [`new`](Self::new), for a peer that may stall. It starts [unproven](Self::is_proven).
+    ///
+    /// Unproven budgets share three quarters of the pool, so any number of new connections that
+    /// stall leave the rest to hosts that were working.
+    #[doc(hidden)]
     pub fn unproven(pool: &Pool, limit: usize) -> Self {
         let budget = Self::new(pool, limit);
         budget.account.unproven.store(PROOF, Relaxed);
@@ -102,6 +106,7 @@ impl Budget {
     }
 
     /// Says whom later buffers are for. Budgets with one owner recycle each other's without wiping.
+    #[doc(hidden)]
     pub fn set_owner(&self, owner: Owner) {
         self.owner.store(owner.0, Relaxed);
     }
@@ -117,22 +122,26 @@ impl Budget {
     }
 
     /// Whether it holds no buffer and waits for none.
+    #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         self.held() == 0 && self.waiting.load(Relaxed) == 0
     }
 
     /// How many buffers have come back so far. It stands still while their holder is stalled.
+    #[doc(hidden)]
     pub fn returned(&self) -> u64 {
         self.account.returned.load(Relaxed)
     }
 
     /// Whether it is trusted: from the start, or since 2 MiB of its buffers have come back.
     #[inline]
+    #[doc(hidden)]
     pub fn is_proven(&self) -> bool {
         self.account.unproven.load(Relaxed) == 0
     }
 
     /// Whether it is one of the pool's [`waiters`](Pool::waiters).
+    #[doc(hidden)]
     pub fn waits_for_pool(&self) -> bool {
         self.account.pool.state().line.iter().any(|waiter| waiter.account == self.account.id)
     }

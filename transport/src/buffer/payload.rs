@@ -65,7 +65,8 @@ enum Source {
 
 impl Payload {
     /// Data that is still in a backend's memory. `spill` is where it is copied if the fabric
-    /// cannot send it at once, and must be as long as the loan.
+    /// cannot send it at once, and must be as long as the loan. This is no API.
+    #[doc(hidden)]
     #[inline]
     pub fn lent(loan: Loan, spill: Reservation) -> Self {
         Self(Source::Lent { loan, spill })

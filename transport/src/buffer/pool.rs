@@ -83,7 +83,8 @@ impl Pool {
         self.state().pages.free_pages() * PAGE_SIZE
     }
 
-    /// How many budgets are waiting for the others to return memory.
+    /// How many budgets are waiting for the others to return memory. This is no API.
+    #[doc(hidden)]
     pub fn waiters(&self) -> usize {
         self.state().line.len()
     }

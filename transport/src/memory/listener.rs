@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::psk::Psk;
 use tokio::sync::{mpsc, oneshot};
 
@@ -31,10 +30,6 @@ pub(super) struct MemoryListener {
 impl Listener for MemoryListener {
     fn address(&self) -> Address {
         self.address
-    }
-
-    fn subtype(&self) -> AddressSubtype {
-        AddressSubtype::Other { transport_type: self.address.transport(), bytes: Box::new([0; _]) }
     }
 
     async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error> {

@@ -201,7 +201,7 @@ impl Duel {
         }
     }
 
-    fn check(&mut self, Response { completion, data }: &Response) {
+    fn check(&mut self, Response { completion, data, .. }: &Response) {
         let id = completion.command_id().0;
         let (opcode, length) = self.outstanding.remove(&id).expect("the command is outstanding");
         assert_eq!(data.len(), length, "another buffer came back");

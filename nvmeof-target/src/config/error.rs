@@ -1,12 +1,10 @@
 //! A broken rule, and where in a configuration it is.
 
-use crate::Error;
-
 /// A rule that a [`Config`](crate::Config) or [`Options`](crate::Options) breaks, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 #[non_exhaustive]
-pub struct Violation {
+pub struct ConfigError {
     /// The part that breaks it. Of two that clash, this is the later.
     pub part: Part,
     /// The name of that part's field.
@@ -39,13 +37,7 @@ pub enum Part {
 }
 
 impl Part {
-    pub(crate) fn violation(self, field: &'static str, message: impl Into<String>) -> Violation {
-        Violation { part: self, field, message: message.into() }
-    }
-}
-
-impl From<Violation> for Error {
-    fn from(violation: Violation) -> Self {
-        Self::Invalid(violation.message)
+    pub(crate) fn violation(self, field: &'static str, message: impl Into<String>) -> ConfigError {
+        ConfigError { part: self, field, message: message.into() }
     }
 }

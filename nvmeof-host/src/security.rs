@@ -1,0 +1,30 @@
+//! The keys that go in [`ConnectOptions`](crate::ConnectOptions), and what they have achieved.
+
+#[doc(no_inline)]
+pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+#[doc(no_inline)]
+pub use nvmeof_fabrics::psk::{ConfiguredKey, Derivation, Identity, IdentityVersion};
+
+/// What protects a controller's connections. It holds no secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Security {
+    /// With TLS, the identity of the key. That names the cipher suite too.
+    pub tls: Option<Identity>,
+    /// With TLS, the derivation that the target turned out to use.
+    pub tls_derivation: Option<Derivation>,
+    /// How it last authenticated, if it did.
+    pub dhchap: Option<Dhchap>,
+}
+
+/// How a controller authenticated by DH-HMAC-CHAP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dhchap {
+    /// The hash that the target chose.
+    pub hash: Hash,
+    /// The Diffie-Hellman group that it chose.
+    pub group: DhGroup,
+    /// Whether it proved that it has the controller key.
+    pub mutual: bool,
+}
