@@ -1,7 +1,7 @@
 //! What new keys and policies do to connected hosts, and to those on their way in.
 
 use nvmeof_target::security::HostConfig;
-use nvmeof_target::{Hosts, TlsPolicy};
+use nvmeof_target::{Hosts, TlsPolicy, Workers};
 
 use crate::rig::*;
 
@@ -68,6 +68,31 @@ fn a_controller_whose_key_is_removed_gets_no_weaker_queue() {
         io.works().await;
         assert_eq!(rig.plain().attempt(Connect::io(admin.controller, 2)).await.0, 0x184);
         rig.plain().apply(Connect::admin(), 0).await;
+    });
+}
+
+#[test]
+fn a_host_that_is_removed_with_its_key_is_never_let_in_without_it() {
+    simulate(async {
+        // Many workers make the change take long enough for several Connects.
+        let mut rig = Rig::start_on(Workers::Local(32), |config| {
+            config.subsystems[0].hosts = Hosts::Only([nqn(HOST)].into());
+        })
+        .await;
+        let path = rig.plain();
+        let removal = rig.change(|config| {
+            config.hosts.remove(0);
+            config.subsystems[0].hosts = Hosts::Only([].into());
+        });
+        let attempts = async {
+            loop {
+                match path.attempt(Connect::admin()).await {
+                    (0, result) => assert_eq!(result >> 16, ATR, "it needed no key"),
+                    (status, _) => break status,
+                }
+            }
+        };
+        assert_eq!(tokio::join!(removal, attempts).1, 0x4184);
     });
 }
 

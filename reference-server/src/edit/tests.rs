@@ -228,3 +228,15 @@ fn a_host_that_is_removed_loses_its_own_namespaces() {
         allow_any_host = true\n[[subsystem.namespace]]\nnsid = 1\nbackend = 'null:1M'\nhosts = ['one']\n";
     assert_edit(text, "DELETE hosts/one", "['one']", "[]");
 }
+
+#[test]
+fn removing_a_host_warns_of_what_its_name_still_gets_from_a_central_controller() {
+    let warnings = |more: &str| {
+        let text = format!("{LAB}[[host]]\nnqn = 'one'\ndhchap_key = '{KEY}'\n{more}");
+        let settings = Source { path: "/etc/a.toml".into(), text: text.clone() }.parse().unwrap();
+        apply(&text, &settings, &Change::RemoveHost("one".parse().unwrap())).unwrap().warnings
+    };
+    let about_central = |warning: &String| warning.contains("[central] grants to the name one");
+    assert!(warnings("[central]\n").iter().any(about_central));
+    assert!(!warnings("").iter().any(about_central));
+}

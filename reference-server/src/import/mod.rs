@@ -48,8 +48,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     let mut imported = import(source).map_err(|cause| format!("{}: {cause}", source.display()))?;
     crate::check::text(&imported.text)
         .map_err(|cause| format!("the server would refuse the result: {cause}"))?;
-    if !source.is_dir() {
-        imported.findings.extend(staleness(&imported));
+    if !source.is_dir()
+        && let Ok(live) = import_tree(Path::new(LIVE_TREE))
+    {
+        imported.findings.extend(staleness(&imported, &live));
     }
     for finding in &imported.findings {
         _ = writeln!(io::stderr(), "{finding}");
@@ -65,7 +67,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
 
 fn import(source: &Path) -> Result<Imported, Error> {
     if source.is_dir() {
-        return convert::tree(configfs::read(source)?, &ThisMachine);
+        return import_tree(source);
     }
     let input: Box<dyn Read> =
         if source == "-" { Box::new(io::stdin()) } else { Box::new(File::open(source)?) };
@@ -76,9 +78,12 @@ fn import(source: &Path) -> Result<Imported, Error> {
     convert::json(&json, &ThisMachine)
 }
 
+fn import_tree(root: &Path) -> Result<Imported, Error> {
+    convert::tree(configfs::read(root)?, &ThisMachine)
+}
+
 /// Hosts know the disks of the running target, which a saved file need not describe.
-fn staleness(saved: &Imported) -> Option<Finding> {
-    let live = convert::tree(configfs::read(Path::new(LIVE_TREE)).ok()?, &ThisMachine).ok()?;
+fn staleness(saved: &Imported, live: &Imported) -> Option<Finding> {
     if live.has_keys && !saved.has_keys {
         let text = format!("the kernel's target has keys that this file lacks; import {LIVE_TREE}");
         return Some(Finding { severity: Severity::Warning, text });

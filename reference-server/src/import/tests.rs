@@ -14,6 +14,7 @@ const TCP_PORT: &str = "/ports/1";
 
 struct Lab {
     buffers_devices: bool,
+    binds_ipv6_only: bool,
 }
 
 impl Machine for Lab {
@@ -29,9 +30,13 @@ impl Machine for Lab {
     fn buffers_devices(&self) -> bool {
         self.buffers_devices
     }
+
+    fn binds_ipv6_only(&self) -> bool {
+        self.binds_ipv6_only
+    }
 }
 
-const MACHINE: &Lab = &Lab { buffers_devices: true };
+const MACHINE: &Lab = &Lab { buffers_devices: true, binds_ipv6_only: false };
 
 /// The lab with one member of the object at `at` set.
 fn changed(at: &str, member: &str, value: Value) -> Value {
@@ -75,7 +80,7 @@ fn blocks_are_those_that_the_kernel_chose() {
     let buffered = changed(DEVICE, "buffered_io", json!("1"));
     assert_eq!(size(buffered.clone(), 0), Some(4096));
     assert_eq!(namespaces(&import(buffered.clone()).0)[0]["direct"].as_bool(), Some(false));
-    let old = convert::tree(buffered, &Lab { buffers_devices: false }).unwrap().text;
+    let old = convert::tree(buffered, &Lab { buffers_devices: false, ..*MACHINE }).unwrap().text;
     assert!(!old.contains("4096") && !old.contains("direct"), "{old}");
 }
 
@@ -151,6 +156,30 @@ fn the_ipv6_wildcard_keeps_its_ipv4_hosts() {
     assert_eq!(file["port"][0]["listen"].as_str(), Some("tcp://[::]:4420"));
     assert_eq!(file["port"][2]["listen"].as_str(), Some("tcp://0.0.0.0:4420"));
     assert_eq!(file["port"][2]["subsystems"], file["port"][0]["subsystems"]);
+}
+
+#[test]
+fn the_ipv6_wildcard_gains_no_ipv4_hosts_where_it_had_none() {
+    let mut lab = changed(TCP_PORT, "addr.traddr", json!("::"));
+    lab["ports"][1]["addr"]["adrfam"] = json!("ipv6");
+    let text = convert::tree(lab, &Lab { binds_ipv6_only: true, ..*MACHINE }).unwrap().text;
+    assert!(text.contains("tcp://[::]:4420") && !text.contains("0.0.0.0"), "{text}");
+}
+
+#[test]
+fn a_file_that_lags_behind_the_running_target_draws_a_warning() {
+    let live = convert::json(LAB.as_bytes(), MACHINE).unwrap();
+    assert!(super::staleness(&live, &live).is_none());
+    for (saved, wanted) in [
+        (changed("", "hosts", json!([])), "has keys that this file lacks"),
+        (changed(DEVICE, "device.path", json!("/dev/vdc")), "running with another disk"),
+    ] {
+        let finding = super::staleness(&convert::tree(saved, MACHINE).unwrap(), &live).unwrap();
+        assert!(
+            finding.severity == Severity::Warning && finding.text.contains(wanted),
+            "{finding}"
+        );
+    }
 }
 
 #[test]
