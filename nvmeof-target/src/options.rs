@@ -50,7 +50,7 @@ impl Default for Workers {
     }
 }
 
-/// How much hosts may ask for. Each field names its default.
+/// How much hosts may ask for, and workers may spend. Each field names its default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -70,6 +70,9 @@ pub struct Limits {
     /// How long a host may sit on buffers, neither sending nor reading, while others wait for some:
     /// 5 s.
     pub stall_timeout: Duration,
+    /// How long a busy worker thread looks for more work before it sleeps, up to 10 ms: 200 µs. It
+    /// polls only while commands come closer together than this, and with zero never.
+    pub poll_time: Duration,
 }
 
 impl Default for Limits {
@@ -82,6 +85,7 @@ impl Default for Limits {
             connection_memory: 16 << 20,
             connect_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(5),
+            poll_time: Duration::from_micros(200),
         }
     }
 }
@@ -108,6 +112,8 @@ impl Options {
         let holds = !self.limits.connect_timeout.is_zero();
         require(holds, "connect_timeout", "the connect timeout cannot be zero")?;
         let holds = !self.limits.stall_timeout.is_zero();
-        require(holds, "stall_timeout", "the stall timeout cannot be zero")
+        require(holds, "stall_timeout", "the stall timeout cannot be zero")?;
+        let holds = self.limits.poll_time <= Duration::from_millis(10);
+        require(holds, "poll_time", "the poll time must be at most 10 ms")
     }
 }

@@ -39,6 +39,8 @@ pub(crate) fn limits(settings: &Settings) -> Limits {
         set.connection_memory.as_ref().map_or(limits.connection_memory, bytes);
     limits.connect_timeout = set.connect_timeout_seconds.map_or(limits.connect_timeout, seconds);
     limits.stall_timeout = set.stall_timeout_seconds.map_or(limits.stall_timeout, seconds);
+    let microseconds = |count: u32| Duration::from_micros(count.into());
+    limits.poll_time = set.poll_microseconds.map_or(limits.poll_time, microseconds);
     limits
 }
 
@@ -100,6 +102,7 @@ fn fault(violation: ConfigError) -> Fault {
         (_, "controller_ids" | "id") => "cntlid",
         (_, "connect_timeout") => "connect_timeout_seconds",
         (_, "stall_timeout") => "stall_timeout_seconds",
+        (_, "poll_time") => "poll_microseconds",
         (_, same) => same,
     };
     table.key(key).fault(violation)

@@ -87,6 +87,7 @@ pub(crate) struct Limits {
     pub(crate) connection_memory: Option<Size>,
     pub(crate) connect_timeout_seconds: Option<u32>,
     pub(crate) stall_timeout_seconds: Option<u32>,
+    pub(crate) poll_microseconds: Option<u32>,
 }
 
 #[derive(Deserialize)]

@@ -62,6 +62,7 @@ fn a_bad_file_gets_one_line_that_names_the_cause_and_no_secret() {
         (format!("{PORT}ana = {{ 129 = 'change' }}"), "not 129"),
         (format!("{PORT}subsystems = ['typo']"), "no subsystem typo"),
         (format!("limits.queue_depth = 1\n{PORT}"), "queue depth"),
+        (format!("[limits]\npoll_microseconds = 10001\n{PORT}"), "line 2: the poll time"),
         (subsystem("hosts = ['a']"), "both `hosts` and `allow_any_host`"),
         (subsystem("cntlid = [1, 2, 3]"), "first and the last"),
         (subsystem("cntlid = [9, 1]"), "9 to 1"),

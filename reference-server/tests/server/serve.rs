@@ -71,7 +71,7 @@ async fn every_setting_of_a_file_saved_on_windows_reaches_the_host() {
     scratch.disk("etc/a.img", 1 << 20);
     let text = r#"
         state_dir = "state"
-        limits = { io_queues = 3, queue_depth = 64, worker_memory = "8 MiB" }
+        limits = { io_queues = 3, queue_depth = 64, worker_memory = "8 MiB", poll_microseconds = 10000 }
         [[port]]
         listen = "TCP://[::1]:0"
         tls = "off"
