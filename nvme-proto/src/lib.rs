@@ -57,8 +57,7 @@
 //! sets.
 //!
 //! Figures are renumbered in each revision. Those that the types cite are of **Base 2.2** and
-//! **NVM 1.1**. A field's flags and code points are in the figure of
-//! the structure that holds it.
+//! **NVM 1.1**. A field's flags and code points are in the figure of the structure that holds it.
 
 #![no_std]
 #![forbid(unsafe_code)]

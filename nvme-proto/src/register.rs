@@ -2,26 +2,27 @@
 
 use core::fmt;
 
-/// The offset of a property.
-///
-/// Base 2.2, section 3.1.4, "Controller Properties".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Property(pub u32);
+code_points! {
+    /// The offset of a property.
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
+    pub struct Property: u32 {
+        /// [`Capabilities`].
+        CAP = 0x00,
+        /// [`Version`].
+        VS = 0x08,
+        /// [`Configuration`].
+        CC = 0x14,
+        /// [`ControllerStatus`].
+        CSTS = 0x1c,
+        /// NVM subsystem reset.
+        NSSR = 0x20,
+        /// [`ReadyTimeouts`].
+        CRTO = 0x68,
+    }
+}
 
 impl Property {
-    /// [`Capabilities`].
-    pub const CAP: Self = Self(0x00);
-    /// [`Version`].
-    pub const VS: Self = Self(0x08);
-    /// [`Configuration`].
-    pub const CC: Self = Self(0x14);
-    /// [`ControllerStatus`].
-    pub const CSTS: Self = Self(0x1c);
-    /// NVM subsystem reset.
-    pub const NSSR: Self = Self(0x20);
-    /// [`ReadyTimeouts`].
-    pub const CRTO: Self = Self(0x68);
-
     /// The property's width in bytes, if it is one of those above.
     pub const fn size(self) -> Option<usize> {
         match self {
