@@ -9,7 +9,7 @@ use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{Address, AddressSubtype, Attributes, EntryError, ServiceId};
+use crate::{AddressSubtype, Attributes, EntryError, ServiceId, TransportAddress};
 
 /// One way to reach one subsystem.
 ///
@@ -24,7 +24,7 @@ pub struct Entry {
     /// The kind of address (ADRFAM).
     pub address_family: AddressFamily,
     /// The port's address (TRADDR).
-    pub address: Address,
+    pub address: TransportAddress,
     /// The service at that address (TRSVCID).
     pub service_id: ServiceId,
     /// The subsystem's name (SUBNQN).
@@ -75,7 +75,7 @@ impl Entry {
     pub fn new(
         transport: AddressSubtype,
         address_family: AddressFamily,
-        address: Address,
+        address: TransportAddress,
         service_id: ServiceId,
         nqn: Nqn,
     ) -> Self {
@@ -98,7 +98,7 @@ impl Entry {
     /// Like [`new`](Self::new), for an IP address and port. An IPv4-mapped address, which a
     /// dual-stack listener reports, becomes IPv4. An IPv6 scope means nothing to a peer and is dropped.
     pub fn ip(transport: AddressSubtype, address: SocketAddr, nqn: Nqn) -> Self {
-        let (family, ip) = Address::of_ip(address.ip());
+        let (family, ip) = TransportAddress::of_ip(address.ip());
         Self::new(transport, family, ip, address.port().into(), nqn)
     }
 
@@ -110,7 +110,7 @@ impl Entry {
 
     /// Replaces the address and its family, as [`ip`](Self::ip) would set them.
     pub fn set_ip(&mut self, ip: IpAddr) {
-        (self.address_family, self.address) = Address::of_ip(ip);
+        (self.address_family, self.address) = TransportAddress::of_ip(ip);
     }
 
     /// The kind of fabric.
@@ -147,7 +147,7 @@ impl Entry {
         Ok(Self {
             transport: AddressSubtype::parse(TransportType(layout.trtype), &layout.tsas),
             address_family: AddressFamily(layout.adrfam),
-            address: Address::from_field(&layout.traddr).map_err(EntryError::Address)?,
+            address: TransportAddress::from_field(&layout.traddr).map_err(EntryError::Address)?,
             service_id: ServiceId::from_field(&layout.trsvcid).map_err(EntryError::ServiceId)?,
             nqn: Nqn::from_field(&layout.subnqn).map_err(EntryError::Nqn)?,
             subsystem_type: SubsystemType(layout.subtype),

@@ -7,7 +7,8 @@ use nvmeof_fabrics::{AddressFamily, HostId, Nqn, TransportType};
 
 use crate::extended::Encode;
 use crate::{
-    Address, AddressSubtype, Attributes, Entry, EntryError, EntryFlags, ServiceId, SubsystemType,
+    AddressSubtype, Attributes, Entry, EntryError, EntryFlags, ServiceId, SubsystemType,
+    TransportAddress,
 };
 
 /// One interface of one host. It is always in the extended form.
@@ -22,7 +23,7 @@ pub struct HostEntry {
     pub address_family: AddressFamily,
     /// The host's address (TRADDR). In a registration, an empty one stands for the address that
     /// the command came from.
-    pub address: Address,
+    pub address: TransportAddress,
     /// The host's name (HOSTNQN).
     pub nqn: Nqn,
     /// Only [`EntryFlags::NO_CDC_CONNECTIVITY`] applies (EFLAGS).
@@ -36,7 +37,7 @@ impl HostEntry {
     pub fn new(
         transport: AddressSubtype,
         address_family: AddressFamily,
-        address: Address,
+        address: TransportAddress,
         nqn: Nqn,
         id: HostId,
     ) -> Self {
@@ -46,13 +47,13 @@ impl HostEntry {
 
     /// Like [`new`](Self::new), for an IP address. An IPv4-mapped one becomes IPv4.
     pub fn ip(transport: AddressSubtype, ip: IpAddr, nqn: Nqn, id: HostId) -> Self {
-        let (family, address) = Address::of_ip(ip);
+        let (family, address) = TransportAddress::of_ip(ip);
         Self::new(transport, family, address, nqn, id)
     }
 
     /// Replaces the address and its family, as [`ip`](Self::ip) would set them.
     pub fn set_ip(&mut self, ip: IpAddr) {
-        (self.address_family, self.address) = Address::of_ip(ip);
+        (self.address_family, self.address) = TransportAddress::of_ip(ip);
     }
 
     /// The address, if it is an IP address.

@@ -2,7 +2,7 @@
 
 use nvmeof_fabrics::{AddressFamily, Nqn, PortId};
 
-use crate::{Address, AddressSubtype, Entry, HostEntry, ServiceId};
+use crate::{AddressSubtype, Entry, HostEntry, ServiceId, TransportAddress};
 
 /// Which fields identify a registered entry (EKTYPE). The NQN, the transport with its subtype, the
 /// address family and the service id always count.
@@ -30,7 +30,7 @@ pub struct EntryKey {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Place {
     Port(PortId),
-    Address(Address),
+    Address(TransportAddress),
 }
 
 impl Entry {

@@ -88,5 +88,5 @@ pub use nvme_proto::log::{DiscoveryForm, HostDiscoveryForm};
 pub use page::Page;
 pub use record::{Record, Records};
 pub use registration::{Entity, Registered, Registration, RegistrationError};
-pub use text::{Address, ServiceId, Text};
+pub use text::{ServiceId, Text, TransportAddress};
 pub use txt::{Protocol, TxtError, TxtRecord};

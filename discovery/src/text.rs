@@ -8,7 +8,7 @@ use nvmeof_fabrics::AddressFamily;
 use nvmeof_fabrics::fc::FcAddress;
 
 /// A transport address (TRADDR), such as `192.0.2.1`.
-pub type Address = Text<256>;
+pub type TransportAddress = Text<256>;
 
 /// A transport service id (TRSVCID), such as `4420`.
 pub type ServiceId = Text<32>;
@@ -49,7 +49,7 @@ impl<const N: usize> Text<N> {
     }
 }
 
-impl Address {
+impl TransportAddress {
     pub(crate) fn of_ip(ip: IpAddr) -> (AddressFamily, Self) {
         let ip = ip.to_canonical();
         (if ip.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 }, ip.into())
@@ -106,13 +106,13 @@ impl<const N: usize> AsRef<str> for Text<N> {
     }
 }
 
-impl From<IpAddr> for Address {
+impl From<IpAddr> for TransportAddress {
     fn from(address: IpAddr) -> Self {
         Self(address.to_string())
     }
 }
 
-impl From<FcAddress> for Address {
+impl From<FcAddress> for TransportAddress {
     fn from(address: FcAddress) -> Self {
         Self(address.to_string())
     }

@@ -10,7 +10,7 @@ use nvmeof_fabrics::Nqn;
 
 use super::responder::Responder;
 use super::{CENTRAL, Error};
-use crate::{Protocol, TxtRecord};
+use crate::{AddressSubtype, Entry, Protocol, RdmaProvider, TxtRecord};
 
 /// The most of the machine's name that goes into a DNS label, which has 63 bytes.
 const MAX_MACHINE_NAME: usize = 32;
@@ -34,6 +34,18 @@ impl Announcement {
     /// A direct discovery controller.
     pub const fn new(protocol: Protocol, address: SocketAddr, nqn: Nqn) -> Self {
         Self { protocol, address, nqn, central: false }
+    }
+
+    /// The direct discovery controller that `entry` leads to, or `None` unless that is on TCP or
+    /// RDMA and has an IP address and a port. RDMA counts as RoCE unless the entry says iWARP.
+    pub fn for_entry(entry: &Entry) -> Option<Self> {
+        let protocol = match entry.transport {
+            AddressSubtype::Tcp { .. } => Protocol::Tcp,
+            AddressSubtype::Rdma { provider: RdmaProvider::IWARP, .. } => Protocol::Iwarp,
+            AddressSubtype::Rdma { .. } => Protocol::Roce,
+            _ => return None,
+        };
+        Some(Self::new(protocol, entry.socket_address()?, entry.nqn.clone()))
     }
 
     /// The name of the instance. It is also that of its host, since addresses belong to a host and
@@ -124,6 +136,23 @@ mod tests {
         let central = central.service("").unwrap();
         assert_eq!(central.get_subtype().as_deref(), Some("_cdc._sub._nvme-disc._udp.local."));
         assert!(central.is_addr_auto() && central.get_addresses().is_empty());
+    }
+
+    #[test]
+    fn an_entry_gives_its_protocol() {
+        let address = "192.0.2.1:8009";
+        let entry = |transport| Entry::ip(transport, address.parse().unwrap(), Nqn::discovery());
+        for (transport, protocol) in [
+            (AddressSubtype::TCP, Some(Protocol::Tcp)),
+            (AddressSubtype::rdma(RdmaProvider::IWARP), Some(Protocol::Iwarp)),
+            (AddressSubtype::rdma(RdmaProvider::UNSPECIFIED), Some(Protocol::Roce)),
+            (AddressSubtype::FibreChannel, None),
+        ] {
+            let expected = protocol.map(|protocol| announcement(protocol, address));
+            assert_eq!(Announcement::for_entry(&entry(transport)), expected);
+        }
+        let portless = Entry { service_id: Default::default(), ..entry(AddressSubtype::TCP) };
+        assert_eq!(Announcement::for_entry(&portless), None);
     }
 
     #[test]

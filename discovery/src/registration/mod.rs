@@ -9,7 +9,7 @@ use core::{net::IpAddr, ops::Range};
 use nvmeof_fabrics::{AddressFamily, Nqn};
 
 use crate::extended::Encode;
-use crate::{Address, DiscoveryTask, Entry, HostEntry, KeyType, Text};
+use crate::{DiscoveryTask, Entry, HostEntry, KeyType, Text, TransportAddress};
 pub use error::RegistrationError;
 
 /// One Discovery Information Management command: who registers, removes or updates which entries.
@@ -139,7 +139,7 @@ impl Registration {
     /// Puts `sender`, the address that the command came from, into each IP entry whose address is
     /// empty or a wildcard. Linux always leaves its address empty. Do this before taking keys.
     pub fn resolve_addresses(&mut self, sender: IpAddr) {
-        let is_open = |family, address: &Address| {
+        let is_open = |family, address: &TransportAddress| {
             matches!(family, AddressFamily::IPV4 | AddressFamily::IPV6)
                 && (address.is_empty() || address.ip(family).is_some_and(|ip| ip.is_unspecified()))
         };
