@@ -104,6 +104,15 @@ fn connect_data_layout() {
 }
 
 #[test]
+fn a_host_without_a_name_is_named_after_its_identifier() {
+    let bytes = sparse::<1024>(&[(0, b"0123456789abcdef"), (256, b"subsystem"), (513, b"stale")]);
+    assert_eq!(
+        ConnectData::parse(&bytes).unwrap().host_nqn.as_str(),
+        "nqn.2014-08.org.nvmexpress:uuid:30313233-3435-3637-3839-616263646566"
+    );
+}
+
+#[test]
 fn bad_connect_data_gets_its_status() {
     for (bytes, status, dword0) in [
         (&sparse::<1024>(&[(512, b"host")])[..], 0x4182, 0x1_0100),

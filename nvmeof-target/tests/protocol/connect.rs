@@ -23,7 +23,6 @@ fn a_malformed_connect_is_refused_with_the_offset_of_its_fault() {
             (Connect { controller: 7, ..good }.command(), (0x4182, 0x1_0010)),
             (Connect { controller: 0xfffe, ..good }.command(), (0x4182, 0x1_0010)),
             (Connect { subsystem: "", ..good }.command(), (0x4182, 0x1_0100)),
-            (Connect { host: "", ..good }.command(), (0x4182, 0x1_0200)),
             (Connect { host: &long, ..good }.command(), (0x4182, 0x1_0200)),
             (Connect { host: "a\nb", ..good }.command(), (0x4182, 0x1_0200)),
             (Connect { queue: 1, subsystem: DISCOVERY, ..good }.command(), (0x4182, 42)),
