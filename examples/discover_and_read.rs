@@ -3,10 +3,8 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use nvme_proto::Lba;
-use nvmeof_discovery::SubsystemType;
-use nvmeof_host::discovery::address_of;
-use nvmeof_host::{ConnectOptions, Controller, discover};
+use nvmeof_host::discovery::{SubsystemType, address_of};
+use nvmeof_host::{ConnectOptions, Controller, Lba, discover};
 use nvmeof_tcp::Tcp;
 
 #[tokio::main]

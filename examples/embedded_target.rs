@@ -5,9 +5,8 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use nvme_proto::{Lba, Nsid};
 use nvmeof_backends::Memory;
-use nvmeof_host::{ConnectOptions, Controller};
+use nvmeof_host::{ConnectOptions, Controller, Lba, Nsid};
 use nvmeof_target::{
     Config, Hosts, NamespaceConfig, Nqn, Options, PortConfig, SubsystemConfig, Target,
 };

@@ -6,9 +6,8 @@ use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 use std::task::{Context, Poll, ready};
 
-use nvme_proto::{CompletionEntry, Sgl, SubmissionEntry};
-use nvmeof_discovery::AddressSubtype;
 use nvmeof_transport::host::{self, Connector, QueueOptions, Response};
+use nvmeof_transport::nvme_proto::{CompletionEntry, Sgl, SubmissionEntry};
 use nvmeof_transport::target::{
     self, Event, Fabric, Incoming, ListenOptions, Listener, QueueInfo, Tag,
 };
@@ -64,11 +63,6 @@ struct Port {
 impl Listener for Port {
     fn address(&self) -> Address {
         self.info.local
-    }
-
-    fn subtype(&self) -> AddressSubtype {
-        let transport_type = self.address().transport();
-        AddressSubtype::Other { transport_type, bytes: Box::new([0; _]) }
     }
 
     async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error> {
@@ -152,7 +146,7 @@ impl target::Queue for TargetQueue {
             data[..payload.len()].copy_from_slice(&payload);
         }
         // If the host has gone, `poll_event` says so.
-        _ = self.to_host.send(Response { completion, data });
+        _ = self.to_host.send(Response::new(completion, data));
     }
 
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {

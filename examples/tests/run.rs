@@ -8,8 +8,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nvme_proto::{Lba, Nsid, Status};
-use nvmeof_host::{ConnectOptions, Controller, Error, Namespace};
+use nvmeof_host::{ConnectOptions, Controller, Error, Lba, Namespace, Nsid, Status};
 use nvmeof_tcp::Tcp;
 
 const FAULTY_DISK: &str = env!("CARGO_BIN_EXE_faulty-disk");
