@@ -7,6 +7,7 @@ mod discovery;
 mod harness;
 mod import;
 mod metrics;
+mod releases;
 mod reload;
 mod serve;
 mod socket;
