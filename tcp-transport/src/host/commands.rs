@@ -31,7 +31,16 @@ pub(super) struct Command {
 pub(super) enum Flow {
     None,
     FromTarget,
+    /// A message whose length only the target knows. The rest of the buffer is zeroed.
+    MessageFromTarget,
     ToTarget,
+}
+
+impl Flow {
+    #[inline]
+    pub(super) fn is_from_target(self) -> bool {
+        matches!(self, Self::FromTarget | Self::MessageFromTarget)
+    }
 }
 
 /// A part of a command's data that waits to be sent.
@@ -66,7 +75,8 @@ impl Commands {
     /// Checks a C2HData, and counts its data as received.
     #[inline]
     pub(super) fn accept_data(&mut self, data: &C2hData) -> Result<(), PduError> {
-        let command = self.advance(data.command_id, Flow::FromTarget, data.offset, data.length)?;
+        let command =
+            self.advance(data.command_id, Flow::is_from_target, data.offset, data.length)?;
         if std::mem::replace(&mut command.saw_last, data.last) {
             return Err(PduError::LastFlag);
         }
@@ -75,18 +85,18 @@ impl Commands {
 
     /// Checks an R2T, and counts its data as asked for.
     pub(super) fn accept_r2t(&mut self, r2t: &R2t) -> Result<&mut Command, PduError> {
-        self.advance(r2t.command_id, Flow::ToTarget, r2t.offset, r2t.length)
+        self.advance(r2t.command_id, |flow| flow == Flow::ToTarget, r2t.offset, r2t.length)
     }
 
     #[inline]
     fn advance(
         &mut self,
         id: CommandId,
-        flow: Flow,
+        fits: impl Fn(Flow) -> bool,
         offset: u32,
         length: u32,
     ) -> Result<&mut Command, PduError> {
-        let command = self.unanswered(id).filter(|command| command.flow == flow);
+        let command = self.unanswered(id).filter(|command| fits(command.flow));
         let command = command.ok_or(PduError::UnknownCommand(id))?;
         // The codec has seen that this does not overflow.
         let end = (offset + length) as usize;
@@ -107,6 +117,9 @@ impl Commands {
         let command = self.unanswered(id).ok_or(PduError::UnknownResponse(id))?;
         if completion.status().is_success() {
             command.check_whole(id)?;
+            if command.flow == Flow::MessageFromTarget {
+                command.data[command.offset..].fill(0);
+            }
             if !command.intact {
                 completion.set_status(Status::TRANSIENT_TRANSPORT_ERROR);
             }

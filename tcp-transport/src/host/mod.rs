@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 use nvme_proto::{
     CommandId, CompletionEntry, Direction, Opcode, QueueId, Sgl, Status, SubmissionEntry,
 };
+use nvmeof_fabrics::FabricsCommand;
 use nvmeof_fabrics::tcp::{C2hData, H2cData, Header, IcRequest, PduError, R2t, Side};
 use nvmeof_transport::host::{Queue, QueueOptions, Response};
 use nvmeof_transport::{Address, Buffer, Error};
@@ -154,7 +155,7 @@ impl HostQueue {
     #[inline]
     fn answer(&mut self, completion: CompletionEntry) -> Result<Option<Response>, PduError> {
         let command = self.commands.answer(completion)?;
-        if command.flow == Flow::FromTarget {
+        if command.flow.is_from_target() {
             self.connection.input.end_transfer(command.data.len());
         }
         if self.connection.output.has_sent(command.queued_to) {
@@ -224,6 +225,9 @@ impl Queue for HostQueue {
                 (Flow::None, true)
             }
             Direction::HostToController => (Flow::ToTarget, false),
+            Direction::ControllerToHost if fetches_message(&entry) => {
+                (Flow::MessageFromTarget, false)
+            }
             Direction::ControllerToHost => (Flow::FromTarget, false),
             _ => (Flow::None, false),
         };
@@ -237,7 +241,7 @@ impl Queue for HostQueue {
             entry.set_sgl(Sgl::Transport { length }.emit());
             codec.encode_command(output.headers(), &entry, 0);
         }
-        if flow == Flow::FromTarget {
+        if flow.is_from_target() {
             input.expect_transfer(data.len());
         }
         self.commands.insert(id, data, flow, output.mark());
@@ -289,6 +293,13 @@ async fn open_channel(address: Address, options: &QueueOptions) -> Result<Channe
         (outcome, _) => outcome?,
     };
     Ok(Channel::new(socket, Standing::Target, Some(records)))
+}
+
+/// The length of an Authentication Receive is only a limit, and SPDK sends no more than the message.
+#[inline]
+fn fetches_message(entry: &SubmissionEntry) -> bool {
+    entry.opcode() == Opcode::FABRICS
+        && matches!(FabricsCommand::parse(entry), Ok(FabricsCommand::AuthenticationReceive { .. }))
 }
 
 fn misuse(message: String) -> Error {

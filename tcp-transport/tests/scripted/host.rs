@@ -3,6 +3,7 @@
 use std::task::Poll;
 
 use nvme_proto::{CommandId, QueueId, Status};
+use nvmeof_fabrics::FabricsCommand;
 use nvmeof_transport::Buffer;
 
 use crate::peer::*;
@@ -26,6 +27,19 @@ async fn data_goes_in_the_capsule_only_if_it_fits() {
         host.flush().await;
         let capsule = PLAIN.command(0x7f, 3, (IN_CAPSULE, 0, 8192), &data[..8192]);
         peer.expect(&patched(capsule, 12, 1)).await;
+    }
+}
+
+#[tokio::test]
+async fn an_authentication_message_may_be_shorter_than_its_buffer() {
+    let message = |flags| PLAIN.c2h_data(flags, 0, 0, b"half");
+    for answer in [message(LAST | SUCCESS), [message(LAST), PLAIN.response(0, 0)].concat()] {
+        let (mut host, mut peer) = Host::new(PLAIN).await;
+        let receive = FabricsCommand::AuthenticationReceive { length: 8 }.emit();
+        host.0.submit(receive, Buffer::copy_of(b"previous"));
+        host.flush().await;
+        peer.send(&answer).await;
+        assert_eq!(host.response().await.unwrap().data[..], *b"half\0\0\0\0");
     }
 }
 
