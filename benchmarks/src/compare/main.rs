@@ -1,9 +1,13 @@
 //! Measures the server. `benchmarks/run` builds what this needs and starts it.
 
+mod connections;
 mod footprint;
 mod process;
+mod spdk;
 mod spread;
 mod throughput;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -15,15 +19,24 @@ const HOST_NQN: &str = "nqn.2026-12.example:bench-host";
 /// Measures the server over TCP on loopback. Nothing else should be running.
 #[derive(Parser)]
 enum Benchmark {
+    /// IOPS, latency and CPU time beside SPDK's target, in interleaved runs
+    Spdk(spdk::Options),
     /// IOPS and CPU time beside the bare responder, in interleaved runs
     Throughput(throughput::Options),
     /// Start-up time, memory, and CPU time while idle
     Footprint,
+    /// Fairness, CPU time and memory with 100 and 1,000 connections
+    Connections,
 }
 
-fn main() -> Result<()> {
-    match Benchmark::parse() {
+fn main() -> ExitCode {
+    let result = match Benchmark::parse() {
+        Benchmark::Spdk(options) => spdk::run(&options),
         Benchmark::Throughput(options) => throughput::run(&options),
         Benchmark::Footprint => footprint::run(),
-    }
+        Benchmark::Connections => connections::run(),
+    };
+    result
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

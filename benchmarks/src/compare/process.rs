@@ -3,12 +3,18 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nvmeof_transport::Address;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::{HOST_NQN, NQN, Result};
+
+pub(crate) const SERVER_CORE: usize = 0;
+pub(crate) const CLIENT_CORE: usize = 1;
 
 /// A program that was built together with this one.
 pub(crate) fn sibling(name: &str) -> Result<PathBuf> {
@@ -19,6 +25,12 @@ pub(crate) fn on_core(core: usize, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("taskset");
     command.args(["--cpu-list", &core.to_string()]).arg(program);
     command
+}
+
+/// Lets this process, and those that it starts, have as many connections as they may.
+pub(crate) fn allow_many_files() -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 /// A running server, which is killed when this is dropped.
@@ -37,19 +49,52 @@ impl Server {
         Ok(Self { child, address })
     }
 
+    /// Starts a server that prints no such line, and waits until it listens on `address`.
+    pub(crate) fn start_silent(
+        command: &mut Command,
+        address: SocketAddr,
+        log: &Path,
+    ) -> Result<Self> {
+        let output = fs::File::create(log)?;
+        let address: Address = format!("tcp://{address}").parse()?;
+        let child = command.stdout(output.try_clone()?).stderr(output).spawn()?;
+        let mut server = Self { child, address };
+        while TcpStream::connect(address.socket()).is_err() {
+            if server.child.try_wait()?.is_some() {
+                return Err(format!("{command:?} ended:\n{}", fs::read_to_string(log)?).into());
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        Ok(server)
+    }
+
+    /// Keeps it off the CPU until the result is dropped.
+    pub(crate) fn pause(&self) -> Result<Pause<'_>> {
+        kill_process(Pid::from_child(&self.child), Signal::STOP)?;
+        Ok(Pause(self))
+    }
+
     /// The time that all its threads have spent on a CPU, in user space and in the kernel.
     pub(crate) fn cpu_seconds(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let times = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
-        let ticks = times.sum::<std::result::Result<f64, _>>()?;
-        Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+        let clock =
+            nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.child.id() as i32))?;
+        Ok(Duration::from(clock.now()?).as_secs_f64())
     }
 
     /// The most memory that it has had resident, in MiB.
     pub(crate) fn peak_memory(&self) -> Result<f64> {
+        self.mebibytes("VmHWM:")
+    }
+
+    /// The memory that it has resident now, in MiB.
+    pub(crate) fn memory(&self) -> Result<f64> {
+        self.mebibytes("VmRSS:")
+    }
+
+    fn mebibytes(&self, label: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix(label)).ok_or("no such size")?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 
@@ -64,6 +109,14 @@ impl Server {
         let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
         let number = |name| report[name].as_f64().ok_or("the client's report lacks a field");
         Ok((number("ios")?, number("seconds")?))
+    }
+}
+
+pub(crate) struct Pause<'a>(&'a Server);
+
+impl Drop for Pause<'_> {
+    fn drop(&mut self) {
+        _ = kill_process(Pid::from_child(&self.0.child), Signal::CONT);
     }
 }
 

@@ -10,6 +10,11 @@ impl Spread {
         let count = self.0.len();
         (self.0[(count - 1) / 2] + self.0[count / 2]) / 2.0
     }
+
+    /// The least and the largest sample.
+    pub(crate) fn range(&self) -> (f64, f64) {
+        (self.0[0], self.0[self.0.len() - 1])
+    }
 }
 
 impl FromIterator<f64> for Spread {
@@ -22,8 +27,7 @@ impl FromIterator<f64> for Spread {
 
 impl fmt::Display for Spread {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (digits, least, largest) =
-            (f.precision().unwrap_or(0), self.0[0], self.0[self.0.len() - 1]);
+        let (digits, (least, largest)) = (f.precision().unwrap_or(0), self.range());
         write!(f, "{:.digits$} ({least:.digits$}-{largest:.digits$})", self.median())
     }
 }

@@ -10,12 +10,10 @@ use nvme_proto::nvm::{PersistChange, ReservationType};
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_tcp::Tcp;
 
-use crate::process::{Server, on_core, sibling};
+use crate::process::{CLIENT_CORE, SERVER_CORE, Server, on_core, sibling};
 use crate::spread::Spread;
 use crate::{HOST_NQN, NQN, Result};
 
-const SERVER_CORE: usize = 0;
-const CLIENT_CORE: usize = 1;
 const PATTERNS: [&str; 2] = ["randread", "randwrite"];
 
 #[derive(Args)]

@@ -1,17 +1,18 @@
 #!/usr/bin/env bash
-# Runs in the guest: the server beside the kernel's target on software RoCE, both serving memory to
-# fio through the Linux host. `benchmarks/run rdma` starts it.
+# Runs in the guest: the server beside the kernel's target, both serving memory to fio through the
+# Linux host. `benchmarks/run kernel-tcp` and `kernel-rdma` start it, and name the transport in a file.
 set -euo pipefail
 # shellcheck source=interop/guest/lib.sh
 source /job/lib.sh
 
+transport=$(</job/transport)
 rounds=5 seconds=1.5 mebibytes=64
 cells=({randread,randwrite}-{4k,128k}-{1,32})
 declare -A ports=([nvmet]=4420 [ours]=4421) disks
 tracing=/sys/kernel/tracing/events/raw_syscalls/sys_enter
 
 connect() {
-  nvme connect -t rdma -a 192.0.2.1 -s "${ports[$1]}" -n "$1" --nr-io-queues=1 >/dev/null
+  nvme connect -t "$transport" -a 192.0.2.1 -s "${ports[$1]}" -n "$1" --nr-io-queues=1 >/dev/null
   disks[$1]=$(disk_of "$1")
 }
 
@@ -72,10 +73,11 @@ count() {
 }
 
 soft_roce
+modprobe nvme-tcp
 mount -t tracefs tracing /sys/kernel/tracing
 modprobe brd rd_nr=1 rd_size=$((mebibytes * 1024))
-nvmet_serve rdma 192.0.2.1 "${ports[nvmet]}" nvmet /dev/ram0
-RUST_LOG=nvmeof_rdma=debug reference-server serve --listen "rdma://192.0.2.1:${ports[ours]}" --nqn ours \
+nvmet_serve "$transport" 192.0.2.1 "${ports[nvmet]}" nvmet /dev/ram0
+RUST_LOG=nvmeof_rdma=debug reference-server serve --listen "$transport://192.0.2.1:${ports[ours]}" --nqn ours \
   --allow-any-host "memory:${mebibytes}MiB" >/tmp/ready 2>>/tmp/server.log &
 server=$!
 until [[ -s /tmp/ready ]]; do kill -0 $server && sleep 0.2; done
@@ -87,6 +89,7 @@ done
 uname -r
 compare
 nvme disconnect-all
+[[ $transport == rdma ]] || exit 0
 echo
 echo '| Cell | Send work requests | Send doorbells | Signalled | System calls of the workers |'
 echo '|---|---|---|---|---|'

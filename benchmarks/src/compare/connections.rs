@@ -1,0 +1,112 @@
+//! What many connections cost one worker, and whether they share it fairly.
+
+use std::cell::Cell;
+use std::process::Command;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nvme_proto::{Lba, Nsid};
+use nvmeof_host::{ConnectOptions, Controller, Namespace};
+use nvmeof_tcp::Tcp;
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tokio::task::{JoinSet, LocalSet};
+
+use crate::process::{CLIENT_CORE, SERVER_CORE, Server, allow_many_files, on_core, sibling};
+use crate::spread::Spread;
+use crate::{HOST_NQN, NQN, Result};
+
+const COUNTS: [usize; 2] = [100, 1000];
+const QUEUES_OF_A_HOST: usize = 10;
+const DEPTH: usize = 4;
+const BUSY: Duration = Duration::from_secs(5);
+const IDLE: Duration = Duration::from_secs(10);
+/// The disk is 1 GiB.
+const PAGES: u64 = 1 << 18;
+
+pub(crate) fn run() -> Result<()> {
+    allow_many_files()?;
+    println!(
+        "| Connections | kIOPS | CPU per I/O, µs | Reads on each | Longest read, ms \
+         | Idle: memory for each, KiB | Idle: CPU |\n{}|",
+        "|---".repeat(7)
+    );
+    let mut cores = CpuSet::new();
+    cores.set(CLIENT_CORE);
+    sched_setaffinity(None, &cores)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for count in COUNTS {
+        let state = tempfile::tempdir()?;
+        let mut command = on_core(SERVER_CORE, sibling("reference-server")?);
+        command.args(["serve", "--listen", "tcp://127.0.0.1:0", "--nqn", NQN, "memory:1GiB"]);
+        let server = Server::start(command.arg("--state-dir").arg(state.path()))?;
+        let fill = "--pattern write --block-size 16k --verify --time 100ms";
+        server.load(Command::new(sibling("nvmeof")?), fill)?;
+        LocalSet::new().block_on(&runtime, measure(&server, count))?;
+    }
+    Ok(())
+}
+
+async fn measure(server: &Server, count: usize) -> Result<()> {
+    let memory_before = server.memory()?;
+    let (options, nqn) = (ConnectOptions::new(HOST_NQN.parse()?), NQN.parse()?);
+    let (mut controllers, mut disks) = (Vec::new(), Vec::new());
+    for _ in 0..count / QUEUES_OF_A_HOST {
+        let tcp = Arc::new(Tcp::default());
+        let controller = Controller::connect(tcp, server.address, &nqn, &options).await?;
+        for _ in 0..QUEUES_OF_A_HOST {
+            disks.push(controller.open_queue(128).await?.namespace(Nsid(1)).await?);
+        }
+        controllers.push(controller);
+    }
+
+    let (cpu_before, began) = (server.cpu_seconds()?, Instant::now());
+    let (mut readers, mut tallies) = (JoinSet::new(), Vec::new());
+    for disk in &disks {
+        let tally = Rc::new(Tally::default());
+        for _ in 0..DEPTH {
+            readers.spawn_local(read_until(began + BUSY, disk.clone(), Rc::clone(&tally)));
+        }
+        tallies.push(tally);
+    }
+    readers.join_all().await.into_iter().collect::<Result<()>>()?;
+    let (cpu_after, seconds) = (server.cpu_seconds()?, began.elapsed().as_secs_f64());
+    let reads = || tallies.iter().map(|tally| f64::from(tally.reads.get()));
+    let (total, each) = (reads().sum::<f64>(), reads().collect::<Spread>());
+    let longest = tallies.iter().map(|tally| tally.longest.get()).max().unwrap_or_default();
+
+    tokio::time::sleep(IDLE).await;
+    let idle_share = (server.cpu_seconds()? - cpu_after) / IDLE.as_secs_f64();
+    let kibibytes = (server.memory()? - memory_before) * 1024.0 / count as f64;
+    // They must have stayed connected for that to count.
+    for disk in &disks {
+        disk.read(Lba(0), 8).await?;
+    }
+    println!(
+        "| {count} | {:.0} | {:.1} | {each} | {:.0} | {kibibytes:.1} | {:.2}% |",
+        total / seconds / 1000.0,
+        (cpu_after - cpu_before) * 1e6 / total,
+        longest.as_secs_f64() * 1000.0,
+        idle_share * 100.0,
+    );
+    Ok(())
+}
+
+/// What one connection got done.
+#[derive(Default)]
+struct Tally {
+    reads: Cell<u32>,
+    longest: Cell<Duration>,
+}
+
+async fn read_until(end: Instant, disk: Namespace, tally: Rc<Tally>) -> Result<()> {
+    loop {
+        let sent = Instant::now();
+        if sent >= end {
+            return Ok(());
+        }
+        disk.read(Lba(fastrand::u64(..PAGES) * 8), 8).await?;
+        tally.reads.update(|count| count + 1);
+        tally.longest.update(|longest| longest.max(sent.elapsed()));
+    }
+}
