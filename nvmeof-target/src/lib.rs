@@ -54,6 +54,7 @@ mod fabrics;
 mod namespace;
 mod nvm;
 mod options;
+mod polling;
 mod port;
 mod reservation;
 pub mod security;

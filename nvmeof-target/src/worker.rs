@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 
 use crate::disk::{Disk, DiskTable};
+use crate::polling::Poller;
 use crate::shared::Shared;
 use crate::subsystem::Layout;
 use crate::{Error, Nqn};
@@ -25,6 +26,7 @@ type Job = Box<dyn FnOnce(&Rc<Worker>, &mut JoinSet<()>) + Send>;
 pub(crate) enum Placement {
     Thread,
     Pinned(usize),
+    /// On the embedder's thread, which is not ours to keep awake.
     Local,
 }
 
@@ -32,6 +34,7 @@ pub(crate) enum Placement {
 pub(crate) struct Worker {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
+    pub(crate) poller: Poller,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
     tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
@@ -56,7 +59,7 @@ impl WorkerHandle {
         let shared = Arc::clone(shared);
         if let Placement::Local = placement {
             spawn_local(async move {
-                Worker::run(index, shared, jobs).await;
+                Rc::new(Worker::new(index, shared)).run(jobs).await;
                 drop(alive);
             });
             return Ok(Self(sender));
@@ -66,7 +69,12 @@ impl WorkerHandle {
             match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
                 Ok(runtime) => {
                     _ = report.send(Ok(()));
-                    runtime.block_on(Worker::run(index, shared, jobs));
+                    let worker = Rc::new(Worker::new(index, shared));
+                    let polled = Rc::clone(&worker);
+                    runtime.spawn_local(async move {
+                        polled.poller.run(polled.shared.limits.poll_time).await
+                    });
+                    runtime.block_on(worker.run(jobs));
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
@@ -124,17 +132,21 @@ fn died() -> Error {
 }
 
 impl Worker {
-    async fn run(index: usize, shared: Arc<Shared>, mut jobs: mpsc::UnboundedReceiver<Job>) {
-        let worker = Rc::new(Self {
+    fn new(index: usize, shared: Arc<Shared>) -> Self {
+        Self {
             index,
             shared,
+            poller: Poller::default(),
             pools: RefCell::default(),
             tables: RefCell::default(),
             staged: RefCell::default(),
-        });
+        }
+    }
+
+    async fn run(self: Rc<Self>, mut jobs: mpsc::UnboundedReceiver<Job>) {
         let mut tasks = JoinSet::new();
         while let Some(job) = jobs.recv().await {
-            job(&worker, &mut tasks);
+            job(&self, &mut tasks);
             while tasks.try_join_next().is_some() {}
         }
         // I/O that a backend has been given must run to its end.

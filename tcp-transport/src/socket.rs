@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
+use std::mem;
 use std::net::{Shutdown, SocketAddr};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -36,8 +37,11 @@ pub(crate) fn listen(address: SocketAddr, tos: Option<u8>) -> io::Result<TcpList
     TcpListener::from_std(socket.into())
 }
 
-/// One connection. It makes no system call that it knows would only say "try again".
-pub(crate) struct Socket(TcpStream);
+/// One connection. Unless it expects input, it makes no system call that would only say "try again".
+pub(crate) struct Socket {
+    stream: TcpStream,
+    expects_input: bool,
+}
 
 impl Socket {
     pub(crate) async fn connect(
@@ -74,22 +78,22 @@ impl Socket {
         let probes = TcpKeepalive::new().with_time(QUIET_BEFORE_PROBES);
         socket.set_tcp_keepalive(&probes.with_interval(PROBE_INTERVAL))?;
         socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
-        Ok(Self(stream))
+        Ok(Self { stream, expects_input: false })
     }
 
     pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
+        self.stream.local_addr()
     }
 
     /// Limits how much the kernel takes that it cannot send yet. Zero is the system's own limit.
     pub(crate) fn limit_unsent(&self, bytes: u32) -> io::Result<()> {
-        SockRef::from(&self.0).set_tcp_notsent_lowat(bytes)
+        SockRef::from(&self.stream).set_tcp_notsent_lowat(bytes)
     }
 
     /// Waits for the first byte, and leaves it unread.
     pub(crate) async fn peek(&self) -> io::Result<u8> {
         let mut first = [0];
-        match self.0.peek(&mut first).await? {
+        match self.stream.peek(&mut first).await? {
             0 => Err(ErrorKind::UnexpectedEof.into()),
             _ => Ok(first[0]),
         }
@@ -114,23 +118,41 @@ impl Socket {
         Ok(())
     }
 
+    /// Makes the next read ask the kernel, whether or not the runtime has heard of any input.
+    pub(crate) fn expect_input(&mut self) {
+        self.expects_input = true;
+    }
+
     /// Waits until a read is worth trying. This also yields when the task has run for long.
     pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.poll_read_ready(cx)
+        if self.expects_input { Poll::Ready(Ok(())) } else { self.stream.poll_read_ready(cx) }
     }
 
     /// Reads into `first` and then `second`, which is not empty. Zero bytes mean that there was
     /// nothing after all; the end of the stream is an error.
     pub(crate) fn try_read(&mut self, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
         let room = first.len() + second.len();
-        self.transfer(Interest::READABLE, room, |mut socket| {
+        let mut read = |mut socket: &socket2::Socket| {
             let count = if first.is_empty() {
                 socket.read(second)?
             } else {
                 socket.read_vectored(&mut [IoSliceMut::new(first), IoSliceMut::new(second)])?
             };
             if count == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(count) }
-        })
+        };
+        let mut is_tried = false;
+        let count = self.transfer(Interest::READABLE, room, |socket| {
+            is_tried = true;
+            read(socket)
+        })?;
+        if !mem::take(&mut self.expects_input) || is_tried {
+            return Ok(count);
+        }
+        // The runtime has yet to hear of these bytes, so it will hear of any that this leaves.
+        match read(&SockRef::from(&self.stream)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+            result => result,
+        }
     }
 
     /// Sends some of `slices`, which hold `length` bytes.
@@ -150,13 +172,13 @@ impl Socket {
             if count > 0 {
                 return Poll::Ready(Ok(count));
             }
-            ready!(self.0.poll_write_ready(cx))?;
+            ready!(self.stream.poll_write_ready(cx))?;
         }
     }
 
     /// Ends our half of the stream, after what has been written.
     pub(crate) fn shut_down(&mut self) -> io::Result<()> {
-        SockRef::from(&self.0).shutdown(Shutdown::Write)
+        SockRef::from(&self.stream).shutdown(Shutdown::Write)
     }
 
     /// Runs `call` if the socket is ready, and says how many bytes it moved.
@@ -172,8 +194,8 @@ impl Socket {
         call: impl FnOnce(&socket2::Socket) -> io::Result<usize>,
     ) -> io::Result<usize> {
         let mut count = 0;
-        let result = self.0.try_io(interest, || {
-            count = call(&SockRef::from(&self.0))?;
+        let result = self.stream.try_io(interest, || {
+            count = call(&SockRef::from(&self.stream))?;
             if count < wanted.min(MAX_TRANSFER) {
                 Err(ErrorKind::WouldBlock.into())
             } else {
@@ -202,7 +224,7 @@ mod tests {
             let _host = Socket::connect(listener.local_addr().unwrap(), None, None).await.unwrap();
             let accepted = listener.accept().await.unwrap().0.into_std().unwrap();
             let accepted = Socket::adopt(accepted).unwrap();
-            let socket = SockRef::from(&accepted.0);
+            let socket = SockRef::from(&accepted.stream);
             let tos = if address.is_ipv6() { socket.tclass_v6() } else { socket.tos_v4() };
             assert_eq!(tos.unwrap(), 104);
             assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
@@ -214,7 +236,7 @@ mod tests {
     async fn a_short_read_clears_readiness_until_more_arrives() {
         let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
         let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut socket = Socket(listener.accept().await.unwrap().0);
+        let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
         for _ in 0..2 {
             io::Write::write_all(&mut peer, b"abc").unwrap();
             poll_fn(|cx| socket.poll_readable(cx)).await.unwrap();
@@ -226,6 +248,26 @@ mod tests {
         }
     }
 
+    #[tokio::test]
+    async fn expected_input_is_read_before_the_runtime_hears_of_it_and_the_rest_is_not_lost() {
+        let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
+        let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
+        let (mut cx, mut bytes) = (Context::from_waker(std::task::Waker::noop()), [0; 2]);
+        io::Write::write_all(&mut peer, b"abc").unwrap();
+        // Nothing here awaits, so the runtime cannot have looked.
+        while socket.try_read(&mut [], &mut bytes).unwrap() == 0 {
+            assert!(socket.poll_readable(&mut cx).is_pending());
+            socket.expect_input();
+            assert!(socket.poll_readable(&mut cx).is_ready());
+        }
+        assert_eq!(&bytes, b"ab");
+        assert!(socket.poll_readable(&mut cx).is_pending(), "it holds for one read");
+        let rest = poll_fn(|cx| socket.poll_readable(cx));
+        tokio::time::timeout(Duration::from_secs(30), rest).await.unwrap().unwrap();
+        assert_eq!((socket.try_read(&mut [], &mut bytes).unwrap(), bytes[0]), (1, b'c'));
+    }
+
     /// The data and the end of the stream make one edge between them.
     #[tokio::test]
     async fn a_short_read_hides_no_end_that_was_queued_behind_it() {
@@ -234,7 +276,7 @@ mod tests {
         {
             let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
             let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let mut socket = Socket(listener.accept().await.unwrap().0);
+            let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
             io::Write::write_all(&mut peer, b"abc").unwrap();
             SockRef::from(&peer).set_linger(linger).unwrap();
             drop(peer);

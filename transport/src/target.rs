@@ -114,6 +114,8 @@ pub struct QueueInfo {
     pub max_depth: u16,
     /// The most data that an I/O command may carry in its capsule: a multiple of 16 bytes.
     pub capsule_data_size: usize,
+    /// How many bytes of data are worth collecting before [`Queue::poll_flush`] sends them.
+    pub batch_size: usize,
     /// Whether hosts describe data by keyed SGLs rather than by transport ones.
     pub keyed_sgls: bool,
     /// The queue and its depth, if the handshake has already named them. Connect must agree.
@@ -125,7 +127,15 @@ pub struct QueueInfo {
 impl QueueInfo {
     /// A queue that takes transport SGLs and no data in capsules.
     pub fn new(local: Address, max_depth: u16) -> Self {
-        Self { local, max_depth, capsule_data_size: 0, keyed_sgls: false, agreed: None, tls: None }
+        Self {
+            local,
+            max_depth,
+            capsule_data_size: 0,
+            batch_size: 256 << 10,
+            keyed_sgls: false,
+            agreed: None,
+            tls: None,
+        }
     }
 }
 
@@ -166,6 +176,13 @@ pub trait Queue {
 
     /// Takes the next event. After an error only [`poll_close`](Self::poll_close) is called.
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>>;
+
+    /// Says that an event is likely soon, so the next [`poll_event`](Self::poll_event) should look
+    /// for one even if the runtime has told of none. Returns whether the fabric does that, and so
+    /// whether it is worth polling without being woken.
+    fn expect_event(&mut self) -> bool {
+        false
+    }
 
     /// The verified data of the command just received, if all of it came in the capsule. A fabric
     /// may always answer `None`, at the cost of a copy.

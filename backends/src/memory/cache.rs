@@ -1,4 +1,20 @@
-//! Writing blocks that are not in the processor's cache, which on a large disk is nearly all.
+//! Reaching blocks that are not in the processor's cache, which on a large disk is nearly all.
+
+/// Starts to load the first of `bytes`, so that the misses of a batch of reads overlap. The processor
+/// follows the rest by itself, and asking for more measured no better.
+#[inline]
+pub(super) fn prefetch(bytes: &[u8]) {
+    for line in bytes.chunks(64).take(8) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(
+                line.as_ptr().cast(),
+            )
+        };
+        _ = line;
+    }
+}
 
 /// Copies `from` to `to`. A long write goes around the cache, which spares reading the old bytes
 /// and keeps it from pushing out what the worker needs.

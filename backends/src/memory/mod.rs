@@ -207,6 +207,7 @@ impl BlockIo for MemoryIo {
         let mapping = self.mapping();
         let range = within(range, mapping.size).ok()?;
         std::mem::forget(mapping.lock.try_lock(range.clone(), Access::Shared)?);
+        cache::prefetch(self.0.bytes(range.clone()));
         Some(Loan::new(self.0.clone(), range))
     }
 

@@ -18,13 +18,13 @@ use super::state::Phase;
 use super::tasks::Tasks;
 use super::watchdog::{Concerns, Expiry, Progress, Watchdog};
 use super::{Command, Connection};
+use crate::polling::Source;
 
 /// After this many events the worker's other connections get a turn.
 const EVENTS_PER_ROUND: usize = 256;
-/// Answers leave once there are this many, or this many bytes, even if more commands wait. The
-/// host then works on them while we do the rest.
+/// Answers leave once there are this many, or as many bytes as the fabric wants, even if more
+/// commands wait. The host then works on them while we do the rest.
 const BATCH_ANSWERS: usize = 64;
-const BATCH_BYTES: usize = 256 << 10;
 /// How long each step of closing may take before the host is cut off.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -77,8 +77,8 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         self.obey_orders(cx)?;
-        let mut is_drained = false;
-        for _ in 0..EVENTS_PER_ROUND {
+        let mut events = 0;
+        while events < EVENTS_PER_ROUND {
             // Matched where it lies: each move of a command costs a stall in the store buffer.
             match self.connection.poll_event(cx) {
                 Poll::Ready(Ok(Event::Command { tag, ref entry, length })) => {
@@ -91,25 +91,36 @@ impl<F: Future<Output = ()>> Driver<F> {
                 }
                 Poll::Ready(Ok(_)) => {}
                 Poll::Ready(Err(error)) => return Err(End::Transport(error)),
-                Poll::Pending => {
-                    is_drained = true;
-                    break;
-                }
+                Poll::Pending => break,
             }
+            events += 1;
             let (answers, bytes) = self.connection.unflushed.get();
-            if answers >= BATCH_ANSWERS || bytes >= BATCH_BYTES {
+            if answers >= BATCH_ANSWERS || bytes >= self.connection.fabric.batch_size {
                 self.flush(cx)?;
             }
         }
-        self.tasks.run_woken(cx);
+        let has_resumed = self.tasks.run_woken(cx);
         self.flush(cx)?;
         if self.connection.is_leaving.get() && self.tasks.is_empty() {
             return Err(End::Closed);
         }
-        if !is_drained {
+        if self.polls_again(events > 0, has_resumed) || events == EVENTS_PER_ROUND {
             cx.waker().wake_by_ref();
         }
         self.watch(cx)
+    }
+
+    /// Tells the worker's poller of this round, and says whether the next should follow unasked.
+    fn polls_again(&self, has_received: bool, has_resumed: bool) -> bool {
+        let connection = &self.connection;
+        let (poller, host) =
+            (&connection.worker.poller, Source::Host(Rc::as_ptr(connection).addr()));
+        if has_resumed {
+            poller.note_work(Source::Other);
+        } else if has_received {
+            poller.note_work(host);
+        }
+        poller.favours(host) && connection.with_queue(|queue| queue.expect_event()) == Some(true)
     }
 
     #[inline]

@@ -99,16 +99,18 @@ impl<F: Future<Output = ()>> Tasks<F> {
         }
     }
 
-    /// Resumes all that have been woken, and arranges for `cx` to hear of the next.
-    pub(super) fn run_woken(&mut self, cx: &Context<'_>) {
+    /// Resumes all that have been woken, and arranges for `cx` to hear of the next. Says whether
+    /// there were any.
+    pub(super) fn run_woken(&mut self, cx: &Context<'_>) -> bool {
         if self.is_empty() {
-            return;
+            return false;
         }
         let mut due = std::mem::take(&mut self.due);
         let mut woken = lock(&self.woken);
         std::mem::swap(&mut woken.tags, &mut due);
         woken.connection = Some(cx.waker().clone());
         drop(woken);
+        let were_any = !due.is_empty();
         for tag in due.drain(..) {
             if let Some(slot) = &self.slots[usize::from(tag.0)] {
                 slot.signal.is_listed.store(false, SeqCst);
@@ -116,5 +118,6 @@ impl<F: Future<Output = ()>> Tasks<F> {
             self.resume(tag);
         }
         self.due = due;
+        were_any
     }
 }

@@ -51,18 +51,12 @@ pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, 
     };
     let (pass, disk) = Pass::issue(session, command.nsid(), what)?;
     let reply = match &command {
-        NvmCommand::Read(_) | NvmCommand::Write(_)
-            if request.command.length > MAX_TRANSFER
-                && request.connection.port.config().retry_oversized =>
-        {
-            return Err(Failure::passing(Status::INTERNAL_PATH_ERROR));
-        }
         NvmCommand::Read(io) => {
-            let range = check_transfer(request.command.length, &disk, io)?;
+            let range = check_read_or_write(request, &disk, io)?;
             read_write::try_read(request, &disk, io, range)
         }
         NvmCommand::Write(io) => {
-            let range = check_transfer(request.command.length, &disk, io)?;
+            let range = check_read_or_write(request, &disk, io)?;
             read_write::try_write(request, session, (&pass, &disk), io, range)?
         }
         NvmCommand::Compare(io) => {
@@ -77,6 +71,20 @@ pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, 
         }
     };
     Ok(reply.map_or(Started::Later(Accepted(Some((command, pass)))), Started::Done))
+}
+
+/// A port may ask hosts to send again what is too large, once they have learned our limit.
+#[inline]
+fn check_read_or_write(
+    request: Request<'_>,
+    disk: &Disk,
+    io: &BlockIo,
+) -> Result<Range<u64>, Failure> {
+    let Request { connection, command } = request;
+    check_transfer(command.length, disk, io).map_err(|failure| {
+        let is_retried = command.length > MAX_TRANSFER && connection.port.config().retry_oversized;
+        if is_retried { Failure::passing(Status::INTERNAL_PATH_ERROR) } else { failure }
+    })
 }
 
 /// Checks a command that moves blocks, and returns the bytes that it covers.
@@ -174,14 +182,17 @@ impl<'t> Task<'t> {
         }
         let (namespace, tenure) = (disk.namespace(), gate::enter(disk).await?);
         let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
-        if tenure.is_some() {
-            self.pass.check_reservations(self.session, disk)?;
-        }
+        self.check_in_tenure(disk, tenure.as_ref())?;
         if range.end > self.disk()?.export.size() {
             return Err(gate::OUT_OF_RANGE);
         }
         self.request.submit()?;
         Ok((guard, tenure))
+    }
+
+    /// The reservations of a disk that servers share count only once this one holds it.
+    fn check_in_tenure(&self, disk: &Disk, tenure: Option<&Tenure>) -> Result<(), Failure> {
+        tenure.map_or(Ok(()), |_| self.pass.check_reservations(self.session, disk))
     }
 
     /// Locks `range` for reading. With `fua` what is read is what is on stable storage, so the

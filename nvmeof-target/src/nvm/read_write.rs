@@ -120,8 +120,6 @@ pub(super) async fn store(
 pub(super) async fn flush(task: &Task<'_>) -> Outcome {
     let disk = task.disk()?;
     let tenure = enter(&disk).await?;
-    if tenure.is_some() {
-        task.pass.check_reservations(task.session, &disk)?;
-    }
+    task.check_in_tenure(&disk, tenure.as_ref())?;
     task.sync(&disk).await.map(|()| Reply::default())
 }

@@ -29,6 +29,9 @@ use crate::{CAPSULE_DATA_SIZE, tls};
 
 /// Lets the largest write come in one PDU.
 const MAX_H2C_DATA: u32 = Pool::MAX_BUFFER as u32;
+/// The kernel sends the start of a long batch while it copies the rest, so the host waits no longer
+/// for it, and each call ends in a short segment that costs as much as a full one.
+const BATCH_SIZE: usize = 1 << 20;
 /// What the kernel holds for a host that has not shown that it reads. By default that is 4 MiB.
 const UNSENT_UNTIL_PROVEN: u32 = 64 << 10;
 
@@ -107,7 +110,7 @@ impl Incoming for Accepted {
         let mut socket = Socket::adopt(self.stream)?;
         socket.limit_unsent(UNSENT_UNTIL_PROVEN)?;
         let mut info = QueueInfo::new(tcp_address(socket.local_address()?), self.max_depth);
-        info.capsule_data_size = CAPSULE_DATA_SIZE;
+        (info.capsule_data_size, info.batch_size) = (CAPSULE_DATA_SIZE, BATCH_SIZE);
 
         let uses_tls = socket.peek().await? == tls::HANDSHAKE;
         let policy = self.tls.as_ref().map_or(TlsPolicy::Off, |source| source.policy());

@@ -209,6 +209,11 @@ impl Queue for TargetQueue {
         }
     }
 
+    fn expect_event(&mut self) -> bool {
+        self.connection.channel.socket.expect_input();
+        true
+    }
+
     fn capsule_data(&self, tag: Tag) -> Option<&[u8]> {
         let (_, range) = self.capsule.as_ref().filter(|(owner, _)| *owner == tag)?;
         Some(self.connection.input.consumed(range.clone()))
