@@ -10,16 +10,12 @@ use nvmeof_transport::Error;
 use tokio::time::{Sleep, sleep};
 
 use crate::channel::Channel;
+use crate::crc::crc32c;
 use crate::receive::Input;
 use crate::send::{Output, Store};
 
 /// How long a peer gets to take a termination request and close its end.
 const LINGER: Duration = Duration::from_secs(2);
-
-/// The checksum of both kinds of digest.
-fn crc32c(bytes: &[u8]) -> u32 {
-    crc32c::crc32c(bytes)
-}
 
 /// One end of a connection. `P` is a payload that waits to be sent.
 pub(crate) struct Connection<P> {

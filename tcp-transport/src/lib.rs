@@ -56,6 +56,7 @@
 mod allowance;
 mod channel;
 mod connection;
+mod crc;
 mod host;
 mod receive;
 mod send;

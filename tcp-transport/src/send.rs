@@ -2,9 +2,13 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::mem;
 use std::task::{Context, Poll, ready};
 
+use nvmeof_fabrics::tcp::DIGEST_LEN;
+
 use crate::channel::Channel;
+use crate::crc::crc32c_before;
 
 /// The most slices that the kernel takes in one call.
 const MAX_SLICES: usize = 1024;
@@ -18,6 +22,8 @@ pub(crate) struct Output<P> {
     /// How much of the first payload has been sent.
     payload_sent: usize,
     payload_unsent: usize,
+    /// How many of the last payloads are followed by a digest that is not filled in yet.
+    undigested: usize,
     total_sent: u64,
 }
 
@@ -40,6 +46,7 @@ impl<P> Output<P> {
             payloads: VecDeque::new(),
             payload_sent: 0,
             payload_unsent: 0,
+            undigested: 0,
             total_sent: 0,
         }
     }
@@ -50,13 +57,25 @@ impl<P> Output<P> {
         &mut self.headers
     }
 
-    /// Appends the data for the last header, and its digest.
+    /// Appends the data for the last header, and its digest. All payloads have one, or none has.
     #[inline]
-    pub(crate) fn attach(&mut self, payload: P, length: usize, digest: Option<[u8; 4]>) {
+    pub(crate) fn attach(&mut self, payload: P, length: usize, has_digest: bool) {
         self.payloads.push_back(Attached { after: self.headers.len(), length, payload });
         self.payload_unsent += length;
-        if let Some(digest) = digest {
-            self.headers.extend_from_slice(&digest);
+        if has_digest {
+            self.headers.extend_from_slice(&[0; DIGEST_LEN]);
+            self.undigested += 1;
+        }
+    }
+
+    /// Digests are taken for a whole batch, so that each payload loads while the last is summed.
+    fn fill_in_digests(&mut self, store: &(impl Store<P> + ?Sized)) {
+        let first = self.payloads.len() - mem::take(&mut self.undigested);
+        let mut payloads = self.payloads.range(first..).peekable();
+        while let Some(Attached { after, payload, .. }) = payloads.next() {
+            let following = payloads.peek().map_or(&[][..], |next| store.bytes(&next.payload));
+            let digest = crc32c_before(store.bytes(payload), following);
+            self.headers[*after..][..DIGEST_LEN].copy_from_slice(&digest.to_le_bytes());
         }
     }
 
@@ -99,6 +118,9 @@ impl<P> Output<P> {
         channel: &mut Channel,
         store: &(impl Store<P> + ?Sized),
     ) -> Poll<io::Result<()>> {
+        if self.undigested > 0 {
+            self.fill_in_digests(store);
+        }
         while self.unsent_header_bytes() > 0 || !self.payloads.is_empty() {
             // The array is initialised in full, so a small batch gets a small one.
             let sent = match 2 * self.payloads.len() + 1 {
@@ -197,7 +219,7 @@ mod tests {
         let mut output = Output::new();
         for round in 0..10_000 {
             output.headers().extend([0; 24]);
-            output.attach((), 100, Some([0; 4]));
+            output.attach((), 100, true);
             output.advance(if round < 10 { 7 } else { 128 });
         }
         assert_eq!(output.unsent_payloads(), 10);

@@ -11,7 +11,7 @@ use nvme_proto::{
     CommandId, CompletionEntry, Direction, Opcode, QueueId, Sgl, Status, SubmissionEntry,
 };
 use nvmeof_fabrics::FabricsCommand;
-use nvmeof_fabrics::tcp::{C2hData, H2cData, Header, IcRequest, PduError, R2t, Side};
+use nvmeof_fabrics::tcp::{C2hData, Digests, H2cData, Header, IcRequest, PduError, R2t, Side};
 use nvmeof_transport::host::{Queue, QueueOptions, Response};
 use nvmeof_transport::{Address, Buffer, Error};
 
@@ -178,14 +178,13 @@ impl HostQueue {
             return Err(PduError::TooManyR2ts);
         }
         let R2t { command_id, tag, mut offset, .. } = *r2t;
-        let end = offset + r2t.length;
+        let (end, has_digest) = (offset + r2t.length, codec.digests().contains(Digests::DATA));
         while offset < end {
             let length = codec.max_h2c_data().min(end - offset);
             let header = H2cData { command_id, tag, offset, length, last: offset + length == end };
             codec.encode_h2c_data(output.headers(), &header);
             let range = offset as usize..(offset + length) as usize;
-            let digest = codec.data_digest(&command.data[range.clone()]);
-            output.attach(Piece { id: command_id, range }, length as usize, digest);
+            output.attach(Piece { id: command_id, range }, length as usize, has_digest);
             offset += length;
         }
         command.queued_to = output.mark();
@@ -236,7 +235,8 @@ impl Queue for HostQueue {
         if in_capsule {
             entry.set_sgl(Sgl::InCapsule { offset: 0, length }.emit());
             codec.encode_command(output.headers(), &entry, length);
-            output.attach(Piece { id, range: 0..data.len() }, data.len(), codec.data_digest(&data));
+            let has_digest = codec.digests().contains(Digests::DATA);
+            output.attach(Piece { id, range: 0..data.len() }, data.len(), has_digest);
         } else {
             entry.set_sgl(Sgl::Transport { length }.emit());
             codec.encode_command(output.headers(), &entry, 0);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
 
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
-use nvmeof_fabrics::tcp::{C2hData, Frame, Header, PduError, R2t, TransferTag};
+use nvmeof_fabrics::tcp::{C2hData, Digests, Frame, Header, PduError, R2t, TransferTag};
 use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
 use nvmeof_transport::{Buffer, Error, Payload};
 
@@ -253,11 +253,11 @@ impl Queue for TargetQueue {
             let success = !self.flow_control
                 && completion.status() == Status::SUCCESS
                 && completion.result() == 0;
-            let (length, digest) = (data.len(), codec.data_digest(&data));
+            let (length, has_digest) = (data.len(), codec.digests().contains(Digests::DATA));
             let header =
                 C2hData { command_id, offset: 0, length: length as u32, last: true, success };
             codec.encode_c2h_data(output.headers(), &header);
-            output.attach(data, length, digest);
+            output.attach(data, length, has_digest);
             if success {
                 return;
             }
