@@ -119,6 +119,11 @@ async fn from_a_file_on_io_uring() {
     image.as_file().set_len(DISK_SIZE).unwrap();
     let mut options = FileOptions::default();
     options.engine = Engine::IoUring;
-    let file = File::open(image.path(), &options).unwrap();
+    let file = match File::open(image.path(), &options) {
+        Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+            return eprintln!("skipped: {error}");
+        }
+        opened => opened.unwrap(),
+    };
     assert_settles(&allocations(Arc::new(file), Tcp::default()).await);
 }

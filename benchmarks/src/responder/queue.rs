@@ -5,7 +5,6 @@ use std::net::TcpStream;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crc32c::crc32c;
 use memmap2::MmapMut;
 use nvme_proto::identify::Cns;
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
@@ -13,6 +12,7 @@ use rustix::net::{RecvFlags, recv};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::admin::{Session, identify};
+use crate::crc::crc32c;
 use crate::{BLOCK_SIZE, CAPSULE_DATA};
 
 const RECEIVE_BUFFER: usize = 256 << 10;

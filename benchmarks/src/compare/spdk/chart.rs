@@ -8,13 +8,13 @@ const WIDTH: f64 = 760.0;
 /// Where the bars start, and how long one may be.
 const LEFT: f64 = 180.0;
 const LONGEST: f64 = 530.0;
-const TOP: f64 = 78.0;
+const TOP: f64 = 94.0;
 const BAR: f64 = 14.0;
 const GAP: f64 = 10.0;
 const COLOURS: [&str; 2] = ["#1f6fb2", "#e08a1e"];
 
-/// Draws up to two sets that have the same cells.
-pub(super) fn draw(sets: &[&Results]) -> Result<String, fmt::Error> {
+/// Draws up to two sets that have the same cells, under a line on the `settings`.
+pub(super) fn draw(sets: &[&Results], settings: &str) -> Result<String, fmt::Error> {
     let ratios = || sets.iter().flat_map(|set| &set.rows).map(|row| row.ratio(OURS));
     let scale = LONGEST / ratios().map(|it| it.range().1).fold(1.0, f64::max);
     let x = |ratio: f64| LEFT + ratio * scale;
@@ -25,14 +25,15 @@ pub(super) fn draw(sets: &[&Results]) -> Result<String, fmt::Error> {
 <rect width="100%" height="100%" fill="#fff"/>
 <text x="12" y="24" font-size="15" font-weight="bold">IOPS of one core, relative to SPDK</text>
 <text x="12" y="42" fill="#666">NVMe/TCP on loopback, driven by spdk_nvme_perf. Bars are medians; lines span all rounds.</text>
+<text x="12" y="58" fill="#666">{settings}</text>
 "##,
         bottom + 22.0
     );
     for (index, (set, colour)) in sets.iter().zip(COLOURS).enumerate() {
         let (left, title, mean) =
             (LEFT + 260.0 * index as f64, set.set.title(), set.mean_ratio(OURS));
-        writeln!(svg, r#"<rect x="{left}" y="54" width="12" height="12" fill="{colour}"/>"#)?;
-        writeln!(svg, r#"<text x="{}" y="64">{title}: {mean:.2}× overall</text>"#, left + 17.0)?;
+        writeln!(svg, r#"<rect x="{left}" y="70" width="12" height="12" fill="{colour}"/>"#)?;
+        writeln!(svg, r#"<text x="{}" y="80">{title}: {mean:.2}× overall</text>"#, left + 17.0)?;
         for (number, row) in set.rows.iter().enumerate() {
             let top = TOP + pitch * number as f64 + BAR * index as f64;
             let ratio = row.ratio(OURS);

@@ -44,6 +44,9 @@ pub(crate) struct Options {
     /// Deny transparent huge pages to every server, as SPDK has none
     #[arg(long)]
     small_pages: bool,
+    /// Turn on SPDK's zero-copy, and serve its file by io_uring, which it must be built with
+    #[arg(long)]
+    tune_spdk: bool,
     /// Where to draw the memory and digests sets [default: spdk.svg beside the programs]
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -60,6 +63,13 @@ impl Options {
         }
     }
 
+    fn settings(&self) -> String {
+        let spdk = if self.tune_spdk { "zero-copy" } else { "its default data path" };
+        let ours =
+            if self.small_pages { "neither does ours" } else { "ours asks for transparent ones" };
+        format!("SPDK uses {spdk} and no huge pages; {ours}.")
+    }
+
     fn wants(&self, cell: &Cell) -> bool {
         // The full stop lets "depth 1." leave out depth 128.
         self.cell.is_empty() || self.cell.iter().any(|text| format!("{cell}.").contains(text))
@@ -74,7 +84,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     crate::process::allow_many_files()?;
     let sets = if options.sets.is_empty() { Set::value_variants() } else { &options.sets };
     let mut drawn = Vec::new();
-    println!("A pair of figures is ours / SPDK's.\n");
+    println!("{} A pair of figures is ours / SPDK's.\n", options.settings());
     for &set in sets {
         let results = run_set(set, options)?;
         println!("{results}");
@@ -82,7 +92,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
     if !drawn.is_empty() {
         let path = options.chart.clone().map_or_else(|| sibling("spdk.svg"), Ok)?;
-        fs::write(&path, chart::draw(&Vec::from_iter(&drawn))?)?;
+        fs::write(&path, chart::draw(&Vec::from_iter(&drawn), &options.settings())?)?;
         println!("The chart is in {}", path.display());
     }
     Ok(())
@@ -122,7 +132,10 @@ fn run_set(set: Set, options: &Options) -> Result<Results> {
 
 fn start_all(stage: &Stage, options: &Options) -> Result<Vec<(String, Server)>> {
     let mut servers = vec![
-        ("SPDK".to_owned(), stage.start_spdk(&options.spdk_program("nvmf_tgt")?)?),
+        (
+            "SPDK".to_owned(),
+            stage.start_spdk(&options.spdk_program("nvmf_tgt")?, options.tune_spdk)?,
+        ),
         ("Ours".to_owned(), stage.start_ours(&sibling("reference-server")?, "ours")?),
     ];
     if matches!(stage.set, Set::Memory | Set::Digests) && !options.no_responder {

@@ -51,11 +51,14 @@ impl Perf<'_> {
             }
             Result::Ok((output.join().map_err(|_| "cannot wait for the client")??, shares))
         })?;
-        // The client connects before its seconds of load, and disconnects after them.
-        let loaded = Duration::from_secs(seconds.into()).div_duration_f64(WINDOW) as usize - 3;
-        let share = shares.iter().rev().skip(2).take(loaded).sum::<f64>() / loaded as f64;
+        // The client connects before its seconds of load and disconnects after, so they are the busiest.
+        let loaded = Duration::from_secs(seconds.into()).div_duration_f64(WINDOW) as usize - 1;
+        let busiest = shares.windows(loaded).map(|run| run.iter().sum()).fold(0.0, f64::max);
+        let share = busiest / loaded as f64;
         let report = report_of(output)?;
         let (iops, p99_micros) = figures(&report).ok_or(format!("no figures in:\n{report}"))?;
+        // It also counts the I/Os that were in flight when its time was up.
+        let iops = iops - f64::from(cell.depth * cell.connections) / f64::from(seconds);
         Ok(Sample { iops, p99_micros, cpu_micros: share * 1e6 / iops })
     }
 

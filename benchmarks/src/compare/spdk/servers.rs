@@ -76,10 +76,10 @@ impl Stage {
     }
 
     /// Starts SPDK's target on loopback, with no access to PCI devices.
-    pub(super) fn start_spdk(&self, program: &Path) -> Result<Server> {
+    pub(super) fn start_spdk(&self, program: &Path, is_tuned: bool) -> Result<Server> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let config = self.path("spdk.json");
-        fs::write(&config, self.spdk_settings(address)?.to_string())?;
+        fs::write(&config, self.spdk_settings(address, is_tuned)?.to_string())?;
         let mebibytes = if self.set == Set::Connections { 4096 } else { 2048 };
         let mut command = Command::new(program);
         command.args(["--cpumask", &format!("[{SERVER_CORE}]"), "--disable-cpumask-locks"]);
@@ -88,11 +88,11 @@ impl Stage {
         Server::start_silent(&mut command, address, &self.path("spdk.log"))
     }
 
-    fn spdk_settings(&self, address: SocketAddr) -> Result<Value> {
+    fn spdk_settings(&self, address: SocketAddr, is_tuned: bool) -> Result<Value> {
         let call = |method, params| json!({ "method": method, "params": params });
         let disk = match self.set {
             Set::File => call(
-                "bdev_aio_create",
+                if is_tuned { "bdev_uring_create" } else { "bdev_aio_create" },
                 json!({ "name": "disk", "filename": self.new_disk("spdk")?, "block_size": 512 }),
             ),
             _ => call(
@@ -102,6 +102,7 @@ impl Stage {
         };
         let transport = json!({
             "trtype": "TCP", "max_queue_depth": QUEUE_DEPTH, "max_io_qpairs_per_ctrlr": IO_QUEUES,
+            "zcopy": is_tuned,
         });
         let port = json!({
             "trtype": "TCP", "adrfam": "IPv4",
