@@ -97,7 +97,7 @@ fn reservations(bytes: &[u8]) -> bool {
     let basic = accepted(ReportHeader::parse(bytes)).map(|(header, list)| (header, list.len()));
     let extended = accepted(ExtendedReportHeader::parse(bytes)).map(|(it, list)| (it, list.len()));
     for (header, count) in basic.into_iter().chain(extended) {
-        assert_eq!(count, usize::from(header.regctl));
+        assert_eq!(count, usize::from(header.regctl.get()));
     }
     extended.is_some()
 }
