@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use nvmeof_discovery::mdns::{Announcement, Announcer, Protocol};
-use nvmeof_discovery::{AddressSubtype, Entry, RdmaProvider};
+use nvmeof_discovery::mdns::{Announcement, Announcer};
 use nvmeof_target::discovery::Offer;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -40,23 +39,12 @@ async fn follow(
     let mut announcer = spawn_blocking(move || Announcer::start(&names)).await??;
     loop {
         let current = Arc::clone(&offer.borrow_and_update());
-        let list: Vec<_> =
-            current.entrances().filter_map(|it| announcement(it, is_central)).collect();
+        let mut list: Vec<_> =
+            current.entrances().filter_map(|it| Announcement::for_entry(&it)).collect();
+        list.iter_mut().for_each(|announcement| announcement.central = is_central);
         announcer = spawn_blocking(move || announcer.set(&list).map(|()| announcer)).await??;
         if offer.changed().await.is_err() {
             return Ok(());
         }
     }
-}
-
-fn announcement(entry: Entry, is_central: bool) -> Option<Announcement> {
-    let protocol = match entry.transport {
-        AddressSubtype::Tcp { .. } => Protocol::Tcp,
-        AddressSubtype::Rdma { provider: RdmaProvider::IWARP, .. } => Protocol::Iwarp,
-        AddressSubtype::Rdma { .. } => Protocol::Roce,
-        _ => return None,
-    };
-    let mut announcement = Announcement::new(protocol, entry.socket_address()?, entry.nqn);
-    announcement.central = is_central;
-    Some(announcement)
 }
