@@ -42,6 +42,7 @@ prepare_guest() {
 
   echo 'nobody:x:65534:65534::/:/bin/sh' >>/etc/passwd
   echo 'nogroup:x:65534:' >>/etc/group
+  rm -f /etc/pam.d/*
   printf '%s required pam_permit.so\n' auth account session >/etc/pam.d/su
 
   # The suite would otherwise load and unload these for each case. It asks for nvmet with any target.
