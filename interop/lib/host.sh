@@ -10,6 +10,9 @@ use_transport() {
   if [[ $1 == rdma ]]; then ADDRESS=192.0.2.1 && soft_roce; fi
 }
 
+# usage: host_nqn NAME
+host_nqn() { echo "nqn.2026-12.example:$1"; }
+
 # usage: url PORT
 url() { echo "$TRANSPORT://$ADDRESS:$1"; }
 

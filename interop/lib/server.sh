@@ -53,6 +53,16 @@ reloads() { awk '/configuration applied/ { count++ } END { print count + 0 }' "$
 
 has_reloaded_since() { (($(reloads) > $1)); }
 
+# usage: has_logged PATTERN. In the last line of the server's log.
+has_logged() { tail -n 1 "$WORK/server.log" | grep -q "$1"; }
+
+# Looks for the secret of each $WORK/*.key.
+stops_with_no_key_logged() {
+  stop_server
+  cut -d: -f3 "$WORK"/*.key >"$WORK/secrets"
+  refused '^0$' grep -cFf "$WORK/secrets" "$WORK/server.log"
+}
+
 # Prints what the server's open descriptors refer to.
 server_descriptors() { find "/proc/$(<"$WORK/server.pid")/fd" -type l -printf '%l\n'; }
 

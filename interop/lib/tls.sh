@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # Linux's side of TLS: its handshake daemon, and the keys in its keyring.
 
-host_nqn() { echo "nqn.2026-12.example:$1"; }
-
 # usage: start_tlshd PROGRAM
 start_tlshd() {
   modprobe -a tls nvme-keyring

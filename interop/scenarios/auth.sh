@@ -24,8 +24,6 @@ loads_modules_that_authenticate() {
   for module in common core fabrics tcp; do insmod "/job/old-auth/nvme-$module.ko"; done
 }
 
-host_nqn() { echo "nqn.2026-12.example:host-$1"; }
-
 # usage: make_key NAME TRANSFORM. nvme-cli makes the host keys, and we make the controller's.
 make_key() {
   local hashes=(none sha256 sha384 sha512)
@@ -48,7 +46,7 @@ starts() {
       if $IS_SHORT && ((number != ONE_WAY && number != SECOND)); then continue; fi
       read -r hash group transform way <<<"${HOSTS[number]}"
       make_key "host-$number" "$transform"
-      printf '%s\n' '[[host]]' "nqn = \"$(host_nqn "$number")\"" "dhchap_hash = \"$hash\"" \
+      printf '%s\n' '[[host]]' "nqn = \"$(host_nqn "host-$number")\"" "dhchap_hash = \"$hash\"" \
         "dhchap_group = \"$group\"" "dhchap_key_file = \"host-$number.key\""
       if [[ $way == mutual ]]; then
         make_key "ctrl-$number" "$transform"
@@ -61,7 +59,7 @@ starts() {
 
 # usage: claim NUMBER [HOST_KEY [CONTROLLER_KEY]]. Sets AS to the options of nvme-cli for that.
 claim() {
-  AS=(--hostnqn "$(host_nqn "$1")" --hostid "00000000-0000-4000-8000-00000000010$1")
+  AS=(--hostnqn "$(host_nqn "host-$1")" --hostid "00000000-0000-4000-8000-00000000010$1")
   if [[ -n ${2:-} ]]; then AS+=(--dhchap-secret "$(<"$WORK/$2.key")"); fi
   if [[ -n ${3:-} ]]; then AS+=(--dhchap-ctrl-secret "$(<"$WORK/$3.key")"); fi
 }
@@ -95,8 +93,6 @@ is_refused() {
   refused '' connect 4420 "${AS[@]}"
   eventually has_logged "$1"
 }
-
-has_logged() { tail -n 1 "$WORK/server.log" | grep -q "$1"; }
 
 # nvme-cli gives the kernel no key for discovery. So this asks the kernel itself, and then exempts
 # the host.
@@ -143,12 +139,6 @@ rotation() {
   authenticates $MUTUAL rotates
 }
 
-logs_no_key() {
-  stop_server
-  cut -d: -f3 "$WORK"/*.key >"$WORK/secrets"
-  refused '^0$' grep -cFf "$WORK/secrets" "$WORK/server.log"
-}
-
 if [[ $KERNEL == 6.1 ]]; then require "the host driver is one that can authenticate" loads_modules_that_authenticate; fi
 require "the server starts with keys from nvme-cli and from nvmeof" starts
 check "${HOSTS[ONE_WAY]}" authenticates $ONE_WAY
@@ -163,4 +153,4 @@ if ! $IS_SHORT; then
     is_refused 'rejects the target' $MUTUAL "host-$MUTUAL" "ctrl-$SECOND"
   check "discovery needs the key, unless the host is exempt" discovery
 fi
-check "no key is in the log" logs_no_key
+check "no key is in the log" stops_with_no_key_logged

@@ -60,8 +60,6 @@ is_refused() {
   eventually has_logged "$1"
 }
 
-has_logged() { tail -n 1 "$WORK/server.log" | grep -q "$1"; }
-
 wrong_key() {
   nvmeof keygen tls --output "$WORK/wrong.key"
   insert_key "$WORK/wrong.key" "$(host_nqn sha256-wrong)" 0 compat
@@ -98,12 +96,6 @@ aes_256() {
   done
 }
 
-stops() {
-  stop_server
-  cut -d: -f3 "$WORK"/*.key >"$WORK/secrets"
-  refused '^0$' grep -cFf "$WORK/secrets" "$WORK/server.log"
-}
-
 trap stop_tlshd EXIT
 require "the server and tlshd start" starts
 check "${CASES[0]}, with verified I/O" connects "${CASES[0]}" mixed_io
@@ -117,4 +109,4 @@ if [[ $KERNEL != 6.* ]]; then
     concatenates concat-mutual NVMe1G02 --dhchap-ctrl-secret "$(<"$WORK/ctrl.key")"
 fi
 check "a sha384 key has AES-256-GCM with a later tlshd" aes_256
-check "no key is in the log" stops
+check "no key is in the log" stops_with_no_key_logged
