@@ -8,7 +8,7 @@ source /job/settings
 
 # This is on the root file system, ext4, so that O_DIRECT and holes are real.
 export WORK=/var/blktests ADDRESS=127.0.0.1 PEER TRANSPORT TIMEOUT
-export NVME_TARGET_CONTROL=/run/bin/control NORMAL_USER=nobody USE_RXE=1 NVME_IMG_SIZE BLOCK_SIZE
+export NVME_TARGET_CONTROL=/run/bin/control NORMAL_USER=nobody USE_RXE=1 NVME_IMG_SIZE LBA_SIZE
 SUITE=/run/suite
 CASE_SECONDS=900
 RELEASE=$(uname -r)
@@ -112,7 +112,7 @@ run_case() {
   # Some cases fill the disk, so only XFS gets a large one.
   if [[ $1 == 012 ]]; then NVME_IMG_SIZE=350M; else NVME_IMG_SIZE=32M; fi
   # 046 reads one block into 4 KiB. On smaller blocks the server and nvmet both refuse that length.
-  if [[ $1 == 046 ]]; then BLOCK_SIZE=4096; else BLOCK_SIZE=512; fi
+  if [[ $1 == 046 ]]; then LBA_SIZE=4096; else LBA_SIZE=512; fi
   rm -rf $WORK/results $WORK/control.{log,failed}
   mkdir -p "$log" $WORK/results
   call_suite "$1" >"$log/output" 2>&1
