@@ -52,7 +52,7 @@ logs() {
     (.data_units_written | tonumber) - (\$before.data_units_written | tonumber) == 4" smart-log "$device"
   reports '.[] | .["Active Firmware Slot (afi)"] == 1' fw-log "$device"
   reports '.ngrps == 1 and .["ANA DESC LIST "][0].state == "optimized"' ana-log "$device"
-  prints 'IOCS1 +\[Write +\] 00000003' nvme effects-log "$device" --csi 0
+  prints 'IOCS1 +\[Write +\] 00000003' nvme effects-log "$device"
   prints 'LID 0x2 ' nvme supported-log-pages "$device"
   refused 'LBA Out of Range' nvme read "$DISK" -s $((SIZE / 512)) -c 0 -z 512 -d /dev/null
   reports '.errors[0] | .error_count > 0 and .status_field % 2048 == 128 and .nsid == 1' error-log "$device"

@@ -92,7 +92,7 @@ pub(super) fn fill(
         LogId::ERROR_INFORMATION => controller.state().errors.page(),
         LogId::SMART => bytes(smart(shared, controller, command.nsid)?),
         LogId::FIRMWARE_SLOT => bytes(firmware()),
-        LogId::COMMAND_EFFECTS => bytes(command_effects(command.csi)?),
+        LogId::COMMAND_EFFECTS => bytes(command_effects(command.csi)),
         LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
         LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
         LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
@@ -167,14 +167,16 @@ fn firmware() -> FirmwareSlotLog {
     page
 }
 
-fn command_effects(command_set: CommandSetId) -> Result<CommandEffectsLog, Failure> {
-    if command_set != CommandSetId::NVM {
-        return Err(Failure::at(Status::COMMAND_SET_NOT_SUPPORTED, field::CDW14 + 3));
-    }
+/// A command set that we lack has no I/O commands, and is not an error: `nvme effects-log` always
+/// asks about the zoned one too, and prints nothing if that fails.
+fn command_effects(command_set: CommandSetId) -> CommandEffectsLog {
     let mut page = CommandEffectsLog::default();
     let index = |opcode: &Opcode| usize::from(opcode.0);
     for opcode in ADMIN_COMMANDS {
         page.acs[index(opcode)].set(CommandEffects::SUPPORTED);
+    }
+    if command_set != CommandSetId::NVM {
+        return page;
     }
     for opcode in OTHER_IO_COMMANDS {
         page.iocs[index(opcode)].set(CommandEffects::SUPPORTED);
@@ -182,7 +184,7 @@ fn command_effects(command_set: CommandSetId) -> Result<CommandEffectsLog, Failu
     for opcode in WRITING_COMMANDS {
         page.iocs[index(opcode)].set(CommandEffects::SUPPORTED | CommandEffects::CHANGES_BLOCKS);
     }
-    Ok(page)
+    page
 }
 
 fn ana(controller: &Controller, groups_only: bool) -> Vec<u8> {

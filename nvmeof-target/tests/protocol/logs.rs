@@ -103,6 +103,20 @@ fn the_commands_that_are_listed_work_and_no_other_does() {
 }
 
 #[test]
+fn other_command_sets_list_the_admin_commands_and_no_io() {
+    simulate(async {
+        let rig = Rig::start().await;
+        let mut admin = rig.admin().await;
+        let nvm = admin.ok(log(5, 4096)).await.data;
+        for csi in 1..=255 {
+            let other = admin.ok(log(5, 4096).dword(14, csi << 24)).await.data;
+            assert_eq!(other[..1024], nvm[..1024], "command set {csi}");
+            assert_eq!(other[1024..], [0; 3072], "command set {csi}");
+        }
+    });
+}
+
+#[test]
 fn smart_counts_the_load_of_all_workers() {
     in_real_time(async {
         let mut plan = Plan::tcp();
@@ -172,7 +186,6 @@ fn a_log_can_be_read_from_any_dword_and_is_padded_with_zeros() {
             (log(3, 512).length(508), 0x400f),
             (log(3, MIB + 4), 0x4002),
             (log(3, 4).or(10, 0xffff << 16).dword(11, 0xffff), 0x4002),
-            (log(5, 4096).dword(14, 2 << 24), 0x4129),
         ]) {
             assert_eq!(admin.status(bad).await, expected, "row {row}");
         }
