@@ -59,7 +59,7 @@ struct EntryLayout {
     reserved12: [u8; 20],
     trsvcid: [u8; 32],
     reserved64: [u8; 192],
-    subnqn: [u8; Nqn::FIELD_LEN],
+    subnqn: [u8; Nqn::FIELD_SIZE],
     traddr: [u8; 256],
     tsas: [u8; 256],
 }

@@ -13,13 +13,13 @@
 //! | Talk to a target, or be one | the crates `nvmeof-host` and `nvmeof-target` |
 //!
 //! ```
-//! use nvme_proto::nvm::{BlockCount, BlockIo, NvmCommand};
+//! use nvme_proto::nvm::{BlockCount, BlockCommand, NvmCommand};
 //! use nvme_proto::{CommandId, CompletionEntry, Lba, Nsid, Sgl, Status, SubmissionEntry};
 //! use zerocopy::{FromBytes, IntoBytes};
 //!
 //! // A host asks for eight blocks.
 //! let blocks = BlockCount::new(8).ok_or("too many blocks")?;
-//! let read = NvmCommand::Read(BlockIo::new(Nsid(1), Lba(2048), blocks));
+//! let read = NvmCommand::Read(BlockCommand::new(Nsid(1), Lba(2048), blocks));
 //! let mut entry = read.emit();
 //! entry.set_command_id(CommandId(7));
 //! entry.set_sgl(Sgl::Transport { length: 4096 }.emit());

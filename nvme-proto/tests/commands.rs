@@ -119,7 +119,7 @@ fn sgl_descriptors() {
 
 #[test]
 fn block_commands() {
-    let io = BlockIo::new(NSID, Lba(0x2_0000_0001), BlockCount::new(8).unwrap());
+    let io = BlockCommand::new(NSID, Lba(0x2_0000_0001), BlockCount::new(8).unwrap());
     pin_nvm(NvmCommand::Read(io), 0x02, &[1, 2, 7], 32768);
     let mut forced = io;
     forced.fua = true;
@@ -163,7 +163,7 @@ fn reservation_commands() {
     register.ignore_existing_key = true;
     register.persist = PersistChange::Enable;
     pin_nvm(NvmCommand::ReservationRegister(register), 0x0d, &[0xc000_000a], 16);
-    for (code, reservation_type) in (1..).zip(ReservationType::ALL) {
+    for (code, &reservation_type) in (1..).zip(ReservationType::ALL) {
         let action = AcquireAction::PreemptAndAbort;
         let acquire = ReservationAcquire::new(NSID, action, reservation_type);
         pin_nvm(NvmCommand::ReservationAcquire(acquire), 0x11, &[code << 8 | 2], 16);

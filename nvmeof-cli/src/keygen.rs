@@ -63,8 +63,8 @@ fn generate(kind: Kind, hash: Hash) -> Result<SecretText> {
             Err(error) => Err(error.to_string()),
         },
         Kind::Tls => match ConfiguredKey::new(secret.expose()) {
-            Some(key) => Ok(key.to_text()),
-            None => Err(format!("TLS has no cipher suite with {hash}; use sha256 or sha384")),
+            Ok(key) => Ok(key.to_text()),
+            Err(_) => Err(format!("TLS has no cipher suite with {hash}; use sha256 or sha384")),
         },
     }
 }

@@ -95,8 +95,8 @@ pub(crate) struct ConnectDataLayout {
     pub(crate) hostid: [u8; 16],
     pub(crate) cntlid: U16,
     reserved18: [u8; 238],
-    pub(crate) subnqn: [u8; Nqn::FIELD_LEN],
-    pub(crate) hostnqn: [u8; Nqn::FIELD_LEN],
+    pub(crate) subnqn: [u8; Nqn::FIELD_SIZE],
+    pub(crate) hostnqn: [u8; Nqn::FIELD_SIZE],
     reserved768: [u8; 256],
 }
 

@@ -18,7 +18,7 @@ impl Nqn {
     /// The longest name, in bytes.
     pub const MAX_LEN: usize = 223;
     /// The size of the field that carries a name.
-    pub const FIELD_LEN: usize = 256;
+    pub const FIELD_SIZE: usize = 256;
 
     const DISCOVERY: &str = "nqn.2014-08.org.nvmexpress.discovery";
 
@@ -33,14 +33,14 @@ impl Nqn {
     }
 
     /// Reads a NUL-terminated field. Whatever follows the NUL is ignored.
-    pub fn from_field(field: &[u8; Self::FIELD_LEN]) -> Result<Self, NqnError> {
+    pub fn from_field(field: &[u8; Self::FIELD_SIZE]) -> Result<Self, NqnError> {
         let len = field.iter().position(|&byte| byte == 0).unwrap_or(field.len());
         str::from_utf8(&field[..len]).map_err(|_| NqnError::NotUtf8)?.parse()
     }
 
     /// The name padded with NULs.
-    pub fn to_field(&self) -> [u8; Self::FIELD_LEN] {
-        let mut field = [0; Self::FIELD_LEN];
+    pub fn to_field(&self) -> [u8; Self::FIELD_SIZE] {
+        let mut field = [0; Self::FIELD_SIZE];
         field[..self.0.len()].copy_from_slice(self.0.as_bytes());
         field
     }

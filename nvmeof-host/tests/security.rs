@@ -31,7 +31,7 @@ fn key(seed: u8) -> Option<DhchapKey> {
 }
 
 fn tls_key(seed: u8) -> Option<ConfiguredKey> {
-    ConfiguredKey::new(&[seed; 48])
+    ConfiguredKey::new(&[seed; 48]).ok()
 }
 
 /// A target and a host that have host key 1 and controller key 2.

@@ -10,7 +10,7 @@ use nvme_proto::event::AsyncEvent;
 use nvme_proto::feature::FeatureId;
 use nvme_proto::log::{ChangedNamespaces, LogId};
 use nvme_proto::nvm::{
-    BlockCount, BlockIo, CopyRange, DatasetRange, NvmCommand, PersistChange, ReservationType,
+    BlockCommand, BlockCount, CopyRange, DatasetRange, NvmCommand, PersistChange, ReservationType,
 };
 use nvme_proto::{ControllerId, Lba, Nsid, Status};
 use nvmeof_backends::Memory;
@@ -198,7 +198,7 @@ fn abort_and_disconnect_leave_the_controller_working() {
         let (controller, disk) = lab.open("a").await;
         let mut queue = controller.open_raw_queue(4, None).await.unwrap();
         lab.fabric.hold(lab.ports[0]);
-        let write = NvmCommand::Write(BlockIo::new(Nsid(1), Lba(0), BlockCount::ONE));
+        let write = NvmCommand::Write(BlockCommand::new(Nsid(1), Lba(0), BlockCount::ONE));
         let id = queue.submit(write.emit(), Buffer::copy_of(&[1; 512])).unwrap();
         queue.flush().await.unwrap();
         sleep(SECOND).await;

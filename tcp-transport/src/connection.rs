@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use nvmeof_fabrics::tcp::{Codec, DIGEST_LEN, Frame, Header, PduError, PduType, Side};
+use nvmeof_fabrics::tcp::{Codec, DIGEST_SIZE, Frame, Header, PduError, PduType, Side};
 use nvmeof_transport::Error;
 use tokio::time::{Sleep, sleep};
 
@@ -104,9 +104,9 @@ impl<P> Connection<P> {
         if !body.has_digest {
             return Poll::Ready(Ok(true));
         }
-        ready!(self.poll_buffered(cx, DIGEST_LEN))?;
+        ready!(self.poll_buffered(cx, DIGEST_SIZE))?;
         let intact = self.is_intact(&buffer[body.range.clone()], self.input.unread());
-        self.input.consume(DIGEST_LEN);
+        self.input.consume(DIGEST_SIZE);
         Poll::Ready(Ok(intact))
     }
 

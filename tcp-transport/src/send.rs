@@ -5,7 +5,7 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::task::{Context, Poll, ready};
 
-use nvmeof_fabrics::tcp::DIGEST_LEN;
+use nvmeof_fabrics::tcp::DIGEST_SIZE;
 
 use crate::channel::Channel;
 use crate::crc::crc32c_before;
@@ -63,7 +63,7 @@ impl<P> Output<P> {
         self.payloads.push_back(Attached { after: self.headers.len(), length, payload });
         self.payload_unsent += length;
         if has_digest {
-            self.headers.extend_from_slice(&[0; DIGEST_LEN]);
+            self.headers.extend_from_slice(&[0; DIGEST_SIZE]);
             self.undigested += 1;
         }
     }
@@ -75,7 +75,7 @@ impl<P> Output<P> {
         while let Some(Attached { after, payload, .. }) = payloads.next() {
             let following = payloads.peek().map_or(&[][..], |next| store.bytes(&next.payload));
             let digest = crc32c_before(store.bytes(payload), following);
-            self.headers[*after..][..DIGEST_LEN].copy_from_slice(&digest.to_le_bytes());
+            self.headers[*after..][..DIGEST_SIZE].copy_from_slice(&digest.to_le_bytes());
         }
     }
 

@@ -6,7 +6,7 @@ use std::mem;
 use std::ops::{Deref, DerefMut, Range};
 use std::thread::LocalKey;
 
-use nvmeof_fabrics::tcp::{DIGEST_LEN, MAX_DATA_OFFSET};
+use nvmeof_fabrics::tcp::{DIGEST_SIZE, MAX_DATA_OFFSET};
 
 use crate::CAPSULE_DATA_SIZE;
 use crate::allowance::{Charge, Standing};
@@ -16,7 +16,7 @@ pub(crate) const LARGE: usize = 256 * 1024;
 /// The size of a buffer otherwise. It holds the longest PDU that is ever buffered whole, and the
 /// longest TLS record.
 pub(crate) const SMALL: usize = 17 * 1024;
-const _: () = assert!(MAX_DATA_OFFSET + CAPSULE_DATA_SIZE + DIGEST_LEN <= SMALL);
+const _: () = assert!(MAX_DATA_OFFSET + CAPSULE_DATA_SIZE + DIGEST_SIZE <= SMALL);
 /// The most that a thread keeps of each size while nobody uses it.
 const KEPT_BYTES: usize = 4 << 20;
 

@@ -31,5 +31,5 @@ async fn over_ipv6() {
 
 #[tokio::test]
 async fn over_ipv6_with_digests_and_padding() {
-    conforms(with_digests().with_data_alignment(Alignment::from_bytes(128).unwrap()), IPV6).await;
+    conforms(with_digests().with_data_alignment(Alignment::new(128).unwrap()), IPV6).await;
 }

@@ -21,7 +21,7 @@ struct HeaderLayout {
     portlcl: u8,
     reserved21: u8,
     ektype: U16,
-    eid: [u8; Nqn::FIELD_LEN],
+    eid: [u8; Nqn::FIELD_SIZE],
     ename: [u8; 256],
     ever: [u8; 64],
     reserved600: [u8; 424],

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use nvme_proto::nvm::{BlockIo, CopyRange, DatasetRange, NvmCommand};
+use nvme_proto::nvm::{BlockCommand, CopyRange, DatasetRange, NvmCommand};
 use nvme_proto::{Fuse, Lba, Nsid, Status};
 use zerocopy::FromBytes;
 
@@ -46,7 +46,7 @@ fn extent(lba: Lba, blocks: u32) -> Range<u64> {
     lba.0..lba.0.saturating_add(blocks.into())
 }
 
-fn blocks_of(io: &BlockIo) -> Range<u64> {
+fn blocks_of(io: &BlockCommand) -> Range<u64> {
     extent(io.lba, io.blocks.get())
 }
 

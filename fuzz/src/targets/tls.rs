@@ -69,7 +69,7 @@ async fn attempt(mut input: Input<'_>) -> (bool, bool) {
     let length = input.choice(&[32, 48]);
     let key = |byte| ConfiguredKey::new(&vec![byte; length]).expect("a valid length");
     let version = input.choice(&[IdentityVersion::V0, IdentityVersion::V1]);
-    let (derivation, has_key) = (input.choice(&Derivation::ALL), input.byte() != WRONG_KEY);
+    let (derivation, has_key) = (input.choice(Derivation::ALL), input.byte() != WRONG_KEY);
     let psk = key(has_key.into()).derive(&nqn(HOSTS[0]), &nqn(SUBSYSTEM), version, derivation);
     let (psk, blocks) = (psk.expect("short names"), 1 + input.below(80));
     // To and from the admin queue, and then the I/O queue.

@@ -25,7 +25,7 @@ flags! {
 /// NVM 1.1, figures 52 and 53, "Read".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub struct BlockIo {
+pub struct BlockCommand {
     /// The namespace.
     pub nsid: Nsid,
     /// The first block.
@@ -40,7 +40,7 @@ pub struct BlockIo {
     pub protection: ProtectionInfo,
 }
 
-impl BlockIo {
+impl BlockCommand {
     /// Addresses `blocks` blocks from `lba`, with no flags.
     #[inline]
     pub const fn new(nsid: Nsid, lba: Lba, blocks: BlockCount) -> Self {
@@ -102,20 +102,20 @@ impl Flush {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct WriteZeroes {
     /// The blocks.
-    pub io: BlockIo,
+    pub io: BlockCommand,
     /// The host would like them deallocated as well (DEAC).
     pub deallocate: bool,
 }
 
 impl WriteZeroes {
     /// Zeroes the blocks of `io`, and keeps them allocated.
-    pub const fn new(io: BlockIo) -> Self {
+    pub const fn new(io: BlockCommand) -> Self {
         Self { io, deallocate: false }
     }
 
     #[inline]
     pub(super) fn parse(entry: &SubmissionEntry) -> Self {
-        Self { io: BlockIo::parse(entry), deallocate: extract(entry.cdw12(), 25..=25) }
+        Self { io: BlockCommand::parse(entry), deallocate: extract(entry.cdw12(), 25..=25) }
     }
 
     pub(super) fn emit(&self) -> SubmissionEntry {

@@ -7,7 +7,7 @@ mod reservation;
 mod reservation_data;
 
 pub use count::{BlockCount, Count, RangeCount};
-pub use io::{BlockIo, Flush, ProtectionInfo, WriteZeroes};
+pub use io::{BlockCommand, Flush, ProtectionInfo, WriteZeroes};
 pub use ranges::{CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange};
 pub use reservation::{
     AcquireAction, PersistChange, RegisterAction, ReleaseAction, ReservationAcquire,
@@ -28,13 +28,13 @@ use crate::{CommandError, Nsid, Opcode, SubmissionEntry};
 #[non_exhaustive]
 pub enum NvmCommand {
     /// Read.
-    Read(BlockIo),
+    Read(BlockCommand),
     /// Write.
-    Write(BlockIo),
+    Write(BlockCommand),
     /// Compare.
-    Compare(BlockIo),
+    Compare(BlockCommand),
     /// Verify.
-    Verify(BlockIo),
+    Verify(BlockCommand),
     /// Flush.
     Flush(Flush),
     /// Write Zeroes.
@@ -63,10 +63,10 @@ impl NvmCommand {
     #[inline]
     pub fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
         Ok(match entry.opcode() {
-            Opcode::READ => Self::Read(BlockIo::parse(entry)),
-            Opcode::WRITE => Self::Write(BlockIo::parse(entry)),
-            Opcode::COMPARE => Self::Compare(BlockIo::parse(entry)),
-            Opcode::VERIFY => Self::Verify(BlockIo::parse(entry)),
+            Opcode::READ => Self::Read(BlockCommand::parse(entry)),
+            Opcode::WRITE => Self::Write(BlockCommand::parse(entry)),
+            Opcode::COMPARE => Self::Compare(BlockCommand::parse(entry)),
+            Opcode::VERIFY => Self::Verify(BlockCommand::parse(entry)),
             Opcode::FLUSH => Self::Flush(Flush { nsid: entry.nsid() }),
             Opcode::WRITE_ZEROES => Self::WriteZeroes(WriteZeroes::parse(entry)),
             Opcode::DATASET_MANAGEMENT => Self::DatasetManagement(DatasetManagement::parse(entry)),

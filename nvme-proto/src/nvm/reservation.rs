@@ -24,8 +24,8 @@ pub enum ReservationType {
 }
 
 impl ReservationType {
-    /// The six types, in the order of their codes.
-    pub const ALL: [Self; 6] = [
+    /// Every type, in the order of their codes.
+    pub const ALL: &[Self] = &[
         Self::WriteExclusive,
         Self::ExclusiveAccess,
         Self::WriteExclusiveRegistrantsOnly,

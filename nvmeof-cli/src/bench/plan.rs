@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use nvme_proto::nvm::{BlockCount, BlockIo};
+use nvme_proto::nvm::{BlockCommand, BlockCount};
 use nvme_proto::{Lba, Nsid};
 use nvmeof_host::{Controller, NamespaceInfo};
 use nvmeof_transport::Pool;
@@ -126,8 +126,8 @@ impl Plan {
     }
 
     #[inline]
-    pub(super) fn io(&self, extent: u64) -> BlockIo {
+    pub(super) fn io(&self, extent: u64) -> BlockCommand {
         let lba = Lba(extent * u64::from(self.extent_blocks.get()));
-        BlockIo::new(self.nsid, lba, self.extent_blocks)
+        BlockCommand::new(self.nsid, lba, self.extent_blocks)
     }
 }

@@ -69,4 +69,4 @@ pub use secret::{Secret, SecretText};
 pub use transaction::{Authenticated, Credentials, Entropy, SecureChannel};
 
 /// No message is longer. A host asks for this many bytes, and the controller pads with zeros.
-pub const MAX_MESSAGE_LEN: usize = 4096;
+pub const MAX_MESSAGE_SIZE: usize = 4096;

@@ -265,7 +265,7 @@ fn message_layouts() {
         assert_eq!(hex(&bytes), format!("{kind}00003412{rest}").replace(' ', ""));
         let needed = if body == Body::Success2 { 8 } else { bytes.len() };
         assert!((0..needed).all(|len| Message::parse(&bytes[..len]).is_err()), "{body:?}");
-        bytes.resize(MAX_MESSAGE_LEN, 0);
+        bytes.resize(MAX_MESSAGE_SIZE, 0);
         assert_eq!(Message::parse(&bytes), Ok(message));
     }
 }

@@ -121,8 +121,8 @@ struct QueueLayout {
 struct AssociationLayout {
     queue: QueueLayout,
     hostid: [u8; 16],
-    hostnqn: [u8; Nqn::FIELD_LEN],
-    subnqn: [u8; Nqn::FIELD_LEN],
+    hostnqn: [u8; Nqn::FIELD_SIZE],
+    subnqn: [u8; Nqn::FIELD_SIZE],
 }
 
 const _: () = assert!(size_of::<QueueLayout>() == 48 && size_of::<AssociationLayout>() == 576);

@@ -25,9 +25,9 @@ impl ConfiguredKey {
     pub const PREFIX: &str = "NVMeTLSkey-1";
 
     /// A key of 32 or 48 random bytes, which is transformed with the hash of that length.
-    pub fn new(secret: &[u8]) -> Option<Self> {
-        let suite = Suite::for_key_len(secret.len())?;
-        Some(Self { secret: Arc::new(Secret::new(secret)), suite, transform: Some(suite) })
+    pub fn new(secret: &[u8]) -> Result<Self, KeyError> {
+        let suite = Suite::for_key_len(secret.len()).ok_or(KeyError::Length)?;
+        Ok(Self { secret: Arc::new(Secret::new(secret)), suite, transform: Some(suite) })
     }
 
     /// The suite that it is for.
@@ -64,7 +64,7 @@ impl ConfiguredKey {
             key.identity().as_str().as_bytes().ct_eq(identity.as_str().as_bytes()).into()
         };
         let derive = |derivation| self.derive(host, subsystem, version, derivation).ok();
-        Derivation::ALL.into_iter().filter_map(derive).filter(is_meant).collect()
+        Derivation::ALL.iter().copied().filter_map(derive).filter(is_meant).collect()
     }
 }
 
@@ -75,6 +75,6 @@ impl FromStr for ConfiguredKey {
     fn from_str(text: &str) -> Result<Self, KeyError> {
         let (hash, secret) = key_text::parse(Self::PREFIX, text)?;
         let transform = hash.map(|hash| Suite::for_hash(hash).ok_or(KeyError::Hash)).transpose()?;
-        Ok(Self { transform, ..Self::new(secret.expose()).ok_or(KeyError::Length)? })
+        Ok(Self { transform, ..Self::new(secret.expose())? })
     }
 }

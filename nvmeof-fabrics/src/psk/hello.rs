@@ -80,12 +80,8 @@ impl<'a> Offer<'a> {
         self.identity
     }
 
-    /// Whether whoever made the ClientHello had `key`.
-    pub fn is_bound_to(&self, key: &Psk) -> bool {
-        self.suite_for(key).is_some()
-    }
-
-    /// If so, the suite that it means to use the key with: the identity's, or its stand-in.
+    /// `None` unless whoever made the ClientHello had `key`. Else the suite that it means to use
+    /// the key with: the identity's, or its stand-in.
     pub fn suite_for(&self, key: &Psk) -> Option<Suite> {
         let named = key.identity().suite();
         iter::once(named).chain(named.stand_in()).find(|&suite| self.has_binder(key, suite))

@@ -23,7 +23,7 @@ pub enum Derivation {
 
 impl Derivation {
     /// All of them, the standard one first.
-    pub const ALL: [Self; 2] = [Self::Rfc, Self::Compat];
+    pub const ALL: &[Self] = &[Self::Rfc, Self::Compat];
 
     /// A key as long as `input`. The context has at most 255 bytes.
     pub(super) fn derive(self, hash: Suite, input: &[u8], label: &str, context: &[u8]) -> Secret {

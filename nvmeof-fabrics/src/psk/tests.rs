@@ -42,7 +42,7 @@ fn damaged_keys_are_refused() {
     ] {
         assert_eq!(KEY.replace(good, bad).parse::<ConfiguredKey>(), Err(error));
     }
-    assert!(ConfiguredKey::new(&[0; 64]).is_none());
+    assert_eq!(ConfiguredKey::new(&[0; 64]), Err(crate::auth::KeyError::Length));
 }
 
 #[test]
@@ -94,7 +94,8 @@ fn generated_keys_are_linuxs() {
 fn an_identity_without_a_telling_digest_has_a_key_for_each_derivation() {
     let retained: ConfiguredKey = KEY.replace(":01:", ":00:").parse().unwrap();
     for (key, version) in [(KEY.parse().unwrap(), V0), (retained, V1)] {
-        let both = Derivation::ALL.map(|derivation| derive(&key, version, derivation));
+        let both: Vec<_> =
+            Derivation::ALL.iter().map(|&derivation| derive(&key, version, derivation)).collect();
         assert_ne!(both[0], both[1]);
         assert_eq!(key.candidates(both[0].identity()), both);
         assert_eq!(long_key().candidates(both[0].identity()), []);

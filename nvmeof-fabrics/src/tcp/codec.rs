@@ -1,6 +1,6 @@
 //! The state that decoding and encoding share.
 
-use super::{Alignment, DIGEST_LEN, Digests, IcRequest, IcResponse, PduError, PduType};
+use super::{Alignment, DIGEST_SIZE, Digests, IcRequest, IcResponse, PduError, PduType};
 
 /// One end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,12 +73,12 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
 
     /// The digest that follows `data` in a capsule or data PDU, if one does.
     #[inline]
-    pub fn data_digest(&self, data: &[u8]) -> Option<[u8; DIGEST_LEN]> {
+    pub fn data_digest(&self, data: &[u8]) -> Option<[u8; DIGEST_SIZE]> {
         (self.digests.contains(Digests::DATA) && !data.is_empty()).then(|| self.digest(data))
     }
 
     #[inline]
-    pub(super) fn digest(&self, bytes: &[u8]) -> [u8; DIGEST_LEN] {
+    pub(super) fn digest(&self, bytes: &[u8]) -> [u8; DIGEST_SIZE] {
         (self.crc32c)(bytes).to_le_bytes()
     }
 

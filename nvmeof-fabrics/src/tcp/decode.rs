@@ -5,7 +5,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 
 use super::layout::{Common, Flags, MAX_TERMINATION_DATA, Pdu, Terminate, Transfer};
 use super::{
-    C2hData, Codec, DIGEST_LEN, Digests, FatalErrorStatus, H2cData, Header, IcRequest, IcResponse,
+    C2hData, Codec, DIGEST_SIZE, Digests, FatalErrorStatus, H2cData, Header, IcRequest, IcResponse,
     PduError, PduType, R2t, Termination, TransferTag,
 };
 
@@ -20,7 +20,7 @@ pub struct Frame {
     /// The size of the data. For a capsule or C2HData the peer chooses it freely, so check it
     /// against the command and the in-capsule limit before finding room for it.
     pub data_len: usize,
-    /// Whether [`DIGEST_LEN`] bytes of data digest follow the data.
+    /// Whether [`DIGEST_SIZE`] bytes of data digest follow the data.
     pub has_data_digest: bool,
 }
 
@@ -28,7 +28,7 @@ impl Frame {
     /// The size of the whole PDU (PLEN).
     #[inline]
     pub fn pdu_len(&self) -> usize {
-        self.data_offset + self.data_len + if self.has_data_digest { DIGEST_LEN } else { 0 }
+        self.data_offset + self.data_len + if self.has_data_digest { DIGEST_SIZE } else { 0 }
     }
 }
 
@@ -59,7 +59,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         }
 
         // The digest comes before the other checks, so that damage is reported as damage.
-        let header_end = header_len + if has_digest { DIGEST_LEN } else { 0 };
+        let header_end = header_len + if has_digest { DIGEST_SIZE } else { 0 };
         if has_digest
             && let Some((header, rest)) = bytes.split_at_checked(header_len)
             && let Some(&received) = rest.first_chunk()
@@ -124,7 +124,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         if offset < header_end || !self.receive_alignment.is_aligned(offset) {
             return Err(PduError::DataOffset(common.pdo));
         }
-        match pdu_len.checked_sub(offset + if has_digest { DIGEST_LEN } else { 0 }) {
+        match pdu_len.checked_sub(offset + if has_digest { DIGEST_SIZE } else { 0 }) {
             None | Some(0) => Err(bad_length),
             Some(len) => Ok(Extent { offset, len, has_digest }),
         }

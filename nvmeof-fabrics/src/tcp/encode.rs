@@ -7,7 +7,7 @@ use zerocopy::{Immutable, IntoBytes, Unaligned};
 
 use super::layout::{Common, Flags, MAX_TERMINATION_DATA, Pdu, Terminate, Transfer};
 use super::{
-    C2hData, COMMON_HEADER_LEN, Codec, DIGEST_LEN, Digests, H2cData, IcRequest, IcResponse,
+    C2hData, COMMON_HEADER_SIZE, Codec, DIGEST_SIZE, Digests, H2cData, IcRequest, IcResponse,
     PduError, PduType, R2t, Side, TransferTag,
 };
 
@@ -67,12 +67,12 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
     /// is itself the peer's termination request, nothing is appended: those get no answer.
     pub fn encode_termination(&self, out: &mut Vec<u8>, error: &PduError, offending: &[u8]) {
         // SPDK refuses a termination request without data.
-        let offending = if offending.is_empty() { &[0; COMMON_HEADER_LEN] } else { offending };
+        let offending = if offending.is_empty() { &[0; COMMON_HEADER_SIZE] } else { offending };
         let offender = PduType(offending[0]);
         if offender.is_termination() && offender.receiver() == self.side {
             return;
         }
-        let header_len = offender.header_len().unwrap_or(COMMON_HEADER_LEN);
+        let header_len = offender.header_len().unwrap_or(COMMON_HEADER_SIZE);
         let quoted = &offending[..offending.len().min(header_len).min(MAX_TERMINATION_DATA)];
 
         let pdu_type = match self.side {
@@ -82,8 +82,11 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         let hlen = size_of::<Pdu<Terminate>>();
         let plen = ((hlen + quoted.len()) as u32).into();
         let common = Common { pdu_type: pdu_type.0, flags: 0, hlen: hlen as u8, pdo: 0, plen };
-        let specific =
-            Terminate { fes: error.fes().0.into(), fei: error.fei().into(), reserved: [0; _] };
+        let specific = Terminate {
+            fes: error.status().0.into(),
+            fei: error.information().into(),
+            reserved: [0; _],
+        };
         out.extend_from_slice(Pdu { common, specific }.as_bytes());
         out.extend_from_slice(quoted);
     }
@@ -100,7 +103,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         let digests = self.digests_for(pdu_type);
         flags.set(Flags::HEADER_DIGEST, digests.contains(Digests::HEADER));
         flags.set(Flags::DATA_DIGEST, digests.contains(Digests::DATA) && data_len > 0);
-        let digest_len = |flag| if flags.contains(flag) { DIGEST_LEN } else { 0 };
+        let digest_len = |flag| if flags.contains(flag) { DIGEST_SIZE } else { 0 };
 
         let hlen = size_of::<Pdu<T>>();
         let header_end = hlen + digest_len(Flags::HEADER_DIGEST);

@@ -122,13 +122,13 @@ pub enum PduError {
 }
 
 impl PduError {
-    /// The fatal error status of the termination request.
-    pub fn fes(&self) -> FatalErrorStatus {
+    /// The fatal error status of the termination request (FES).
+    pub fn status(&self) -> FatalErrorStatus {
         self.report().0
     }
 
-    /// The fatal error information of the termination request.
-    pub fn fei(&self) -> u32 {
+    /// The fatal error information of the termination request (FEI).
+    pub fn information(&self) -> u32 {
         self.report().1
     }
 

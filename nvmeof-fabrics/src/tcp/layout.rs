@@ -5,7 +5,7 @@ use nvme_proto::{CompletionEntry, SubmissionEntry};
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::COMMON_HEADER_LEN;
+use super::COMMON_HEADER_SIZE;
 
 /// The most of an offending header that a termination request may quote.
 pub(super) const MAX_TERMINATION_DATA: usize = 128;
@@ -75,7 +75,7 @@ pub(super) struct Transfer {
 }
 
 const _: () = {
-    assert!(size_of::<Common>() == COMMON_HEADER_LEN);
+    assert!(size_of::<Common>() == COMMON_HEADER_SIZE);
     assert!(size_of::<Pdu<Initialize>>() == 128);
     assert!(size_of::<Pdu<Terminate>>() == 24);
     assert!(size_of::<Pdu<SubmissionEntry>>() == 72);

@@ -49,8 +49,8 @@ pub use header::{C2hData, H2cData, Header, PduType, R2t, Termination, TransferTa
 pub use negotiation::{Alignment, Digests, IcRequest, IcResponse};
 
 /// The size of the part of the header that all PDUs share.
-pub const COMMON_HEADER_LEN: usize = 8;
+pub const COMMON_HEADER_SIZE: usize = 8;
 /// The size of a header or data digest.
-pub const DIGEST_LEN: usize = 4;
+pub const DIGEST_SIZE: usize = 4;
 /// The most bytes that [`Codec::decode`] needs before it gives a frame or an error.
 pub const MAX_DATA_OFFSET: usize = u8::MAX as usize;

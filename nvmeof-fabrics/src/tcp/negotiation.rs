@@ -23,7 +23,7 @@ pub struct Alignment(u8);
 
 impl Alignment {
     /// At a multiple of `bytes`, which must itself be a multiple of 4 from 4 to 128.
-    pub const fn from_bytes(bytes: usize) -> Option<Self> {
+    pub const fn new(bytes: usize) -> Option<Self> {
         match bytes {
             4..=128 if bytes.is_multiple_of(4) => Some(Self((bytes / 4 - 1) as u8)),
             _ => None,
@@ -138,7 +138,7 @@ fn parse_shared(layout: &Initialize) -> Result<(Alignment, Digests), PduError> {
     if layout.pfv != 0 {
         return Err(PduError::UnsupportedVersion(layout.pfv.get()));
     }
-    let alignment = Alignment::from_bytes(Alignment(layout.pda).bytes())
+    let alignment = Alignment::new(Alignment(layout.pda).bytes())
         .ok_or(PduError::InvalidAlignment(layout.pda))?;
     Ok((alignment, Digests::from_bits_retain(layout.dgst)))
 }

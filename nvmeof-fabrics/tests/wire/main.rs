@@ -30,7 +30,7 @@ fn opening(side: Side) -> Codec {
 /// A host and a controller that have agreed on these digests and alignments, and on H2CData of up
 /// to 8 KiB.
 fn pair(digests: Digests, to_host: usize, to_controller: usize) -> [Codec; 2] {
-    let alignment = |bytes| Alignment::from_bytes(bytes).expect("a valid alignment");
+    let alignment = |bytes| Alignment::new(bytes).expect("a valid alignment");
     let mut request = IcRequest::new(digests);
     request.alignment = alignment(to_host);
     let mut response = request.respond(8192);

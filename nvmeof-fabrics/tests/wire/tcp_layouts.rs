@@ -15,7 +15,7 @@ fn decoded(codec: &Codec, bytes: &[u8]) -> (Header, usize, usize, bool) {
 
 #[test]
 fn ic_request() {
-    let alignment = Alignment::from_bytes(32).unwrap();
+    let alignment = Alignment::new(32).unwrap();
     let mut request = IcRequest::new(Digests::HEADER);
     request.alignment = alignment;
     request.additional_r2ts = 0x0102;
@@ -27,7 +27,7 @@ fn ic_request() {
 
 #[test]
 fn ic_response_has_no_digest_even_once_established() {
-    let alignment = Alignment::from_bytes(128).unwrap();
+    let alignment = Alignment::new(128).unwrap();
     let mut response = IcResponse::new(Digests::DATA, 0x2_0000);
     response.alignment = alignment;
     let bytes: [u8; 128] = sparse(&[(0, &[1, 0, 128, 0, 128, 0, 0, 0, 0, 0, 31, 2, 0, 0, 2])]);
@@ -52,8 +52,8 @@ fn the_response_is_one_that_linux_accepts() {
 
 #[test]
 fn alignments_are_dwords_up_to_128() {
-    assert_eq!([0, 6, 132].map(Alignment::from_bytes), [None; 3]);
-    assert_eq!(Alignment::from_bytes(4), Some(Alignment::default()));
+    assert_eq!([0, 6, 132].map(Alignment::new), [None; 3]);
+    assert_eq!(Alignment::new(4), Some(Alignment::default()));
 }
 
 #[test]

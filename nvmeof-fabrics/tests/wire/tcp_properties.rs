@@ -94,7 +94,7 @@ proptest! {
 
     #[test]
     fn any_flipped_bit_is_caught_without_waiting_for_more(mut sent in sent(Just(3))) {
-        let header_end = usize::from(sent.wire[2]) + DIGEST_LEN;
+        let header_end = usize::from(sent.wire[2]) + DIGEST_SIZE;
         for bit in 0..8 * header_end {
             sent.wire[bit / 8] ^= 1 << (bit % 8);
             prop_assert!(sent.receiver.decode(&sent.wire[..header_end]).is_err(), "bit {}", bit);

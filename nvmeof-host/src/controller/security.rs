@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nvme_proto::{QueueId, SubmissionEntry};
 use nvmeof_fabrics::auth::{
-    Credentials, DhchapKey, Entropy, HostSettings, HostTransaction, MAX_MESSAGE_LEN, SecureChannel,
+    Credentials, DhchapKey, Entropy, HostSettings, HostTransaction, MAX_MESSAGE_SIZE, SecureChannel,
 };
 use nvmeof_fabrics::psk::{Derivation, IdentityVersion, Psk};
 use nvmeof_fabrics::{Authentication, FabricsCommand, Nqn};
@@ -80,7 +80,7 @@ impl Keys {
         let Some(key) = tls_key else { return Ok(Vec::new()) };
         let mut candidates = Vec::new();
         for version in [IdentityVersion::V1, IdentityVersion::V0] {
-            for derivation in Derivation::ALL {
+            for &derivation in Derivation::ALL {
                 if tls_identity.is_some_and(|wanted| wanted != version)
                     || tls_derivation.is_some_and(|wanted| wanted != derivation)
                 {
@@ -171,9 +171,9 @@ impl Keys {
                 Some(Ok(_)) => _ = sent?,
                 None => {
                     sent?;
-                    let length = MAX_MESSAGE_LEN as u32;
+                    let length = MAX_MESSAGE_SIZE as u32;
                     let receive = FabricsCommand::AuthenticationReceive { length }.emit();
-                    let answer = line.execute(receive, Buffer::zeroed(MAX_MESSAGE_LEN)).await?;
+                    let answer = line.execute(receive, Buffer::zeroed(MAX_MESSAGE_SIZE)).await?;
                     transaction.handle_message(&answer);
                     transaction = computed(transaction).await?;
                 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nvme_proto::Lba;
 use nvme_proto::nvm::{
-    BlockCount, BlockIo, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
+    BlockCommand, BlockCount, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
     DatasetRange, Flush, NvmCommand, RangeCount, WriteZeroes,
 };
 use nvmeof_transport::Buffer;
@@ -129,7 +129,7 @@ impl Namespace {
     }
 
     /// The blocks that `length` bytes of data are for.
-    fn transfer(&self, lba: Lba, length: usize) -> Result<BlockIo, Error> {
+    fn transfer(&self, lba: Lba, length: usize) -> Result<BlockCommand, Error> {
         let NamespaceInfo { block_size, max_blocks, .. } = self.info;
         let blocks = length / block_size as usize;
         if !length.is_multiple_of(block_size as usize)
@@ -142,11 +142,11 @@ impl Namespace {
         self.extent(lba, blocks as u32)
     }
 
-    fn extent(&self, lba: Lba, blocks: u32) -> Result<BlockIo, Error> {
+    fn extent(&self, lba: Lba, blocks: u32) -> Result<BlockCommand, Error> {
         let count = BlockCount::new(blocks).ok_or_else(|| {
             Error::InvalidRequest(format!("a command covers 1 to 65536 blocks, not {blocks}"))
         })?;
-        Ok(BlockIo::new(self.info.nsid, lba, count))
+        Ok(BlockCommand::new(self.info.nsid, lba, count))
     }
 }
 

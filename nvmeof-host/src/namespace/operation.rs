@@ -1,6 +1,6 @@
 //! An I/O command in a form that can be sent more than once.
 
-use nvme_proto::nvm::{BlockIo, NvmCommand};
+use nvme_proto::nvm::{BlockCommand, NvmCommand};
 use nvme_proto::{Status, SubmissionEntry};
 use nvmeof_transport::Buffer;
 
@@ -15,7 +15,7 @@ pub(crate) enum Operation<'a> {
     /// A command that returns this many bytes.
     Receive(NvmCommand, usize),
     CompareAndWrite {
-        io: BlockIo,
+        io: BlockCommand,
         expected: &'a [u8],
         data: &'a [u8],
     },

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use nvme_proto::nvm::{
-    BlockIo, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange,
+    BlockCommand, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange,
     WriteZeroes,
 };
 use nvme_proto::{Lba, Status};
@@ -19,7 +19,7 @@ use crate::disk::Disk;
 /// The most blocks that one Copy may write, which keeps it well within a host's timeout.
 pub(crate) const MAX_COPY_BLOCKS: u32 = 1 << 18;
 
-pub(super) async fn verify(task: &Task<'_>, io: BlockIo) -> Outcome {
+pub(super) async fn verify(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let whole = byte_range(&*task.disk()?, io.lba, io.blocks.get())?;
     let length = (whole.end - whole.start).min(MAX_TRANSFER as u64);
     let mut buffer = task.reserve(length as usize).await?.into_buffer();

@@ -1,7 +1,7 @@
 //! Compare, alone and fused with Write.
 
 use nvme_proto::Status;
-use nvme_proto::nvm::{BlockIo, NvmCommand};
+use nvme_proto::nvm::{BlockCommand, NvmCommand};
 use nvmeof_backends::Access;
 use nvmeof_transport::Buffer;
 
@@ -16,7 +16,7 @@ pub(crate) const ATOMIC_BLOCKS: u16 = (MAX_TRANSFER / 4096) as u16;
 
 const OTHER_HALF_FAILED: Status = Status::ABORTED_FAILED_FUSED;
 
-pub(super) async fn compare(task: &Task<'_>, io: BlockIo) -> Outcome {
+pub(super) async fn compare(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let expected = task.receive().await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
@@ -36,7 +36,7 @@ async fn check_contents(disk: &Disk, offset: u64, expected: &[u8]) -> Result<(),
 pub(crate) struct FusedPair {
     pub(crate) compare: Command,
     compare_fua: bool,
-    write: BlockIo,
+    write: BlockCommand,
     pass: Pass,
 }
 

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use nvme_proto::Status;
-use nvme_proto::nvm::{BlockIo, NvmCommand};
+use nvme_proto::nvm::{BlockCommand, NvmCommand};
 use nvmeof_backends::{Access, BlockIo as _, RangeGuard, Tenure};
 use nvmeof_transport::{Buffer, Reservation};
 
@@ -78,7 +78,7 @@ pub(crate) fn start(request: Request<'_>, session: &Session) -> Result<Started, 
 fn check_read_or_write(
     request: Request<'_>,
     disk: &Disk,
-    io: &BlockIo,
+    io: &BlockCommand,
 ) -> Result<Range<u64>, Failure> {
     let Request { connection, command } = request;
     check_transfer(command.length, disk, io).map_err(|failure| {
@@ -89,7 +89,7 @@ fn check_read_or_write(
 
 /// Checks a command that moves blocks, and returns the bytes that it covers.
 #[inline]
-fn check_transfer(length: usize, disk: &Disk, io: &BlockIo) -> Result<Range<u64>, Failure> {
+fn check_transfer(length: usize, disk: &Disk, io: &BlockCommand) -> Result<Range<u64>, Failure> {
     let bytes = io.blocks.bytes(disk.namespace().block_size);
     if bytes > MAX_TRANSFER as u64 {
         Err(Failure::invalid_field(field::CDW12))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nvme_proto::nvm::BlockIo;
+use nvme_proto::nvm::BlockCommand;
 use nvmeof_backends::{Access, BlockIo as _};
 use nvmeof_transport::{Buffer, Payload};
 
@@ -16,7 +16,7 @@ use crate::disk::Disk;
 pub(super) fn try_read(
     request: Request<'_>,
     disk: &Disk,
-    io: &BlockIo,
+    io: &BlockCommand,
     range: Range<u64>,
 ) -> Option<Reply> {
     if io.fua {
@@ -29,7 +29,7 @@ pub(super) fn try_read(
     Some(Reply::data(Payload::lent(loan, spill)))
 }
 
-pub(super) async fn read(task: &Task<'_>, io: BlockIo) -> Outcome {
+pub(super) async fn read(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let length = task.request.command.length;
     let room = task.reserve(length).await?;
     let disk = task.disk()?;
@@ -66,7 +66,7 @@ pub(super) fn try_write(
     request: Request<'_>,
     session: &Session,
     (pass, disk): (&Pass, &Disk),
-    io: &BlockIo,
+    io: &BlockCommand,
     range: Range<u64>,
 ) -> Result<Option<Reply>, Failure> {
     let Request { connection, command } = request;
@@ -90,7 +90,7 @@ pub(super) fn try_write(
     }))
 }
 
-pub(super) async fn write(task: &Task<'_>, io: BlockIo) -> Outcome {
+pub(super) async fn write(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let data = task.receive().await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;

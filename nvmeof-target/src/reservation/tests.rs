@@ -37,7 +37,7 @@ fn reserved(kind: ReservationType) -> State {
 }
 
 fn actions() -> impl Strategy<Value = Vec<(u16, Action)>> {
-    let kind = proptest::sample::select(&ReservationType::ALL[..]);
+    let kind = proptest::sample::select(ReservationType::ALL);
     let action =
         (0..10, 0..3u64, 0..3u64, kind).prop_map(|(which, key, other, kind)| match which {
             0..=2 => Action::Register { new_key: other },
@@ -121,7 +121,7 @@ fn only_a_registrant_with_its_own_key_changes_anything() {
 fn releasing_tells_the_registrants_whom_the_reservation_let_in() {
     let released =
         vec![(host(2), Notice::RESERVATION_RELEASED), (host(3), Notice::RESERVATION_RELEASED)];
-    for kind in ReservationType::ALL {
+    for &kind in ReservationType::ALL {
         let mut state = reserved(kind);
         let told = state.apply(host(1), Action::Release { key: 1, kind }).unwrap();
         assert_eq!(state.held, None);

@@ -6,7 +6,7 @@ use nvme_proto::{QueueId, Status};
 use nvmeof_fabrics::auth::message::{Body, Message};
 use nvmeof_fabrics::auth::{
     AuthError, Authenticated, ControllerSettings, ControllerTransaction, Credentials, Entropy,
-    MAX_MESSAGE_LEN, SecureChannel,
+    MAX_MESSAGE_SIZE, SecureChannel,
 };
 use nvmeof_fabrics::psk::Psk;
 use nvmeof_transport::Budget;
@@ -37,7 +37,7 @@ struct Claim {
 pub(crate) async fn send(request: Request<'_>, length: u32) -> Outcome {
     let (connection, clearance) = (request.connection, &request.connection.clearance);
     let claim = Claim::of(connection)?;
-    check_length(request, length, MAX_MESSAGE_LEN)?;
+    check_length(request, length, MAX_MESSAGE_SIZE)?;
     let _only_one = connection.connecting.try_lock().map_err(|_| Failure::OUT_OF_SEQUENCE)?;
     let message = request.receive().await?;
 

@@ -1,7 +1,7 @@
 //! Commands for a raw queue, on blocks of 512 bytes.
 
 use nvme_proto::nvm::{
-    BlockCount, BlockIo, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
+    BlockCommand, BlockCount, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
     DatasetRange, Flush, NvmCommand, RangeCount, WriteZeroes,
 };
 use nvme_proto::{CommandId, Fuse, Lba, Nsid, Status, SubmissionEntry};
@@ -27,8 +27,8 @@ pub(crate) fn value_of(data: &[u8]) -> u64 {
     u64::from_le_bytes(data[..8].try_into().unwrap())
 }
 
-fn io(lba: u64, blocks: usize) -> BlockIo {
-    BlockIo::new(NSID, Lba(lba), BlockCount::new(blocks as u32).unwrap())
+fn io(lba: u64, blocks: usize) -> BlockCommand {
+    BlockCommand::new(NSID, Lba(lba), BlockCount::new(blocks as u32).unwrap())
 }
 
 pub(crate) fn read(lba: u64, blocks: usize) -> Command {

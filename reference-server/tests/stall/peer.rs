@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nvme_proto::register::Property;
 use nvme_proto::{CommandId, CompletionEntry, ControllerId, QueueId, Sgl, SubmissionEntry};
-use nvmeof_fabrics::tcp::{COMMON_HEADER_LEN, Codec, Header, IcRequest, Side};
+use nvmeof_fabrics::tcp::{COMMON_HEADER_SIZE, Codec, Header, IcRequest, Side};
 use nvmeof_fabrics::{
     Connect, ConnectAttributes, ConnectData, FabricsCommand, HostId, PropertySize,
 };
@@ -115,7 +115,7 @@ impl Peer {
     }
 
     fn success(&mut self) -> CompletionEntry {
-        let mut pdu = [0; COMMON_HEADER_LEN + CompletionEntry::SIZE];
+        let mut pdu = [0; COMMON_HEADER_SIZE + CompletionEntry::SIZE];
         self.stream.read_exact(&mut pdu).expect("the server answers");
         match self.codec.decode(&pdu).map(|frame| frame.map(|frame| frame.header)) {
             Ok(Some(Header::Response(completion))) if completion.status().is_success() => {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use nvme_proto::nvm::{BlockCount, BlockIo, NvmCommand};
+use nvme_proto::nvm::{BlockCommand, BlockCount, NvmCommand};
 use nvme_proto::{ControllerId, Lba, Nsid, SubmissionEntry};
 use nvmeof_fabrics::auth::SecureChannel;
 use nvmeof_fabrics::auth::message::{Body, Message};
@@ -143,8 +143,8 @@ pub(crate) fn look_busy(queue: &mut Peer) {
     queue.offer(&command);
 }
 
-fn blocks(length: usize) -> BlockIo {
-    BlockIo::new(Nsid(1), Lba(0), BlockCount::new(length as u32 / 512).expect("a valid count"))
+fn blocks(length: usize) -> BlockCommand {
+    BlockCommand::new(Nsid(1), Lba(0), BlockCount::new(length as u32 / 512).expect("a valid count"))
 }
 
 fn write(length: usize) -> SubmissionEntry {

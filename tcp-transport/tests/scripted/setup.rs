@@ -116,7 +116,7 @@ impl Host {
         let tcp = Tcp::default()
             .with_header_digest(asked.digests & 1 != 0)
             .with_data_digest(asked.digests & 2 != 0)
-            .with_data_alignment(Alignment::from_bytes(asked.alignment).unwrap());
+            .with_data_alignment(Alignment::new(asked.alignment).unwrap());
         let mut options = QueueOptions::new(id, DEPTH);
         options.capsule_data_size = 4096;
         let (queue, result) = tokio::join!(soon(tcp.connect(address, &options)), async {

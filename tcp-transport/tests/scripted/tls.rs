@@ -104,7 +104,7 @@ async fn one_key_serves_each_version_and_derivation() {
     for key in [key(32), key(48)] {
         let (mut listener, _) = listen(&key).await;
         for version in [IdentityVersion::V0, IdentityVersion::V1] {
-            for derivation in Derivation::ALL {
+            for &derivation in Derivation::ALL {
                 let offered = derive(&key, "host", version, derivation);
                 let (host, target) = connect(&mut *listener, Some(offered.clone())).await;
                 host.unwrap();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nvme_proto::Opcode;
 use nvmeof_fabrics::auth::message::{Body, Message};
 use nvmeof_fabrics::auth::{
-    Credentials, DhGroup, Hash, HostSettings, HostTransaction, MAX_MESSAGE_LEN,
+    Credentials, DhGroup, Hash, HostSettings, HostTransaction, MAX_MESSAGE_SIZE,
 };
 use nvmeof_fabrics::{Authentication, ConnectResponse, FabricsCommand};
 use nvmeof_target::Config;
@@ -174,8 +174,8 @@ impl Run {
     }
 
     async fn listen(&mut self, index: usize) {
-        let receive = FabricsCommand::AuthenticationReceive { length: MAX_MESSAGE_LEN as u32 };
-        let answer = self.call(index, Command::from(receive.emit()).room(MAX_MESSAGE_LEN)).await;
+        let receive = FabricsCommand::AuthenticationReceive { length: MAX_MESSAGE_SIZE as u32 };
+        let answer = self.call(index, Command::from(receive.emit()).room(MAX_MESSAGE_SIZE)).await;
         let Some(answer) = answer.filter(Answer::is_success) else { return };
         let message = Message::parse(&answer.data).expect("the target's message is valid");
         let claim = &mut self.claims[index];

@@ -114,7 +114,7 @@ impl Duel {
     async fn start(input: &mut Input<'_>) -> Option<Self> {
         let digests = Digests::from_bits_truncate(input.byte());
         let [for_host, for_target] =
-            [(); 2].map(|()| Alignment::from_bytes(4 + 4 * input.below(32)).expect("in range"));
+            [(); 2].map(|()| Alignment::new(4 + 4 * input.below(32)).expect("in range"));
         let request = IcRequest { digests, alignment: for_host, additional_r2ts: 0 };
         let mut response = request.respond(4096);
         response.alignment = for_target;

@@ -51,7 +51,7 @@ fn codecs(format: u8) -> [Codec; 2] {
     let digest: fn(&[u8]) -> u32 = |_| 0;
     let mut codecs = [Side::Host, Side::Controller].map(|side| Codec::new(side, digest));
     if format & 4 != 0 {
-        let alignment = Alignment::from_bytes(4 + 8 * usize::from(format >> 4)).expect("in range");
+        let alignment = Alignment::new(4 + 8 * usize::from(format >> 4)).expect("in range");
         let digests = Digests::from_bits_truncate(format);
         let request = IcRequest { digests, alignment, additional_r2ts: 0 };
         let mut response = request.respond(4096);
@@ -107,7 +107,7 @@ fn pdu(bytes: &[u8]) -> bool {
             if !answer.is_empty() {
                 let frame = sender.decode(&answer).expect("it is valid").expect("it is whole");
                 assert!(
-                    matches!(frame.header, Header::Termination(it) if it.status == error.fes())
+                    matches!(frame.header, Header::Termination(it) if it.status == error.status())
                 );
                 assert_eq!(frame.pdu_len(), answer.len());
             }

@@ -81,7 +81,7 @@ fn client_hello(bytes: &[u8]) -> bool {
         if let Some(identity) = accepted(Identity::parse(offer.identity())) {
             hello.has_suite(identity.suite());
             let keys = tls_key(1).candidates(&identity);
-            assert!(!keys.iter().any(|key| offer.is_bound_to(key)), "a binder was forged");
+            assert!(!keys.iter().any(|key| offer.suite_for(key).is_some()), "a binder was forged");
         }
     }
     true

@@ -92,7 +92,7 @@ fn run(bytes: &[u8]) -> bool {
 async fn connect_peers(rig: &mut Rig, input: &mut Input<'_>) -> [Peer; 3] {
     let request = IcRequest {
         digests: Digests::from_bits_truncate(input.byte()),
-        alignment: Alignment::from_bytes(4 + 4 * input.below(32)).expect("it is in range"),
+        alignment: Alignment::new(4 + 4 * input.below(32)).expect("it is in range"),
         additional_r2ts: 0,
     };
     let without_flow_control = u32::from(input.flag()) << 18;
