@@ -16,11 +16,13 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 #[doc(alias = "TSAS")]
 pub enum AddressSubtype {
     /// NVMe/TCP.
+    #[non_exhaustive]
     Tcp {
         /// The secure channel that the port offers (SECTYPE).
         security: TcpSecurity,
     },
     /// NVMe/RDMA.
+    #[non_exhaustive]
     Rdma {
         /// The queue pair service type (RDMA_QPTYPE).
         queue_pair_type: RdmaQueuePairType,

@@ -10,6 +10,7 @@ use crate::{DiscoveryForm, Entry, HostDiscoveryForm, LogError};
 ///
 /// Base 2.2, figures 297 and 301.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Header {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,

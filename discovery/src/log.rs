@@ -11,6 +11,7 @@ use crate::{
 ///
 /// Base 2.2, figure 297, "Discovery Log Page".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Log {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,
@@ -71,6 +72,7 @@ impl Log {
 ///
 /// Base 2.2, figure 301, "Host Discovery Log Page".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct HostLog {
     /// Changes whenever the log does (GENCTR).
     pub generation: u64,

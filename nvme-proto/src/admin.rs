@@ -131,6 +131,7 @@ impl Identify {
 ///
 /// Base 2.2, section 5.1.12, "Get Log Page command".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct GetLogPage {
     /// Which page.
     pub log: LogId,
@@ -313,6 +314,7 @@ impl SetFeatures {
 ///
 /// Base 2.2, section 5.1.1, "Abort command".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Abort {
     /// The queue that the command was sent on.
     pub sq_id: QueueId,

@@ -13,6 +13,7 @@ use crate::{ConnectParameter, FabricsError, HostId, Nqn};
 ///
 /// Base 2.2, figure 546, "Connect Command – Submission Queue Entry".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Connect {
     /// The queue to create (QID).
     pub queue_id: QueueId,
@@ -78,6 +79,7 @@ bitflags! {
 ///
 /// Base 2.2, figure 547, "Connect Command – Data".
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ConnectData {
     /// The host's identifier (HOSTID).
     pub host_id: HostId,
@@ -148,6 +150,7 @@ impl ConnectData {
 ///
 /// Base 2.2, figure 549, "Connect Response – Dword 0 Value Based on Status Code".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ConnectResponse {
     /// The controller that the queue belongs to (CNTLID).
     pub controller_id: ControllerId,

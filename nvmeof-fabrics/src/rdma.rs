@@ -18,6 +18,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligne
 ///
 /// RDMA 1.3, figure 5, "RDMA_CM_REQUEST Private Data Format".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Request {
     /// The queue that this connection is for (QID).
     pub queue_id: QueueId,
@@ -73,6 +74,7 @@ impl Request {
 ///
 /// RDMA 1.3, figure 6, "RDMA_CM_ACCEPT Private Data Format".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Accept {
     /// Entries in the controller's receive queue (CRQSIZE).
     pub receive_queue_size: u16,

@@ -153,7 +153,7 @@ async fn connect(request: Request<'_>, fields: Connect) -> Outcome {
     clearance.note_connect(connection.fabric.tls.is_some(), waiting);
     let wants_heads = !fields.attributes.contains(ConnectAttributes::DISABLE_SQ_FLOW_CONTROL);
     connection.set_place(fields.queue_id, wants_heads.then_some(size));
-    Ok(Reply::result(ConnectResponse { controller_id, authentication }.dword0()))
+    Ok(Reply::result(ConnectResponse::new(controller_id, authentication).dword0()))
 }
 
 /// Gives the connection its session, now that it has proved all that it must.

@@ -125,7 +125,7 @@ fn nobody_changes_the_entries_of_another() {
     let (mut registry, _) = one_target();
     let mut with_tls = command(Register, "");
     let mut shadow = entry("a@192.0.2.1:1");
-    shadow.transport = AddressSubtype::Tcp { security: TcpSecurity::TLS_1_3 };
+    shadow.transport = AddressSubtype::tcp(TcpSecurity::TLS_1_3);
     shadow.service_id = "01".parse().unwrap();
     with_tls.entries = Registered::direct(vec![shadow]);
     // The second has only borrowed the name.

@@ -23,12 +23,8 @@ pub(crate) fn host_id(host: usize) -> HostId {
 
 /// A Connect from one of [`HOSTS`], with no keep-alive timeout.
 pub(crate) fn connect(host: usize, subsystem: &str, controller: u16, queue: u16) -> Command {
-    let data = ConnectData {
-        host_id: host_id(host),
-        controller_id: ControllerId(controller),
-        subsystem_nqn: nqn(subsystem),
-        host_nqn: nqn(HOSTS[host]),
-    };
+    let mut data = ConnectData::new(host_id(host), nqn(HOSTS[host]), nqn(subsystem));
+    data.controller_id = ControllerId(controller);
     fabrics(1).dword(10, u32::from(queue) << 16).dword(11, u32::from(DEPTH) - 1).data(data.emit())
 }
 

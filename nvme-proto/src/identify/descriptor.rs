@@ -23,6 +23,7 @@ wire_struct! {
 ///
 /// Base 2.2, figure 316, "Namespace Identification Descriptor".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct NamespaceIdentifiers {
     /// IEEE extended unique identifier.
     pub eui64: Option<[u8; 8]>,

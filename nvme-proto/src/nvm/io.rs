@@ -84,6 +84,7 @@ impl BlockCommand {
 ///
 /// Base 2.2, section 7.2, "Flush command".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Flush {
     /// The namespace, or [`Nsid::BROADCAST`] for all.
     pub nsid: Nsid,
@@ -100,6 +101,7 @@ impl Flush {
 ///
 /// NVM 1.1, figures 81 and 82, "Write Zeroes".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct WriteZeroes {
     /// The blocks.
     pub io: BlockCommand,

@@ -21,6 +21,7 @@ flags! {
 ///
 /// NVM 1.1, figures 44 and 45, "Dataset Management".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct DatasetManagement {
     /// The namespace.
     pub nsid: Nsid,

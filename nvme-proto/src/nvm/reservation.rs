@@ -51,6 +51,7 @@ impl ReservationType {
 
 /// What a [`ReservationRegister`] does (RREGA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum RegisterAction {
     /// Registers the new key.
     Register = 0,
@@ -62,6 +63,7 @@ pub enum RegisterAction {
 
 /// A change to whether reservations persist through power loss (CPTPL).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum PersistChange {
     /// Leave it as it is.
     #[default]
@@ -76,6 +78,7 @@ pub enum PersistChange {
 ///
 /// Base 2.2, figure 574, "Reservation Register – Command Dword 10".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ReservationRegister {
     /// The namespace.
     pub nsid: Nsid,
@@ -128,6 +131,7 @@ fn refuse_ignore_existing_key(cdw10: u32) -> Result<(), CommandError> {
 
 /// What a [`ReservationAcquire`] does (RACQA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum AcquireAction {
     /// Takes a reservation that nobody holds.
     Acquire = 0,
@@ -143,6 +147,7 @@ pub enum AcquireAction {
 ///
 /// Base 2.2, figure 570, "Reservation Acquire – Command Dword 10".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ReservationAcquire {
     /// The namespace.
     pub nsid: Nsid,
@@ -181,6 +186,7 @@ impl ReservationAcquire {
 
 /// What a [`ReservationRelease`] does (RRELA).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ReleaseAction {
     /// Gives up a reservation, which must be of this type.
     Release(ReservationType),
@@ -194,6 +200,7 @@ pub enum ReleaseAction {
 ///
 /// Base 2.2, figure 577, "Reservation Release – Command Dword 10".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ReservationRelease {
     /// The namespace.
     pub nsid: Nsid,
@@ -232,6 +239,7 @@ impl ReservationRelease {
 ///
 /// Base 2.2, figures 580 and 581, "Reservation Report".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct ReservationReport {
     /// The namespace.
     pub nsid: Nsid,

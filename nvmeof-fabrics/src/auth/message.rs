@@ -28,6 +28,7 @@ const ID_LIST_LEN: usize = 30;
 ///
 /// Base 2.2, figures 732 (Negotiate), 735 (the failures) and 743 to 746 (the rest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Message<'a> {
     /// The transaction, as the host numbered it (T_ID).
     pub transaction: u16,

@@ -44,6 +44,7 @@ pub enum Request {
 
 /// What a host asks for in Create Association. The Connect command that follows says the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct CreateAssociation {
     /// At least one in this many responses must be an extended one.
     pub response_ratio: u16,
@@ -81,6 +82,7 @@ impl CreateAssociation {
 
 /// What a host asks for in Create I/O Connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct CreateConnection {
     /// The association to add to.
     pub association: AssociationId,

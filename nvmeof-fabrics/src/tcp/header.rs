@@ -96,6 +96,7 @@ pub struct TransferTag(pub u16);
 ///
 /// TCP 1.0, figure 28, "Ready to Transfer PDU (R2T)".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct R2t {
     /// The command (CCCID).
     pub command_id: CommandId,
@@ -119,6 +120,7 @@ impl R2t {
 ///
 /// TCP 1.0, figure 26, "Host To Controller Data Transfer PDU (H2CData)".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct H2cData {
     /// The command (CCCID).
     pub command_id: CommandId,
@@ -151,6 +153,7 @@ impl H2cData {
 ///
 /// TCP 1.0, figure 27, "Controller To Host Data Transfer PDU (C2HData)".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct C2hData {
     /// The command (CCCID).
     pub command_id: CommandId,

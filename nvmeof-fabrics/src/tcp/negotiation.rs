@@ -53,6 +53,7 @@ impl Alignment {
 ///
 /// TCP 1.0, figure 20, "Initialize Connection Request PDU (ICReq)".
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct IcRequest {
     /// The alignment of data sent to the host (HPDA).
     pub alignment: Alignment,

@@ -160,7 +160,7 @@ impl Controller {
     /// Asks for a command that [`RawQueue::submit`] named to be aborted, and says whether it was.
     /// Either way that command still gets its response.
     pub async fn abort(&self, queue: QueueId, command: CommandId) -> Result<bool, Error> {
-        let abort = AdminCommand::Abort(Abort { sq_id: queue, command_id: command });
+        let abort = AdminCommand::Abort(Abort::new(queue, command));
         Ok(self.0.admin.send(abort).await?.completion.dword0() & Abort::NOT_ABORTED == 0)
     }
 }

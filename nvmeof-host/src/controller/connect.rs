@@ -122,18 +122,17 @@ impl Endpoint {
         let mut attributes = ConnectAttributes::empty();
         attributes.set(ConnectAttributes::INDIVIDUAL_QUEUE_DELETION, is_admin);
         attributes.set(ConnectAttributes::DISABLE_SQ_FLOW_CONTROL, !self.options.sq_flow_control);
-        let command = FabricsCommand::Connect(Connect {
-            queue_id: options.id,
-            queue_size: options.depth.into(),
-            attributes,
-            keep_alive_timeout: if is_admin { self.options.keep_alive } else { Duration::ZERO },
-        });
-        let data = ConnectData {
-            host_id: self.options.host_id,
-            controller_id,
-            subsystem_nqn: self.subsystem.clone(),
-            host_nqn: self.options.host_nqn.clone(),
-        };
+        let mut connect = Connect::new(options.id, options.depth.into());
+        connect.attributes = attributes;
+        connect.keep_alive_timeout =
+            if is_admin { self.options.keep_alive } else { Duration::ZERO };
+        let command = FabricsCommand::Connect(connect);
+        let mut data = ConnectData::new(
+            self.options.host_id,
+            self.options.host_nqn.clone(),
+            self.subsystem.clone(),
+        );
+        data.controller_id = controller_id;
         queue.submit(command.emit(), Buffer::copy_of(&data.emit())).expect("a new queue has room");
 
         let response =

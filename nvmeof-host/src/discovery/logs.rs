@@ -109,7 +109,8 @@ impl Controller {
         offset: u64,
         length: u64,
     ) -> Result<Vec<u8>, Error> {
-        let request = GetLogPage::new(log, Nsid::NONE, length);
-        self.read_log(GetLogPage { offset, specific_parameter: form, ..request }).await
+        let mut request = GetLogPage::new(log, Nsid::NONE, length);
+        (request.offset, request.specific_parameter) = (offset, form);
+        self.read_log(request).await
     }
 }

@@ -67,22 +67,23 @@ impl Namespace {
 
     /// Puts every completed write on stable storage.
     pub async fn flush(&self) -> Result<(), Error> {
-        self.send(NvmCommand::Flush(Flush { nsid: self.info.nsid }), &[]).await
+        self.send(NvmCommand::Flush(Flush::new(self.info.nsid)), &[]).await
     }
 
     /// Says that up to 256 ranges are no longer needed.
     pub async fn deallocate(&self, ranges: &[DatasetRange]) -> Result<(), Error> {
-        let command = DatasetManagement {
-            nsid: self.info.nsid,
-            ranges: range_count(ranges.len())?,
-            attributes: DatasetAttributes::DEALLOCATE,
-        };
+        let command = DatasetManagement::new(
+            self.info.nsid,
+            range_count(ranges.len())?,
+            DatasetAttributes::DEALLOCATE,
+        );
         self.send(NvmCommand::DatasetManagement(command), ranges.as_bytes()).await
     }
 
     /// Zeroes up to 65,536 blocks. With `deallocate` the controller may free their space.
     pub async fn write_zeroes(&self, lba: Lba, blocks: u32, deallocate: bool) -> Result<(), Error> {
-        let command = WriteZeroes { io: self.extent(lba, blocks)?, deallocate };
+        let mut command = WriteZeroes::new(self.extent(lba, blocks)?);
+        command.deallocate = deallocate;
         self.send(NvmCommand::WriteZeroes(command), &[]).await
     }
 

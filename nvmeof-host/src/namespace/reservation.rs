@@ -108,8 +108,8 @@ impl Namespace {
         let limit = self.info.max_blocks as usize * self.info.block_size as usize;
         let mut length = FIRST_REPORT_SIZE.min(limit);
         loop {
-            let command =
-                ReservationReport { nsid: self.info.nsid, length: length as u64, extended };
+            let mut command = ReservationReport::new(self.info.nsid, length as u64);
+            command.extended = extended;
             let operation = Operation::Receive(NvmCommand::ReservationReport(command), length);
             match parse_report(&self.run(operation).await?, extended) {
                 Err(_) if length < limit => length = limit.min(8 * length),
@@ -126,7 +126,9 @@ impl Namespace {
         persist: PersistChange,
     ) -> Result<(), Error> {
         let (nsid, ignore_existing_key) = (self.info.nsid, current.is_none());
-        let command = ReservationRegister { nsid, action, ignore_existing_key, persist };
+        let mut command = ReservationRegister::new(nsid, action);
+        command.ignore_existing_key = ignore_existing_key;
+        command.persist = persist;
         let data = RegisterData { crkey: current.unwrap_or(0).into(), nrkey: new.into() };
         self.send(NvmCommand::ReservationRegister(command), data.as_bytes()).await
     }
@@ -138,13 +140,13 @@ impl Namespace {
         victim: u64,
         reservation_type: ReservationType,
     ) -> Result<(), Error> {
-        let command = ReservationAcquire { nsid: self.info.nsid, action, reservation_type };
+        let command = ReservationAcquire::new(self.info.nsid, action, reservation_type);
         let data = AcquireData { crkey: key.into(), prkey: victim.into() };
         self.send(NvmCommand::ReservationAcquire(command), data.as_bytes()).await
     }
 
     async fn give_up(&self, action: ReleaseAction, key: u64) -> Result<(), Error> {
-        let command = ReservationRelease { nsid: self.info.nsid, action };
+        let command = ReservationRelease::new(self.info.nsid, action);
         let data = ReleaseData { crkey: key.into() };
         self.send(NvmCommand::ReservationRelease(command), data.as_bytes()).await
     }

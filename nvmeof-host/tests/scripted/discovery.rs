@@ -27,7 +27,7 @@ use crate::mock::{Answer, Mock, options, run, subsystem};
 /// Larger than one transfer, and different in every generation.
 fn log(generation: u64) -> Log {
     let entry = |port| Entry::ip(AddressSubtype::TCP, ([192, 0, 2, 1], port).into(), subsystem());
-    Log { generation, entries: (0..300).map(|index| entry(index + generation as u16)).collect() }
+    Log::new(generation, (0..300).map(|index| entry(index + generation as u16)).collect())
 }
 
 /// Discovers from a target whose page is `page(n)` at the nth read.
@@ -62,7 +62,7 @@ fn a_log_that_never_settles_is_an_error() {
 #[test]
 fn an_absurd_size_is_refused() {
     run(async {
-        let header = Header { generation: 1, entry_count: u64::MAX, ..Header::default() };
+        let header = Header::new(1, u64::MAX);
         let error = discover_from(move |_| header.emit().to_vec()).await.unwrap_err();
         assert!(error.to_string().contains("the limit is 32768"), "{error}");
     });
@@ -74,7 +74,9 @@ fn an_extended_log_whose_length_is_impossible_is_refused() {
         [(2, 0, "cannot take 0 bytes"), (30_000, 100 << 20, "the limit is 67108864")]
     {
         run(async {
-            let header = Header { generation: 1, entry_count, flags: 1, length };
+            let mut header = Header::new(1, entry_count);
+            header.flags = 1;
+            header.length = length;
             let error = discover_from(move |_| header.emit().to_vec()).await.unwrap_err();
             assert!(error.to_string().contains(cause), "{error}");
         });
@@ -244,7 +246,7 @@ fn the_host_log_is_watched_or_its_refusal_reported() {
         let (ip, host) = ([192, 0, 2, 7].into(), options());
         let entries =
             vec![HostEntry::ip(AddressSubtype::TCP, ip, host.host_nqn, host.host_id); 200];
-        let hosts = HostLog { generation: 1, entries };
+        let hosts = HostLog::new(1, entries);
         with.content.borrow_mut().hosts = Some(hosts.clone());
         with.mock.notify(AsyncEvent::HOST_DISCOVERY_CHANGED);
         let change = timeout(SECOND, watcher.next()).await.unwrap();

@@ -274,7 +274,8 @@ impl State {
                 Cns::ACTIVE_NAMESPACES => data(NamespaceList::from_iter([Nsid(1)]).as_bytes()),
                 Cns::NAMESPACE if identify.nsid == Nsid(1) => data(namespace().as_bytes()),
                 Cns::NAMESPACE_DESCRIPTORS => {
-                    let ids = NamespaceIdentifiers { uuid: Some(self.uuid), ..Default::default() };
+                    let mut ids = NamespaceIdentifiers::default();
+                    ids.uuid = Some(self.uuid);
                     data(ids.emit().as_bytes())
                 }
                 _ => data(&[]),

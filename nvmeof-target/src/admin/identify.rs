@@ -76,12 +76,10 @@ pub(super) fn fill(
         Cns::COMMAND_SET_NAMESPACE => _ = export()?,
         Cns::NAMESPACE_DESCRIPTORS => {
             let namespace = &export()?.ok_or(Failure::INVALID_NAMESPACE)?.namespace;
-            let identifiers = NamespaceIdentifiers {
-                eui64: None,
-                nguid: namespace.nguid,
-                uuid: Some(namespace.uuid.into_bytes()),
-                csi: Some(CommandSetId::NVM),
-            };
+            let mut identifiers = NamespaceIdentifiers::default();
+            identifiers.nguid = namespace.nguid;
+            identifiers.uuid = Some(namespace.uuid.into_bytes());
+            identifiers.csi = Some(CommandSetId::NVM);
             put(out, &identifiers.emit());
         }
         Cns::ACTIVE_NAMESPACES | Cns::COMMAND_SET_ACTIVE_NAMESPACES => {

@@ -204,7 +204,7 @@ fn referral_entry(referral: &Referral, via: IpAddr) -> Option<Entry> {
 /// Optional TLS leaves the requirement unspecified. Told "not required", libnvme asks for secure
 /// concatenation, and fails on a host that has no DH-HMAC-CHAP key.
 fn secured(mut entry: Entry, tls: TlsPolicy) -> Entry {
-    if let AddressSubtype::Tcp { security } = &mut entry.transport {
+    if let AddressSubtype::Tcp { security, .. } = &mut entry.transport {
         *security = if tls == TlsPolicy::Off { TcpSecurity::NONE } else { TcpSecurity::TLS_1_3 };
     }
     let is_required = tls == TlsPolicy::Required;

@@ -37,7 +37,9 @@ pub(super) fn read(
     }
     if offset < HEADER {
         let length = start.try_into().unwrap_or(0);
-        let header = Header { generation, entry_count, flags, length };
+        let mut header = Header::new(generation, entry_count);
+        header.flags = flags;
+        header.length = length;
         copy_prefix(out, &header.emit()[offset as usize..]);
     }
 }

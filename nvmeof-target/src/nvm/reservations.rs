@@ -14,7 +14,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::Task;
 use super::gate::{enter, visible_disk};
-use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix};
+use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix, field};
 use crate::reservation::{Action, Change, Notices, State};
 use crate::subsystem::Subsystem;
 use crate::{ControllerId, Nsid};
@@ -26,6 +26,7 @@ pub(super) async fn register(task: &Task<'_>, command: ReservationRegister) -> O
         RegisterAction::Register => Action::Register { new_key: data.nrkey.get() },
         RegisterAction::Replace => Action::Replace { key, new_key: data.nrkey.get() },
         RegisterAction::Unregister => Action::Unregister { key },
+        _ => return Err(Failure::invalid_field(field::CDW10)),
     };
     change(task, action, command.persist, false).await
 }
@@ -38,6 +39,7 @@ pub(super) async fn acquire(task: &Task<'_>, command: ReservationAcquire) -> Out
         AcquireAction::Preempt | AcquireAction::PreemptAndAbort => {
             Action::Preempt { key, victim: data.prkey.get(), kind }
         }
+        _ => return Err(Failure::invalid_field(field::CDW10)),
     };
     change(task, action, PersistChange::Keep, command.action == AcquireAction::PreemptAndAbort)
         .await
@@ -48,6 +50,7 @@ pub(super) async fn release(task: &Task<'_>, command: ReservationRelease) -> Out
     let action = match command.action {
         ReleaseAction::Release(kind) => Action::Release { key, kind },
         ReleaseAction::Clear => Action::Clear { key },
+        _ => return Err(Failure::invalid_field(field::CDW10)),
     };
     change(task, action, PersistChange::Keep, false).await
 }

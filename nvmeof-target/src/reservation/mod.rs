@@ -156,7 +156,7 @@ impl Reservations {
             PersistChange::Keep => was_persistent,
             PersistChange::Disable => false,
             PersistChange::Enable if self.can_persist() => true,
-            PersistChange::Enable => return Err(Status::INVALID_FIELD),
+            _ => return Err(Status::INVALID_FIELD),
         };
         let notices = match change.action {
             Some(action) => next.state.apply(change.host, action)?,

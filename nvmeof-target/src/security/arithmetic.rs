@@ -116,7 +116,7 @@ mod tests {
         let mut transaction = ControllerTransaction::new(credentials, Default::default(), entropy);
         let body =
             Body::Negotiate { secure_channel: SecureChannel::NONE, hashes: &[1], groups: &[1] };
-        transaction.handle_message(&Message { transaction: 0, body }.emit());
+        transaction.handle_message(&Message::new(0, body).emit());
         assert!(transaction.needs_compute());
         Box::new(transaction)
     }

@@ -48,11 +48,11 @@ pub(crate) fn verify(lba: u64, blocks: usize) -> Command {
 }
 
 pub(crate) fn flush() -> Command {
-    (NvmCommand::Flush(Flush { nsid: NSID }).emit(), Buffer::default())
+    (NvmCommand::Flush(Flush::new(NSID)).emit(), Buffer::default())
 }
 
 pub(crate) fn write_zeroes(lba: u64, blocks: usize) -> Command {
-    let command = WriteZeroes { io: io(lba, blocks), deallocate: false };
+    let command = WriteZeroes::new(io(lba, blocks));
     (NvmCommand::WriteZeroes(command).emit(), Buffer::default())
 }
 
@@ -60,8 +60,7 @@ pub(crate) fn write_zeroes(lba: u64, blocks: usize) -> Command {
 pub(crate) fn discard(lbas: &[u64]) -> Command {
     let list: Vec<_> = lbas.iter().map(|&lba| DatasetRange::new(Lba(lba), 1)).collect();
     let ranges = RangeCount::new(list.len() as u32).unwrap();
-    let command =
-        DatasetManagement { nsid: NSID, ranges, attributes: DatasetAttributes::DEALLOCATE };
+    let command = DatasetManagement::new(NSID, ranges, DatasetAttributes::DEALLOCATE);
     (NvmCommand::DatasetManagement(command).emit(), Buffer::copy_of(list.as_bytes()))
 }
 

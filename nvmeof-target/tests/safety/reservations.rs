@@ -79,7 +79,8 @@ fn both_report_formats_have_their_layouts() {
         let short = [&header[..], &[0; 16], &entry, &id[..8], &key].concat();
         let extended = [&header[..], &[0; 56], &entry, &key, &id, &[0; 32]].concat();
         for (extended, expected) in [(false, short), (true, extended)] {
-            let report = ReservationReport { nsid: NSID, length: expected.len() as u64, extended };
+            let mut report = ReservationReport::new(NSID, expected.len() as u64);
+            report.extended = extended;
             let command = NvmCommand::ReservationReport(report).emit();
             send(&mut host.raw, [(command, Buffer::zeroed(expected.len()))]).await;
             assert_eq!(host.raw.reap().await.unwrap().data[..], expected);

@@ -70,12 +70,8 @@ pub(crate) async fn connect(
         },
     )?;
 
-    let request = Request {
-        queue_id: options.id,
-        receive_queue_size: depth,
-        send_queue_size: depth.into(),
-        controller_id: options.controller.unwrap_or(ControllerId(0)),
-    };
+    let mut request = Request::new(options.id, depth.into(), depth);
+    request.controller_id = options.controller.unwrap_or(ControllerId(0));
     queue_pair.connect(&request.emit(), device.max_reads_answered(), 0)?;
     accepted(&mut queue_pair).await?;
     Ok(Queue::new(queue_pair, completions, depth, capsule_data_size))

@@ -90,7 +90,7 @@ impl target::Incoming for Incoming {
 
         let worker = Worker::of_this_thread(&device, pool, &terms).await?;
         let queue = Queue::new(Worker::attach(&worker, id, limits)?, info, peer);
-        let answer = Accept { receive_queue_size: limits.depth }.emit();
+        let answer = Accept::new(limits.depth).emit();
         queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, terms.tos)?;
         // Commands that overtake this news wait in the link.
         loop {

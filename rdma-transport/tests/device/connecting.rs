@@ -2,7 +2,7 @@
 
 use nvme_proto::{Opcode, QueueId};
 use nvmeof_discovery::{AddressSubtype, RdmaProvider};
-use nvmeof_fabrics::rdma::{Reject, Request};
+use nvmeof_fabrics::rdma::Reject;
 use nvmeof_rdma::Rdma;
 use nvmeof_transport::Error;
 use nvmeof_transport::target::{Fabric, ListenOptions};
@@ -21,8 +21,10 @@ fn bad_requests_get_their_reject_code() {
         let server = Server::start(&Rdma::default(), address()).await;
         let mut new_format = request(32).emit();
         new_format[0] = 1;
-        let no_receives = Request { receive_queue_size: 0, ..request(32) };
-        let largest = Request { send_queue_size: 65536, ..request(32) };
+        let mut no_receives = request(32);
+        no_receives.receive_queue_size = 0;
+        let mut largest = request(32);
+        largest.send_queue_size = 65536;
         for (data, reads, code) in [
             (&new_format[..], 4, Reject::INVALID_RECORD_FORMAT),
             (&[], 4, Reject::INVALID_SEND_QUEUE_SIZE),
@@ -70,7 +72,8 @@ fn unusual_requests_are_accepted() {
         let mut options = ListenOptions::default();
         options.max_depth = 8;
         let server = Server::on(Rdma::default().listen(address(), &options).await.unwrap());
-        let admin = Request { queue_id: QueueId::ADMIN, ..request(32) };
+        let mut admin = request(32);
+        admin.queue_id = QueueId::ADMIN;
         let long = [&request(8).emit()[..], &[0xff; 20]].concat();
         // The first offers to issue READs, which no host needs to.
         for (data, reads, depth) in [(&admin.emit()[..], (4, 1), 32), (&long, (1, 0), 8)] {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use nvme_proto::{CompletionEntry, ControllerId, Opcode, QueueId, Sgl, SubmissionEntry};
+use nvme_proto::{CompletionEntry, Opcode, QueueId, Sgl, SubmissionEntry};
 use nvmeof_fabrics::rdma::{Accept, Reject, Request};
 use nvmeof_transport::{Address, Error};
 use zerocopy::{FromBytes, IntoBytes};
@@ -23,12 +23,7 @@ pub(crate) struct RawPeer {
 }
 
 pub(crate) fn request(depth: u16) -> Request {
-    Request {
-        queue_id: QueueId(1),
-        receive_queue_size: depth,
-        send_queue_size: depth.into(),
-        controller_id: ControllerId(0),
-    }
+    Request::new(QueueId(1), depth.into(), depth)
 }
 
 impl RawPeer {
@@ -81,7 +76,7 @@ impl RawPeer {
             panic!("a listener hears only requests");
         };
         let mut target = Self::new(request.unwrap().id, Role::Target, false);
-        target.queue_pair.accept(&Accept { receive_queue_size: 8 }.emit(), 1, tos).unwrap();
+        target.queue_pair.accept(&Accept::new(8).emit(), 1, tos).unwrap();
         target
     }
 

@@ -7,9 +7,7 @@ use std::time::Duration;
 use nvme_proto::register::Property;
 use nvme_proto::{CommandId, CompletionEntry, ControllerId, QueueId, Sgl, SubmissionEntry};
 use nvmeof_fabrics::tcp::{COMMON_HEADER_SIZE, Codec, Header, IcRequest, Side};
-use nvmeof_fabrics::{
-    Connect, ConnectAttributes, ConnectData, FabricsCommand, HostId, PropertySize,
-};
+use nvmeof_fabrics::{Connect, ConnectData, FabricsCommand, HostId, PropertySize};
 
 use crate::{QUEUE_DEPTH, SUBSYSTEM, nqn};
 
@@ -49,14 +47,10 @@ impl Peer {
     /// Asks for a queue with no keep-alive timeout.
     pub(crate) fn connect(&mut self, host: &str, controller_id: ControllerId, queue: u16) {
         self.initialize();
-        let command = FabricsCommand::Connect(Connect {
-            queue_id: QueueId(queue),
-            queue_size: QUEUE_DEPTH as u32,
-            attributes: ConnectAttributes::empty(),
-            keep_alive_timeout: Duration::ZERO,
-        });
+        let command = FabricsCommand::Connect(Connect::new(QueueId(queue), QUEUE_DEPTH as u32));
         let (host_nqn, subsystem_nqn) = (nqn(host), nqn(SUBSYSTEM));
-        let data = ConnectData { host_id: HostId([1; 16]), controller_id, subsystem_nqn, host_nqn };
+        let mut data = ConnectData::new(HostId([1; 16]), host_nqn, subsystem_nqn);
+        data.controller_id = controller_id;
         self.submit(command.emit(), &data.emit());
     }
 

@@ -58,7 +58,7 @@ impl Handshake {
                 assert_eq!((peer.connected() >> 16) as u16, Authentication::REQUIRED.bits());
                 let secure_channel = SecureChannel::NONE;
                 let body = Body::Negotiate { secure_channel, hashes: &[1], groups: &[1] };
-                let negotiate = Message { transaction: 1, body }.emit();
+                let negotiate = Message::new(1, body).emit();
                 let length = negotiate.len() as u32;
                 peer.capsule(FabricsCommand::AuthenticationSend { length }.emit(), &negotiate)
             }

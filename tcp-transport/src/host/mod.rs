@@ -181,7 +181,8 @@ impl HostQueue {
         let (end, has_digest) = (offset + r2t.length, codec.digests().contains(Digests::DATA));
         while offset < end {
             let length = codec.max_h2c_data().min(end - offset);
-            let header = H2cData { command_id, tag, offset, length, last: offset + length == end };
+            let header =
+                H2cData::new(command_id, tag, offset, length).with_last(offset + length == end);
             codec.encode_h2c_data(output.headers(), &header);
             let range = offset as usize..(offset + length) as usize;
             output.attach(Piece { id: command_id, range }, length as usize, has_digest);

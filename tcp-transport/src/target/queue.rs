@@ -231,7 +231,7 @@ impl Queue for TargetQueue {
         }
         let Connection { codec, input, output, .. } = &mut self.connection;
         let (command_id, length) = (self.commands.id(tag), buffer.len() as u32);
-        let r2t = R2t { command_id, tag: TransferTag(tag.0), offset: 0, length };
+        let r2t = R2t::new(command_id, TransferTag(tag.0), 0, length);
         codec.encode_r2t(output.headers(), &r2t);
         input.expect_transfer(buffer.len());
         self.intake.transfers += 1;
@@ -255,7 +255,7 @@ impl Queue for TargetQueue {
                 && completion.result() == 0;
             let (length, has_digest) = (data.len(), codec.digests().contains(Digests::DATA));
             let header =
-                C2hData { command_id, offset: 0, length: length as u32, last: true, success };
+                C2hData::new(command_id, 0, length as u32).with_last(true).with_success(success);
             codec.encode_c2h_data(output.headers(), &header);
             output.attach(data, length, has_digest);
             if success {

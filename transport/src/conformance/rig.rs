@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use nvme_proto::{ControllerId, QueueId};
-use nvmeof_fabrics::{Connect, ConnectAttributes, FabricsCommand};
+use nvmeof_fabrics::{Connect, FabricsCommand};
 
 use super::pair::Pair;
 use crate::host::{Connector, QueueOptions};
@@ -84,12 +84,7 @@ impl<'a> Rig<'a> {
         assert!(pair.info.max_depth >= IO_DEPTH);
         assert_eq!(pair.info.capsule_data_size % 16, 0);
         assert!(pair.info.agreed.is_none_or(|agreed| agreed == (options.id, options.depth)));
-        let connect = FabricsCommand::Connect(Connect {
-            queue_id: options.id,
-            queue_size: options.depth.into(),
-            attributes: ConnectAttributes::empty(),
-            keep_alive_timeout: Duration::ZERO,
-        });
+        let connect = FabricsCommand::Connect(Connect::new(options.id, options.depth.into()));
         pair.round_trip(connect.emit(), 1024).await;
         pair
     }

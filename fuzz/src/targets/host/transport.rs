@@ -78,7 +78,9 @@ pub(super) async fn run(mut input: Input<'_>) -> bool {
             SendData => {
                 let (offset, length, flags) = (input.u32(), input.u16().max(1), input.byte());
                 let [last, success, spoil] = [1, 2, 4].map(|bit| flags & bit != 0);
-                let header = C2hData { command_id, offset, length: length.into(), last, success };
+                let header = C2hData::new(command_id, offset, length.into())
+                    .with_last(last)
+                    .with_success(success);
                 codec.encode_c2h_data(&mut socket.unsent, &header);
                 let mut data = pattern(command_id.0, offset as usize, length.into());
                 let digest = codec.data_digest(&data);
@@ -92,7 +94,7 @@ pub(super) async fn run(mut input: Input<'_>) -> bool {
             }
             AskForData => {
                 let (tag, offset, length) = (TransferTag(input.u16()), input.u32(), input.u32());
-                codec.encode_r2t(&mut socket.unsent, &R2t { command_id, tag, offset, length });
+                codec.encode_r2t(&mut socket.unsent, &R2t::new(command_id, tag, offset, length));
             }
             Damage => {
                 duel.is_wild = true;
@@ -115,7 +117,8 @@ impl Duel {
         let digests = Digests::from_bits_truncate(input.byte());
         let [for_host, for_target] =
             [(); 2].map(|()| Alignment::new(4 + 4 * input.below(32)).expect("in range"));
-        let request = IcRequest { digests, alignment: for_host, additional_r2ts: 0 };
+        let mut request = IcRequest::new(digests);
+        request.alignment = for_host;
         let mut response = request.respond(4096);
         response.alignment = for_target;
         let mut codec: Codec = Codec::new(Side::Controller, crc32c::crc32c);

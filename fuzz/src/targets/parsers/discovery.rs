@@ -75,7 +75,7 @@ fn hosts() -> Vec<HostEntry> {
 }
 
 fn logs() -> Vec<Vec<u8>> {
-    let log = Log { generation: 1, entries: entries() };
+    let log = Log::new(1, entries());
     let seed = |form| [shrink(Script::default(), &log.page(form).emit()), vec![0, 6, 200]].concat();
     [DiscoveryForm::empty(), DiscoveryForm::EXTENDED].map(seed).into()
 }
@@ -86,7 +86,7 @@ fn host_log(bytes: &[u8]) -> bool {
 }
 
 fn host_logs() -> Vec<Vec<u8>> {
-    let log = HostLog { generation: 1, entries: hosts() };
+    let log = HostLog::new(1, hosts());
     vec![shrink(Script::default(), &log.page(HostDiscoveryForm::empty()).emit())]
 }
 

@@ -53,7 +53,8 @@ fn codecs(format: u8) -> [Codec; 2] {
     if format & 4 != 0 {
         let alignment = Alignment::new(4 + 8 * usize::from(format >> 4)).expect("in range");
         let digests = Digests::from_bits_truncate(format);
-        let request = IcRequest { digests, alignment, additional_r2ts: 0 };
+        let mut request = IcRequest::new(digests);
+        request.alignment = alignment;
         let mut response = request.respond(4096);
         response.alignment = alignment;
         for codec in &mut codecs {
@@ -125,12 +126,14 @@ fn pdus() -> Vec<Vec<u8>> {
         (0b0000, Header::IcRequest(request)),
         (0b1000, Header::IcResponse(request.respond(4096))),
         (0b1_0111, Header::Command(SubmissionEntry::new(Opcode::WRITE))),
-        (0b0100, Header::H2cData(H2cData { command_id, tag, offset, length, last: true })),
+        (0b0100, Header::H2cData(H2cData::new(command_id, tag, offset, length).with_last(true))),
         (0b1101, Header::Response(CompletionEntry::default())),
-        (0b1100, Header::R2t(R2t { command_id, tag, offset, length })),
+        (0b1100, Header::R2t(R2t::new(command_id, tag, offset, length))),
         (
             0b1110,
-            Header::C2hData(C2hData { command_id, offset, length, last: true, success: true }),
+            Header::C2hData(
+                C2hData::new(command_id, offset, length).with_last(true).with_success(true),
+            ),
         ),
     ];
     let encoded = headers.map(|(format, header)| {

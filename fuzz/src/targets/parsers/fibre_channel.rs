@@ -1,6 +1,6 @@
 //! The wire formats of Fibre Channel.
 
-use nvme_proto::{ControllerId, QueueId};
+use nvme_proto::QueueId;
 use nvmeof_fabrics::fc::{
     AssociationId, CommandIu, ConnectionId, CreateAssociation, CreateConnection, ExtendedResponse,
     FcAddress, Request, Response,
@@ -44,20 +44,19 @@ fn request(bytes: &[u8]) -> bool {
 fn requests() -> Vec<Vec<u8>> {
     let (response_ratio, queue_size) = (3, 32);
     let requests = [
-        Request::CreateAssociation(CreateAssociation {
-            response_ratio,
-            controller_id: ControllerId::DYNAMIC,
+        Request::CreateAssociation(CreateAssociation::new(
+            host_id(0),
+            nqn(HOSTS[0]),
+            nqn(SUBSYSTEM),
             queue_size,
-            host_id: host_id(0),
-            host_nqn: nqn(HOSTS[0]),
-            subsystem_nqn: nqn(SUBSYSTEM),
-        }),
-        Request::CreateConnection(CreateConnection {
-            association: ASSOCIATION,
             response_ratio,
-            queue_id: QueueId(1),
+        )),
+        Request::CreateConnection(CreateConnection::new(
+            ASSOCIATION,
+            QueueId(1),
             queue_size,
-        }),
+            response_ratio,
+        )),
         Request::DisconnectAssociation(ASSOCIATION),
         Request::DisconnectConnection(ASSOCIATION, CONNECTION),
     ];

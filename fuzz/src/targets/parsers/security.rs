@@ -36,7 +36,7 @@ fn messages() -> Vec<Vec<u8>> {
         Body::Failure1(FailureReason::HASH),
         Body::Failure2(FailureReason::FAILED),
     ];
-    bodies.map(|body| Message { transaction: 1, body }.emit()).into()
+    bodies.map(|body| Message::new(1, body).emit()).into()
 }
 
 /// Neither a key's `Debug` nor an error may show any of the secret, even of one with a typo.

@@ -90,11 +90,8 @@ fn run(bytes: &[u8]) -> bool {
 }
 
 async fn connect_peers(rig: &mut Rig, input: &mut Input<'_>) -> [Peer; 3] {
-    let request = IcRequest {
-        digests: Digests::from_bits_truncate(input.byte()),
-        alignment: Alignment::new(4 + 4 * input.below(32)).expect("it is in range"),
-        additional_r2ts: 0,
-    };
+    let mut request = IcRequest::new(Digests::from_bits_truncate(input.byte()));
+    request.alignment = Alignment::new(4 + 4 * input.below(32)).expect("it is in range");
     let without_flow_control = u32::from(input.flag()) << 18;
     let [mut admin, mut io, fresh] = [(); 3].map(|()| Peer::new(rig.address().socket(), request));
     let controller = call(&mut admin, connect(0, SUBSYSTEM, DYNAMIC, 0), rig).await;

@@ -92,17 +92,12 @@ impl Peer {
         model: &mut Model,
     ) -> bool {
         let Some(index) = index.checked_rem(self.requests.len()) else { return false };
-        let R2t { command_id, tag, offset, length: left } = self.requests.remove(index);
+        let R2t { command_id, tag, offset, length: left, .. } = self.requests.remove(index);
         let length = left.min(limit);
         if length < left {
-            self.requests.push(R2t {
-                command_id,
-                tag,
-                offset: offset + length,
-                length: left - length,
-            });
+            self.requests.push(R2t::new(command_id, tag, offset + length, left - length));
         }
-        let header = H2cData { command_id, tag, offset, length, last: length == left };
+        let header = H2cData::new(command_id, tag, offset, length).with_last(length == left);
         self.last_pdu = Some(self.socket.unsent.len());
         self.codec.encode_h2c_data(&mut self.socket.unsent, &header);
         let data = &self.ledger.command(command_id).data[offset as usize..][..length as usize];
@@ -161,7 +156,7 @@ impl Peer {
                 // After damage only the answer tells what the target saw asked for. Any alignment
                 // suits the default one.
                 if self.is_wild {
-                    self.request = IcRequest { digests: response.digests, ..IcRequest::default() };
+                    self.request = IcRequest::new(response.digests);
                 }
                 self.decoder.establish(&self.request, &response).expect("it answers the ICReq");
             }
