@@ -49,8 +49,6 @@ flags! {
         const FIRMWARE_ACTIVATION = 1 << 9;
         /// Asymmetric namespace access change.
         const ANA_CHANGE = 1 << 11;
-        /// Host discovery log page change.
-        const HOST_DISCOVERY_CHANGE = 1 << 30;
         /// Discovery log page change.
         const DISCOVERY_CHANGE = 1 << 31;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use nvme_proto::admin::{AdminCommand, SetFeatures};
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::feature::{AsyncEventConfiguration, FeatureId};
-use nvme_proto::identify::{ControllerType, IdentifyController};
+use nvme_proto::identify::{ControllerType, DiscoveryControllerType, IdentifyController};
 use tokio::sync::{Mutex, mpsc};
 
 use super::admin::Admin;
@@ -50,12 +50,20 @@ impl Events {
         let known = AsyncEventConfiguration::NAMESPACE_ATTRIBUTES
             | AsyncEventConfiguration::FIRMWARE_ACTIVATION
             | AsyncEventConfiguration::ANA_CHANGE
-            | AsyncEventConfiguration::DISCOVERY_CHANGE
-            | AsyncEventConfiguration::HOST_DISCOVERY_CHANGE;
+            | AsyncEventConfiguration::DISCOVERY_CHANGE;
         let notices = identity.oaes.get().bits() & known.bits();
-        if notices != 0 {
+        let enable = |notices| async move {
             let command = SetFeatures::new(FeatureId::ASYNC_EVENT_CONFIGURATION, notices);
-            optional(admin.send(AdminCommand::SetFeatures(command)).await)?;
+            optional(admin.send(AdminCommand::SetFeatures(command)).await)
+        };
+        if notices != 0 {
+            // OAES has no bit for the host discovery log, which came with DCTYPE. A controller
+            // without that log may refuse the whole value.
+            let may_list_hosts = identity.dctype != DiscoveryControllerType::NOT_REPORTED;
+            let hosts = AsyncEventConfiguration::HOST_DISCOVERY_CHANGE.bits();
+            if !may_list_hosts || enable(notices | hosts).await?.is_none() {
+                enable(notices).await?;
+            }
         }
         let (sender, unread) = mpsc::channel(UNREAD_EVENTS);
         let end = Arc::new(OnceLock::new());

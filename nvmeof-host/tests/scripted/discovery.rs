@@ -100,8 +100,7 @@ impl Directory {
     async fn on(fabric: &MemoryFabric) -> Self {
         let (mock, content) = (Mock::on(fabric).await, Rc::<RefCell<Content>>::default());
         mock.state().identity.cntrltype = ControllerType::DISCOVERY;
-        let notices = OptionalEvents::DISCOVERY_CHANGE | OptionalEvents::HOST_DISCOVERY_CHANGE;
-        mock.state().identity.oaes.set(notices);
+        mock.state().identity.oaes.set(OptionalEvents::DISCOVERY_CHANGE);
         let shared = Rc::clone(&content);
         mock.script(move |seen| {
             let content = shared.borrow();
@@ -374,5 +373,32 @@ fn a_survey_takes_up_referrals_and_lets_go_of_them() {
         until(&mut survey, |it| it.visits.len() == 1).await;
         sleep(SECOND).await;
         assert_eq!([a, b, c].map(|it| it.mock.state().open_queues), [1, 0, 0]);
+    });
+}
+
+#[test]
+fn notices_of_the_host_log_are_asked_for_though_oaes_has_no_bit_for_them() {
+    const BOTH: u32 = 0xc000_0000;
+    let asked = |seen: &crate::mock::Seen| match seen.admin()? {
+        AdminCommand::SetFeatures(set) if set.feature.0 == 0x0b => Some(set.value),
+        _ => None,
+    };
+    run(async {
+        for (role, refuses, expected) in [
+            (DiscoveryControllerType::CENTRAL, false, &[BOTH][..]),
+            (DiscoveryControllerType::DIRECT, true, &[BOTH, 1 << 31]),
+            (DiscoveryControllerType::NOT_REPORTED, false, &[1 << 31]),
+        ] {
+            let mock = Mock::new().await;
+            mock.state().identity.dctype = role;
+            mock.state().identity.oaes.set(OptionalEvents::DISCOVERY_CHANGE);
+            mock.script(move |seen| {
+                (refuses && asked(seen) == Some(BOTH))
+                    .then_some(Answer::Fail(Status::INVALID_FIELD))
+            });
+            mock.connect().await.unwrap();
+            let values: Vec<_> = mock.state().seen.iter().filter_map(asked).collect();
+            assert_eq!(values, expected, "{role:?}");
+        }
     });
 }

@@ -148,9 +148,7 @@ fn describe_discovery(it: &mut IdentifyController, is_central: bool) {
     it.cntrltype = ControllerType::DISCOVERY;
     // Linux groups the controllers of a unique name, and refuses a second one without this.
     it.cmic = MultipathCapabilities::MULTIPLE_PORTS | MultipathCapabilities::MULTIPLE_CONTROLLERS;
-    let mut events = OptionalEvents::DISCOVERY_CHANGE;
-    events.set(OptionalEvents::HOST_DISCOVERY_CHANGE, is_central);
-    it.oaes.set(events);
+    it.oaes.set(OptionalEvents::DISCOVERY_CHANGE);
     it.dctype =
         if is_central { DiscoveryControllerType::CENTRAL } else { DiscoveryControllerType::DIRECT };
 }
