@@ -1,48 +1,23 @@
 //! What connections allocate, counted for each test's own thread.
-#![allow(unsafe_code)]
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::Poll;
 
 use nvme_proto::QueueId;
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::host::{Connector, QueueOptions};
+use nvmeof_transport::internal::heap::Counting;
 use nvmeof_transport::target::{Event, Fabric, ListenOptions};
 use nvmeof_transport::{Budget, Pool};
 
 use crate::peer::*;
 use crate::setup::*;
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-    static LIVE_BYTES: Cell<isize> = const { Cell::new(0) };
-}
+#[global_allocator]
+static HEAP: Counting = Counting::new();
 
 pub(crate) fn live_bytes() -> isize {
-    LIVE_BYTES.get()
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes on to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
+    HEAP.thread_bytes()
 }
 
 #[tokio::test]
@@ -58,10 +33,10 @@ async fn an_idle_connection_holds_no_receive_buffer() {
         assert!(poll_once(|cx| target.0.poll_event(cx)).await.is_pending());
         connections.push((target, peer));
         if connections.len() == 1 {
-            before = LIVE_BYTES.get();
+            before = live_bytes();
         }
     }
-    let each = (LIVE_BYTES.get() - before) / 49;
+    let each = (live_bytes() - before) / 49;
     assert!((100..4096).contains(&each), "{each} bytes");
 }
 
@@ -147,9 +122,9 @@ async fn neither_side_allocates_in_the_steady_state() {
     // The first time that a PDU is split, or a batch is larger, may come at any round.
     let mut allocating_rounds = 0;
     for _ in 0..200 {
-        let before = ALLOCATIONS.get();
+        let before = HEAP.thread_allocations();
         round(&mix).await;
-        allocating_rounds += usize::from(ALLOCATIONS.get() != before);
+        allocating_rounds += usize::from(HEAP.thread_allocations() != before);
     }
     assert!(allocating_rounds <= 4, "{allocating_rounds} rounds allocated");
 }
