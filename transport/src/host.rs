@@ -83,6 +83,7 @@ impl QueueOptions {
 
 /// The end of a command.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Response {
     /// What the controller answered. If the data arrived damaged, the status says so.
     pub completion: CompletionEntry,

@@ -132,7 +132,7 @@ impl Commands {
     #[inline]
     pub(super) fn take_response(&mut self, id: CommandId) -> Option<Response> {
         let command = self.0.get_mut(usize::from(id.0))?.take()?;
-        Some(Response { completion: command.completion?, data: command.data })
+        Some(Response::new(command.completion?, command.data))
     }
 }
 
