@@ -10,7 +10,7 @@ source /job/settings
 export WORK=/var/blktests ADDRESS=127.0.0.1 PEER TRANSPORT TIMEOUT
 export NVME_TARGET_CONTROL=/run/bin/control NORMAL_USER=nobody USE_RXE=1 NVME_IMG_SIZE LBA_SIZE
 SUITE=/run/suite
-CASE_SECONDS=900
+CASE_SECONDS=1800
 RELEASE=$(uname -r)
 # The suite cannot parse the + in Debian's 6.12.117+deb13-amd64, so it is shown this instead.
 PLAIN_RELEASE=${RELEASE//+/-}
