@@ -254,6 +254,8 @@ mod tests {
         let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
         let (mut cx, mut bytes) = (Context::from_waker(std::task::Waker::noop()), [0; 2]);
+        // A new connection counts as ready until a read has found nothing.
+        assert_eq!(socket.try_read(&mut [], &mut bytes).unwrap(), 0);
         io::Write::write_all(&mut peer, b"abc").unwrap();
         // Nothing here awaits, so the runtime cannot have looked.
         while socket.try_read(&mut [], &mut bytes).unwrap() == 0 {
