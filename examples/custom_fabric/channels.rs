@@ -131,7 +131,7 @@ impl target::Queue for TargetQueue {
         let free = (0..).map(Tag).zip(&mut self.slots).find(|(_, slot)| slot.is_none());
         let (tag, slot) = free.ok_or_else(|| Error::protocol("the host overran its queue"))?;
         let length = Ok(slot.insert(data).len() as u32);
-        Poll::Ready(Ok(Event::Command { tag, entry, length }))
+        Poll::Ready(Ok(Event::command(tag, entry, length)))
     }
 
     fn fetch(&mut self, tag: Tag, mut buffer: Buffer) -> Option<Buffer> {

@@ -144,6 +144,7 @@ impl QueueInfo {
 #[non_exhaustive]
 pub enum Event {
     /// A command, in the order that the host sent it.
+    #[non_exhaustive]
     Command {
         /// Its name until it is completed.
         tag: Tag,
@@ -154,12 +155,27 @@ pub enum Event {
         length: Result<u32, Status>,
     },
     /// The end of a [`Queue::fetch`].
+    #[non_exhaustive]
     Data {
         /// The command that the data is for.
         tag: Tag,
         /// The buffer, full and verified, or the status to complete the command with.
         data: Result<Buffer, Status>,
     },
+}
+
+impl Event {
+    /// An [`Event::Command`].
+    #[inline]
+    pub fn command(tag: Tag, entry: SubmissionEntry, length: Result<u32, Status>) -> Self {
+        Self::Command { tag, entry, length }
+    }
+
+    /// An [`Event::Data`].
+    #[inline]
+    pub fn data(tag: Tag, data: Result<Buffer, Status>) -> Self {
+        Self::Data { tag, data }
+    }
 }
 
 /// One connection: a submission queue and its completion queue.

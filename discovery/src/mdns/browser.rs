@@ -43,6 +43,7 @@ pub enum Event {
     /// A service has been withdrawn, or has expired.
     Gone(Service),
     /// An announcement was refused. What was known under its name stays.
+    #[non_exhaustive]
     Refused {
         /// The instance's name.
         name: String,

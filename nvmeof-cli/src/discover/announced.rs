@@ -41,7 +41,7 @@ impl Announced {
         tokio::task::yield_now().await;
         match self.browser.next().await.map_err(|error| error.to_string())? {
             Event::Found(service) | Event::Gone(service) => _ = self.refused.remove(&service.name),
-            Event::Refused { name, cause } if self.refused.len() < MAX_REFUSED => {
+            Event::Refused { name, cause, .. } if self.refused.len() < MAX_REFUSED => {
                 self.refused.insert(name, cause);
             }
             _ => {}

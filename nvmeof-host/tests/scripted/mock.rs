@@ -211,7 +211,7 @@ impl Connection {
     /// `None` closes the connection.
     fn handle(&mut self, event: Event) -> Option<()> {
         match event {
-            Event::Command { tag, entry, length } => {
+            Event::Command { tag, entry, length, .. } => {
                 if let Ok(FabricsCommand::Connect(connect)) = FabricsCommand::parse(&entry) {
                     self.id = connect.queue_id;
                 }
@@ -222,11 +222,11 @@ impl Connection {
                 }
                 self.fetching.push((tag, index));
                 match self.queue.fetch(tag, Buffer::zeroed(length)) {
-                    Some(data) => self.handle(Event::Data { tag, data: Ok(data) }),
+                    Some(data) => self.handle(Event::data(tag, Ok(data))),
                     None => Some(()),
                 }
             }
-            Event::Data { tag, data } => {
+            Event::Data { tag, data, .. } => {
                 let place = self.fetching.iter().position(|&(other, _)| other == tag).unwrap();
                 let (_, index) = self.fetching.remove(place);
                 self.mock.state().seen[index].data = data.unwrap().to_vec();

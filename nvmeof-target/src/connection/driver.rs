@@ -81,12 +81,12 @@ impl<F: Future<Output = ()>> Driver<F> {
         while events < EVENTS_PER_ROUND {
             // Matched where it lies: each move of a command costs a stall in the store buffer.
             match self.connection.poll_event(cx) {
-                Poll::Ready(Ok(Event::Command { tag, ref entry, length })) => {
+                Poll::Ready(Ok(Event::Command { tag, ref entry, length, .. })) => {
                     let command =
                         Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
                     self.accept(&command, length.map(drop));
                 }
-                Poll::Ready(Ok(Event::Data { tag, data })) => {
+                Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
                     self.tasks.resume(self.connection.deliver(tag, data));
                 }
                 Poll::Ready(Ok(_)) => {}

@@ -85,7 +85,7 @@ impl target::Queue for Queue {
         let link = &mut *self.attachment.link().borrow_mut();
         Poll::Ready(Ok(match link.arrivals.pop_front() {
             None => return wait(link, cx).map(Err),
-            Some(Arrival::Data(tag, buffer)) => Event::Data { tag, data: Ok(buffer) },
+            Some(Arrival::Data(tag, buffer)) => Event::data(tag, Ok(buffer)),
             Some(Arrival::Command { entry, length, command }) => {
                 let tag = self.free_tags.pop().unwrap_or_else(|| {
                     self.commands.push(Command::default());
@@ -95,7 +95,7 @@ impl target::Queue for Queue {
                     self.holding.push(tag);
                 }
                 self.commands[usize::from(tag.0)] = command;
-                Event::Command { tag, entry, length }
+                Event::command(tag, entry, length)
             }
         }))
     }

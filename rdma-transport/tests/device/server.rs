@@ -99,8 +99,8 @@ impl Shared {
     ) -> Poll<Result<(), Error>> {
         while let Poll::Ready(event) = queue.poll_event(cx)? {
             let (tag, written) = match event {
-                Event::Data { tag, data } => (tag, data.map(Some)),
-                Event::Command { tag, entry, length } => {
+                Event::Data { tag, data, .. } => (tag, data.map(Some)),
+                Event::Command { tag, entry, length, .. } => {
                     entries[usize::from(tag.0)] = entry;
                     match (entry.opcode(), length) {
                         (_, Err(status)) => (tag, Err(status)),

@@ -140,7 +140,7 @@ impl TargetQueue {
                 part.len() as u32
             }
         });
-        Poll::Ready(Ok(Event::Command { tag, entry, length }))
+        Poll::Ready(Ok(Event::command(tag, entry, length)))
     }
 
     /// Takes the rest of the H2CData that is arriving, if one is. Gives an event if it ends its
@@ -158,7 +158,7 @@ impl TargetQueue {
             self.intake.transfers -= 1;
             self.fetched += transfer.buffer.len() as u64;
             let data = transfer.intact.then_some(transfer.buffer);
-            Some(Event::Data { tag, data: data.ok_or(Status::TRANSIENT_TRANSPORT_ERROR) })
+            Some(Event::data(tag, data.ok_or(Status::TRANSIENT_TRANSPORT_ERROR)))
         })))
     }
 
@@ -249,7 +249,7 @@ impl Queue for TargetQueue {
             self.trial = None;
         }
         let Connection { codec, output, .. } = &mut self.connection;
-        if let Some(data) = data {
+        if let Some(data) = data.filter(|data| !data.is_empty()) {
             let success = !self.flow_control
                 && completion.status() == Status::SUCCESS
                 && completion.result() == 0;

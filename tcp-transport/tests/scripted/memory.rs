@@ -94,7 +94,7 @@ async fn neither_side_allocates_in_the_steady_state() {
         soon(poll_fn(|cx| {
             while let Poll::Ready(event) = target.0.poll_event(cx) {
                 let (tag, data) = match event.unwrap() {
-                    Event::Command { tag, entry, length } => {
+                    Event::Command { tag, entry, length, .. } => {
                         ids[usize::from(tag.0)] = entry.command_id().0;
                         let data = buffer(length.unwrap() as usize);
                         match entry.opcode().0 {
@@ -103,7 +103,7 @@ async fn neither_side_allocates_in_the_steady_state() {
                             _ => continue,
                         }
                     }
-                    Event::Data { tag, data: Ok(_) } => (tag, None),
+                    Event::Data { tag, data: Ok(_), .. } => (tag, None),
                     other => panic!("{other:?}"),
                 };
                 target.succeed(tag, ids[usize::from(tag.0)], data);

@@ -58,7 +58,7 @@ impl Target {
 
     pub(crate) async fn data(&mut self) -> (Tag, Result<Vec<u8>, Status>) {
         match self.event().await.unwrap() {
-            Event::Data { tag, data } => (tag, data.map(|data| data.to_vec())),
+            Event::Data { tag, data, .. } => (tag, data.map(|data| data.to_vec())),
             other => panic!("{other:?}"),
         }
     }

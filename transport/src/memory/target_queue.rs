@@ -100,7 +100,7 @@ impl TargetQueue {
         };
         self.slots.resize_with(self.slots.len().max(index + 1), || None);
         self.slots[index] = Some(Slot { command, in_capsule, fetch: Fetch::NotAsked });
-        Ok(Event::Command { tag, entry, length })
+        Ok(Event::command(tag, entry, length))
     }
 
     fn fill(&mut self, tag: Tag, mut buffer: Buffer) -> Buffer {
@@ -142,7 +142,7 @@ impl Queue for TargetQueue {
             return Poll::Ready(self.receive(command, held));
         }
         if let Some((tag, buffer)) = self.fetching.pop(cx) {
-            return Poll::Ready(Ok(Event::Data { tag, data: Ok(self.fill(tag, buffer)) }));
+            return Poll::Ready(Ok(Event::data(tag, Ok(self.fill(tag, buffer)))));
         }
         self.return_buffers(cx);
         Poll::Pending
