@@ -1,6 +1,6 @@
 //! Sends the commands that `nvmeof` does not, so that a capture holds every kind.
 //!
-//! usage: capture-host URL NQN [digests]. It overwrites the start of namespace 1.
+//! usage: `capture-host URL NQN [digests]`. It overwrites the start of namespace 1.
 
 use std::error::Error;
 use std::sync::Arc;
