@@ -12,11 +12,13 @@ pub(crate) struct Channel {
     pub(crate) socket: Socket,
     pub(crate) standing: Standing,
     tls: Option<Box<Records>>,
+    /// Whether TLS has delivered bytes since [`Self::ask_for_the_rest`].
+    has_new_records: bool,
 }
 
 impl Channel {
     pub(crate) fn new(socket: Socket, standing: Standing, tls: Option<Records>) -> Self {
-        Self { socket, standing, tls: tls.map(Box::new) }
+        Self { socket, standing, tls: tls.map(Box::new), has_new_records: false }
     }
 
     #[inline]
@@ -31,7 +33,18 @@ impl Channel {
     pub(crate) fn try_read(&mut self, first: &mut [u8], second: &mut [u8]) -> io::Result<usize> {
         match &mut self.tls {
             None => self.socket.try_read(first, second),
-            Some(tls) => tls.try_read(&mut self.socket, self.standing, [first, second]),
+            Some(tls) => tls
+                .try_read(&mut self.socket, self.standing, [first, second])
+                .inspect(|&count| self.has_new_records |= count > 0),
+        }
+    }
+
+    /// To be called when input stops in the middle of a PDU. SPDK's TLS socket holds one record, and
+    /// would wait 40 ms for a delayed acknowledgement before each next one.
+    #[inline]
+    pub(crate) fn ask_for_the_rest(&mut self) {
+        if std::mem::take(&mut self.has_new_records) {
+            self.socket.acknowledge_now();
         }
     }
 

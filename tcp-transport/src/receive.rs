@@ -68,6 +68,9 @@ impl Input {
         direct: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         if channel.poll_readable(cx)?.is_pending() {
+            if !direct.is_empty() || !self.unread.is_empty() {
+                channel.ask_for_the_rest();
+            }
             self.bytes.shrink(&mut self.unread);
             self.read_ahead = SHORT_READ_AHEAD;
             return Poll::Pending;

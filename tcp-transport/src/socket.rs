@@ -90,6 +90,11 @@ impl Socket {
         SockRef::from(&self.stream).set_tcp_notsent_lowat(bytes)
     }
 
+    /// Sends an acknowledgement that the kernel is holding back. If that fails it only comes later.
+    pub(crate) fn acknowledge_now(&self) {
+        _ = SockRef::from(&self.stream).set_tcp_quickack(true);
+    }
+
     /// Waits for the first byte, and leaves it unread.
     pub(crate) async fn peek(&self) -> io::Result<u8> {
         let mut first = [0];
