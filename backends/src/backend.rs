@@ -25,7 +25,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
     fn size(&self) -> u64;
 
     /// Opens the disk for the calling worker, which can `spawn_local` and has tokio's timers and
-    /// I/O.
+    /// I/O. While no backend has a request, a busy worker may report their events 100 ms late.
     async fn open(&self) -> io::Result<Handle>;
 
     /// What every offset and length must be a multiple of: a power of two, 512 or more.

@@ -29,7 +29,7 @@ pub enum Workers {
     /// A thread pinned to each of these CPUs.
     Pinned(Vec<usize>),
     /// This many tasks on the caller's `LocalSet`, and no threads. With tokio's clock paused and
-    /// the in-memory fabric, a run is then repeatable.
+    /// the in-memory fabric, a run is then repeatable. These workers never poll.
     Local(usize),
 }
 

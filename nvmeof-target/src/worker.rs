@@ -9,12 +9,13 @@ use std::sync::Arc;
 use nvmeof_fabrics::TransportType;
 use nvmeof_transport::Pool;
 use rustix::thread::{CpuSet, sched_setaffinity};
-use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, spawn_local};
+use tokio::task::{JoinSet, LocalSet, spawn_local};
+use tokio::time::Instant;
 
 use crate::disk::{Disk, DiskTable};
-use crate::polling::Poller;
+use crate::polling::{Client, Poller};
 use crate::shared::Shared;
 use crate::subsystem::Layout;
 use crate::{Error, Nqn};
@@ -34,7 +35,8 @@ pub(crate) enum Placement {
 pub(crate) struct Worker {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) poller: Poller,
+    pub(crate) started: Instant,
+    pub(crate) poller: Rc<Poller>,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
     tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
@@ -69,12 +71,15 @@ impl WorkerHandle {
             match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
                 Ok(runtime) => {
                     _ = report.send(Ok(()));
+                    // In a set of their own, tasks can run without the runtime's getting a look.
+                    let (tasks, limit) = (LocalSet::new(), shared.limits.poll_time);
                     let worker = Rc::new(Worker::new(index, shared));
-                    let polled = Rc::clone(&worker);
-                    runtime.spawn_local(async move {
-                        polled.poller.run(polled.shared.limits.poll_time).await
-                    });
-                    runtime.block_on(worker.run(jobs));
+                    let poller = Rc::clone(&worker.poller);
+                    let main = tasks.spawn_local(worker.run(jobs));
+                    runtime.block_on(poller.run(limit, tasks.run_until(main)));
+                    // What is left of the tasks may use the runtime as it is dropped.
+                    let _context = runtime.enter();
+                    drop(tasks);
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
@@ -119,8 +124,8 @@ fn pin(placement: Placement) -> Result<(), Error> {
     })
 }
 
-fn runtime() -> io::Result<LocalRuntime> {
-    Builder::new_current_thread().enable_all().build_local(LocalOptions::default())
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
 }
 
 fn cannot_start(error: io::Error) -> Error {
@@ -136,7 +141,8 @@ impl Worker {
         Self {
             index,
             shared,
-            poller: Poller::default(),
+            started: Instant::now(),
+            poller: Rc::default(),
             pools: RefCell::default(),
             tables: RefCell::default(),
             staged: RefCell::default(),
@@ -168,6 +174,8 @@ impl Worker {
 
     /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
     pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) -> Result<(), Error> {
+        // Opening a backend may wait for a socket or a timer.
+        let _looks = Client::new(&self.poller);
         let mut staged = BTreeMap::new();
         for (nqn, layout) in layouts {
             let (current, mut disks) = (self.disks(nqn), Vec::new());

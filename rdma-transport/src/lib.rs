@@ -22,7 +22,6 @@
 mod ffi;
 mod host;
 mod manager;
-mod pacer;
 mod statistics;
 mod target;
 #[cfg(test)]

@@ -122,6 +122,9 @@ pub struct QueueInfo {
     pub agreed: Option<(QueueId, u16)>,
     /// The identity whose key secured the connection with TLS. Connect must name its NQNs.
     pub tls: Option<Identity>,
+    /// Its commands reach a polling worker without the runtime: see `internal::polling`. No API.
+    #[doc(hidden)]
+    pub is_polled: bool,
 }
 
 impl QueueInfo {
@@ -135,6 +138,7 @@ impl QueueInfo {
             keyed_sgls: false,
             agreed: None,
             tls: None,
+            is_polled: false,
         }
     }
 }

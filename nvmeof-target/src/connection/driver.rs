@@ -10,15 +10,16 @@ use nvme_proto::{QueueId, Status};
 use nvmeof_transport::Error as TransportError;
 use nvmeof_transport::target::Event;
 use tokio::sync::mpsc;
+use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::dispatch::{Dispatcher, Work};
 use super::link::Order;
 use super::state::Phase;
 use super::tasks::Tasks;
-use super::watchdog::{Concerns, Expiry, Progress, Watchdog};
+use super::watchdog::{Concerns, Expiry, Progress, Watchdog, next_look};
 use super::{Command, Connection};
-use crate::polling::Source;
+use crate::polling::{Client, Need};
 
 /// After this many events the worker's other connections get a turn.
 const EVENTS_PER_ROUND: usize = 256;
@@ -41,6 +42,7 @@ pub(super) enum End {
 
 pub(super) struct Driver<F> {
     connection: Rc<Connection>,
+    polling: Client,
     orders: mpsc::UnboundedReceiver<Order>,
     dispatcher: Dispatcher,
     /// Makes the future of a command, whose type cannot be named.
@@ -55,6 +57,7 @@ pub(super) struct Driver<F> {
 impl<F: Future<Output = ()>> Driver<F> {
     pub(super) fn new(
         connection: Rc<Connection>,
+        polling: Client,
         orders: mpsc::UnboundedReceiver<Order>,
         accepted: Instant,
         run: fn(Rc<Connection>, Command, Work) -> F,
@@ -62,6 +65,7 @@ impl<F: Future<Output = ()>> Driver<F> {
         Self {
             watchdog: Watchdog::new(accepted, &connection.shared().limits),
             connection,
+            polling,
             orders,
             dispatcher: Dispatcher::default(),
             run,
@@ -104,23 +108,33 @@ impl<F: Future<Output = ()>> Driver<F> {
         if self.connection.is_leaving.get() && self.tasks.is_empty() {
             return Err(End::Closed);
         }
-        if self.polls_again(events > 0, has_resumed) || events == EVENTS_PER_ROUND {
+        if events == EVENTS_PER_ROUND {
             cx.waker().wake_by_ref();
         }
-        self.watch(cx)
+        self.watch(cx)?;
+        self.tell_poller(cx, events > 0 || has_resumed);
+        Ok(())
     }
 
-    /// Tells the worker's poller of this round, and says whether the next should follow unasked.
-    fn polls_again(&self, has_received: bool, has_resumed: bool) -> bool {
-        let connection = &self.connection;
-        let (poller, host) =
-            (&connection.worker.poller, Source::Host(Rc::as_ptr(connection).addr()));
-        if has_resumed {
-            poller.note_work(Source::Other);
-        } else if has_received {
-            poller.note_work(host);
+    /// Says what this round did, and what the next one waits for.
+    fn tell_poller(&self, cx: &Context<'_>, has_worked: bool) {
+        let (connection, polling) = (&self.connection, &self.polling);
+        polling.set_need(match connection.is_in_storage() {
+            true => Need::Storage,
+            false if connection.fabric.is_polled && connection.session().is_some() => Need::Timers,
+            false => Need::Input,
+        });
+        if has_worked {
+            polling.note_work();
         }
-        poller.favours(host) && connection.with_queue(|queue| queue.expect_event()) == Some(true)
+        // Outside a backend, these are the only times that a command yields to the runtime.
+        if !connection.is_io_queue() || connection.is_leaving.get() || !coop::has_budget_remaining()
+        {
+            polling.ask_for_look();
+        }
+        if polling.is_alone() && connection.with_queue(|queue| queue.expect_event()) == Some(true) {
+            polling.favour(cx.waker());
+        }
     }
 
     #[inline]
@@ -170,7 +184,8 @@ impl<F: Future<Output = ()>> Driver<F> {
             };
             let Some(interval) = concerns.interval() else { return Ok(()) };
             if self.armed.is_none_or(|armed| interval < armed) {
-                self.timer.as_mut().reset(Instant::now() + interval);
+                let epoch = self.connection.worker.started;
+                self.timer.as_mut().reset(next_look(epoch, interval, Instant::now()));
                 self.armed = Some(interval);
             }
             if self.timer.as_mut().poll(cx).is_pending() {
@@ -199,6 +214,7 @@ impl<F: Future<Output = ()>> Driver<F> {
     /// Drops the commands that no backend has, closes the connection, and waits for the rest.
     pub(super) async fn close(&mut self, end: &End) {
         let connection = Rc::clone(&self.connection);
+        self.polling.set_need(Need::Storage);
         for tag in connection.tags(|_, phase| phase != Phase::Submitted) {
             self.tasks.cancel(tag);
             // Data that was fetched for it goes back to the pool now.

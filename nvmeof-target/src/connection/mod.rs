@@ -31,6 +31,7 @@ pub(crate) use self::request::{
 pub(crate) use self::state::{Connection, Session};
 use self::watchdog::Expiry;
 use crate::Address;
+use crate::polling::Client;
 use crate::port::Port;
 use crate::security::Clearance;
 use crate::status::{Fault, Tallies};
@@ -76,6 +77,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     worker.shared.tallies.count_connection();
     let pool = worker.pool(peer.transport(), pool_size);
     let clearance = Clearance::new(&worker.shared);
+    let polling = Client::new(&worker.poller);
     let established = {
         let limit = worker.shared.limits.connect_timeout;
         let mut handshake = pin!(timeout(limit, incoming.establish(&pool)));
@@ -94,7 +96,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
 
     let seated = (Arc::clone(&seat.port), Arc::clone(&seat.link));
     let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue, clearance));
-    let mut driver = Driver::new(Rc::clone(&connection), orders, accepted, dispatch::run);
+    let mut driver = Driver::new(Rc::clone(&connection), polling, orders, accepted, dispatch::run);
     let departure = Departure(&connection);
     let end = driver.serve().await;
     drop(departure);

@@ -54,6 +54,8 @@ pub(crate) struct Connection {
     session: OnceCell<Session>,
     /// The commands that are waiting for something, by tag.
     slots: RefCell<Vec<Option<Slot>>>,
+    /// How many of those are in [`Phase::Submitted`].
+    submitted: Cell<usize>,
     slot_freed: Notify,
     head: Cell<u16>,
 }
@@ -117,6 +119,7 @@ impl Connection {
             place: Cell::new(None),
             session: OnceCell::new(),
             slots: RefCell::default(),
+            submitted: Cell::new(0),
             slot_freed: Notify::new(),
             head: Cell::new(0),
             clearance,
@@ -131,6 +134,17 @@ impl Connection {
     #[inline]
     pub(crate) fn session(&self) -> Option<&Session> {
         self.session.get()
+    }
+
+    #[inline]
+    pub(super) fn is_io_queue(&self) -> bool {
+        self.session().is_some_and(|session| session.queue_id != QueueId::ADMIN)
+    }
+
+    /// Whether a backend has one of its commands.
+    #[inline]
+    pub(super) fn is_in_storage(&self) -> bool {
+        self.submitted.get() > 0
     }
 
     /// Says which queue this is, for the completions from that of Connect on.
@@ -191,8 +205,7 @@ impl Connection {
 
     #[inline]
     fn answer(&self, command: &Command, arrival: Instant, outcome: Outcome) {
-        let is_io = self.session().is_some_and(|session| session.queue_id != QueueId::ADMIN)
-            && command.entry.opcode() != Opcode::FABRICS;
+        let is_io = self.is_io_queue() && command.entry.opcode() != Opcode::FABRICS;
         if is_io {
             self.metering.note(command, arrival, outcome.is_ok());
         }
@@ -248,6 +261,9 @@ impl Connection {
     /// Completes a tracked command.
     pub(super) fn finish(&self, command: &Command, outcome: Outcome) {
         let slot = self.slots.borrow_mut()[usize::from(command.tag.0)].take();
+        if slot.as_ref().is_some_and(|slot| slot.phase == Phase::Submitted) {
+            self.submitted.update(|count| count - 1);
+        }
         self.answer(command, slot.map_or_else(Instant::now, |slot| slot.arrival), outcome);
         if self.is_leaving.get() {
             self.slot_freed.notify_one();
@@ -276,6 +292,7 @@ impl Connection {
         self.with_slot(tag, |slot| {
             if slot.phase != Phase::Submitted {
                 slot.phase = phase;
+                self.submitted.update(|count| count + usize::from(phase == Phase::Submitted));
             }
         });
     }
@@ -299,7 +316,10 @@ impl Connection {
     /// Keeps fetched data for its command, and says which task to resume.
     pub(super) fn deliver(&self, tag: Tag, data: Result<Buffer, Status>) -> Tag {
         let keep = |slot: &mut Slot| {
-            (slot.phase, slot.data) = (Phase::Waiting, Some(data));
+            if slot.phase == Phase::Fetching {
+                slot.phase = Phase::Waiting;
+            }
+            slot.data = Some(data);
             slot.task
         };
         self.with_slot(tag, keep).unwrap_or(tag)

@@ -65,13 +65,20 @@ impl Concerns {
     /// How soon to look again. With `None` the connection can sleep for as long as it likes.
     #[inline]
     pub(super) fn interval(&self) -> Option<Duration> {
-        let keep_alive = self.keep_alive.map(|timeout| timeout / 4);
+        // One look sees the last traffic, and the one that is due may come a hair too early.
+        let keep_alive = self.keep_alive.map(|timeout| timeout / 8);
         if self.unconnected || self.holds_buffers || self.lone_fuse.is_some() {
             Some(keep_alive.map_or(TICK, |interval| interval.min(TICK)))
         } else {
             keep_alive
         }
     }
+}
+
+/// The next multiple of `interval` since `epoch`. Connections that share both wake a worker once.
+pub(super) fn next_look(epoch: Instant, interval: Duration, now: Instant) -> Instant {
+    let past = (now - epoch).as_nanos().checked_rem(interval.as_nanos()).unwrap_or(0);
+    now + (interval - Duration::from_nanos_u128(past))
 }
 
 impl Watchdog {
@@ -175,6 +182,13 @@ mod tests {
         };
         assert_eq!(expiry(concerns, |now| busy(now, 7)), Some((15_500, Expiry::Stall)));
         assert_eq!(expiry(concerns, |now| busy(now, now / 10_000)), None);
+    }
+
+    #[test]
+    fn connections_that_start_apart_look_together() {
+        let (epoch, millis) = (Instant::now(), Duration::from_millis);
+        let looks = [1000, 1001, 1499, 1500].map(|now| next_look(epoch, TICK, epoch + millis(now)));
+        assert_eq!(looks, [1500, 1500, 1500, 2000].map(|due| epoch + millis(due)));
     }
 
     #[test]

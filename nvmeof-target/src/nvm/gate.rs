@@ -8,8 +8,9 @@ use nvme_proto::{Lba, Status};
 use nvmeof_backends::Tenure;
 
 use crate::Nsid;
-use crate::connection::{Failure, Session, field};
+use crate::connection::{Failure, Request, Session, field};
 use crate::disk::Disk;
+use crate::polling::Client;
 use crate::reservation::Intent;
 
 pub(super) const OUT_OF_RANGE: Failure = Failure::at(Status::LBA_OUT_OF_RANGE, field::CDW10);
@@ -102,9 +103,11 @@ impl Pass {
 }
 
 /// Waits until this server owns `disk`, if others share it, and knows its reservations.
-pub(super) async fn enter(disk: &Disk) -> Result<Option<Tenure>, Failure> {
+pub(super) async fn enter(request: Request<'_>, disk: &Disk) -> Result<Option<Tenure>, Failure> {
     let namespace = disk.namespace();
     let Some(sharing) = &namespace.sharing else { return Ok(None) };
+    // It may wait for a socket or a timer.
+    let _looks = Client::new(&request.connection.worker.poller);
     let tenure = sharing.enter().await.map_err(|_| Failure::passing(Status::ANA_INACCESSIBLE))?;
     // The disk's follower logs the cause.
     namespace.reservations.catch_up().map_err(|_| Failure::passing(Status::INTERNAL_PATH_ERROR))?;

@@ -180,7 +180,7 @@ impl<'t> Task<'t> {
         if let Some(share) = &mut *self.share.borrow_mut() {
             share.enter_storage();
         }
-        let (namespace, tenure) = (disk.namespace(), gate::enter(disk).await?);
+        let (namespace, tenure) = (disk.namespace(), gate::enter(self.request, disk).await?);
         let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
         self.check_in_tenure(disk, tenure.as_ref())?;
         if range.end > self.disk()?.export.size() {

@@ -119,7 +119,7 @@ pub(super) async fn store(
 
 pub(super) async fn flush(task: &Task<'_>) -> Outcome {
     let disk = task.disk()?;
-    let tenure = enter(&disk).await?;
+    let tenure = enter(task.request, &disk).await?;
     task.check_in_tenure(&disk, tenure.as_ref())?;
     task.sync(&disk).await.map(|()| Reply::default())
 }

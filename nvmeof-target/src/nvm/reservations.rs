@@ -66,7 +66,7 @@ async fn change(task: &Task<'_>, action: Action, persist: PersistChange, abort: 
     if host == HostId::default() {
         return Err(Failure::OUT_OF_SEQUENCE);
     }
-    let _tenure = enter(&disk).await?;
+    let _tenure = enter(task.request, &disk).await?;
     task.request.submit()?;
     let namespace = disk.namespace();
     let change = Change { host, action: Some(action), persist, abort };
@@ -91,7 +91,7 @@ pub(crate) async fn set_persistence(
     if !disk.namespace().reservations.are_supported() {
         return if enabled { Err(refusal(Status::INVALID_FIELD)) } else { Ok(()) };
     }
-    let _tenure = enter(&disk).await?;
+    let _tenure = enter(request, &disk).await?;
     request.submit()?;
     let persist = if enabled { PersistChange::Enable } else { PersistChange::Disable };
     let change = Change { host: session.controller.host.id, action: None, persist, abort: false };
@@ -125,7 +125,7 @@ pub(crate) fn tell_of_reservations(subsystem: &Subsystem, nsid: Nsid, notices: &
 pub(super) async fn report(task: &Task<'_>, command: ReservationReport) -> Outcome {
     let snapshot = {
         let disk = task.disk()?;
-        let _tenure = enter(&disk).await?;
+        let _tenure = enter(task.request, &disk).await?;
         disk.namespace().reservations.snapshot()
     };
     let fill = |out: &mut [u8]| {

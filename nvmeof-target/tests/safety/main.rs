@@ -9,6 +9,7 @@ mod rig;
 
 mod atomicity;
 mod bad_config;
+mod busy_worker;
 mod durability;
 mod failover;
 mod fused;

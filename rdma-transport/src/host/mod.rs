@@ -1,5 +1,6 @@
 //! The host's half: opening a connection.
 
+mod pacer;
 mod queue;
 
 use std::future::poll_fn;

@@ -12,9 +12,9 @@ use nvmeof_transport::host::{self, Response};
 use nvmeof_transport::{Buffer, Error};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::pacer::{POLLS_PER_TURN, Pacer};
 use crate::ffi::{Access, Completion, CompletionQueue, QueuePair, Received};
 use crate::manager::{self, Failure};
-use crate::pacer::{POLLS_PER_TURN, Pacer};
 
 /// A command that was sent. It ends when it has both an answer and its buffer.
 #[derive(Default)]

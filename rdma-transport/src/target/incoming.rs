@@ -86,6 +86,7 @@ impl target::Incoming for Incoming {
             QueueInfo::new(Address::new(TransportType::RDMA, id.local()), terms.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.keyed_sgls = true;
+        info.is_polled = true;
         info.agreed = Some((queue_id, limits.depth));
 
         let worker = Worker::of_this_thread(&device, pool, &terms).await?;

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use nvme_proto::CompletionEntry;
+use nvmeof_transport::internal::polling::{self, Subscription};
 use nvmeof_transport::{Error, Pool};
 use tokio::sync::OnceCell;
 
@@ -22,7 +23,6 @@ use super::link::{Limits, Link};
 use crate::ffi::{
     CompletionQueue, Device, Domain, Id, QueuePair, Receives, Role, Shape, SharedReceives,
 };
-use crate::pacer::{POLLS_PER_TURN, Pacer};
 use crate::statistics::Counters;
 use crate::{Rdma, manager};
 
@@ -52,7 +52,6 @@ struct State {
     shared: Option<SharedReceives>,
     domain: Arc<Domain>,
     lane_size: usize,
-    pacer: Pacer,
     task: Waker,
 }
 
@@ -152,6 +151,7 @@ impl Worker {
 
 /// The worker's task. It ends when the worker is dropped.
 async fn run(worker: Weak<Worker>) {
+    let _turns = Subscription::for_this_task().await;
     poll_fn(|cx| {
         let Some(worker) = worker.upgrade() else { return Poll::Ready(()) };
         let state = &mut *worker.state().borrow_mut();
@@ -186,7 +186,6 @@ impl State {
             // Drivers add one entry and round up to a power of two.
             lane_size: (8 * usize::from(allowed)).next_power_of_two() - 1,
             domain,
-            pacer: Pacer::default(),
             task: Waker::noop().clone(),
         }
     }
@@ -209,15 +208,11 @@ impl State {
     fn take_turn(&mut self, cx: &mut Context<'_>, counters: &Counters) -> io::Result<()> {
         self.give_receives_back(counters)?;
         loop {
-            for _ in 0..POLLS_PER_TURN {
-                if self.drain(counters)? {
-                    self.pacer.note_work();
-                    cx.waker().wake_by_ref();
-                    return Ok(());
-                }
-            }
-            if self.pacer.keeps_polling() {
+            if self.drain(counters)? {
                 cx.waker().wake_by_ref();
+                return Ok(());
+            }
+            if polling::is_on() {
                 return Ok(());
             }
             let mut is_asleep = true;

@@ -5,6 +5,7 @@
 #[cfg(feature = "test-utils")]
 pub mod heap;
 mod library;
+pub mod polling;
 mod size;
 
 pub use size::parse_size;
