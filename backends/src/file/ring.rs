@@ -1,7 +1,7 @@
 //! One io_uring per thread, shared by all its files.
 //!
 //! A request only goes into a table and wakes the driver task. That runs after the tasks that were
-//! already awake, so one system call submits what they all asked for.
+//! already awake, so that what they all asked for is submitted in batches.
 //!
 //! The table owns a request's buffer and file from then until the kernel has completed it. Neither
 //! a dropped future, handle nor runtime releases them sooner, and the `unsafe` code relies on that.
@@ -19,6 +19,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{IoUring, opcode, squeue, types};
+use nvmeof_transport::internal::polling::Subscription;
 use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -29,6 +30,9 @@ use crate::Buffer;
 
 /// How many requests one system call submits. Any number may be in flight.
 const SUBMISSIONS: u32 = 256;
+/// A device hears of a batch only once all of it is prepared. So an idle one gets this many
+/// requests, and a busy one as many more as it has.
+const FIRST_BATCH: usize = 8;
 /// The kernel keeps completions that do not fit until there is room.
 const COMPLETIONS: u32 = 1024;
 /// The kernel's threads for requests that must wait. Its default of four per CPU would let a few
@@ -55,6 +59,14 @@ pub(super) fn probe() -> Result<(), Errno> {
         ring.submit().map(drop)
     };
     *RESULT.get_or_init(|| try_ring().map_err(|error| errno_of(&error)))
+}
+
+fn new_ring() -> io::Result<IoUring> {
+    let mut builder = IoUring::builder();
+    builder.setup_cqsize(COMPLETIONS);
+    // A completion then waits for this thread's next system call instead of interrupting its CPU.
+    // Linux knows the flag from 5.19.
+    builder.clone().setup_coop_taskrun().build(SUBMISSIONS).or_else(|_| builder.build(SUBMISSIONS))
 }
 
 fn errno_of(error: &io::Error) -> Errno {
@@ -98,23 +110,17 @@ impl Ring {
         if let Some(state) = current.filter(|state| state.borrow().kernel.is_some()) {
             return Ok(Self(state));
         }
-        let kernel: IoUring = IoUring::builder().setup_cqsize(COMPLETIONS).build(SUBMISSIONS)?;
+        let kernel = new_ring()?;
         let _ = kernel.submitter().register_iowq_max_workers(&mut [KERNEL_THREADS, 0]);
         // SAFETY: the ring stays open until the driver is dropped, which first drops this.
         let readiness =
             unsafe { AsyncFd::register_with_interest(kernel.as_raw_fd(), Interest::READABLE) }?;
-        let state = Rc::new(RefCell::new(State {
-            kernel: Some(kernel),
-            slots: Vec::new(),
-            free: Vec::new(),
-            backlog: VecDeque::new(),
-            in_kernel: 0,
-            failure: None,
-            driver: None,
-        }));
+        let state = Rc::new(RefCell::new(State::new(kernel)));
         CURRENT.set(Rc::downgrade(&state));
         let driver = Driver { readiness, ring: StopOnDrop(Rc::clone(&state)) };
         tokio::task::spawn_local(async move {
+            // A worker that polls finds completions in memory sooner than the runtime hears of them.
+            let _turns = Subscription::for_this_task().await;
             if let Err(error) = poll_fn(|cx| driver.poll(cx)).await {
                 tracing::error!("io_uring has failed, and with it this worker's files: {error}");
             }
@@ -166,6 +172,18 @@ impl Drop for Ticket<'_> {
 }
 
 impl State {
+    fn new(kernel: IoUring) -> Self {
+        Self {
+            kernel: Some(kernel),
+            slots: Vec::new(),
+            free: Vec::new(),
+            backlog: VecDeque::new(),
+            in_kernel: 0,
+            failure: None,
+            driver: None,
+        }
+    }
+
     fn add(&mut self, request: Request) -> io::Result<usize> {
         if self.kernel.is_none() {
             return Err(stopped());
@@ -202,8 +220,12 @@ impl State {
     fn turn(&mut self) -> io::Result<bool> {
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         let mut queue = kernel.submission();
+        let batch = self.in_kernel.max(FIRST_BATCH);
         while let Some(&index) = self.backlog.front() {
             if let Slot::Running(request) = &mut self.slots[index] {
+                if queue.len() >= batch && request.disk.geometry().direct {
+                    break;
+                }
                 // SAFETY: the slot keeps the buffer, whose bytes never move, and the file until
                 // the entry's completion is taken below or in `outlive_requests`.
                 if unsafe { queue.push(&request.entry().user_data(index as u64)) }.is_err() {
@@ -344,5 +366,38 @@ impl Driver {
             state.driver = Some(cx.waker().clone());
         }
         Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DirectIo, FileOptions};
+
+    /// How many of 32 reads the first system call takes.
+    fn first_batch(direct: DirectIo) -> usize {
+        // The system's temporary directory may be in memory, without direct I/O.
+        let directory = std::env::current_exe().unwrap().with_file_name("");
+        let image = tempfile::NamedTempFile::new_in(directory).unwrap();
+        image.as_file().set_len(4096).unwrap();
+        let options = FileOptions { direct, ..Default::default() };
+        let disk = Rc::new(Arc::new(Disk::open(image.path(), &options).unwrap()));
+        let mut state = State::new(new_ring().unwrap());
+        for _ in 0..32 {
+            let transfer = Transfer::new(Direction::Read, 0, Buffer::copy_of(&[0; 4096]));
+            state.add(Request { transfer, disk: Rc::clone(&disk), waker: None }).unwrap();
+        }
+        state.turn().unwrap();
+        let left = state.backlog.len();
+        state.stop();
+        32 - left
+    }
+
+    #[test]
+    fn an_idle_device_gets_a_small_batch_and_the_page_cache_all() {
+        match probe() {
+            Ok(()) => assert_eq!([DirectIo::On, DirectIo::Off].map(first_batch), [8, 32]),
+            Err(errno) => eprintln!("skipped io_uring: {errno}"),
+        }
     }
 }
