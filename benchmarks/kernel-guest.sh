@@ -11,6 +11,20 @@ cells=({randread,randwrite}-{4k,128k}-{1,32})
 declare -A ports=([nvmet]=4420 [ours]=4421) disks
 tracing=/sys/kernel/tracing/events/raw_syscalls/sys_enter
 
+# usage: start_server [LIMIT]
+start_server() {
+  cat >/tmp/server.toml <<END
+state_dir = '/tmp/state'
+limits = { ${1:-} }
+port = [{ listen = '$transport://192.0.2.1:${ports[ours]}' }]
+subsystem = [{ nqn = 'ours', allow_any_host = true, namespace = [{ backend = 'memory:${mebibytes}MiB' }] }]
+END
+  : >/tmp/ready
+  RUST_LOG=nvmeof_rdma=debug reference-server serve --config /tmp/server.toml >/tmp/ready 2>>/tmp/server.log &
+  server=$!
+  until [[ -s /tmp/ready ]]; do kill -0 $server && sleep 0.2; done
+}
+
 connect() {
   nvme connect -t "$transport" -a 192.0.2.1 -s "${ports[$1]}" -n "$1" --nr-io-queues=1 >/dev/null
   disks[$1]=$(disk_of "$1")
@@ -77,10 +91,7 @@ modprobe nvme-tcp
 mount -t tracefs tracing /sys/kernel/tracing
 modprobe brd rd_nr=1 rd_size=$((mebibytes * 1024))
 nvmet_serve "$transport" 192.0.2.1 "${ports[nvmet]}" nvmet /dev/ram0
-RUST_LOG=nvmeof_rdma=debug reference-server serve --listen "$transport://192.0.2.1:${ports[ours]}" --nqn ours \
-  --allow-any-host "memory:${mebibytes}MiB" >/tmp/ready 2>>/tmp/server.log &
-server=$!
-until [[ -s /tmp/ready ]]; do kill -0 $server && sleep 0.2; done
+start_server
 for target in "${!ports[@]}"; do
   connect "$target"
   dd if=/dev/zero of="${disks[$target]}" bs=1M count="$mebibytes" oflag=direct status=none
@@ -95,10 +106,8 @@ echo '| Cell | Send work requests | Send doorbells | Signalled | System calls of
 echo '|---|---|---|---|---|'
 for cell in "${cells[@]}"; do count "$cell"; done
 
-# The emulated host is too slow to keep a worker busy, so the workers get a small share of one CPU.
-taskset -c 1 bash -c 'while :; do :; done' &
-for task in "/proc/$server/task"/*; do
-  [[ $(<"$task/comm") != nvmeof-io-* ]] || { taskset -pc 1 "${task##*/}" && busybox renice -n 15 -p "${task##*/}"; } >/dev/null
-done
+# The emulated host pauses for longer than a worker polls by default. With this it stays awake.
+kill $server && wait $server
+start_server 'poll_microseconds = 10000'
 seconds=10
-for cell in {randread,randwrite}-4k-128; do count "$cell" "(busy)"; done
+for cell in {randread,randwrite}-4k-{1,32}; do count "$cell" "(busy)"; done

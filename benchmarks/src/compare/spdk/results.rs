@@ -25,8 +25,12 @@ pub(super) struct Row {
 impl Row {
     /// Each run is set against SPDK's in the same round.
     pub(super) fn ratio(&self, server: usize) -> Spread {
+        self.ratio_of(server, |it| it.iops)
+    }
+
+    fn ratio_of(&self, server: usize, value: fn(&Sample) -> f64) -> Spread {
         let pairs = self.samples[server].iter().zip(&self.samples[SPDK]);
-        pairs.map(|(own, spdk)| own.iops / spdk.iops).collect()
+        pairs.map(|(own, spdk)| value(own) / value(spdk)).collect()
     }
 
     fn median(&self, server: usize, value: fn(&Sample) -> f64) -> f64 {
@@ -47,7 +51,11 @@ impl fmt::Display for Results {
         let compared = OURS..self.servers.len();
         write!(f, "| {} | kIOPS |", self.set.title())?;
         self.servers[OURS..].iter().try_for_each(|name| write!(f, " {name} over SPDK |"))?;
-        writeln!(f, " p99, µs | CPU per I/O, µs |\n{}|", "|---".repeat(4 + compared.len()))?;
+        writeln!(
+            f,
+            " p99, µs | Its ratio | CPU per I/O, µs |\n{}|",
+            "|---".repeat(5 + compared.len())
+        )?;
         for row in &self.rows {
             let pair = |digits: usize, value| {
                 let [ours, spdk] = [OURS, SPDK].map(|server| row.median(server, value));
@@ -55,13 +63,15 @@ impl fmt::Display for Results {
             };
             write!(f, "| {} | {} |", row.cell, pair(1, |it| it.iops / 1000.0))?;
             compared.clone().try_for_each(|server| write!(f, " {:.2} |", row.ratio(server)))?;
-            writeln!(f, " {} | {} |", pair(0, |it| it.p99_micros), pair(1, |it| it.cpu_micros))?;
+            let p99 = |it: &Sample| it.p99_micros;
+            write!(f, " {} | {:.2} |", pair(0, p99), row.ratio_of(OURS, p99).median())?;
+            writeln!(f, " {} |", pair(1, |it| it.cpu_micros))?;
         }
         write!(f, "| Geometric mean | |")?;
         compared
             .clone()
             .try_for_each(|server| write!(f, " **{:.2}** |", self.mean_ratio(server)))?;
-        writeln!(f, " | |")
+        writeln!(f, " | | |")
     }
 }
 
