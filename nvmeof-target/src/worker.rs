@@ -12,7 +12,6 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, LocalSet, spawn_local};
-use tokio::time::Instant;
 
 use crate::disk::{Disk, DiskTable};
 use crate::polling::{Client, Poller};
@@ -35,7 +34,6 @@ pub(crate) enum Placement {
 pub(crate) struct Worker {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) started: Instant,
     pub(crate) poller: Rc<Poller>,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
@@ -141,7 +139,6 @@ impl Worker {
         Self {
             index,
             shared,
-            started: Instant::now(),
             poller: Rc::default(),
             pools: RefCell::default(),
             tables: RefCell::default(),

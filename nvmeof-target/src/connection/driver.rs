@@ -119,7 +119,7 @@ impl<F: Future<Output = ()>> Driver<F> {
     /// Says what this round did, and what the next one waits for.
     fn tell_poller(&self, cx: &Context<'_>, has_worked: bool) {
         let (connection, polling) = (&self.connection, &self.polling);
-        polling.set_need(match connection.is_in_storage() {
+        polling.set_need(match connection.has_submitted() {
             true => Need::Storage,
             false if connection.fabric.is_polled && connection.session().is_some() => Need::Timers,
             false => Need::Input,
@@ -184,7 +184,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             };
             let Some(interval) = concerns.interval() else { return Ok(()) };
             if self.armed.is_none_or(|armed| interval < armed) {
-                let epoch = self.connection.worker.started;
+                let epoch = self.connection.shared().started;
                 self.timer.as_mut().reset(next_look(epoch, interval, Instant::now()));
                 self.armed = Some(interval);
             }

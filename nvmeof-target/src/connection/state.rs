@@ -143,7 +143,7 @@ impl Connection {
 
     /// Whether a backend has one of its commands.
     #[inline]
-    pub(super) fn is_in_storage(&self) -> bool {
+    pub(super) fn has_submitted(&self) -> bool {
         self.submitted.get() > 0
     }
 
