@@ -44,6 +44,22 @@ pub trait Backend: Debug + Send + Sync + 'static {
         None
     }
 
+    /// What tells apart disks that report the same [`identity`](Self::identity), as cheap drives
+    /// and block-for-block copies do.
+    fn serial_number(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether a loss of power can undo a write that has completed and has not been flushed.
+    fn has_write_cache(&self) -> bool {
+        true
+    }
+
+    /// Why its I/O fails until an operator acts, if it does. This must not block.
+    fn failure(&self) -> Option<String> {
+        None
+    }
+
     /// Whether the disk takes no writes.
     fn is_read_only(&self) -> bool {
         false
@@ -73,6 +89,13 @@ pub enum Identity {
     Global(Vec<u8>),
     /// No other disk on this machine has these, but one on another machine may.
     Local(Vec<u8>),
+    /// The disk has no name, and is known only by where it is attached.
+    Attached {
+        /// Where that is on this machine, such as a slot on a bus. Another disk may be there later.
+        slot: Vec<u8>,
+        /// Stays the same only while no other disk can have taken the slot.
+        attachment: Vec<u8>,
+    },
 }
 
 /// One worker's access to a [`Backend`]. Only `read`, `write` and `flush` have to be written.

@@ -36,6 +36,10 @@ impl Backend for Null {
         Ok(Handle::new(NullIo(Rc::new(Zeros(&ZEROS)))))
     }
 
+    fn has_write_cache(&self) -> bool {
+        false
+    }
+
     fn discard_zeroes(&self) -> bool {
         true
     }

@@ -68,6 +68,18 @@ impl Backend for SmallBlocks {
         self.inner.identity()
     }
 
+    fn serial_number(&self) -> Option<String> {
+        self.inner.serial_number()
+    }
+
+    fn has_write_cache(&self) -> bool {
+        self.inner.has_write_cache()
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.inner.failure()
+    }
+
     fn is_read_only(&self) -> bool {
         self.inner.is_read_only()
     }

@@ -55,6 +55,10 @@ impl Backend for Memory {
         Ok(Handle::new(MemoryIo(Rc::new(View(Arc::clone(&self.0))))))
     }
 
+    fn has_write_cache(&self) -> bool {
+        false
+    }
+
     fn discard_zeroes(&self) -> bool {
         true
     }
