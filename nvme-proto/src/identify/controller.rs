@@ -132,7 +132,11 @@ wire_struct! {
         reserved2: Reserved<10>,
         /// Largest endurance group, in bytes.
         pub megcap: Le128,
-        reserved3: Reserved<128>,
+        reserved3: Reserved<2>,
+        /// Command quiesce time: the milliseconds for which commands may still take effect after
+        /// the keep-alive timer has expired. 0 if it is not reported.
+        pub cqt: Le16,
+        reserved7: Reserved<124>,
         /// Largest and required submission entry size, a power of two in each nibble: 66h.
         pub sqes: u8,
         /// Largest and required completion entry size, a power of two in each nibble: 44h.

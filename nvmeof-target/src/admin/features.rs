@@ -116,7 +116,7 @@ pub(super) fn get(
         FeatureId::NUMBER_OF_QUEUES => (queues(shared), None),
         FeatureId::ASYNC_EVENT_CONFIGURATION => (0, Some(controller.state().events.enabled.bits())),
         FeatureId::KEEP_ALIVE_TIMER => {
-            (0, controller.keep_alive_timeout().map(|timeout| timeout.as_millis() as u32))
+            (0, controller.keep_alive.timeout().map(|timeout| timeout.as_millis() as u32))
         }
         FeatureId::HOST_IDENTIFIER if HostIdentifier(command.value).extended() => {
             copy_prefix(out, &controller.host.id.0);

@@ -14,7 +14,8 @@ use nvme_proto::{Ascii, CompletionEntry, SubmissionEntry};
 use super::put;
 use crate::connection::{Failure, MAX_TRANSFER, field};
 use crate::controller::{
-    ABORTS, Controller, ENTRY_SIZES, EVENT_REQUESTS, ErrorLog, KEEP_ALIVE_GRANULARITY, VERSION,
+    ABORTS, Controller, ENTRY_SIZES, EVENT_REQUESTS, ErrorLog, KEEP_ALIVE_GRANULARITY,
+    QUIESCE_TIME, VERSION,
 };
 use crate::namespace::Export;
 use crate::nvm::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS};
@@ -124,8 +125,7 @@ fn describe_controller(
     it.aerl = EVENT_REQUESTS - 1;
     it.kas = ((KEEP_ALIVE_GRANULARITY.as_millis() / 100) as u16).into();
     it.lpa = LogPageAttributes::EXTENDED_DATA;
-    it.ctratt
-        .set(ControllerAttributes::HOST_ID_128 | ControllerAttributes::TRAFFIC_BASED_KEEP_ALIVE);
+    it.ctratt.set(ControllerAttributes::HOST_ID_128);
 
     let mut sgls = SglSupport::SUPPORTED;
     sgls |= if fabric.keyed_sgls { SglSupport::KEYED } else { SglSupport::TRANSPORT };
@@ -157,6 +157,7 @@ fn describe_io(it: &mut IdentifyController) {
     it.cntrltype = ControllerType::IO;
     it.oaes.set(OptionalEvents::NAMESPACE_ATTRIBUTES | OptionalEvents::ANA_CHANGE);
     it.acl = ABORTS - 1;
+    it.cqt = (QUIESCE_TIME.as_millis() as u16).into();
     // One slot, which is read-only.
     it.frmw = 0b11;
     it.lpa |= LogPageAttributes::SMART_PER_NAMESPACE

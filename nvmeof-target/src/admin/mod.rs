@@ -22,8 +22,10 @@ pub(crate) async fn execute(request: Request<'_>, session: &Session) -> Outcome 
     }
     let length = command.data_length().unwrap_or(0);
     match command {
-        // Its arrival has fed the timer, like that of any command.
-        AdminCommand::KeepAlive => Ok(Reply::default()),
+        AdminCommand::KeepAlive => {
+            controller.keep_alive.note_keep_alive();
+            Ok(Reply::default())
+        }
         AdminCommand::Identify(fields) => {
             let fill =
                 |out: &mut [u8]| identify::fill(shared, controller, &fields, out).map(|()| 0);

@@ -88,7 +88,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 Poll::Ready(Ok(Event::Command { tag, ref entry, length, .. })) => {
                     let command =
                         Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
-                    self.accept(&command, length.map(drop));
+                    self.accept(&command, length.map(drop))?;
                 }
                 Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
                     self.tasks.resume(self.connection.deliver(tag, data));
@@ -138,13 +138,16 @@ impl<F: Future<Output = ()>> Driver<F> {
     }
 
     #[inline]
-    fn accept(&mut self, command: &Command, sgl: Result<(), Status>) {
+    fn accept(&mut self, command: &Command, sgl: Result<(), Status>) -> Result<(), End> {
         let connection = &self.connection;
-        connection.count_arrival();
+        if !connection.count_arrival() {
+            return Err(End::Closed);
+        }
         if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
             connection.track(command, command.tag, work.is_abortable());
             self.tasks.start(command.tag, (self.run)(Rc::clone(connection), *command, work));
         }
+        Ok(())
     }
 
     fn flush(&self, cx: &mut Context<'_>) -> Result<(), End> {
@@ -178,7 +181,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             let admin = session.filter(|session| session.queue_id == QueueId::ADMIN);
             let concerns = Concerns {
                 unconnected: session.is_none() || self.connection.clearance.is_pending(),
-                keep_alive: admin.and_then(|session| session.controller.keep_alive_timeout()),
+                keep_alive: admin.and_then(|session| session.controller.keep_alive.timeout()),
                 holds_buffers: self.connection.lanes.holds_buffers(),
                 lone_fuse: self.dispatcher.lone_half(),
             };
@@ -194,7 +197,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             self.armed = None;
             let in_storage = |_, phase| matches!(phase, Phase::Locking | Phase::Submitted);
             let progress = Progress {
-                traffic: admin.map_or(0, |session| session.controller.traffic()),
+                is_silent: admin.is_some_and(|session| !session.controller.keep_alive.check()),
                 buffers_returned: self.connection.lanes.returned(),
                 waits_for_storage: self.connection.any(in_storage),
                 oldest_fetch: self.connection.oldest_fetch(),

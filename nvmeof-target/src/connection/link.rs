@@ -7,15 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use nvme_proto::CommandId;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::namespace::increase;
-
 pub(crate) struct Link {
     id: u64,
     /// Set by whoever ends the connection, so that no write starts on its own worker afterwards
     /// even if that has not read its orders yet.
     closed: AtomicBool,
-    /// Counts commands and completions, for keep-alive. Only the connection writes it.
-    traffic: AtomicU64,
     orders: mpsc::UnboundedSender<Order>,
 }
 
@@ -29,8 +25,8 @@ impl Link {
     pub(super) fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Order>) {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (orders, inbox) = mpsc::unbounded_channel();
-        let (id, closed, traffic) = (NEXT_ID.fetch_add(1, Relaxed), false.into(), 0.into());
-        (Arc::new(Self { id, closed, traffic, orders }), inbox)
+        let (id, closed) = (NEXT_ID.fetch_add(1, Relaxed), false.into());
+        (Arc::new(Self { id, closed, orders }), inbox)
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -54,14 +50,5 @@ impl Link {
         let (answer, aborted) = oneshot::channel();
         _ = self.orders.send(Order::Abort(command, answer));
         aborted.await.unwrap_or(false)
-    }
-
-    #[inline]
-    pub(super) fn count_traffic(&self) {
-        increase(&self.traffic, 1);
-    }
-
-    pub(crate) fn traffic(&self) -> u64 {
-        self.traffic.load(Relaxed)
     }
 }

@@ -4,6 +4,7 @@ mod dispatch;
 mod driver;
 mod lanes;
 mod link;
+mod liveness;
 mod metering;
 mod request;
 mod state;
@@ -98,7 +99,15 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue, clearance));
     let mut driver = Driver::new(Rc::clone(&connection), polling, orders, accepted, dispatch::run);
     let departure = Departure(&connection);
-    let end = driver.serve().await;
+    let end = match (driver.serve().await, connection.session()) {
+        // Whichever queue noticed, an expiry is reported once.
+        (End::Closed, Some(Session { controller, queue_id: QueueId::ADMIN, .. }))
+            if controller.keep_alive.has_expired() =>
+        {
+            End::Expired(Expiry::KeepAlive)
+        }
+        (end, _) => end,
+    };
     drop(departure);
     report(&connection.shared().tallies, peer, &end, Fault::Transport);
     driver.close(&end).await;

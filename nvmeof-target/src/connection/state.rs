@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::Instant;
 
 use super::lanes::Lanes;
+use super::liveness::Liveness;
 use super::metering::Metering;
 use super::{Command, Failure, Link, MAX_TRANSFER, Outcome};
 use crate::backlog::Tenancies;
@@ -46,6 +47,7 @@ pub(crate) struct Connection {
     /// Answers, and bytes in them, that the fabric has collected and not been told to send.
     pub(super) unflushed: Cell<(usize, usize)>,
     metering: Metering,
+    liveness: Liveness,
     /// How many fetches have had to wait for the host.
     fetches: Cell<u64>,
     /// Which queue it is, and its size unless the host wants no head pointers. Connect sets it.
@@ -115,6 +117,7 @@ impl Connection {
             queue: RefCell::new(Some(queue)),
             unflushed: Cell::new((0, 0)),
             metering: Metering::default(),
+            liveness: Liveness::default(),
             fetches: Cell::new(0),
             place: Cell::new(None),
             session: OnceCell::new(),
@@ -160,6 +163,7 @@ impl Connection {
     /// Binds the connection to a queue of a controller. It must not have a session yet.
     pub(crate) fn begin(&self, session: Session) {
         self.lanes.set_owner(session.controller.owner);
+        session.controller.keep_alive.note_command();
         _ = self.session.set(session);
     }
 
@@ -186,15 +190,22 @@ impl Connection {
         self.with_queue(|queue| queue.capsule_data(tag).map(use_it))?
     }
 
-    /// Notes that a command has been taken from the submission queue.
+    /// Notes that a command has been taken from the submission queue, and says whether it came
+    /// in time. One that did not has ended the association.
     #[inline]
-    pub(super) fn count_arrival(&self) {
-        self.link.count_traffic();
-        self.metering.arrival();
+    pub(super) fn count_arrival(&self) -> bool {
+        let batch = self.metering.arrival();
+        if let Some(Session { controller, .. }) = self.session()
+            && !self.liveness.note_command(&controller.keep_alive, batch)
+        {
+            controller.close();
+            return false;
+        }
         if let Some((_, Some(size))) = self.place.get() {
             let next = self.head.get() + 1;
             self.head.set(if next == size { 0 } else { next });
         }
+        true
     }
 
     /// Answers a command that has just arrived.
@@ -224,7 +235,6 @@ impl Connection {
         }
         let (answers, bytes) = self.unflushed.get();
         self.unflushed.set((answers + 1, bytes + data.as_ref().map_or(0, |_| command.length)));
-        self.link.count_traffic();
         self.with_queue(|queue| queue.complete(command.tag, completion, data));
     }
 
@@ -346,8 +356,15 @@ impl Connection {
         self.with_slot(tag, |slot| slot.abort.filter(|_| slot.phase != Phase::Fetching))?
     }
 
+    /// Fails if the connection or its controller has ended, or the host has been silent too long.
     #[inline]
     pub(crate) fn check_alive(&self) -> Result<(), Failure> {
+        if let Some(Session { controller, .. }) = self.session()
+            && !self.liveness.check(&controller.keep_alive, self.metering.arrival())
+        {
+            controller.close();
+            return Err(Failure::passing(Status::INTERNAL_PATH_ERROR));
+        }
         if self.link.is_closed() {
             Err(Failure::passing(Status::INTERNAL_PATH_ERROR))
         } else if self.is_leaving.get() {

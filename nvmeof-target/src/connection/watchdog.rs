@@ -28,8 +28,8 @@ pub(super) struct Concerns {
 /// What is only worked out when the timer fires.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
-    /// Changes with every command and completion on any queue of the controller.
-    pub(super) traffic: u64,
+    /// The keep-alive timer has expired.
+    pub(super) is_silent: bool,
     /// Changes whenever a buffer comes back.
     pub(super) buffers_returned: u64,
     /// The number of the fetch that has waited longest for the host's data.
@@ -55,7 +55,6 @@ pub(super) struct Watchdog {
     accepted: Instant,
     connect_timeout: Duration,
     stall_timeout: Duration,
-    traffic: Stillness,
     buffers: Stillness,
     fetch: Stillness,
     fuse: Stillness,
@@ -65,7 +64,7 @@ impl Concerns {
     /// How soon to look again. With `None` the connection can sleep for as long as it likes.
     #[inline]
     pub(super) fn interval(&self) -> Option<Duration> {
-        // One look sees the last traffic, and the one that is due may come a hair too early.
+        // This only closes the connections. Each command consults the timer itself.
         let keep_alive = self.keep_alive.map(|timeout| timeout / 8);
         if self.unconnected || self.holds_buffers || self.lone_fuse.is_some() {
             Some(keep_alive.map_or(TICK, |interval| interval.min(TICK)))
@@ -87,7 +86,6 @@ impl Watchdog {
             accepted,
             connect_timeout: limits.connect_timeout,
             stall_timeout: limits.stall_timeout,
-            traffic: Stillness::default(),
             buffers: Stillness::default(),
             fetch: Stillness::default(),
             fuse: Stillness::default(),
@@ -101,14 +99,13 @@ impl Watchdog {
         progress: Progress,
     ) -> Option<Expiry> {
         let is_hosts_turn = concerns.holds_buffers && !progress.waits_for_storage;
-        let silent = self.traffic.observe(now, Some(progress.traffic));
         let stalled = self.buffers.observe(now, is_hosts_turn.then_some(progress.buffers_returned));
         let withheld = self.fetch.observe(now, progress.oldest_fetch);
         let stalled = stalled.max(withheld / WITHHOLDING_FACTOR);
         let lone = self.fuse.observe(now, concerns.lone_fuse);
         if concerns.unconnected && now - self.accepted >= self.connect_timeout {
             Some(Expiry::Connect)
-        } else if concerns.keep_alive.is_some_and(|timeout| silent >= timeout) {
+        } else if progress.is_silent {
             Some(Expiry::KeepAlive)
         } else if stalled >= self.stall_timeout && progress.others_need_buffers {
             Some(Expiry::Stall)
@@ -147,17 +144,6 @@ mod tests {
             let now = start + Duration::from_millis(millis);
             Some((millis, watchdog.check(now, concerns, progress(millis))?))
         })
-    }
-
-    #[test]
-    fn keep_alive_expires_within_a_quarter_more_than_its_timeout() {
-        let concerns = Concerns { keep_alive: Some(Duration::from_secs(4)), ..Concerns::default() };
-        for last in [10_000, 10_001, 10_999] {
-            let progress = |now: u64| Progress { traffic: now.min(last), ..Progress::default() };
-            let (at, cause) = expiry(concerns, progress).unwrap();
-            assert_eq!(cause, Expiry::KeepAlive);
-            assert!((4000..=5000).contains(&(at - last)), "{at}");
-        }
     }
 
     #[test]

@@ -2,11 +2,12 @@
 
 mod error_log;
 mod events;
+mod keep_alive;
 mod properties;
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::error_log::ErrorLog;
 pub(crate) use self::events::Events;
+pub(crate) use self::keep_alive::{KeepAlive, QUIESCE_TIME, RESOLUTION};
 use self::properties::Properties;
 pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
 use crate::admin::FeatureValues;
@@ -62,8 +64,8 @@ pub(crate) struct Controller {
     pub(crate) event_requests: Semaphore,
     pub(crate) aborts: Semaphore,
     pub(crate) visit: Visit,
+    pub(crate) keep_alive: KeepAlive,
     admin: Arc<Link>,
-    keep_alive_millis: AtomicU32,
     write_cache: AtomicBool,
     state: Mutex<State>,
     /// Signals an event, a reset, or that an I/O queue has gone.
@@ -103,7 +105,7 @@ impl Controller {
             aborts: Semaphore::new(ABORTS.into()),
             visit: Visit::default(),
             admin: Arc::clone(&admin.link),
-            keep_alive_millis: AtomicU32::new(0),
+            keep_alive: KeepAlive::new(),
             write_cache: AtomicBool::new(true),
             state: Mutex::default(),
             changed: Notify::new(),
@@ -194,25 +196,12 @@ impl Controller {
         !self.state().io_queues.is_empty()
     }
 
-    /// A number that changes with every command and completion on any of its queues.
-    pub(crate) fn traffic(&self) -> u64 {
-        let state = self.state();
-        let links = state.io_queues.values().chain([&self.admin]);
-        links.fold(0, |sum, link| sum.wrapping_add(link.traffic()))
-    }
-
-    pub(crate) fn keep_alive_timeout(&self) -> Option<Duration> {
-        match self.keep_alive_millis.load(Relaxed) {
-            0 => None,
-            millis => Some(Duration::from_millis(millis.into())),
-        }
-    }
-
     pub(crate) fn set_keep_alive_timeout(&self, asked: Duration) {
         let timeout =
             if asked.is_zero() && self.is_discovery() { DISCOVERY_KEEP_ALIVE } else { asked };
         let millis = timeout.as_millis().next_multiple_of(KEEP_ALIVE_GRANULARITY.as_millis());
-        self.keep_alive_millis.store(millis.try_into().unwrap_or(u32::MAX), Relaxed);
+        let millis = u32::try_from(millis).unwrap_or(u32::MAX);
+        self.keep_alive.set_timeout((millis > 0).then(|| Duration::from_millis(millis.into())));
     }
 
     /// Whether a write may complete before it is durable.

@@ -115,11 +115,11 @@ fn keep_alive_is_fed_by_any_queue_and_its_expiry_closes_them_all() {
         let mut io = rig.port(0).connect(Connect::io(1, 1)).await;
         for _ in 0..5 {
             pause(3990).await;
-            admin.ok(keep_alive()).await;
+            io.ok(read(1, 0, 1)).await;
         }
         for _ in 0..5 {
             pause(3990).await;
-            io.ok(read(1, 0, 1)).await;
+            admin.ok(keep_alive()).await;
         }
         let last = Instant::now();
         io.closes().await;

@@ -15,6 +15,7 @@ mod features;
 mod harness;
 mod identify;
 mod io;
+mod late_writes;
 mod limits;
 mod logs;
 mod pressure;

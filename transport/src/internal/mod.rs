@@ -2,6 +2,7 @@
 //!
 //! This is no API: any release may change it.
 
+pub mod clock;
 #[cfg(feature = "test-utils")]
 pub mod heap;
 mod library;

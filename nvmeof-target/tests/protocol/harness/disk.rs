@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
 use tokio::sync::watch;
@@ -22,6 +23,7 @@ struct State {
     calls: Vec<String>,
     failure: Option<ErrorKind>,
     skips_reads: bool,
+    latency: Duration,
 }
 
 impl Disk {
@@ -32,6 +34,10 @@ impl Disk {
 
     pub(crate) fn stall(&self, stalled: bool) {
         self.stalled.send_replace(stalled);
+    }
+
+    pub(crate) fn slow_down(&self, latency: Duration) {
+        self.state().latency = latency;
     }
 
     pub(crate) fn fail(&self, failure: Option<ErrorKind>) {
@@ -50,6 +56,10 @@ impl Disk {
     async fn enter(&self, call: String) -> io::Result<()> {
         self.state().calls.push(call);
         self.stalled.subscribe().wait_for(|stalled| !stalled).await.unwrap();
+        let latency = self.state().latency;
+        if !latency.is_zero() {
+            tokio::time::sleep(latency).await;
+        }
         self.state().failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 

@@ -7,6 +7,7 @@ mod host;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nvmeof_target::status::Fault;
 use nvmeof_target::{
     Address, Config, Hosts, Limits, NamespaceConfig, Nqn, Options, PortConfig, SubsystemConfig,
     Target, Workers,
@@ -150,6 +151,10 @@ impl Rig {
 
     pub(crate) fn connections(&self) -> usize {
         self.target.ports().iter().map(|port| port.connections).sum()
+    }
+
+    pub(crate) fn faults(&self, kind: Fault) -> u64 {
+        self.target.monitor().snapshot().faults.iter().find(|(it, _)| *it == kind).unwrap().1
     }
 
     /// The admin queue of an enabled controller.
