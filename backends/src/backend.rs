@@ -81,7 +81,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
     }
 }
 
-/// Bytes that name a disk for as long as its contents last. They are never its path.
+/// Bytes that name a disk for as long as its contents last, or else the place where it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Identity {

@@ -10,11 +10,11 @@ use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use common::*;
 use nvmeof_backends::{
-    Backend, BlockIo, Buffer, DirectIo, File, FileOptions, Identity, SmallBlocks,
+    Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity, SmallBlocks,
 };
 
 fn run(program: &str, options: &[&str], paths: &[&Path]) -> String {
@@ -38,7 +38,11 @@ impl AsRef<Path> for Undo {
     }
 }
 
+/// Held to take a free loop device, so that a test can have the same one twice.
+static FREE_DEVICES: Mutex<()> = Mutex::new(());
+
 fn attach(image: impl AsRef<Path>, options: &[&str]) -> Undo {
+    let _alone = FREE_DEVICES.lock();
     let device = run("losetup", &[&["--find", "--show"], options].concat(), &[image.as_ref()]);
     Undo(device.into(), &["losetup", "--detach"])
 }
@@ -171,7 +175,57 @@ fn a_loop_device_is_named_after_its_file_offset_and_partition() {
     assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 5);
 
     drop(second);
-    assert_eq!(open(&other).identity(), None, "its file has no path any more");
+    let is_attached = matches!(identity(&other.0), Identity::Attached { .. });
+    assert!(is_attached, "its file has no path any more");
+}
+
+#[track_caller]
+fn slot_and_attachment(path: impl AsRef<Path>) -> (Vec<u8>, Vec<u8>) {
+    match open(path).identity() {
+        Some(Identity::Attached { slot, attachment }) => (slot, attachment),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_with_no_id_keeps_its_slot_and_shows_when_another_disk_takes_it() {
+    let _alone = FREE_DEVICES.lock();
+    let path = PathBuf::from(run("losetup", &["--find"], &[]));
+    let [first, second] = [(); 2].map(|()| {
+        let image = image(4 * MIB);
+        image.as_file().write_all_at(&two_partitions(), 0).unwrap();
+        run("losetup", &["--partscan"], &[&path, image.path()]);
+        let _device = Undo(path.clone(), &["losetup", "--detach"]);
+        drop(image);
+        run("partx", &["--update"], &[&path]);
+        let whole = slot_and_attachment(&path);
+        assert_eq!(slot_and_attachment(&path), whole);
+        assert_ne!(slot_and_attachment(format!("{}p1", path.display())).0, whole.0);
+        whole
+    });
+    assert_eq!(first.0, format!("device={}", path.file_name().unwrap().display()).as_bytes());
+    assert_eq!(first.0, second.0);
+    assert_ne!(first.1, second.1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn only_direct_io_to_a_write_through_device_has_no_write_cache() {
+    let image = image(MIB);
+    assert!(open(&image).has_write_cache());
+    assert!(!File::open(&image, &read_only()).unwrap().has_write_cache());
+    let device = attach(&image, &[]);
+    let name = device.0.file_name().unwrap();
+    let setting = Path::new("/sys/block").join(name).join("queue/write_cache");
+    // The setting outlasts the attachment, so it is put back before anything can fail.
+    let found = ["write through", "write back"].map(|mode| {
+        fs::write(&setting, mode).unwrap();
+        [DirectIo::On, DirectIo::Off].map(|direct| {
+            open_with(&device.0, Engine::Threads, direct).map(|file| file.has_write_cache())
+        })
+    });
+    assert_eq!(found, [[Some(false), Some(true)], [Some(true), Some(true)]]);
 }
 
 /// A snapshot keeps a file's attributes, inode number, birth time and generation.
@@ -235,6 +289,7 @@ fn a_file_takes_its_block_size_from_the_device_under_it() {
     let _mounted = mount(&[], &device, &directory);
     let file = open(&path);
     assert!(matches!(file.identity(), Some(Identity::Global(_))));
+    assert_eq!(file.serial_number(), None, "a loop device has no id of its own");
     assert_eq!((file.is_direct(), file.block_size(), file.size()), (true, 4096, 3 * MIB));
     check_against_model(&SmallBlocks::new(Arc::new(file), 512));
 }
@@ -251,8 +306,17 @@ fn a_file_system_without_direct_io_or_holes_still_works() {
     assert_refused(&path, &options, "O_DIRECT was demanded");
 
     let file = open(&path);
-    assert_eq!((file.is_direct(), file.discard_zeroes(), file.identity()), (false, false, None));
+    assert_eq!((file.is_direct(), file.discard_zeroes()), (false, false));
     check_against_model(&file);
+    drop(file);
+
+    // Nothing but its path names a file here.
+    let first = slot_and_attachment(&path);
+    assert_eq!(slot_and_attachment(directory.path().join("./disk")), first);
+    fs::remove_file(&path).unwrap();
+    fs::File::create(&path).unwrap().set_len(MIB).unwrap();
+    let second = slot_and_attachment(&path);
+    assert!(second.0 == first.0 && second.1 != first.1);
 }
 
 /// The kernel's own error, which it reports once: the device's backing store is full.

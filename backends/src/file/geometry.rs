@@ -1,4 +1,4 @@
-//! Block sizes, and whether the page cache can be bypassed.
+//! Block sizes, and the caches that a write passes through.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -20,6 +20,8 @@ pub(super) struct Geometry {
     pub(super) direct: bool,
     pub(super) block_size: u32,
     pub(super) physical_block_size: u32,
+    /// Whether a write is on stable storage when it completes.
+    pub(super) writes_through: bool,
 }
 
 impl Geometry {
@@ -47,7 +49,11 @@ impl Geometry {
         }
         let physical_block_size =
             if physical.is_power_of_two() { physical.max(block_size) } else { block_size };
-        Ok(Self { direct, block_size, physical_block_size })
+        // A file system has its own records to flush, whatever the device under it does.
+        let device = (direct && !metadata.is_file()).then(|| Device::numbered(metadata.rdev()));
+        let cache = device.flatten().and_then(|it| it.whole_disk().attribute("queue/write_cache"));
+        let writes_through = cache.as_deref() == Some("write through");
+        Ok(Self { direct, block_size, physical_block_size, writes_through })
     }
 }
 

@@ -1,5 +1,6 @@
 //! A disk in a regular file or on a block device.
 
+mod attachment;
 mod disk;
 mod error;
 mod exclusive;
@@ -7,6 +8,7 @@ mod geometry;
 mod identity;
 mod options;
 mod ring;
+mod serial;
 mod sync;
 mod sys;
 mod sysfs;
@@ -47,13 +49,17 @@ const MAX_THREADS: usize = 32;
 /// | Storage | What names it |
 /// |---|---|
 /// | Block device | Its WWID, device-mapper or MD UUID, or serial number, and its partition |
+/// | ZFS volume, or device-mapper device with no UUID | Its name, and its partition |
 /// | Loop device | Its backing file and offset |
 /// | File | A random id in the attribute `user.nvmeof.id`, with its inode and birth time |
 /// | File that cannot have the attribute | Its file system, inode and birth time |
+/// | Any other | Only where it is [attached](Identity::Attached): its place on the bus, its name in the kernel, or a file's path |
 ///
 /// A file therefore keeps its identity when it is renamed, and a copy has another, as has its
 /// twin in a Btrfs snapshot or ZFS clone. One in a block-for-block copy of the whole file system,
-/// such as an LVM snapshot or a cloned virtual machine, cannot be told from its original.
+/// such as an LVM snapshot, has the identity of its original. Its
+/// [`serial_number`](Backend::serial_number) differs if the device under the file system has a WWID
+/// or an LVM, LUKS or MD UUID, except on Btrfs and ZFS, which name no one device.
 ///
 /// # Runtime
 ///
@@ -66,7 +72,8 @@ pub struct File {
     syncer: Arc<Syncer>,
     engine: Engine,
     may_fall_back: bool,
-    identity: Option<Identity>,
+    identity: Identity,
+    serial_number: Option<String>,
 }
 
 impl File {
@@ -86,7 +93,8 @@ impl File {
         Ok(Self {
             engine: choose_engine(options.engine)?,
             may_fall_back: options.engine == Engine::Auto,
-            identity: identity::of(disk.file()).map_err(Cause::Identity)?,
+            identity: identity::of(disk.file(), path).map_err(Cause::Identity)?,
+            serial_number: identity::serial_number(&disk.file().metadata()?),
             disk: Arc::new(disk),
             threads: Threads::new("nvmeof-file", MAX_THREADS),
             syncer: Arc::new(Syncer::new()),
@@ -149,7 +157,15 @@ impl Backend for File {
     }
 
     fn identity(&self) -> Option<Identity> {
-        self.identity.clone()
+        Some(self.identity.clone())
+    }
+
+    fn serial_number(&self) -> Option<String> {
+        self.serial_number.clone()
+    }
+
+    fn has_write_cache(&self) -> bool {
+        !self.disk.is_read_only() && !self.disk.geometry().writes_through
     }
 
     fn is_read_only(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The system calls that `rustix` has no safe form of.
 #![allow(unsafe_code)]
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -10,6 +11,8 @@ use rustix::ioctl::{self, Opcode, Setter, Updater, opcode};
 
 const BLKROGET: Opcode = opcode::none(0x12, 94);
 const BLKDISCARD: Opcode = opcode::none(0x12, 119);
+const BLKZNAME: Opcode = opcode::read::<[u8; 256]>(0x12, 125);
+const BLKGETDISKSEQ: Opcode = opcode::read::<u64>(0x12, 128);
 const FS_IOC_GETVERSION: Opcode = opcode::read::<libc::c_long>(b'v', 1);
 const BTRFS_IOC_INO_LOOKUP: Opcode = opcode::read_write::<InodeLookup>(0x94, 18);
 const LOOP_GET_STATUS64: Opcode = 0x4C05;
@@ -25,6 +28,47 @@ pub(super) fn discard(device: &File, range: Range<u64>) -> rustix::io::Result<()
     let start_and_length = [range.start, range.end - range.start];
     // SAFETY: this request reads two `u64`s.
     unsafe { ioctl::ioctl(device, Setter::<BLKDISCARD, _>::new(start_and_length)) }
+}
+
+/// The number that a disk gets when it is attached, or its media change. Linux has it from 5.15.
+pub(super) fn disk_sequence(device: &File) -> Option<u64> {
+    let mut number = 0u64;
+    // SAFETY: this request writes one `u64`.
+    unsafe { ioctl::ioctl(device, Updater::<BLKGETDISKSEQ, _>::new(&mut number)) }.ok()?;
+    Some(number)
+}
+
+/// The dataset of a ZFS volume.
+pub(super) fn zvol_name(device: &File) -> Option<String> {
+    let mut name = [0u8; 256];
+    // SAFETY: this request writes at most 256 bytes.
+    unsafe { ioctl::ioctl(device, Updater::<BLKZNAME, _>::new(&mut name)) }.ok()?;
+    Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+}
+
+/// The kernel's `struct file_handle`, with room for the largest.
+#[repr(C)]
+struct FileHandle {
+    length: u32,
+    _kind: i32,
+    bytes: [u8; 128],
+}
+
+/// What an NFS server would know a file by, and no later file with its inode.
+pub(super) fn file_handle(file: &File) -> Option<Vec<u8>> {
+    let (mut handle, mut mount) = (FileHandle { length: 128, _kind: 0, bytes: [0; _] }, 0i32);
+    // SAFETY: the call reads a string, and writes one `int` and a handle of at most `length` bytes.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_name_to_handle_at,
+            file.as_raw_fd(),
+            c"".as_ptr(),
+            &raw mut handle,
+            &raw mut mount,
+            libc::AT_EMPTY_PATH,
+        )
+    };
+    handle.bytes.get(..handle.length as usize).filter(|_| result == 0).map(<[u8]>::to_vec)
 }
 
 /// The number that tells a file from earlier ones with its inode, if its file system has one.

@@ -40,6 +40,14 @@ impl Device {
         Self(parent.unwrap_or(&self.0).to_owned())
     }
 
+    /// The controllers of an NVMe disk. With multipath its parent is a subsystem, which lists them.
+    pub(super) fn nvme_controllers(&self) -> impl Iterator<Item = Self> {
+        let parent = self.0.join("device");
+        let listed = fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path());
+        let is_controller = |path: &PathBuf| path.join("transport").is_file();
+        listed.chain([parent]).filter(is_controller).map(Self)
+    }
+
     /// The path behind a loop device. It may be stale, or from another mount namespace.
     pub(super) fn backing_file(&self) -> Option<PathBuf> {
         let line = fs::read(self.0.join("loop/backing_file")).ok()?;
