@@ -116,7 +116,8 @@ impl ConnectData {
     /// Reads exactly [`SIZE`](Self::SIZE) bytes, or says how to complete the command.
     ///
     /// A host that leaves HOSTNQN empty, as `spdk_nvme_perf` does unless it is given one, gets the
-    /// name that [`Nqn::from_uuid`] makes of its identifier.
+    /// name that [`Nqn::from_uuid`] makes of its identifier. One that has neither is refused,
+    /// since all such hosts would pass for one.
     pub fn parse(bytes: &[u8]) -> Result<Self, FabricsError> {
         let layout = ConnectDataLayout::ref_from_bytes(bytes)
             .map_err(|_| Status::DATA_SGL_LENGTH_INVALID.with_do_not_retry())?;
@@ -128,7 +129,7 @@ impl ConnectData {
             controller_id: ControllerId(layout.cntlid.get()),
             subsystem_nqn: nqn(&layout.subnqn, ConnectParameter::SUBSYSTEM_NQN)?,
             host_nqn: match layout.hostnqn {
-                [0, ..] => Nqn::from_uuid(layout.hostid),
+                [0, ..] if layout.hostid != [0; 16] => Nqn::from_uuid(layout.hostid),
                 _ => nqn(&layout.hostnqn, ConnectParameter::HOST_NQN)?,
             },
         })

@@ -117,6 +117,8 @@ fn bad_connect_data_gets_its_status() {
     for (bytes, status, dword0) in [
         (&sparse::<1024>(&[(512, b"host")])[..], 0x4182, 0x1_0100),
         (&sparse::<1024>(&[(256, b"subsystem"), (512, b"a\n")]), 0x4182, 0x1_0200),
+        // Neither a name nor an identifier.
+        (&sparse::<1024>(&[(256, b"subsystem")]), 0x4182, 0x1_0200),
         (&[0; 1023], 0x400f, 0),
         (&[0; 1025], 0x400f, 0),
     ] {
