@@ -111,10 +111,16 @@ pub(crate) async fn manage(
     request.check_length(Registration::HEADER_SIZE as u64)?;
     let parsed = Registration::parse(task, &request.receive().await?);
     let peer = peer(request.connection, controller);
+    let keyring = &request.connection.shared().keyring;
     let parsed = parsed.map_err(|error| Denial::new(error.status(), error));
     let outcome = parsed.and_then(|mut registration| {
         registration.resolve_addresses(peer.address.socket().ip());
         match request.connection.shared().discovery_service.directory() {
+            // Its exemption from proving its key is only for reading the log.
+            Some(_) if !peer.authenticated && keyring.has_key(&peer.nqn) => Err(Denial::new(
+                Status::OPERATION_DENIED.with_do_not_retry(),
+                "it has a key, and has not proved it",
+            )),
             Some(directory) => controller.visit.register(&directory, &peer, registration),
             None => acknowledge(&peer, &registration),
         }

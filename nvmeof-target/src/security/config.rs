@@ -19,10 +19,13 @@ pub struct HostConfig {
     pub dhchap_hash: Hash,
     /// The group to authenticate with, unless the host offers only larger ones. Default: ffdhe2048.
     pub dhchap_group: DhGroup,
-    /// Whether it must authenticate for discovery too, which nvme-cli 2.x cannot. Default: yes.
+    /// Whether it must prove a key, of either kind, to read the discovery log. nvme-cli 2.x cannot
+    /// authenticate for that. Default: yes.
     pub dhchap_discovery: bool,
     /// Its pre-shared key for the ports that have TLS.
     pub tls_key: Option<ConfiguredKey>,
+    /// Refuses its name everywhere, as for a host that has lost its key. Default: no.
+    pub locked: bool,
 }
 
 impl HostConfig {
@@ -36,11 +39,25 @@ impl HostConfig {
             dhchap_group: DhGroup::Ffdhe2048,
             dhchap_discovery: true,
             tls_key: None,
+            locked: false,
         }
     }
 
+    /// Whether it has a key with which to prove its name. A controller key proves the target's.
+    pub fn has_key(&self) -> bool {
+        self.dhchap_key.is_some() || self.tls_key.is_some()
+    }
+
     pub(super) fn must_authenticate(&self, is_discovery: bool) -> bool {
-        self.dhchap_key.is_some() && (self.dhchap_discovery || !is_discovery)
+        self.dhchap_key.is_some() && self.must_prove_key(is_discovery)
+    }
+
+    pub(super) fn must_use_tls(&self, is_discovery: bool) -> bool {
+        self.dhchap_key.is_none() && self.must_prove_key(is_discovery)
+    }
+
+    fn must_prove_key(&self, is_discovery: bool) -> bool {
+        self.has_key() && (self.dhchap_discovery || !is_discovery)
     }
 }
 

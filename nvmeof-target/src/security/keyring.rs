@@ -60,6 +60,10 @@ impl Keyring {
         self.table.get()
     }
 
+    pub(crate) fn has_key(&self, host: &Nqn) -> bool {
+        self.table().host(host).is_some_and(HostConfig::has_key)
+    }
+
     pub(super) fn replace(&self, hosts: Vec<HostConfig>) {
         let old = self.table();
         let generation = old.generation + 1;

@@ -1,7 +1,8 @@
 //! Hosts' keys, and how connections prove that they have them.
 //!
-//! A host that has a DH-HMAC-CHAP key in its [`HostConfig`] must authenticate on every queue, of
-//! every transport and subsystem, and for discovery unless it is exempt. A port's
+//! A host that has a key in its [`HostConfig`] must prove one on every queue, of every transport
+//! and subsystem, and for discovery unless it is exempt. If it has a DH-HMAC-CHAP key it must
+//! authenticate, and if it has only a TLS key it must use TLS. A port's
 //! [`TlsPolicy`](crate::TlsPolicy) says whether its connections may or must use TLS, with the
 //! host's TLS key or with one that authentication has generated. Keys admit nobody: a subsystem's
 //! [`Hosts`](crate::Hosts) do that.
@@ -9,12 +10,16 @@
 //! A new configuration's keys hold from the next handshake on, and a controller that proved the
 //! old ones stays. It is disconnected only if it lacks what is now required, or if the key that its
 //! TLS rests on has been removed.
+//!
+//! A name that has no key is open to whoever claims it. [`KeyedHosts`] keeps a name that loses its
+//! key from becoming so.
 
 mod arithmetic;
 mod clearance;
 mod config;
 mod exchange;
 mod generated;
+mod keyed_hosts;
 mod keyring;
 mod level;
 mod policy;
@@ -28,6 +33,7 @@ pub(crate) use self::clearance::Clearance;
 pub use self::config::HostConfig;
 pub(crate) use self::config::check;
 pub(crate) use self::exchange::{receive, send};
+pub use self::keyed_hosts::KeyedHosts;
 pub(crate) use self::keyring::{Keyring, PortKeys};
 pub use self::level::{Dhchap, Security};
 pub(crate) use self::policy::{Denial, apply, check_controller, check_io_queue, demands};

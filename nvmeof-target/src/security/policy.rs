@@ -14,6 +14,10 @@ use crate::shared::Shared;
 pub(crate) enum Denial {
     #[error("the port requires TLS, and the connection is plain text")]
     TlsRequired,
+    #[error("the host's only key is for TLS, and the connection is plain text")]
+    TlsKeyUnused,
+    #[error("the host has lost its key, and is locked out")]
+    Locked,
     #[error("its TLS key is for another host or subsystem than it names in Connect")]
     OtherIdentity,
     #[error("no TLS key is set for that host")]
@@ -42,7 +46,11 @@ pub(crate) fn demands(
     let mut demands = Authentication::empty();
     let subsystem = connection.shared().subsystem(&data.subsystem_nqn);
     let is_discovery = subsystem.is_some_and(|subsystem| subsystem.is_discovery());
-    if table.host(&data.host_nqn).is_some_and(|host| host.must_authenticate(is_discovery)) {
+    let host = table.host(&data.host_nqn);
+    if host.is_some_and(|host| host.locked) {
+        return Err(Denial::Locked);
+    }
+    if host.is_some_and(|host| host.must_authenticate(is_discovery)) {
         demands = Authentication::REQUIRED;
     }
     let mut generated = None;
@@ -66,6 +74,9 @@ pub(crate) fn demands(
                 return Err(Denial::TlsRequired);
             }
             demands = Authentication::REQUIRED | Authentication::SECURE_CHANNEL_REQUIRED;
+        }
+        None if host.is_some_and(|host| host.must_use_tls(is_discovery)) => {
+            return Err(Denial::TlsKeyUnused);
         }
         _ => {}
     }
@@ -95,7 +106,10 @@ pub(crate) fn check_controller(shared: &Shared, controller: &Controller) -> Resu
     let must_authenticate = host.is_some_and(|it| it.must_authenticate(controller.is_discovery()));
     let has_dhchap_key = host.is_some_and(|host| host.dhchap_key.is_some());
     let has_tls_key = host.is_some_and(|host| host.tls_key.is_some());
+    let must_use_tls = host.is_some_and(|host| host.must_use_tls(controller.is_discovery()));
     match &security.tls {
+        _ if host.is_some_and(|host| host.locked) => Err(Denial::Locked),
+        None if must_use_tls => Err(Denial::TlsKeyUnused),
         None if port == TlsPolicy::Required && !security.awaits_tls => Err(Denial::TlsRequired),
         Some(identity) if identity.is_generated() && !has_dhchap_key => Err(Denial::KeyChanged),
         Some(identity) if !identity.is_generated() && !has_tls_key => Err(Denial::KeyChanged),

@@ -30,6 +30,11 @@ fn a_rotated_key_holds_from_the_next_authentication_on() {
 
 #[test]
 fn a_host_that_gets_a_key_must_come_back_and_prove_it() {
+    gets_a_key(|host| host.dhchap_key = Some(key(NEW_KEY)));
+    gets_a_key(|host| host.tls_key = Some(tls_key(NEW_KEY)));
+}
+
+fn gets_a_key(give: fn(&mut HostConfig)) {
     simulate(async {
         let mut rig = Rig::start().await;
         let (_admin, mut bystander) = rig.plain().host_with(&Keys::right()).await;
@@ -37,7 +42,7 @@ fn a_host_that_gets_a_key_must_come_back_and_prove_it() {
         let connect = Connect { host: KEYLESS_HOST, subsystem: DISCOVERY, ..Connect::admin() };
         let discovery = rig.plain().connect(connect).await;
         let mut host = HostConfig::new(nqn(KEYLESS_HOST));
-        host.dhchap_key = Some(key(NEW_KEY));
+        give(&mut host);
         rig.change(|config| config.hosts.push(host)).await;
         for mut queue in [admin, io, discovery] {
             queue.closes().await;
@@ -56,6 +61,23 @@ fn a_host_can_be_exempt_for_discovery_alone() {
         rig.plain().apply(Connect::admin(), ATR).await;
         rig.change(|config| config.hosts[0].dhchap_discovery = true).await;
         discovery.closes().await;
+    });
+}
+
+#[test]
+fn a_locked_host_is_disconnected_and_may_try_again_but_gets_in_nowhere() {
+    simulate(async {
+        let mut rig = Rig::start().await;
+        let (mut admin, mut io) = rig.plain().host_with(&Keys::right()).await;
+        let mut locked = HostConfig::new(nqn(HOST));
+        locked.locked = true;
+        rig.change(|config| config.hosts[0] = locked).await;
+        admin.closes().await;
+        io.closes().await;
+        for subsystem in [SUBSYSTEM, DISCOVERY] {
+            let connect = Connect { subsystem, ..Connect::admin() };
+            assert_eq!(rig.plain().attempt(connect).await.0, 0x184);
+        }
     });
 }
 
@@ -121,7 +143,7 @@ fn a_host_that_loses_access_while_it_authenticates_does_not_get_in() {
 fn a_port_that_comes_to_require_tls_drops_plain_text() {
     simulate(async {
         let mut rig = Rig::with_tls(TlsPolicy::Optional).await;
-        let (mut admin, mut io) = rig.plain().host(HOST).await;
+        let (mut admin, mut io) = rig.plain().host(KEYLESS_HOST).await;
         let (_admin, mut secured) = rig.tls().host(HOST).await;
         let mut early = rig.plain().open(0).await.unwrap();
         rig.change(|config| config.ports[0].tls = TlsPolicy::Required).await;

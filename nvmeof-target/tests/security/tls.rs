@@ -19,13 +19,30 @@ fn each_policy_takes_what_it_says() {
     ] {
         simulate(async {
             let rig = Rig::with_tls(policy).await;
-            for (path, is_taken) in [rig.plain(), rig.tls()].into_iter().zip(wanted) {
+            let paths = [(rig.plain(), KEYLESS_HOST), (rig.tls(), HOST)];
+            for ((path, host), is_taken) in paths.into_iter().zip(wanted) {
                 assert_eq!(path.open(0).await.is_ok(), is_taken, "{policy:?}");
                 if is_taken {
-                    let (_admin, mut io) = path.host(HOST).await;
+                    let (_admin, mut io) = path.host(host).await;
                     io.works().await;
                 }
             }
+        });
+    }
+}
+
+#[test]
+fn a_host_whose_only_key_is_for_tls_must_use_it_on_every_port() {
+    for policy in [TlsPolicy::Off, TlsPolicy::Optional] {
+        simulate(async {
+            let mut rig = Rig::with_tls(policy).await;
+            let discovery = || Connect { subsystem: DISCOVERY, ..Connect::admin() };
+            for connect in [Connect::admin(), discovery()] {
+                assert_eq!(rig.plain().attempt(connect).await.0, 0x184, "{policy:?}");
+            }
+            rig.change(|config| config.hosts[0].dhchap_discovery = false).await;
+            rig.plain().apply(discovery(), 0).await;
+            assert_eq!(rig.plain().attempt(Connect::admin()).await.0, 0x184, "{policy:?}");
         });
     }
 }
