@@ -20,7 +20,9 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let (fabric, address) = (Arc::new(MemoryFabric::new()), "loop://127.0.0.1:8009".parse()?);
 //! let mut policy = Policy::default();
-//! policy.targets.push(Permit::new("nqn.2026-12.example:storage-*".parse()?));
+//! let mut storage = Permit::new("nqn.2026-12.example:storage-*".parse()?);
+//! storage.from = Some(vec!["192.0.2.0/28".parse()?]); // or give each target a key
+//! policy.targets.push(storage);
 //! policy.zones.push(Zone::new(
 //!     vec!["nqn.2026-12.example:gpu-*".parse()?],
 //!     vec!["nqn.2026-12.example:datasets".parse()?],

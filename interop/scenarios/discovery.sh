@@ -30,6 +30,7 @@ central_config() {
 $(port_table "$(url 8009)")
 [central]
 expiry_seconds = 2
+hosts_from = ["127.0.0.0/8"]
 pull = ["$(url 4422)"]
 [[central.target]]
 nqn = "$NAMES:server-*"

@@ -18,6 +18,7 @@ listen = "tcp://127.0.0.1:0"
 
 [[central.target]]
 nqn = "nqn.2026-12.example:target-*"
+from = ["127.0.0.0/8"]
 "#;
 
 /// It is killed when this is dropped.

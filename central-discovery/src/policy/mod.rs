@@ -17,8 +17,11 @@ pub use self::pattern::{Pattern, PatternError};
 pub struct Policy {
     /// The peers that may register subsystems. They also see every host in the host log.
     pub targets: Vec<Permit>,
-    /// Which hosts see which subsystems. A host that is in some zone may register itself.
+    /// Which hosts see which subsystems. A host that is in some zone may register itself, if it
+    /// has proved its name or comes from `hosts_from`.
     pub zones: Vec<Zone>,
+    /// Where hosts may register themselves from without having proved their names: nowhere.
+    pub hosts_from: Vec<Network>,
     /// How long entries outlast the connection that registered them: a minute.
     pub expiry: Duration,
     /// How much can be registered.
@@ -28,7 +31,7 @@ pub struct Policy {
 impl Default for Policy {
     fn default() -> Self {
         let (expiry, limits) = (Duration::from_secs(60), Limits::default());
-        Self { targets: Vec::new(), zones: Vec::new(), expiry, limits }
+        Self { targets: Vec::new(), zones: Vec::new(), hosts_from: Vec::new(), expiry, limits }
     }
 }
 
@@ -38,16 +41,16 @@ impl Default for Policy {
 pub struct Permit {
     /// The name that they give in Connect.
     pub nqn: Pattern,
-    /// Where they connect from. `None` means anywhere.
+    /// Where they connect from. `None` means anywhere, if they have proved their name.
     pub from: Option<Vec<Network>>,
-    /// Whether they must have proved their name.
+    /// Whether they must have proved their name even if they come `from` the right place.
     pub authenticated: bool,
     /// The subsystems that they may register.
     pub subsystems: Vec<Pattern>,
 }
 
 impl Permit {
-    /// Lets peers that give this name register any subsystem, from anywhere.
+    /// Lets peers that prove this name register any subsystem, from anywhere.
     pub fn new(nqn: Pattern) -> Self {
         Self { nqn, from: None, authenticated: false, subsystems: vec![Pattern::any()] }
     }
@@ -55,8 +58,12 @@ impl Permit {
     /// Whether `peer`, whose name matches, meets the other conditions.
     pub(crate) fn suits(&self, peer: &Peer) -> bool {
         let is_from = |network: &Network| network.contains(peer.address.socket().ip());
-        (peer.authenticated || !self.authenticated)
-            && self.from.as_ref().is_none_or(|networks| networks.iter().any(is_from))
+        match &self.from {
+            Some(networks) => {
+                networks.iter().any(is_from) && (peer.authenticated || !self.authenticated)
+            }
+            None => peer.authenticated,
+        }
     }
 }
 

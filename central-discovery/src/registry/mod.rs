@@ -79,6 +79,12 @@ impl Permits {
         let named = self.index.find(&peer.nqn).into_iter().map(|at| &self.policy.targets[at]);
         named.filter(|permit| permit.suits(peer)).collect()
     }
+
+    /// Whether more than its name speaks for a host.
+    fn trusts_host(&self, peer: &Peer) -> bool {
+        let address = peer.address.socket().ip();
+        peer.authenticated || self.policy.hosts_from.iter().any(|it| it.contains(address))
+    }
 }
 
 fn allow(permits: &[&Permit], subsystem: &Nqn) -> bool {
@@ -117,7 +123,10 @@ impl Registry {
             let sender = lease.sender.as_ref();
             sender.is_some_and(|(peer, _)| !allow(&self.permits.of(peer), &entry.nqn))
         });
-        self.hosts.remove_where(|_, _, entry| !self.subsystem_log.is_zoned(&entry.nqn));
+        self.hosts.remove_where(|_, lease, entry| {
+            !self.subsystem_log.is_zoned(&entry.nqn)
+                || lease.sender.as_ref().is_some_and(|(peer, _)| !self.permits.trusts_host(peer))
+        });
         self.version += 1;
         self.publish();
     }
@@ -149,6 +158,9 @@ impl Registry {
     ) -> Result<(), Refusal> {
         if !self.subsystem_log.is_zoned(&peer.nqn) {
             return Err(Refusal::HostNotPermitted);
+        }
+        if !self.permits.trusts_host(peer) {
+            return Err(Refusal::HostNotProven);
         }
         let is_other = |nqn: &&Nqn| **nqn != peer.nqn;
         let other = entries.iter().map(|entry| &entry.nqn).find(is_other);

@@ -8,7 +8,9 @@ use nvmeof_fabrics::Nqn;
 #[non_exhaustive]
 pub enum Refusal {
     /// No permit suits the peer.
-    #[error("it is not a permitted target")]
+    #[error(
+        "it is not a permitted target, or has neither proved its name nor come from the right address"
+    )]
     TargetNotPermitted,
     /// None of the peer's permits has this subsystem.
     #[error("it is not permitted to register {0}")]
@@ -16,6 +18,9 @@ pub enum Refusal {
     /// The host is in no zone.
     #[error("the host is in no zone")]
     HostNotPermitted,
+    /// The host has only claimed its name, and is not where hosts may register from.
+    #[error("the host has not proved its name, and its address is not in `hosts_from`")]
+    HostNotProven,
     /// The entry for this name, at that address, is another peer's.
     #[error("another peer has registered {0} at that address")]
     Taken(Nqn),
@@ -49,6 +54,7 @@ impl Refusal {
             Self::TargetNotPermitted
             | Self::SubsystemNotPermitted(_)
             | Self::HostNotPermitted
+            | Self::HostNotProven
             | Self::Taken(_)
             | Self::OtherHost(_) => Status::OPERATION_DENIED,
             Self::Central | Self::NothingToUpdate | Self::Repeated(_) | Self::UselessAddress(_) => {

@@ -20,10 +20,12 @@ fn patterns(list: &str) -> Vec<Pattern> {
     list.split_whitespace().map(|it| it.parse().unwrap()).collect()
 }
 
-/// Peers named `target-*` may register, and each zone is its hosts and its subsystems.
+/// Peers named `target-*` and zoned hosts may register from anywhere, and each zone is its hosts and its subsystems.
 fn policy(zones: &[(&str, &str)]) -> Policy {
     let mut policy = Policy::default();
     policy.targets.push(Permit::new("target-*".parse().unwrap()));
+    policy.hosts_from = vec!["0.0.0.0/0".parse().unwrap(), "::/0".parse().unwrap()];
+    policy.targets[0].from = Some(policy.hosts_from.clone());
     policy.zones = zones.iter().map(|it| Zone::new(patterns(it.0), patterns(it.1))).collect();
     policy
 }

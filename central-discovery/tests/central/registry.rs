@@ -295,3 +295,30 @@ fn a_pulled_log_replaces_the_last_but_not_what_others_registered() {
     registry.forget("second");
     assert_eq!(seen_by(&mut registry, "host"), "a@192.0.2.1:1");
 }
+
+#[test]
+fn a_name_alone_registers_neither_a_target_nor_a_host() {
+    let mut strict = Policy::default();
+    strict.targets.push(Permit::new("target-*".parse().unwrap()));
+    strict.zones.push(Zone::new(patterns("*"), patterns("*")));
+    strict.hosts_from = vec!["192.0.2.0/28".parse().unwrap()];
+    let mut registry = Registry::new(strict.clone());
+    for (name, command, refusal) in [
+        ("target-a", command(Register, "a@192.0.2.16:1"), Refusal::TargetNotPermitted),
+        ("far", about_host("far", "192.0.2.16"), Refusal::HostNotProven),
+    ] {
+        let mut peer = peer(1, name, "192.0.2.16");
+        assert_eq!(refused(&mut registry, &peer, command.clone()), refusal);
+        peer.authenticated = true;
+        registry.manage(&peer, command).unwrap();
+    }
+    registry.manage(&peer(2, "near", "192.0.2.2"), about_host("near", "192.0.2.2")).unwrap();
+
+    let mut target = peer(3, "target-b", "192.0.2.3");
+    assert_eq!(registry.hosts(&target).iter().count(), 0);
+    target.authenticated = true;
+    assert_eq!(registry.hosts(&target).iter().count(), 2);
+    strict.hosts_from.clear();
+    registry.set_policy(strict);
+    assert!(registry.hosts(&target).iter().map(|host| host.nqn.as_str()).eq(["far"]));
+}

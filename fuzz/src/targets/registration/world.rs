@@ -35,7 +35,13 @@ pub(super) fn policy(choices: u8) -> Policy {
     let pattern = |text: &str| text.parse().expect("a pattern");
     let mut policy = Policy::default();
     policy.targets = vec![Permit::new(pattern(PEERS[0])), Permit::new(pattern("target-*"))];
+    let anywhere = ["0.0.0.0/0", "::/0"].map(|it| it.parse().expect("a network")).to_vec();
+    policy.targets.iter_mut().for_each(|permit| permit.from = Some(anywhere.clone()));
+    policy.hosts_from = anywhere;
     policy.targets[0].authenticated = chosen(0);
+    if chosen(4) {
+        policy.targets[0].from = None;
+    }
     if chosen(1) {
         policy.targets[1].subsystems = vec![pattern("open-*")];
     }
