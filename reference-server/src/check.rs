@@ -9,7 +9,7 @@ use nvmeof_target::{Config, Hosts, Nqn};
 use crate::listing::Listing;
 use crate::settings::{Fault, Place, Settings, Source, hint, likely};
 use crate::storage::{Access, Storage};
-use crate::{Error, compose, keys, plain};
+use crate::{Error, compose, discovery, keys, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -26,6 +26,7 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
+    keys::forbid_core_dumps()?;
     let source = Source::read(&arguments.file)?;
     let access = if arguments.skip_disks { Access::Trust } else { Access::Look };
     let (settings, config) = judge(&source, access).map_err(|error| source.locate(error))?;
@@ -85,11 +86,20 @@ fn doubts(settings: &Settings, config: &Config) -> Vec<Fault> {
 /// What leaves keys or hosts less safe than they look. A running server warns of these too.
 pub(crate) fn risks(source: &Source, settings: &Settings, config: &Config) -> Vec<Fault> {
     let mut risks = keys::doubts(&settings.hosts, &settings.directory, &source.path, config);
+    for (index, port) in settings.ports.iter().enumerate().filter(|(_, port)| port.is_narrowed) {
+        let cause = format!(
+            "every local user can reach {}, so it leaves out the subsystems that another port \
+             requires TLS for; set its `subsystems` to say what it serves",
+            port.listen.0
+        );
+        risks.push(Place::of("port").item(index).fault(cause));
+    }
+    risks.extend(discovery::doubts(settings, config));
     // With a slip in either name, the host that was meant gets in without its key.
     let keyed: BTreeSet<_> = config.hosts.iter().map(|host| &host.nqn).collect();
     let listed = settings.subsystems.iter().flat_map(|it| &it.hosts).map(|host| &host.0);
     let keyless: BTreeSet<_> = listed.filter(|nqn| !keyed.contains(nqn)).collect();
-    for (index, host) in config.hosts.iter().map(|host| &host.nqn).enumerate() {
+    for (index, host) in settings.hosts.iter().map(|host| &host.nqn.0).enumerate() {
         if config.subsystems.iter().any(|subsystem| subsystem.hosts.admits(host)) {
             continue;
         }

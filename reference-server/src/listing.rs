@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nvmeof_target::{AnaGroup, Nqn};
+use nvmeof_target::{AnaGroup, Config, Nqn};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::{self, Parsed, Settings};
@@ -60,6 +60,9 @@ pub(crate) struct Host {
     pub(crate) subsystems: Vec<String>,
     /// Which of [`KEYS`] it has.
     pub(crate) keys: Vec<String>,
+    /// It has lost its key, and is refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) locked: bool,
 }
 
 impl Listing {
@@ -84,6 +87,17 @@ impl Listing {
             subsystems: settings.subsystems.iter().map(Subsystem::of).collect(),
             hosts: hosts.into_iter().map(|(nqn, host)| Host { nqn, ..host }).collect(),
         }
+    }
+
+    /// Marks the hosts that are locked out in `config`, and adds those that no setting names.
+    pub(crate) fn with_locks(mut self, config: &Config) -> Self {
+        for nqn in config.hosts.iter().filter(|it| it.locked).map(|it| it.nqn.to_string()) {
+            match self.hosts.binary_search_by(|host| host.nqn.cmp(&nqn)) {
+                Ok(at) => self.hosts[at].locked = true,
+                Err(at) => self.hosts.insert(at, Host { nqn, locked: true, ..Host::default() }),
+            }
+        }
+        self
     }
 }
 

@@ -7,10 +7,14 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::flags::ServeFlags;
 use crate::server::{Job, Server};
-use crate::{Error, notify};
+use crate::{Error, keys, notify, rewrite};
 
 pub(crate) fn run(flags: ServeFlags) -> Result<(), Error> {
     flags.check()?;
+    if let Some(config) = &flags.config {
+        keys::forbid_core_dumps()?;
+        rewrite::clear_leftovers(config);
+    }
     // Each queue is a socket, and the usual soft limit is 1024.
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });

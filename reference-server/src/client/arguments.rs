@@ -148,17 +148,21 @@ pub(crate) enum HostVerb {
     /// List the hosts, what they may connect to, and which keys they have.
     List,
     /// Admit a host to subsystems and set its keys, in one step.
-    Add(HostFlags),
-    /// Take away a host's access to all subsystems, and its keys.
+    Add(Box<HostFlags>),
+    /// Take away a host's access to all subsystems, and its keys. A name that had keys is then
+    /// locked out.
     Remove {
         /// Its name
         nqn: Nqn,
         /// Only its access to this subsystem
         #[arg(long, value_name = "NQN")]
         subsystem: Option<Nqn>,
-        /// Only its keys, so that it connects without them
+        /// Only its keys; this needs --allow-without-key
         #[arg(long, conflicts_with = "subsystem")]
         keys: bool,
+        /// Let in anyone who claims its name
+        #[arg(long, requires = "keys", conflicts_with = "subsystem")]
+        allow_without_key: bool,
     },
     /// Close a host's connections. It may connect again for as long as it is allowed.
     Disconnect {
@@ -205,6 +209,9 @@ pub(crate) struct HostFlags {
     /// null, or ffdhe2048 to ffdhe8192
     #[arg(long, value_name = "GROUP")]
     pub(super) dhchap_group: Option<String>,
+    /// Let in anyone who claims its name, although it has had a key
+    #[arg(long)]
+    pub(super) allow_without_key: bool,
 }
 
 #[derive(Subcommand)]

@@ -126,9 +126,12 @@ pub(super) fn host(verb: &HostVerb) -> Result<Request, Error> {
         HostVerb::Remove { nqn, subsystem: Some(subsystem), .. } => {
             Request::delete(format!("subsystems/{}/{}", segment(subsystem), route(nqn)))
         }
-        HostVerb::Remove { nqn, keys: true, .. } => {
-            let names = KEYS.into_iter().chain(["dhchap_hash", "dhchap_group"]);
-            let body = names.map(|name| (name.to_owned(), Value::Null)).collect();
+        HostVerb::Remove { nqn, keys: true, allow_without_key, .. } => {
+            let names = KEYS.into_iter().chain(["dhchap_hash", "dhchap_group", "dhchap_discovery"]);
+            let mut body: Value = names.map(|name| (name.to_owned(), Value::Null)).collect();
+            if *allow_without_key {
+                body["allow_without_key"] = true.into();
+            }
             Request { method: Method::PUT, body, ..Request::delete(route(nqn)) }
         }
         HostVerb::Remove { nqn, .. } => Request::delete(route(nqn)),
@@ -141,6 +144,7 @@ pub(super) fn host(verb: &HostVerb) -> Result<Request, Error> {
 }
 
 fn host_settings(flags: &HostFlags) -> Result<Value, Error> {
+    crate::keys::forbid_core_dumps()?;
     let file = |path: &Option<PathBuf>| path.as_ref().map(absolute).transpose();
     let body = given(json!({
         "allow": Some(names(&flags.subsystem)).filter(|names| !names.is_empty()),
@@ -152,6 +156,7 @@ fn host_settings(flags: &HostFlags) -> Result<Value, Error> {
         "tls_key_file": file(&flags.tls_key_file)?,
         "dhchap_hash": flags.dhchap_hash,
         "dhchap_group": flags.dhchap_group,
+        "allow_without_key": flags.allow_without_key.then_some(true),
     }));
     match body == json!({}) {
         true => Err("say what the host gets: --subsystem NQN, a key, or both".into()),

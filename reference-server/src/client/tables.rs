@@ -55,7 +55,10 @@ pub(super) fn hosts(answer: Value) -> Result<String> {
     let hosts = from_value::<Vec<Host>>(answer)?.into_iter();
     Ok(table(
         "HOST|KEYS|SUBSYSTEMS",
-        hosts.map(|it| row![it.nqn, list(&it.keys), list(&it.subsystems)]),
+        hosts.map(|it| {
+            let keys = if it.locked { "lost: locked out".to_owned() } else { list(&it.keys) };
+            row![it.nqn, keys, list(&it.subsystems)]
+        }),
     ))
 }
 

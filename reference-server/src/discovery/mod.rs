@@ -12,8 +12,8 @@ use nvmeof_cdc::{Central, Puller, Registrar};
 use nvmeof_target::{Nqn, Target};
 use tokio::task::AbortHandle;
 
-pub(crate) use self::plan::Plan;
 use self::plan::Route;
+pub(crate) use self::plan::{Plan, doubts};
 pub(crate) use self::settings::{CentralSettings, DiscoverySettings, ReferralSettings, tables};
 pub(crate) use self::status::Status;
 use crate::Error;

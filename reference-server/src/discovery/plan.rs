@@ -9,15 +9,15 @@ use nvmeof_fabrics::auth::DhchapKey;
 use nvmeof_fabrics::psk::ConfiguredKey;
 use nvmeof_host::ConnectOptions;
 use nvmeof_rdma::Rdma;
-use nvmeof_target::Nqn;
 use nvmeof_target::discovery::{DiscoveryConfig, Referral};
+use nvmeof_target::{Config, Nqn};
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::host::Connector;
 
 use super::settings::{
     CentralSettings, LinkSettings, ReferralSettings, TargetSettings, Url, ZoneSettings,
 };
-use crate::settings::{Parsed, Place, Settings};
+use crate::settings::{Fault, Parsed, Place, Settings};
 use crate::{Error, keys};
 
 /// How soon a central controller finds that a target has died without closing its connection.
@@ -97,6 +97,22 @@ impl Route {
     }
 }
 
+/// The targets that are permitted by name, and have no key with which to prove it.
+pub(crate) fn doubts(settings: &Settings, config: &Config) -> Vec<Fault> {
+    let targets = settings.central.iter().flat_map(|central| &central.target).enumerate();
+    let by_name = targets.filter(|(_, target)| target.from.is_none() || target.authenticated);
+    let doubt = |(index, target): (usize, &TargetSettings)| {
+        let Parsed(names) = target.nqn.as_ref()?;
+        let has_key = config.hosts.iter().any(|host| host.has_key() && names.matches(&host.nqn));
+        let cause = format!(
+            "{names} cannot register on its name alone; give it a key in a [[host]], or say only \
+             where it is `from`"
+        );
+        (!has_key).then(|| Place::of("central").key("target").item(index).fault(cause))
+    };
+    by_name.filter_map(doubt).collect()
+}
+
 fn is_tcp(url: &str) -> bool {
     url.starts_with("tcp:")
 }
@@ -172,6 +188,7 @@ fn policy(settings: &CentralSettings) -> Result<Policy, Error> {
     let (place, mut policy) = (Place::of("central"), Policy::default());
     policy.targets = each(&settings.target, &place.key("target"), permit)?;
     policy.zones = each(&settings.zone, &place.key("zone"), zone)?;
+    policy.hosts_from = values(&settings.hosts_from);
     let seconds = |count: u32| Duration::from_secs(count.into());
     policy.expiry = settings.expiry_seconds.map_or(policy.expiry, seconds);
     let limits = &mut policy.limits;

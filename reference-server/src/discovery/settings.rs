@@ -53,6 +53,7 @@ pub(crate) struct CentralSettings {
     pub(super) max_entries: Option<usize>,
     pub(super) max_entries_per_target: Option<usize>,
     pub(super) max_host_entries: Option<usize>,
+    pub(super) hosts_from: Vec<Parsed<Network>>,
     pub(super) target: Vec<TargetSettings>,
     pub(super) zone: Vec<ZoneSettings>,
     pub(super) pull: Vec<LinkSettings>,

@@ -16,6 +16,7 @@ use toml_edit::{Array, Item};
 
 use self::document::{Document, Way, include, retain, set};
 pub(crate) use self::patch::Patch;
+use crate::listing::KEYS;
 use crate::refusal::{Kind, Refusal};
 use crate::settings::{self, BackendName, Settings, names};
 
@@ -43,7 +44,7 @@ pub(crate) enum Change {
         force: bool,
     },
     SetHost(Nqn, Patch),
-    /// Its access goes with its keys, or it would be let in without them.
+    /// Its access goes with its keys.
     RemoveHost(Nqn),
     Allow {
         subsystem: Nqn,
@@ -84,27 +85,20 @@ pub(crate) struct Edited {
     pub(crate) text: String,
     /// The namespace that was set.
     pub(crate) nsid: Option<Nsid>,
-    pub(crate) warnings: Vec<String>,
 }
 
 /// Makes `change` to `text`, which `settings` were read from.
 pub(crate) fn apply(text: &str, settings: &Settings, change: &Change) -> Result<Edited, Refusal> {
     let mut editor = Editor { document: Document::parse(text)?, settings, nsid: None };
     editor.write_out_nsids()?;
+    if let Change::SetPort(address, _) | Change::RemovePort(address) = change {
+        editor.write_out_narrowed_ports(*address)?;
+    }
     let before = editor.document.text();
     editor.make(change)?;
     let after = editor.document.text();
     let text = if after == before { text.to_owned() } else { after };
-    let mut warnings = Vec::new();
-    if let Change::RemoveHost(host) = change {
-        let open = settings.subsystems.iter().filter(|it| it.allow_any_host).map(|it| &it.nqn.0);
-        warnings.extend(open.map(|nqn| format!("{nqn} admits any host, and so still {host}")));
-        if settings.central.is_some() {
-            warnings
-                .push(format!("what [central] grants to the name {host} no longer needs a key"));
-        }
-    }
-    Ok(Edited { text, nsid: editor.nsid, warnings })
+    Ok(Edited { text, nsid: editor.nsid })
 }
 
 struct Editor<'a> {
@@ -121,6 +115,18 @@ impl<'a> Editor<'a> {
             for (at, (nsid, _)) in subsystem.numbered().enumerate() {
                 let table = self.document.table(&[("subsystem", index), ("namespace", at)])?;
                 set(table, "nsid", i64::from(nsid.0).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// So that no disk opens to local users because the port at `changing` stops requiring TLS.
+    fn write_out_narrowed_ports(&mut self, changing: Address) -> Result<(), Refusal> {
+        for (index, port) in self.settings.ports.iter().enumerate() {
+            if port.is_narrowed && port.listen.0 != changing {
+                let list: Array =
+                    port.subsystems.iter().flatten().map(|it| it.0.as_str()).collect();
+                set(self.document.table(&[("port", index)])?, "subsystems", list.into());
             }
         }
         Ok(())
@@ -154,7 +160,6 @@ impl<'a> Editor<'a> {
             Change::RemoveHost(host) => {
                 for index in 0..self.settings.subsystems.len() {
                     self.strike(&[("subsystem", index)], "hosts", host)?;
-                    // Without its key, anyone could claim its name and get these.
                     for at in 0..self.settings.subsystems[index].namespaces.len() {
                         self.strike(&[("subsystem", index), ("namespace", at)], "hosts", host)?;
                     }
@@ -259,6 +264,22 @@ impl<'a> Editor<'a> {
             names,
             &["nqn"],
         )?;
+        let table = self.document.table(&[("host", index)])?;
+        let has = |key| table.contains_key(key) || table.contains_key(&format!("{key}_file"));
+        if KEYS.into_iter().any(has) {
+            if !patch.0.contains_key("allow_without_key") {
+                self.document.unset(&[("host", index)], "allow_without_key")?;
+            }
+        } else if known.is_some_and(|index| self.settings.hosts[index].has_key()) {
+            if table.get("allow_without_key").and_then(Item::as_bool) != Some(true) {
+                return Err(Kind::Conflict.because(format!(
+                    "{host} would have no key left; remove the host, or let in anyone who claims \
+                     its name with --allow-without-key (`allow_without_key` in the API)"
+                )));
+            }
+            // A later key must not inherit an exemption that no listing shows.
+            self.document.unset(&[("host", index)], "dhchap_discovery")?;
+        }
         match self.document.table(&[("host", index)])?.len() {
             1 => self.document.remove(&[], "host", index),
             _ => Ok(()),

@@ -7,6 +7,7 @@ use serde_json::{Map, Value as Json};
 use toml_edit::{InlineTable, Item, Value};
 
 use super::document::{Document, Way, odd, set};
+use crate::listing::KEYS;
 use crate::refusal::{Kind, Refusal};
 use crate::settings::{BackendName, Group, hint};
 
@@ -59,7 +60,7 @@ impl Patch {
             let other = match name.strip_suffix("_file") {
                 Some(_) if self.0[name].is_null() => continue,
                 Some(key) => key.to_owned(),
-                None if name.ends_with("_key") => format!("{name}_file"),
+                None if KEYS.contains(&name.as_str()) => format!("{name}_file"),
                 None => continue,
             };
             all.0.entry(other).or_insert(Json::Null);

@@ -115,7 +115,7 @@ fn adding_and_then_removing_leaves_no_trace() {
         ("PUT subsystems/c", "DELETE subsystems/c"),
         (r#"PUT subsystems/b/namespaces/9 {"backend":"x"}"#, "DELETE subsystems/b/namespaces/9"),
         (r#"PUT hosts/new {"allow":["a"],"tls_key_file":"k"}"#, "DELETE hosts/new"),
-        (r#"PUT hosts/new {"tls_key_file":"k"}"#, r#"PUT hosts/new {"tls_key":null}"#),
+        (r#"PUT hosts/new {"allow_without_key":true}"#, "DELETE hosts/new"),
     ] {
         let added = try_edit(LAB, add).unwrap();
         assert_ne!(added, LAB);
@@ -230,13 +230,26 @@ fn a_host_that_is_removed_loses_its_own_namespaces() {
 }
 
 #[test]
-fn removing_a_host_warns_of_what_its_name_still_gets_from_a_central_controller() {
-    let warnings = |more: &str| {
-        let text = format!("{LAB}[[host]]\nnqn = 'one'\ndhchap_key = '{KEY}'\n{more}");
-        let settings = Source { path: "/etc/a.toml".into(), text: text.clone() }.parse().unwrap();
-        apply(&text, &settings, &Change::RemoveHost("one".parse().unwrap())).unwrap().warnings
-    };
-    let about_central = |warning: &String| warning.contains("[central] grants to the name one");
-    assert!(warnings("[central]\n").iter().any(about_central));
-    assert!(!warnings("").iter().any(about_central));
+fn the_last_key_goes_only_if_the_name_is_opened_and_takes_its_exemption_along() {
+    let keys = "tls_key_file = 'k'\ndhchap_discovery = false\n";
+    let text = format!("{LAB}[[host]]\nnqn = 'one'\n{keys}");
+    for body in [r#"{"tls_key":null}"#, r#"{"tls_key_file":null,"allow_without_key":false}"#] {
+        let refusal = try_edit(&text, &format!("PUT hosts/one {body}")).unwrap_err();
+        assert!(refusal.kind == Kind::Conflict && refusal.message.contains("no key left"));
+    }
+    let request = r#"PUT hosts/one {"tls_key":null,"allow_without_key":true}"#;
+    assert_edit(&text, request, keys, "allow_without_key = true\n");
+    let (open, request) =
+        (try_edit(&text, request).unwrap(), r#"PUT hosts/one {"tls_key_file":"k"}"#);
+    assert_edit(&open, request, "allow_without_key = true", "tls_key_file = \"k\"");
+}
+
+#[test]
+fn a_loopback_port_gains_nothing_when_the_port_that_requires_tls_goes() {
+    let strict = "[[port]]\nlisten = 'tcp://192.0.2.1'\ntls = 'required'\nsubsystems = ['a']\n";
+    let text = format!(
+        "[[port]]\nlisten = 'tcp://127.0.0.1'\n{strict}\
+         [[subsystem]]\nnqn = 'a'\n[[subsystem]]\nnqn = 'b'\n"
+    );
+    assert_edit(&text, "DELETE ports/tcp/192.0.2.1", strict, "subsystems = [\"b\"]\n");
 }

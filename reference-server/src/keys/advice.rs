@@ -32,12 +32,13 @@ pub(crate) fn doubts(hosts: &[Host], directory: &Path, file: &Path, config: &Con
     let has_tls_port = config.ports.iter().any(|port| port.tls != TlsPolicy::Off);
     for (index, host) in config.hosts.iter().enumerate() {
         if host.tls_key.is_some() && !has_tls_port {
-            let cause = format!("{} has a TLS key, and no port has `tls` set", host.nqn);
+            let effect = if host.dhchap_key.is_none() { ", so it cannot connect" } else { "" };
+            let cause = format!("{} has a TLS key, and no port has `tls` set{effect}", host.nqn);
             doubts.push(Place::of("host").item(index).fault(cause));
         }
     }
     for (index, port) in config.ports.iter().enumerate() {
-        if port.tls == TlsPolicy::Required && !config.hosts.iter().any(has_key) {
+        if port.tls == TlsPolicy::Required && !config.hosts.iter().any(HostConfig::has_key) {
             let cause = format!("{} requires TLS, and no [[host]] has a key", port.address);
             doubts.push(Place::of("port").item(index).key("tls").fault(cause));
         }
@@ -49,10 +50,6 @@ fn is_exposed(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o004 != 0)
 }
 
-fn has_key(host: &HostConfig) -> bool {
-    host.dhchap_key.is_some() || host.tls_key.is_some()
-}
-
 /// What `nvme connect` needs beyond the address to reach `subsystem` through `port`, with a space
 /// before each option. Shell variables stand for the keys.
 pub(crate) fn connect_options(
@@ -62,12 +59,12 @@ pub(crate) fn connect_options(
 ) -> String {
     let keys = |nqn: &Nqn| config.hosts.iter().find(|host| host.nqn == *nqn);
     let is_required = port.tls == TlsPolicy::Required;
-    let needs_key = |nqn| is_required || keys(nqn).is_some_and(|it| it.dhchap_key.is_some());
+    let needs_key = |nqn| is_required || keys(nqn).is_some_and(HostConfig::has_key);
     let is_open = match &subsystem.hosts {
         Hosts::Only(admitted) => !admitted.iter().all(needs_key),
         _ => !is_required,
     };
-    let first = config.hosts.iter().find(|it| has_key(it) && subsystem.hosts.admits(&it.nqn));
+    let first = config.hosts.iter().find(|it| it.has_key() && subsystem.hosts.admits(&it.nqn));
     let Some(host) = first.filter(|_| !is_open) else {
         return if is_required { " --tls" } else { "" }.to_owned();
     };

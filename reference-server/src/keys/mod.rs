@@ -1,6 +1,8 @@
 //! The keys of hosts: `[[host]]`.
 
 mod advice;
+mod core_dumps;
+mod lockout;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -12,6 +14,8 @@ use nvmeof_target::{Config, Nqn};
 use serde::Deserialize;
 
 pub(crate) use self::advice::{connect_options, doubts};
+pub(crate) use self::core_dumps::forbid_core_dumps;
+pub(crate) use self::lockout::Lockout;
 pub(crate) use self::source::{Inline, read};
 use crate::Error;
 use crate::settings::{Parsed, Place};
@@ -29,6 +33,8 @@ pub(crate) struct Host {
     pub(crate) dhchap_discovery: Option<bool>,
     pub(crate) tls_key: Option<Inline>,
     pub(crate) tls_key_file: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) allow_without_key: bool,
 }
 
 /// The name of a key's setting, and its value and that of its `_file` twin.
@@ -47,6 +53,10 @@ impl Host {
         ]
     }
 
+    pub(crate) fn has_key(&self) -> bool {
+        self.keys().iter().any(|(_, inline, file)| inline.is_some() || file.is_some())
+    }
+
     fn to_config(&self, directory: &Path, place: &Place) -> Result<HostConfig, Error> {
         let [(name, inline, file), controller, tls] = self.keys();
         let mut config = HostConfig::new(self.nqn.0.clone());
@@ -56,6 +66,11 @@ impl Host {
         let (name, inline, file) = tls;
         config.tls_key = read(inline, file, directory, place, name)?;
 
+        // Left beside a key, it would open the name on the day that the key is lost.
+        if self.allow_without_key && self.has_key() {
+            let cause = format!("{} has both a key and `allow_without_key`", config.nqn);
+            return Err(place.key("allow_without_key").fault(cause).into());
+        }
         // They would make a host look protected that is not.
         let hash = self.dhchap_hash.as_ref().map(|_| "dhchap_hash");
         let idle = hash.or(self.dhchap_group.as_ref().map(|_| "dhchap_group"));

@@ -56,6 +56,7 @@ fn each_mistake_is_named_without_the_key() {
         (format!("dhchap_key_file = '{DHCHAP}'"), "dhchap_key_file takes a path"),
         (format!("tls_key = '{TLS}'\ntls_key_file = 'x'"), "not both"),
         (format!("tls_key = '{TLS}'\ndhchap_group = 'null'"), "dhchap_group needs a dhchap_key"),
+        (format!("tls_key = '{TLS}'\nallow_without_key = true"), "both a key and"),
         ("dhchap_key_file = 'missing'".to_owned(), "missing: No such file"),
         ("dhchap_key_file = 'empty'".to_owned(), "it is empty"),
         ("dhchap_key_file = 'two'".to_owned(), "two: the key's"),
@@ -97,7 +98,7 @@ fn the_connect_line_has_what_the_port_and_the_host_need() {
         (&dhchap, TlsPolicy::Off, Hosts::Any, ""),
         (&dhchap, TlsPolicy::Required, Hosts::Any, " --dhchap-secret \"$HOST_KEY\" --concat"),
         (&tls, TlsPolicy::Required, only(), " --tls"),
-        (&tls, TlsPolicy::Optional, only(), ""),
+        (&tls, TlsPolicy::Optional, only(), " --tls"),
     ] {
         let config = convert(settings, Path::new("/")).unwrap();
         let mut port = PortConfig::new(Arc::new(Tcp::default()), "tcp://[::1]:1".parse().unwrap());

@@ -15,6 +15,7 @@ use crate::admin::{self, Admin, Socket};
 use crate::discovery::Discovery;
 use crate::edit::{self, Change};
 use crate::flags::ServeFlags;
+use crate::keys::Lockout;
 use crate::listing::Listing;
 use crate::refusal::{Kind, Refusal};
 use crate::rewrite::Rewrite;
@@ -33,6 +34,7 @@ pub(crate) struct Server {
     admin: Option<Admin>,
     metrics: metrics::Endpoint,
     discovery: Discovery,
+    lockout: Lockout,
     state_dir: StateDir,
     /// The failure to flush a disk that the current job has removed.
     failed_flush: Option<TargetError>,
@@ -69,6 +71,9 @@ impl Server {
         let mut discovery = Discovery::default();
         let services = discovery.prepare(&settings)?;
         config.discovery = services.config();
+        let lockout = source.as_ref().map(|_| Lockout::open(&state_dir)).transpose()?;
+        let mut lockout = lockout.unwrap_or_default();
+        lockout.prepare(&settings.hosts, &mut config);
 
         let mut options = compose::options(&settings);
         options.state_dir = Some(state_dir.clone());
@@ -76,8 +81,9 @@ impl Server {
         let target = started.map_err(|error| compose::trace(error, &settings))?;
         metrics.commit(endpoint, target.monitor());
         discovery.commit(services, &target);
+        lockout.commit(&config);
 
-        let (listing, listed) = watch::channel(Listing::of(&settings));
+        let (listing, listed) = watch::channel(Listing::of(&settings).with_locks(&config));
         let (jobs, asked) = mpsc::channel(admin::MAX_CONNECTIONS);
         let context = admin::Context {
             config: flags.config.as_deref().map(path::absolute).transpose()?,
@@ -101,6 +107,7 @@ impl Server {
             admin,
             metrics,
             discovery,
+            lockout,
             state_dir,
             failed_flush,
         };
@@ -177,7 +184,6 @@ impl Server {
             (Err(refusal), Some(it)) => return Err(unblocked(move || it.undo(refusal)).await),
             (outcome, _) => outcome?,
         };
-        outcome.warnings.extend(edited.warnings);
         outcome.warnings.extend(by_hand.map(|edits| format!("{edits} are applied too")));
         if changed {
             tracing::info!("changed on request: {change}");
@@ -206,6 +212,7 @@ impl Server {
         let endpoint = prepare_metrics(&self.metrics, &plan.settings)?;
         let services = self.discovery.prepare(&plan.settings)?;
         plan.config.discovery = services.config();
+        self.lockout.prepare(&plan.settings.hosts, &mut plan.config);
         match self.target.apply(plan.config.clone()).await {
             Ok(()) => {}
             Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
@@ -214,8 +221,12 @@ impl Server {
         let old = std::mem::replace(&mut self.storage, plan.storage);
         self.metrics.commit(endpoint, self.target.monitor());
         self.discovery.commit(services, &self.target);
-        self.listing.send_replace(Listing::of(&plan.settings));
+        self.listing.send_replace(Listing::of(&plan.settings).with_locks(&plan.config));
         let mut warnings = warn(source.as_ref(), &plan.settings, &plan.config);
+        let (mut lockout, config) = (self.lockout.clone(), plan.config.clone());
+        let (locked_out, lockout) = unblocked(move || (lockout.commit(&config), lockout)).await;
+        self.lockout = lockout;
+        warnings.extend(locked_out);
         for port in self.target.ports() {
             warnings.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
         }

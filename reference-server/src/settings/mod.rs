@@ -3,6 +3,7 @@
 mod cores;
 mod explain;
 mod fault;
+mod loopback;
 mod names;
 mod size;
 mod source;
@@ -104,6 +105,9 @@ pub(crate) struct Port {
     pub(crate) retry_oversized: bool,
     #[serde(default)]
     pub(crate) tls: Parsed<TlsMode>,
+    /// Whether `subsystems` is not in the file, but keeps this loopback port from bypassing TLS.
+    #[serde(skip)]
+    pub(crate) is_narrowed: bool,
 }
 
 impl Port {
@@ -117,6 +121,7 @@ impl Port {
             retired: false,
             retry_oversized: false,
             tls: Parsed::default(),
+            is_narrowed: false,
         }
     }
 }

@@ -42,6 +42,7 @@ impl Source {
         if settings.ports.is_empty() {
             return Err(Place::default().fault("there is no [[port]] to listen on"));
         }
+        settings.narrow_loopback_ports();
         let directory = self.directory();
         for path in [&mut settings.state_dir, &mut settings.admin_socket].into_iter().flatten() {
             *path = directory.join(&*path);

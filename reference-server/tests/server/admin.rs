@@ -24,15 +24,15 @@ pub(crate) fn start(more: &str) -> (Scratch, Server) {
 }
 
 impl Scratch {
-    fn admin(&self, arguments: &str) -> String {
+    pub(crate) fn admin(&self, arguments: &str) -> String {
         self.run(&format!("{arguments} --state-dir state"))
     }
 
-    fn admin_json(&self, arguments: &str) -> Value {
+    pub(crate) fn admin_json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.admin(&format!("{arguments} --json"))).expect("it is JSON")
     }
 
-    fn admin_fails(&self, arguments: &str) -> String {
+    pub(crate) fn admin_fails(&self, arguments: &str) -> String {
         self.fail(&format!("{arguments} --state-dir state"))
     }
 }
@@ -204,7 +204,8 @@ fn edits_by_hand_are_kept_and_reload_says_what_is_wrong_with_them() {
 fn a_change_that_does_less_than_it_seems_to_gets_a_warning() {
     let (scratch, _server) = start("");
     let warning = |command| scratch.admin_json(command)["warnings"][0].to_string();
-    assert!(warning("host remove gpu-1").contains("disks admits any host"));
+    scratch.admin(&format!("host add gpu-1 --dhchap-key {KEY}"));
+    assert!(warning("host remove gpu-1").contains("is locked out"));
     // No machine has this address, which is kept for documentation.
     assert!(warning("port add tcp://203.0.113.77:0").contains("is down"));
 }

@@ -1,5 +1,6 @@
 //! The program as an operator runs it.
 
+mod access;
 mod admin;
 mod bad_input;
 mod check;
