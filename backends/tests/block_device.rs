@@ -7,11 +7,13 @@
 mod common;
 
 use std::fs;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use common::changes::*;
 use common::*;
 use nvmeof_backends::{
     Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity, SmallBlocks,
@@ -102,6 +104,76 @@ fn discard_reaches_the_device_and_growth_is_seen() {
     run("losetup", &["--set-capacity"], &[&device.0]);
     file.refresh_size().unwrap();
     assert_eq!(file.size(), 4 * MIB);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_that_shrinks_fails() {
+    let image = image(SIZE);
+    let device = attach(&image, &[]);
+    let resize = |length| {
+        image.as_file().set_len(length).unwrap();
+        run("losetup", &["--set-capacity"], &[&device.0]);
+    };
+    for first in 0..5 {
+        for file in in_every_mode(&device.0) {
+            block_on(async {
+                let disk = file.open().await.unwrap();
+                resize(MIB);
+                match first {
+                    0 => assert!(disk.read(2 * MIB, block(0)).await.is_err()),
+                    1 => assert!(disk.write(2 * MIB, block(1)).await.is_err()),
+                    2 => assert!(disk.write_zeroes(0..2 * MIB, true).await.is_err()),
+                    3 => assert!(disk.flush().await.is_err()),
+                    _ => file.refresh_size().unwrap(),
+                }
+                resize(SIZE);
+                assert_failed(&*file, "shrunk").await;
+            });
+        }
+    }
+}
+
+/// Gives a read-only loop device another file, which the kernel allows while it is open.
+#[allow(unsafe_code)]
+fn change_media(device: &Path, image: &Path) {
+    const LOOP_CHANGE_FD: libc::Ioctl = 0x4C06;
+    let [device, image] = [device, image].map(|path| fs::File::open(path).unwrap());
+    // SAFETY: this request takes a descriptor, and no pointer.
+    assert_eq!(unsafe { libc::ioctl(device.as_raw_fd(), LOOP_CHANGE_FD, image.as_raw_fd()) }, 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_whose_media_change_fails() {
+    let (first, second) = (image(MIB), image(MIB));
+    for engine in [Engine::IoUring, Engine::Threads] {
+        let (device, mut options) = (attach(&first, &["--read-only"]), read_only());
+        options.engine = engine;
+        let file = File::open(&device, &options).unwrap();
+        block_on(async {
+            let disk = file.open().await.unwrap();
+            disk.read(0, block(0)).await.unwrap();
+            change_media(&device.0, second.path());
+            assert!(disk.read(0, block(0)).await.is_err());
+            assert_failed(&file, "media").await;
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn each_file_system_shows_a_truncation_and_nothing_else_as_one() {
+    for kind in ["ext4", "xfs", "btrfs", "tmpfs"] {
+        let (image, directory) = (image(320 * MIB), tempfile::tempdir().unwrap());
+        let device = attach(&image, &[]);
+        if kind != "tmpfs" {
+            run(&format!("mkfs.{kind}"), &["-q"], &[&device.0]);
+        }
+        let _mounted = mount(&["-t", kind], &device, &directory);
+        check_harmless_changes(&directory.path().join("disk"));
+        check_truncation_and_extension(&directory.path().join("disk"));
+    }
 }
 
 #[test]
@@ -287,6 +359,15 @@ fn a_file_takes_its_block_size_from_the_device_under_it() {
     assert_eq!(local_identity(), local_identity());
 
     let _mounted = mount(&[], &device, &directory);
+    let mut direct = FileOptions::default();
+    direct.direct = DirectIo::On;
+    assert_refused(&path, &direct, "extend it to a multiple of 4096 bytes");
+    let whole = open(&path);
+    assert_eq!((whole.is_direct(), whole.block_size(), whole.size()), (false, 512, 3 * MIB + 512));
+    assert!(check_against_model(&whole) == fs::read(&path).unwrap());
+    drop(whole);
+
+    fs::File::options().write(true).open(&path).unwrap().set_len(3 * MIB + 100).unwrap();
     let file = open(&path);
     assert!(matches!(file.identity(), Some(Identity::Global(_))));
     assert_eq!(file.serial_number(), None, "a loop device has no id of its own");

@@ -1,17 +1,17 @@
 //! The open file, and the blocking calls that are made on it.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::path::Path;
 
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
 
 use super::error::Cause;
 use super::exclusive::Exclusive;
-use super::geometry::Geometry;
+use super::geometry::{Geometry, SECTOR};
+use super::watch::{Watch, length};
 use super::{FileOptions, sys};
 
 const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
@@ -28,9 +28,8 @@ pub(super) enum Offload {
 #[derive(Debug)]
 pub(super) struct Disk {
     file: Exclusive,
-    path: PathBuf,
     geometry: Geometry,
-    size: AtomicU64,
+    watch: Watch,
     is_device: bool,
     read_only: bool,
     punches_holes: bool,
@@ -53,27 +52,25 @@ impl Disk {
         let punches_holes = metadata.is_file()
             && !options.read_only
             && rustix::fs::fallocate(&*file, PUNCH, length.saturating_add(1 << 30), 1).is_ok();
-        let disk = Self {
+        let size = length - length % u64::from(geometry.block_size);
+        Ok(Self {
+            watch: Watch::new(&file, &metadata, path, size),
             file,
-            path: path.to_owned(),
             geometry,
-            size: AtomicU64::new(0),
             is_device: !metadata.is_file(),
             read_only: options.read_only,
             punches_holes,
             #[cfg(test)]
             hooks: Default::default(),
-        };
-        disk.refresh_size()?;
-        Ok(disk)
+        })
     }
 
     pub(super) fn file(&self) -> &File {
         &self.file
     }
 
-    pub(super) fn path(&self) -> &Path {
-        &self.path
+    pub(super) fn watch(&self) -> &Watch {
+        &self.watch
     }
 
     pub(super) fn geometry(&self) -> Geometry {
@@ -81,7 +78,7 @@ impl Disk {
     }
 
     pub(super) fn size(&self) -> u64 {
-        self.size.load(Relaxed)
+        self.watch.size()
     }
 
     pub(super) fn is_device(&self) -> bool {
@@ -97,9 +94,28 @@ impl Disk {
     }
 
     pub(super) fn refresh_size(&self) -> io::Result<()> {
-        let length = length(&self.file)?;
-        self.size.store(length - length % u64::from(self.geometry.block_size), Relaxed);
+        let length = self.watch.inspect(&self.file)?;
+        let tail = length % u64::from(self.geometry.block_size);
+        self.watch.grow(&self.file, length - tail);
+        if tail >= SECTOR.into() && self.watch.failure().is_none() {
+            tracing::warn!(
+                "{:?} has grown to end in a part of a block, which O_DIRECT cannot reach; those \
+                 {tail} bytes are not served until it is opened again",
+                self.watch.path()
+            );
+        }
         Ok(())
+    }
+
+    /// See [`Watch::glance`].
+    pub(super) fn glance(&self) {
+        self.watch.glance(&self.file);
+    }
+
+    /// Fails if the storage has changed. This may block.
+    pub(super) fn inspect(&self) -> io::Result<()> {
+        self.watch.inspect(&self.file)?;
+        self.watch.check()
     }
 
     /// Only the [`Syncer`](super::sync::Syncer) may call this.
@@ -107,10 +123,13 @@ impl Disk {
         let sync = || rustix::fs::fdatasync(self.file());
         #[cfg(test)]
         let sync = || self.hooks.around_sync(sync);
-        sync()
+        sync()?;
+        // Syncing a file that has lost its name or its end succeeds.
+        self.watch.inspect(&self.file).map(drop)
     }
 
     pub(super) fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<Offload> {
+        self.inspect()?;
         for mode in deallocate.then_some(PUNCH).into_iter().chain([ZERO]) {
             let length = range.end - range.start;
             match retry_on_intr(|| rustix::fs::fallocate(self.file(), mode, range.start, length)) {
@@ -123,6 +142,7 @@ impl Disk {
     }
 
     pub(super) fn discard_on_device(&self, range: Range<u64>) -> io::Result<()> {
+        self.inspect()?;
         match retry_on_intr(|| sys::discard(self.file(), range.clone())) {
             Err(errno) if !is_unsupported(errno) => Err(errno.into()),
             _ => Ok(()),
@@ -130,6 +150,7 @@ impl Disk {
     }
 
     pub(super) fn copy(&self, source: Range<u64>, mut destination: u64) -> io::Result<Offload> {
+        self.inspect()?;
         let (file, mut position) = (self.file(), source.start);
         while position < source.end {
             let length = (source.end - position).min(1 << 30) as usize;
@@ -144,11 +165,6 @@ impl Disk {
         }
         Ok(Offload::Done)
     }
-}
-
-/// Unlike `stat`, this works for devices. All I/O names its offset, so seeking disturbs none.
-fn length(mut file: &File) -> io::Result<u64> {
-    file.seek(SeekFrom::End(0))
 }
 
 fn is_unsupported(errno: Errno) -> bool {

@@ -28,11 +28,15 @@ impl FileError {
                 error.kind()
             }
             Cause::WrongType(_) | Cause::Empty | Cause::TooSmall(_) => ErrorKind::InvalidInput,
-            Cause::Claimed | Cause::Locked | Cause::BacksLoop(_) | Cause::Swap => {
-                ErrorKind::ResourceBusy
-            }
+            Cause::Claimed
+            | Cause::Locked
+            | Cause::BacksLoop(_)
+            | Cause::Swap
+            | Cause::Nvmet(_) => ErrorKind::ResourceBusy,
             Cause::ReadOnlyDevice => ErrorKind::ReadOnlyFilesystem,
-            Cause::NoDirectIo | Cause::NoIoUring(_) => ErrorKind::Unsupported,
+            Cause::NoDirectIo | Cause::UnalignedTail(_) | Cause::NoIoUring(_) => {
+                ErrorKind::Unsupported
+            }
         }
     }
 }
@@ -61,12 +65,18 @@ pub(super) enum Cause {
     BacksLoop(String),
     #[error("it is in use as swap")]
     Swap,
+    #[error("it is in use: the kernel's target serves it in {0:?}; disable that namespace first")]
+    Nvmet(String),
     #[error("it cannot be locked: {0}")]
     CannotLock(io::Error),
     #[error("the device is read-only, and can only be opened as such")]
     ReadOnlyDevice,
     #[error("O_DIRECT was demanded, but its file system does not support it")]
     NoDirectIo,
+    #[error(
+        "O_DIRECT was demanded, but could not reach its end; extend it to a multiple of {0} bytes"
+    )]
+    UnalignedTail(u32),
     #[error("io_uring was demanded, but is unavailable: {0}")]
     NoIoUring(io::Error),
     #[error("its id cannot be read or stored: {0}")]

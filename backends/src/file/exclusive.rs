@@ -13,6 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::error::Cause;
+use super::nvmet;
 use super::sys::{self, ByteLock};
 use super::sysfs::Device;
 
@@ -129,6 +130,10 @@ fn check_kernel_users(file: &Metadata, read_only: bool) -> Result<(), Cause> {
     }
     if swap_paths(&fs::read("/proc/swaps").unwrap_or_default()).any(is_this_file) {
         return Err(Cause::Swap);
+    }
+    if let Some((_, nqn)) = nvmet::served().into_iter().find(|(path, _)| is_this_file(path.clone()))
+    {
+        return Err(Cause::Nvmet(nqn));
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use super::error::Cause;
 use super::sysfs::Device;
 use crate::Buffer;
 
-const SECTOR: u32 = 512;
+pub(super) const SECTOR: u32 = 512;
 /// What every [`Buffer`] is aligned to.
 const BUFFER_ALIGNMENT: u32 = 4096;
 const MAX_BLOCK: u32 = 64 << 10;
@@ -35,6 +35,14 @@ impl Geometry {
             wanted != DirectIo::Off && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok();
         let (block_size, physical) = if metadata.is_file() {
             let alignment = direct.then(|| direct_alignment(file, metadata)).flatten();
+            // Direct I/O could write a last, partial block only by extending the file.
+            let has_tail = |block: u32| metadata.len() % u64::from(block) >= SECTOR.into();
+            let alignment = match alignment {
+                Some(block) if has_tail(block) && wanted == DirectIo::On => {
+                    return Err(Cause::UnalignedTail(block));
+                }
+                alignment => alignment.filter(|&block| !has_tail(block)),
+            };
             if direct && alignment.is_none() {
                 rustix::fs::fcntl_setfl(file, OFlags::empty())?;
                 direct = false;

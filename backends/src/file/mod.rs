@@ -6,6 +6,7 @@ mod error;
 mod exclusive;
 mod geometry;
 mod identity;
+mod nvmet;
 mod options;
 mod ring;
 mod serial;
@@ -16,6 +17,8 @@ mod sysfs;
 mod tests;
 mod threads;
 mod transfer;
+mod tripwire;
+mod watch;
 mod worker;
 
 use std::io;
@@ -43,6 +46,24 @@ const MAX_THREADS: usize = 32;
 /// threads of the file's own, which start when they are needed and end when they are idle.
 /// Flushes from all workers share one `fdatasync` at a time; once one has failed, every flush and
 /// durable write fails until the file is opened again.
+///
+/// # Changes from outside
+///
+/// Storage may grow, and a file may be renamed. Storage that is found to have shrunk, lost its last
+/// name or changed its media fails all I/O until it is opened again, and
+/// [`failure`](Backend::failure) says why.
+///
+/// | Change | It is found |
+/// |---|---|
+/// | A file is truncated, even if it is then extended again | Before the next write, and before the next read returns |
+/// | A device's media change, from Linux 5.15 | The same |
+/// | A device shrinks | By I/O beyond its new end |
+/// | Any of these, or a file is deleted or renamed over | By the next flush or [`refresh_size`](Backend::refresh_size) |
+///
+/// A write that is under way during a truncation can still extend the file, but nothing is read or
+/// flushed afterwards. What another program writes or punches is not noticed. Nor is storage that
+/// is back at its length before the next flush, if it is a device, a file that cannot be mapped, a
+/// file that another machine cut, or one that was cut within its last page.
 ///
 /// # Identity
 ///
@@ -79,8 +100,9 @@ pub struct File {
 impl File {
     /// Opens `path`, which must exist. It is never created, truncated or extended.
     ///
-    /// Storage that is mounted, is swap, backs a loop device, or is locked by another program such
-    /// as QEMU is refused. Only read-only openers of a regular file may share it.
+    /// Storage that is mounted, is swap, backs a loop device, is served by the kernel's NVMe target,
+    /// or is locked by another program such as QEMU is refused. Only read-only openers of a regular
+    /// file may share it.
     ///
     /// This blocks: it syncs the file's id, and gives a holder that is exiting half a second.
     pub fn open(path: impl AsRef<Path>, options: &FileOptions) -> Result<Self, FileError> {
@@ -166,6 +188,10 @@ impl Backend for File {
 
     fn has_write_cache(&self) -> bool {
         !self.disk.is_read_only() && !self.disk.geometry().writes_through
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.disk.watch().failure().map(str::to_owned)
     }
 
     fn is_read_only(&self) -> bool {

@@ -23,7 +23,7 @@ pub struct FileOptions {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DirectIo {
-    /// Where the storage allows it.
+    /// Where the storage allows it, and it can reach every 512-byte block.
     #[default]
     Auto,
     /// Always. Opening fails where the storage does not allow it.

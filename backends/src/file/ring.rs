@@ -89,6 +89,25 @@ struct State {
     /// reported as failed cannot land later.
     failure: Option<Errno>,
     driver: Option<Waker>,
+    glances: Glances,
+}
+
+/// The addresses of the disks that one batch has glanced at, so that its requests share the cost.
+#[derive(Default)]
+struct Glances(Vec<usize>);
+
+impl Glances {
+    fn start_batch(&mut self) {
+        self.0.clear();
+    }
+
+    fn once_at(&mut self, disk: &Disk) {
+        let address = std::ptr::from_ref(disk).addr();
+        if !self.0.contains(&address) {
+            self.0.push(address);
+            disk.glance();
+        }
+    }
 }
 
 enum Slot {
@@ -181,6 +200,7 @@ impl State {
             in_kernel: 0,
             failure: None,
             driver: None,
+            glances: Glances::default(),
         }
     }
 
@@ -221,10 +241,14 @@ impl State {
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         let mut queue = kernel.submission();
         let batch = self.in_kernel.max(FIRST_BATCH);
+        self.glances.start_batch();
         while let Some(&index) = self.backlog.front() {
             if let Slot::Running(request) = &mut self.slots[index] {
                 if queue.len() >= batch && request.disk.geometry().direct {
                     break;
+                }
+                if request.transfer.direction() == Direction::Write {
+                    self.glances.once_at(&request.disk);
                 }
                 // SAFETY: the slot keeps the buffer, whose bytes never move, and the file until
                 // the entry's completion is taken below or in `outlive_requests`.
@@ -240,12 +264,7 @@ impl State {
             self.failure = enter(kernel, 0).err().as_ref().map(errno_of);
         }
 
-        while let Some(entry) = self.kernel.as_mut().and_then(|kernel| kernel.completion().next()) {
-            self.in_kernel -= 1;
-            let result = usize::try_from(entry.result())
-                .map_err(|_| Errno::from_raw_os_error(-entry.result()));
-            self.complete(entry.user_data() as usize, result);
-        }
+        while self.complete_batch() {}
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         match self.failure {
             None => Ok(!self.backlog.is_empty() || needs_entering(kernel)),
@@ -258,12 +277,32 @@ impl State {
         }
     }
 
+    /// Takes the completions that are there, and says whether there were any. A glance vouches only
+    /// for reads that ended before it, so those that arrive meanwhile are left.
+    fn complete_batch(&mut self) -> bool {
+        let count = self.kernel.as_mut().map_or(0, |kernel| kernel.completion().len());
+        self.glances.start_batch();
+        for _ in 0..count {
+            let Some(entry) = self.kernel.as_mut().and_then(|it| it.completion().next()) else {
+                break;
+            };
+            self.in_kernel -= 1;
+            let result = usize::try_from(entry.result())
+                .map_err(|_| Errno::from_raw_os_error(-entry.result()));
+            self.complete(entry.user_data() as usize, result);
+        }
+        count > 0
+    }
+
     fn complete(&mut self, index: usize, result: Result<usize, Errno>) {
         let Slot::Running(mut request) = mem::replace(&mut self.slots[index], Slot::Free) else {
             unreachable!("a slot runs until its completion");
         };
         match request.transfer.advance(result) {
             ControlFlow::Break(result) => {
+                if request.transfer.direction() == Direction::Read {
+                    self.glances.once_at(&request.disk);
+                }
                 self.finish(index, request.waker, result.map(|()| request.transfer.into_buffer()));
             }
             ControlFlow::Continue(()) => {
@@ -300,6 +339,10 @@ impl State {
 
 impl Request {
     fn entry(&mut self) -> squeue::Entry {
+        // This moves no bytes, which fails the transfer.
+        if self.disk.watch().failure().is_some() {
+            return opcode::Nop::new().build();
+        }
         let file = types::Fd(self.disk.file().as_raw_fd());
         let (direction, offset, bytes) = self.transfer.next_call();
         let (start, length) = (bytes.as_mut_ptr(), bytes.len() as u32);

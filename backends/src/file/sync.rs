@@ -63,7 +63,7 @@ impl Syncer {
         let Ok(()) = self.healthy().map(|mut progress| progress.started += 1) else { return };
         let result = disk.sync();
         if let Err(errno) = result {
-            let path = disk.path();
+            let path = disk.watch().path();
             tracing::error!("cannot sync {path:?}, so flushes fail until it is reopened: {errno}");
         }
         // Whoever is woken may close the file and expect its locks to be gone.

@@ -40,6 +40,12 @@ impl Device {
         Self(parent.unwrap_or(&self.0).to_owned())
     }
 
+    /// Whether this disk can get other media while it is open.
+    pub(super) fn is_removable(&self) -> bool {
+        self.attribute("removable").as_deref() == Some("1")
+            || ["loop", "nbd"].iter().any(|kind| self.name().starts_with(kind))
+    }
+
     /// The controllers of an NVMe disk. With multipath its parent is a subsystem, which lists them.
     pub(super) fn nvme_controllers(&self) -> impl Iterator<Item = Self> {
         let parent = self.0.join("device");

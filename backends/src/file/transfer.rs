@@ -40,6 +40,10 @@ impl Transfer {
         Self { max_call: bytes.unwrap_or(self.max_call), ..self }
     }
 
+    pub(super) fn direction(&self) -> Direction {
+        self.direction
+    }
+
     /// What the next call should move, and to or from where in the file.
     pub(super) fn next_call(&mut self) -> (Direction, u64, &mut [u8]) {
         let length = (self.buffer.len() - self.moved).min(self.max_call);
@@ -52,11 +56,7 @@ impl Transfer {
             Ok(count) if self.moved + count >= self.buffer.len() => {
                 return ControlFlow::Break(Ok(()));
             }
-            Ok(0) => {
-                let message = "the storage has shrunk since it was opened";
-                let error = io::Error::new(io::ErrorKind::UnexpectedEof, message);
-                return ControlFlow::Break(Err(error));
-            }
+            Ok(0) => return ControlFlow::Break(Err(io::ErrorKind::UnexpectedEof.into())),
             Ok(count) => self.moved += count,
             Err(Errno::INTR | Errno::AGAIN) if self.retries < RETRIES => self.retries += 1,
             Err(errno) => return ControlFlow::Break(Err(errno.into())),
@@ -71,11 +71,18 @@ impl Transfer {
     /// Carries it out with blocking calls.
     pub(super) fn run(mut self, disk: &Disk) -> io::Result<Buffer> {
         loop {
+            if self.direction == Direction::Write {
+                disk.glance();
+                disk.watch().check()?;
+            }
             let result = match self.next_call() {
                 (Direction::Read, offset, bytes) => rustix::io::pread(disk.file(), bytes, offset),
                 (Direction::Write, offset, bytes) => rustix::io::pwrite(disk.file(), bytes, offset),
             };
             if let ControlFlow::Break(result) = self.advance(result) {
+                if self.direction == Direction::Read {
+                    disk.glance();
+                }
                 return result.map(|()| self.buffer);
             }
         }

@@ -13,6 +13,7 @@ use super::ring::{LocalDisk, Ring};
 use super::sync::Syncer;
 use super::threads::Threads;
 use super::transfer::{Direction, Transfer};
+use super::watch::Change;
 use crate::backend::{copy_by_reading, zero_by_writing};
 use crate::bounds::{span, within};
 use crate::{BlockIo, Buffer};
@@ -31,7 +32,7 @@ impl FileIo {
     }
 
     fn check_writable(&self) -> io::Result<()> {
-        if self.disk.is_read_only() { Err(Errno::ROFS.into()) } else { Ok(()) }
+        if self.disk.is_read_only() { Err(Errno::ROFS.into()) } else { self.disk.watch().check() }
     }
 
     async fn transfer(
@@ -40,14 +41,30 @@ impl FileIo {
         offset: u64,
         buffer: Buffer,
     ) -> io::Result<Buffer> {
-        span(offset, buffer.len() as u64, self.disk.size())?;
+        let (watch, length) = (self.disk.watch(), buffer.len() as u64);
+        let range = span(offset, length, self.disk.size())?;
+        if direction == Direction::Write {
+            watch.glance_at_tail(self.disk.file(), range.end);
+        }
+        watch.check()?;
         let transfer = Transfer::new(direction, offset, buffer);
         #[cfg(test)]
         let transfer = transfer.in_calls_of(self.disk.hooks.max_call.get().copied());
-        match &self.ring {
+        // Both engines glance at the storage before they write, and after they have read.
+        let result = match &self.ring {
             Some(ring) => ring.run(&self.disk, transfer).await,
             None => self.blocking(move |disk| transfer.run(disk)).await,
+        };
+        match result.as_ref().map_err(io::Error::kind) {
+            Ok(_) => {}
+            Err(io::ErrorKind::UnexpectedEof) => watch.record(Change::Shrunk),
+            // This is also what a device says of a write beyond its end.
+            Err(io::ErrorKind::StorageFull) if self.disk.is_device() => {
+                let _ = self.blocking(Disk::inspect).await;
+            }
+            Err(_) => {}
         }
+        watch.check().and(result)
     }
 
     async fn blocking<T: Send + 'static>(
@@ -72,7 +89,11 @@ impl BlockIo for FileIo {
     }
 
     async fn flush(&self) -> io::Result<()> {
-        if self.disk.is_read_only() { Ok(()) } else { self.syncer.flush(&self.disk).await }
+        self.disk.watch().check()?;
+        if !self.disk.is_read_only() {
+            self.syncer.flush(&self.disk).await?;
+        }
+        self.disk.watch().check()
     }
 
     async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! What the integration tests share.
 #![allow(dead_code, unreachable_pub, clippy::unwrap_used)]
 
+pub mod changes;
 pub mod seccomp;
 
 use std::io::ErrorKind;

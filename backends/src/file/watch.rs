@@ -1,0 +1,232 @@
+//! Notices storage that shrinks, is deleted or has its media changed while it is open.
+//!
+//! A look only records what it finds. Whoever needs the answer asks [`Watch::check`] afterwards.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+use rustix::fs::{AtFlags, SeekFrom, StatxFlags};
+use rustix::io::Errno;
+
+use super::sys;
+use super::sysfs::Device;
+use super::tripwire::Tripwire;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(super) enum Change {
+    #[error("it has shrunk, or was truncated and extended again")]
+    Shrunk,
+    #[error("it was deleted, or another file was renamed over it")]
+    Deleted,
+    #[error("its media were changed")]
+    Media,
+}
+
+#[derive(Debug)]
+pub(super) struct Watch {
+    path: PathBuf,
+    subject: Subject,
+    /// How much of the storage is served. It never falls.
+    size: AtomicU64,
+    failure: OnceLock<String>,
+}
+
+#[derive(Debug)]
+enum Subject {
+    File {
+        /// `None` where the file cannot be mapped, which leaves only its length to go by.
+        tripwire: RwLock<Option<Tripwire>>,
+        /// One that never had a name, such as a memfd, was not meant to last.
+        is_named: bool,
+        is_on_nfs: bool,
+    },
+    Device {
+        sequence: Option<u64>,
+        is_removable: bool,
+    },
+}
+
+impl Watch {
+    pub(super) fn new(file: &File, metadata: &Metadata, path: &Path, size: u64) -> Self {
+        let subject = if metadata.is_file() {
+            let is_nfs = |it: rustix::fs::StatFs| it.f_type as u64 == libc::NFS_SUPER_MAGIC as u64;
+            Subject::File {
+                tripwire: RwLock::new(Tripwire::set(file, size).ok()),
+                is_named: metadata.nlink() > 0,
+                is_on_nfs: rustix::fs::fstatfs(file).is_ok_and(is_nfs),
+            }
+        } else {
+            let disk = Device::numbered(metadata.rdev()).map(|device| device.whole_disk());
+            let is_removable = disk.is_none_or(|disk| disk.is_removable());
+            Subject::Device { sequence: sys::disk_sequence(file), is_removable }
+        };
+        Self { path: path.to_owned(), subject, size: size.into(), failure: OnceLock::new() }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> u64 {
+        self.size.load(Ordering::Acquire)
+    }
+
+    pub(super) fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    /// Fails if any look has found a change.
+    #[inline]
+    pub(super) fn check(&self) -> io::Result<()> {
+        self.failure().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+    }
+
+    #[cold]
+    pub(super) fn record(&self, change: Change) {
+        let path = &self.path;
+        let failure = format!("{path:?} fails all I/O until it is opened again: {change}");
+        if self.failure.set(failure.clone()).is_ok() {
+            tracing::error!("{failure}");
+        }
+    }
+
+    /// Looks for what would make a read wrong or a write harmful. It takes at most one system call,
+    /// which does not wait for healthy storage.
+    pub(super) fn glance(&self, file: &File) {
+        match &self.subject {
+            _ if self.failure().is_some() => {}
+            Subject::File { tripwire, .. } => {
+                match &*tripwire.read().unwrap_or_else(PoisonError::into_inner) {
+                    Some(tripwire) if tripwire.is_intact() => {}
+                    Some(_) => self.record(Change::Shrunk),
+                    None => self.glance_at_length(file),
+                }
+            }
+            Subject::Device { sequence, is_removable: true } => self.look_at_media(file, *sequence),
+            // The kernel itself fails I/O beyond the end of a device.
+            Subject::Device { .. } => {}
+        }
+    }
+
+    /// What a write that ends at `end` needs beside a glance, which misses a cut in the last page.
+    #[inline]
+    pub(super) fn glance_at_tail(&self, file: &File, end: u64) {
+        let is_near_end = self.size().saturating_sub(end) < rustix::param::page_size() as u64;
+        if is_near_end && matches!(self.subject, Subject::File { .. }) {
+            self.glance_at_length(file);
+        }
+    }
+
+    fn glance_at_length(&self, file: &File) {
+        let size = self.size();
+        if status(file, AtFlags::STATX_DONT_SYNC).is_ok_and(|(length, _)| length < size) {
+            self.record(Change::Shrunk);
+        }
+    }
+
+    fn look_at_media(&self, device: &File, sequence: Option<u64>) {
+        if sequence.is_some() && sys::disk_sequence(device) != sequence {
+            self.record(Change::Media);
+        }
+    }
+
+    /// Looks for every change, which may block. Returns the length, or why it could not look.
+    pub(super) fn inspect(&self, file: &File) -> Result<u64, Errno> {
+        let size = self.size();
+        let length = match &self.subject {
+            _ if self.failure().is_some() => size,
+            Subject::File { is_named, is_on_nfs, .. } => {
+                let (length, has_links) = match status(file, AtFlags::empty()) {
+                    Err(Errno::STALE | Errno::NOENT) => (size, false),
+                    status => status?,
+                };
+                if *is_named && (!has_links || *is_on_nfs && is_set_aside(file)) {
+                    self.record(Change::Deleted);
+                }
+                self.glance(file);
+                length
+            }
+            Subject::Device { sequence, .. } => {
+                self.look_at_media(file, *sequence);
+                length(file)?
+            }
+        };
+        if length < size {
+            self.record(Change::Shrunk);
+        }
+        Ok(length)
+    }
+
+    /// Serves `size` bytes from here on, if that is more and nothing has changed.
+    pub(super) fn grow(&self, file: &File, size: u64) {
+        if size <= self.size() || self.failure().is_some() {
+            return;
+        }
+        let Subject::File { tripwire, .. } = &self.subject else {
+            self.size.fetch_max(size, Ordering::Release);
+            return;
+        };
+        // The old one is looked at after the new one is set, so that no moment goes unwatched.
+        let mut other = Tripwire::set(file, size).ok();
+        self.glance(file);
+        let mut tripwire = tripwire.write().unwrap_or_else(PoisonError::into_inner);
+        if self.failure().is_none() && self.size.fetch_max(size, Ordering::Release) < size {
+            std::mem::swap(&mut *tripwire, &mut other);
+        }
+    }
+}
+
+/// Unlike `stat`, this works for devices. All I/O names its offset, so seeking disturbs none.
+pub(super) fn length(file: &File) -> Result<u64, Errno> {
+    rustix::fs::seek(file, SeekFrom::End(0))
+}
+
+/// The length of a regular file, and whether it has a name.
+fn status(file: &File, flags: AtFlags) -> Result<(u64, bool), Errno> {
+    // From Linux 6.13, asking for the times as well would make the next write log new ones.
+    let wanted = StatxFlags::SIZE | StatxFlags::NLINK;
+    match rustix::fs::statx(file, c"", flags | AtFlags::EMPTY_PATH, wanted) {
+        Err(Errno::NOSYS) => rustix::fs::fstat(file).map(|it| (it.st_size as u64, it.st_nlink > 0)),
+        status => status.map(|it| (it.stx_size, it.stx_nlink > 0)),
+    }
+}
+
+/// NFS renames a file that is deleted while it is open, and removes it when it is closed.
+fn is_set_aside(file: &File) -> bool {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default();
+    let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(".nfs"));
+    number.is_some_and(|it| it.len() >= 16 && it.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_mapped_is_watched_by_its_length() {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(1 << 20).unwrap();
+        let subject =
+            Subject::File { tripwire: RwLock::new(None), is_named: false, is_on_nfs: false };
+        let watch =
+            Watch { subject, ..Watch::new(&file, &file.metadata().unwrap(), "".as_ref(), 1 << 20) };
+        watch.glance(&file);
+        watch.check().unwrap();
+        file.set_len(512).unwrap();
+        watch.glance(&file);
+        watch.check().unwrap_err();
+    }
+
+    #[test]
+    fn the_name_that_nfs_gives_a_deleted_file_is_known() {
+        let directory = tempfile::tempdir().unwrap();
+        let is_set_aside = |name| is_set_aside(&File::create(directory.path().join(name)).unwrap());
+        assert_eq!([".nfs00000000000a41f300000002", ".nfs.img"].map(is_set_aside), [true, false]);
+    }
+}
