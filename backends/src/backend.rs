@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use crate::{Buffer, Handle, Loan, Sharing};
 
-/// How much the default methods move at a time.
+/// How much the default methods move at a time, and so the largest block.
 const CHUNK: u64 = 128 << 10;
 
 /// A disk, as all workers share it. Its I/O goes through the [`BlockIo`] that each worker opens.
@@ -28,7 +28,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// I/O. While no backend has a request, a busy worker may report their events 100 ms late.
     async fn open(&self) -> io::Result<Handle>;
 
-    /// What every offset and length must be a multiple of: a power of two, 512 or more.
+    /// What every offset and length must be a multiple of: a power of two from 512 bytes to
+    /// 128 KiB. The target refuses any other.
     fn block_size(&self) -> u32 {
         512
     }
@@ -180,7 +181,7 @@ pub trait BlockIo: 'static {
     }
 }
 
-fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
+pub(crate) fn chunks(range: Range<u64>) -> impl Iterator<Item = (u64, usize)> {
     let end = range.end;
     range.step_by(CHUNK as usize).map(move |offset| (offset, CHUNK.min(end - offset) as usize))
 }
@@ -212,7 +213,7 @@ pub(crate) async fn copy_by_reading<T: BlockIo + ?Sized>(
 }
 
 /// Storage that is always ready would otherwise keep the worker for a whole long command.
-async fn let_others_run() {
+pub(crate) async fn let_others_run() {
     let mut has_yielded = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_yielded, true) {

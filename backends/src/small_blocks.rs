@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nvmeof_transport::Pool;
 
-use crate::backend::copy_by_reading;
+use crate::backend::{chunks, let_others_run};
 use crate::bounds::{span, within};
 use crate::{
     Access, Backend, BlockIo, Buffer, Handle, Identity, Loan, RangeGuard, RangeLock, Sharing,
@@ -165,6 +165,17 @@ impl SmallBlocksIo {
         Ok(())
     }
 
+    /// Copies `source` to `destination`, whose large blocks are locked.
+    async fn copy_unaligned(&self, source: Range<u64>, destination: u64) -> io::Result<()> {
+        for (offset, length) in chunks(source.clone()) {
+            let (mut data, to) = (Buffer::zeroed(length), destination + (offset - source.start));
+            self.read_unaligned(offset..offset + length as u64, &mut data).await?;
+            self.patch(to..to + length as u64, &data).await?;
+            let_others_run().await;
+        }
+        Ok(())
+    }
+
     /// The large blocks that lie wholly in `range`.
     fn middle(&self, range: &Range<u64>) -> Range<u64> {
         let start = range.start.next_multiple_of(self.large).min(range.end);
@@ -255,10 +266,10 @@ impl BlockIo for SmallBlocksIo {
         let source = self.within(source)?;
         let written =
             self.within(destination..destination.wrapping_add(source.end - source.start))?;
-        if !self.is_aligned(&source) || !self.is_aligned(&written) {
-            return copy_by_reading(self, source, destination).await;
-        }
         let _held = self.lock(&written, Access::Exclusive).await;
+        if !self.is_aligned(&source) || !self.is_aligned(&written) {
+            return self.copy_unaligned(source, destination).await;
+        }
         self.inner.copy(source, destination).await
     }
 

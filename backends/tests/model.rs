@@ -76,6 +76,51 @@ fn small_blocks() {
 }
 
 #[test]
+fn blocks_of_up_to_128_kib_work_with_the_default_methods_and_under_small_ones() {
+    for block_size in [8 << 10, 64 << 10, 128 << 10] {
+        let plain = Arc::new(Plain(large_blocks_of(block_size, false)));
+        check_against_model(&SmallBlocks::new(plain, 512));
+    }
+    // Requests in whole large blocks reach the default methods as they are.
+    let plain = Arc::new(Plain(large_blocks_of(128 << 10, false)));
+    check_against_model(&SmallBlocks::new(plain, 128 << 10));
+    check_against_model(&SmallBlocks::new(large_blocks_of(128 << 10, true), 4096));
+}
+
+/// The target takes no lock for a loan, so it may ask for one whenever a change has to wait.
+#[test]
+fn a_loan_never_shows_a_part_of_a_change() {
+    let memory: Arc<dyn Backend> = Arc::new(Memory::new(SIZE).unwrap());
+    let small: Arc<dyn Backend> = Arc::new(SmallBlocks::new(large_blocks(true), 512));
+    for (backend, change) in [memory, small].iter().flat_map(|it| (0..4).map(move |n| (it, n))) {
+        block_on(async {
+            let disk = backend.open().await.unwrap();
+            // Across a step of the memory's work, and with edges in the middle of large blocks.
+            let (watched, changed) =
+                (3 * MIB / 2..5 * MIB / 2, 3 * MIB / 2 - 512..5 * MIB / 2 + 512);
+            disk.write(watched.start, Buffer::copy_of(&[7; MIB as usize])).await.unwrap();
+            let changing = async {
+                match change {
+                    0 => disk.copy(0..MIB, watched.start).await,
+                    1 => disk.copy(0..MIB + 1024, changed.start).await,
+                    2 => disk.write_zeroes(changed, false).await,
+                    _ => disk.discard(changed).await,
+                }
+            };
+            let mut changing = std::pin::pin!(changing);
+            let watching = std::future::poll_fn(|cx| {
+                let progress = changing.as_mut().poll(cx);
+                let loan = disk.lend(watched.clone());
+                assert!(loan.is_none_or(|it| it[1..] == it[..it.len() - 1]), "change {change}");
+                progress
+            });
+            watching.await.unwrap();
+            assert!(disk.lend(watched.clone()).unwrap()[..] == [0; MIB as usize]);
+        });
+    }
+}
+
+#[test]
 fn small_blocks_under_concurrent_writers() {
     check_neighbouring_writers(&SmallBlocks::new(large_blocks(true), 512));
 }
@@ -90,13 +135,53 @@ fn small_blocks_pass_aligned_requests_through() {
 }
 
 fn large_blocks(discard_zeroes: bool) -> Arc<dyn Backend> {
-    Arc::new(LargeBlocks { memory: Memory::new(SIZE + 512).unwrap(), discard_zeroes })
+    large_blocks_of(4096, discard_zeroes)
 }
 
-/// Memory that insists on what a backend with 4096-byte blocks is promised.
+fn large_blocks_of(block_size: u32, discard_zeroes: bool) -> Arc<dyn Backend> {
+    Arc::new(LargeBlocks { memory: Memory::new(SIZE + 512).unwrap(), block_size, discard_zeroes })
+}
+
+/// A backend with only the methods that have to be written.
+#[derive(Debug)]
+struct Plain(Arc<dyn Backend>);
+
+#[async_trait(?Send)]
+impl Backend for Plain {
+    fn size(&self) -> u64 {
+        SIZE
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(PlainIo(self.0.open().await?)))
+    }
+
+    fn block_size(&self) -> u32 {
+        self.0.block_size()
+    }
+}
+
+struct PlainIo(Handle);
+
+impl BlockIo for PlainIo {
+    async fn read(&self, offset: u64, buffer: Buffer) -> io::Result<Buffer> {
+        self.0.read(offset, buffer).await
+    }
+
+    async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+        self.0.write(offset, data).await
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        self.0.flush().await
+    }
+}
+
+/// Memory that insists on what a backend with large blocks is promised.
 #[derive(Debug)]
 struct LargeBlocks {
     memory: Memory,
+    block_size: u32,
     discard_zeroes: bool,
 }
 
@@ -107,11 +192,11 @@ impl Backend for LargeBlocks {
     }
 
     async fn open(&self) -> io::Result<Handle> {
-        Ok(Handle::new(Strict(self.memory.open().await?)))
+        Ok(Handle::new(Strict(self.memory.open().await?, self.block_size.into())))
     }
 
     fn block_size(&self) -> u32 {
-        4096
+        self.block_size
     }
 
     fn identity(&self) -> Option<Identity> {
@@ -123,28 +208,31 @@ impl Backend for LargeBlocks {
     }
 }
 
-struct Strict(Handle);
+/// Memory, and its block size.
+struct Strict(Handle, u64);
 
-fn aligned(range: Range<u64>) -> Range<u64> {
-    assert!((range.start | range.end).is_multiple_of(4096) && !range.is_empty(), "{range:?}");
-    range
-}
+impl Strict {
+    fn aligned(&self, range: Range<u64>) -> Range<u64> {
+        assert!((range.start | range.end).is_multiple_of(self.1) && !range.is_empty(), "{range:?}");
+        range
+    }
 
-fn aligned_data(offset: u64, data: &[u8]) -> u64 {
-    assert!(data.len() as u64 <= MIB);
-    aligned(offset..offset + data.len() as u64).start
+    fn aligned_data(&self, offset: u64, data: &[u8]) -> u64 {
+        assert!(data.len() as u64 <= MIB);
+        self.aligned(offset..offset + data.len() as u64).start
+    }
 }
 
 impl BlockIo for Strict {
     async fn read(&self, offset: u64, buffer: Buffer) -> io::Result<Buffer> {
-        let result = self.0.read(aligned_data(offset, &buffer), buffer).await;
+        let result = self.0.read(self.aligned_data(offset, &buffer), buffer).await;
         // Lets another worker in between a read and its write.
         std::thread::yield_now();
         result
     }
 
     async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
-        self.0.write(aligned_data(offset, &data), data).await
+        self.0.write(self.aligned_data(offset, &data), data).await
     }
 
     async fn flush(&self) -> io::Result<()> {
@@ -152,18 +240,18 @@ impl BlockIo for Strict {
     }
 
     async fn discard(&self, range: Range<u64>) -> io::Result<()> {
-        self.0.discard(aligned(range)).await
+        self.0.discard(self.aligned(range)).await
     }
 
     async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
-        self.0.write_zeroes(aligned(range), deallocate).await
+        self.0.write_zeroes(self.aligned(range), deallocate).await
     }
 
     fn lend(&self, range: Range<u64>) -> Option<Loan> {
-        self.0.lend(aligned(range))
+        self.0.lend(self.aligned(range))
     }
 
     fn try_write(&self, offset: u64, data: &[u8]) -> bool {
-        self.0.try_write(aligned_data(offset, data), data)
+        self.0.try_write(self.aligned_data(offset, data), data)
     }
 }

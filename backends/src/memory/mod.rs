@@ -17,12 +17,12 @@ use async_trait::async_trait;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::bounds::{span, within};
-use crate::{Access, Backend, BlockIo, Buffer, Handle, Lender, Loan, RangeLock};
+use crate::{Access, Backend, BlockIo, Buffer, Handle, Lender, Loan, RangeGuard, RangeLock};
 
-/// How much is zeroed between looks at the clock: one huge page on x86-64.
+/// How much is zeroed or copied between looks at the clock: one huge page on x86-64.
 const STEP: u64 = 2 << 20;
 
-/// How long zeroing keeps the worker before others get a turn.
+/// How long zeroing or copying keeps the worker before others get a turn.
 const TURN: Duration = Duration::from_micros(200);
 
 /// A disk in memory. It starts as zeros, and takes up only the pages that have been written.
@@ -101,25 +101,59 @@ impl Mapping {
     }
 
     async fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
-        let Range { mut start, end } = within(range, self.size)?;
-        let _held = self.lock.lock(start..end, Access::Exclusive).await;
-        let mut turn_began = Instant::now();
-        while start < end {
-            let next = end.min((start + 1).next_multiple_of(STEP));
+        let range = within(range, self.size)?;
+        let _held = self.lock.lock(range.clone(), Access::Exclusive).await;
+        let zero = |step| {
             // SAFETY: the range is locked exclusively.
-            let bytes = unsafe { &mut *self.bytes(start..next) };
-            if deallocate {
-                free(bytes);
-            } else {
-                bytes.fill(0);
-            }
-            start = next;
-            if start < end && turn_began.elapsed() > TURN {
-                tokio::task::yield_now().await;
-                turn_began = Instant::now();
-            }
-        }
+            let bytes = unsafe { &mut *self.bytes(step) };
+            if deallocate { free(bytes) } else { bytes.fill(0) }
+        };
+        in_steps(range, zero).await;
         Ok(())
+    }
+
+    async fn copy(&self, source: Range<u64>, destination: u64) -> io::Result<()> {
+        let source = within(source, self.size)?;
+        let written = span(destination, source.end - source.start, self.size)?;
+        if source.start < written.end && written.start < source.end {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "a copy overlaps its source"));
+        }
+        let _held = self.lock_both(&source, &written).await;
+        let copy = |step: Range<u64>| {
+            let [start, end] = [step.start, step.end].map(|at| source.start + (at - destination));
+            // SAFETY: the source is locked for reading, and the destination exclusively.
+            let (to, from) = unsafe { (&mut *self.bytes(step), &*self.bytes(start..end)) };
+            cache::store(to, from);
+        };
+        in_steps(written, copy).await;
+        Ok(())
+    }
+
+    /// Locks two ranges that do not overlap, and never waits for one while it holds the other.
+    async fn lock_both(&self, read: &Range<u64>, written: &Range<u64>) -> [RangeGuard<'_>; 2] {
+        let mut claims = [(written, Access::Exclusive), (read, Access::Shared)];
+        loop {
+            let [(first, access), (second, other_access)] = claims;
+            let held = self.lock.lock(first.clone(), access).await;
+            if let Some(other) = self.lock.try_lock(second.clone(), other_access) {
+                return [held, other];
+            }
+            claims.reverse();
+        }
+    }
+}
+
+/// Does `work` on each part of `range`, and lets others run when it has taken a while.
+async fn in_steps(Range { mut start, end }: Range<u64>, work: impl Fn(Range<u64>)) {
+    let mut turn_began = Instant::now();
+    while start < end {
+        let next = end.min((start + 1).next_multiple_of(STEP));
+        work(start..next);
+        start = next;
+        if start < end && turn_began.elapsed() > TURN {
+            tokio::task::yield_now().await;
+            turn_began = Instant::now();
+        }
     }
 }
 
@@ -206,6 +240,10 @@ impl BlockIo for MemoryIo {
         self.mapping().zero(range, true).await
     }
 
+    async fn copy(&self, source: Range<u64>, destination: u64) -> io::Result<()> {
+        self.mapping().copy(source, destination).await
+    }
+
     #[inline]
     fn lend(&self, range: Range<u64>) -> Option<Loan> {
         let mapping = self.mapping();
@@ -281,13 +319,28 @@ mod tests {
 
     #[tokio::test]
     async fn a_long_zeroing_or_copy_lets_others_run() {
-        let disk = Memory::new(128 << 20).unwrap().open().await.unwrap();
+        let disk = Memory::new(256 << 20).unwrap().open().await.unwrap();
         tokio::select! {
             biased;
-            _ = disk.copy(0..1 << 20, 1 << 20) => panic!("the copy never yielded"),
-            _ = disk.write_zeroes(2 << 20..128 << 20, false) => panic!("zeroing never yielded"),
+            _ = disk.copy(0..64 << 20, 64 << 20) => panic!("the copy never yielded"),
+            _ = disk.write_zeroes(128 << 20..256 << 20, false) => panic!("zeroing never yielded"),
             () = async {} => {}
         }
+    }
+
+    #[tokio::test]
+    async fn copies_that_wait_for_each_others_ranges_both_end() {
+        let disk = Memory::new(8192).unwrap().open().await.unwrap();
+        assert!(disk.try_write(0, &[7; 4096]));
+        let loan = disk.lend(0..8192).unwrap();
+        let (there, back, ()) =
+            tokio::join!(disk.copy(0..4096, 4096), disk.copy(4096..8192, 0), async {
+                drop(loan);
+            });
+        there.and(back).unwrap();
+        let both = disk.lend(0..8192).unwrap();
+        assert_eq!(both[..4096], both[4096..]);
+        assert!(disk.copy(0..4096, 512).await.is_err());
     }
 
     #[test]

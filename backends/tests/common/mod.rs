@@ -95,7 +95,7 @@ pub fn check_against_model(backend: &dyn Backend) -> Vec<u8> {
             let length = match random.u8(..16) {
                 0 => MIB,
                 1..4 => block * random.u64(1..=MIB / block),
-                _ => block * random.u64(1..20),
+                _ => block * random.u64(1..20).min(MIB / block),
             };
             let mut place = || block * random.u64(..=(size - length) / block);
             let (offset, other) = (place(), place());
