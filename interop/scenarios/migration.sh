@@ -119,6 +119,46 @@ live_tree_imports() {
   refused 'namespace 1 .* running with another disk' reference-server import-nvmetcli "$WORK/stale.json" --strict
 }
 
+# usage: is_refused PATH. A server that started would be ended by the timeout, with another message.
+is_refused() {
+  refused "in use: the kernel's target serves it" timeout 20 reference-server serve \
+    --state-dir "$WORK/refused" --listen "tcp://127.0.0.1:4430" "$1"
+}
+
+served_disks_are_refused() {
+  local device
+  ln "$IMAGE" "$WORK/link.img"
+  is_refused "$WORK/link.img"
+  is_refused "$(<"$SUBSYSTEM/namespaces/5/device_path")"
+  # A disk of which the kernel serves a partition.
+  device=$(loop_device parted.img --partscan)
+  sfdisk --quiet "$device" <<<,4M
+  udevadm settle
+  mkdir -p "$NVMET/subsystems/other/namespaces/1"
+  set_in "$NVMET/subsystems/other/namespaces/1" "device_path=${device}p1" enable=1
+  is_refused "$device"
+  rmdir "$NVMET/subsystems/other"{/namespaces/1,}
+}
+
+# The block size of a file is that of its inode, which only a host of the kernel's target can show.
+blocks_are_the_kernels() {
+  local size other=$NVMET/subsystems/$NQN-blocks
+  mkdir "$WORK/small"
+  truncate -s 320M "$WORK/small.img"
+  mkfs.xfs -fqK -i nrext64=0 -b size=1024 "$WORK/small.img"
+  mount -o loop "$WORK/small.img" "$WORK/small"
+  truncate -s 1M "$WORK/small/disk.img"
+  nvmet_serve tcp 127.0.0.1 4431 "$NQN-blocks" "$WORK/small/disk.img"
+  nvme connect -t tcp -a 127.0.0.1 -s 4431 -n "$NQN-blocks" -i 1
+  size=$(blockdev --getss "$(disk_of "$NQN-blocks")")
+  equal "$size" 1024
+  prints "^block_size = $size" reference-server import-nvmetcli $NVMET
+  nvme disconnect -n "$NQN-blocks"
+  rm "$NVMET/ports/4431/subsystems/$NQN-blocks"
+  rmdir $NVMET/ports/4431 "$other"{/namespaces/1,}
+  umount "$WORK/small"
+}
+
 # As `nvmetcli clear` does.
 clear_kernel_target() {
   rm "$NVMET/ports/1/subsystems/$NQN" "$SUBSYSTEM/allowed_hosts/$HOST"
@@ -172,7 +212,9 @@ require "the kernel's target serves a file and a device" kernel_serves
 require "the host authenticates, and mounts XFS" mounts
 CONTROLLER=$(controller_with subsysnqn "$NQN")
 require "the live tree is imported" live_tree_imports
+check "a disk that the kernel serves is refused" served_disks_are_refused
 require "writes go on from the kernel's target to ours" switches
 check "the host sees the same disks" same_disks
 check "all that was written is there" data_is_whole
+check "a file keeps the blocks that the kernel gave it" blocks_are_the_kernels
 losetup --detach-all

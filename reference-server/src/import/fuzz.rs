@@ -7,7 +7,8 @@ struct Imaginary;
 
 impl Machine for Imaginary {
     fn storage(&self, path: &str) -> Storage {
-        [Storage::Device, Storage::File(1024), Storage::Unknown][path.len() % 3]
+        [Storage::File(Some(1024)), Storage::File(None), Storage::Unknown, Storage::Device]
+            [path.len() % 4]
     }
 
     fn buffers_devices(&self) -> bool {

@@ -5,6 +5,7 @@ mod convert;
 #[cfg(any(test, feature = "fuzzing"))]
 mod fuzz;
 mod output;
+mod stable_path;
 #[cfg(test)]
 mod tests;
 mod this_machine;
@@ -41,15 +42,35 @@ pub(crate) struct Arguments {
     /// Fail, and write nothing, if there is a warning
     #[arg(long)]
     strict: bool,
+
+    /// The block size that hosts see for the disk at PATH, where the import cannot tell it
+    #[arg(long = "block-size", value_name = "PATH=BYTES", value_parser = path_and_size)]
+    block_sizes: Vec<(String, u64)>,
+}
+
+fn path_and_size(text: &str) -> Result<(String, u64), &'static str> {
+    let (path, size) = text.rsplit_once('=').ok_or("it must be like /srv/disk.img=4096")?;
+    match size.parse() {
+        Ok(size @ (512 | 1024 | 2048 | 4096)) => Ok((path.to_owned(), size)),
+        _ => Err("the kernel's target gives a file blocks of 512, 1024, 2048 or 4096 bytes"),
+    }
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
-    let source = &arguments.source;
-    let mut imported = import(source).map_err(|cause| format!("{}: {cause}", source.display()))?;
+    let (source, machine) =
+        (&arguments.source, &ThisMachine { block_sizes: &arguments.block_sizes });
+    let mut imported =
+        import(source, machine).map_err(|cause| format!("{}: {cause}", source.display()))?;
+    if let Some((path, _)) = machine.block_sizes.iter().find(|it| !imported.paths.contains(&it.0)) {
+        return Err(
+            format!("--block-size names {path:?}, which is no namespace's device_path").into()
+        );
+    }
+    imported.check_block_sizes()?;
     crate::check::text(&imported.text)
         .map_err(|cause| format!("the server would refuse the result: {cause}"))?;
     if !source.is_dir()
-        && let Ok(live) = import_tree(Path::new(LIVE_TREE))
+        && let Ok(live) = import_tree(Path::new(LIVE_TREE), machine)
     {
         imported.findings.extend(staleness(&imported, &live));
     }
@@ -65,9 +86,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
     }
 }
 
-fn import(source: &Path) -> Result<Imported, Error> {
+fn import(source: &Path, machine: &ThisMachine<'_>) -> Result<Imported, Error> {
     if source.is_dir() {
-        return import_tree(source);
+        return import_tree(source, machine);
     }
     let input: Box<dyn Read> =
         if source == "-" { Box::new(io::stdin()) } else { Box::new(File::open(source)?) };
@@ -75,11 +96,11 @@ fn import(source: &Path) -> Result<Imported, Error> {
     if input.take(MAX_SIZE).read_to_end(&mut json)? as u64 == MAX_SIZE {
         return Err("it is larger than 16 MiB".into());
     }
-    convert::json(&json, &ThisMachine)
+    convert::json(&json, machine)
 }
 
-fn import_tree(root: &Path) -> Result<Imported, Error> {
-    convert::tree(configfs::read(root)?, &ThisMachine)
+fn import_tree(root: &Path, machine: &ThisMachine<'_>) -> Result<Imported, Error> {
+    convert::tree(configfs::read(root)?, machine)
 }
 
 /// Hosts know the disks of the running target, which a saved file need not describe.

@@ -4,6 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::{Value, json};
 
 use super::convert::{self, Imported, Machine, Severity, Storage};
+use super::this_machine::inode_block_size;
 
 const LAB: &str = include_str!("../../tests/import/lab.json");
 const DATASETS: &str = "/subsystems/1";
@@ -11,6 +12,7 @@ const DATASETS: &str = "/subsystems/1";
 const DEVICE: &str = "/subsystems/1/namespaces/1";
 const FILE: &str = "/subsystems/1/namespaces/0";
 const TCP_PORT: &str = "/ports/1";
+const STABLE: &str = "/dev/disk/by-id/ata-WD_S1";
 
 struct Lab {
     buffers_devices: bool,
@@ -20,11 +22,27 @@ struct Lab {
 impl Machine for Lab {
     fn storage(&self, path: &str) -> Storage {
         match path {
-            "/dev/vdb" | "/dev/vdc" => Storage::Device,
-            "/srv/scratch.img" => Storage::File(1024),
-            "/tank/large-records.img" => Storage::File(128 << 10),
+            "/dev/vdb" | "/dev/vdc" | "/dev/sdb" | "/dev/loop0" | STABLE => Storage::Device,
+            "/srv/scratch.img" => Storage::File(Some(1024)),
+            "/nfs/disk.img" => Storage::File(inode_block_size(0x6969, 1 << 20)),
+            "/zfs/disk.img" => Storage::File(inode_block_size(0x2fc1_2fc1, 128 << 10)),
+            "/fuse/disk.img" | "/fuse/given.img" => {
+                Storage::File(inode_block_size(0x6573_5546, 4096))
+            }
             _ => Storage::Unknown,
         }
+    }
+
+    fn stable_path(&self, path: &str) -> Option<String> {
+        match path {
+            "/dev/sdb" => Some(STABLE.to_owned()),
+            "/dev/loop0" => None,
+            _ => Some(path.to_owned()),
+        }
+    }
+
+    fn given_block_size(&self, path: &str) -> Option<u64> {
+        path.ends_with("/given.img").then_some(2048)
     }
 
     fn buffers_devices(&self) -> bool {
@@ -70,9 +88,10 @@ fn blocks_are_those_that_the_kernel_chose() {
         namespaces(&import(tree).0)[index].get("block_size").and_then(toml::Value::as_integer)
     };
     for (path, wanted) in [
-        ("/tank/large-records.img", Some(4096)),
-        ("/absent.img", Some(4096)),
-        ("/dev/shm/absent.img", Some(4096)),
+        ("/nfs/disk.img", Some(4096)),
+        ("/zfs/disk.img", Some(512)),
+        ("/fuse/given.img", Some(2048)),
+        ("/absent/given.img", Some(2048)),
         ("/dev/absent", None),
     ] {
         assert_eq!(size(changed(FILE, "device.path", json!(path)), 1), wanted, "{path}");
@@ -82,6 +101,52 @@ fn blocks_are_those_that_the_kernel_chose() {
     assert_eq!(namespaces(&import(buffered.clone()).0)[0]["direct"].as_bool(), Some(false));
     let old = convert::tree(buffered, &Lab { buffers_devices: false, ..*MACHINE }).unwrap().text;
     assert!(!old.contains("4096") && !old.contains("direct"), "{old}");
+}
+
+#[test]
+fn a_block_size_that_cannot_be_known_is_asked_for() {
+    for (path, is_buffered, reason) in [
+        ("/fuse/disk.img", 0, "is on a file system that does not show it"),
+        ("/absent.img", 0, "cannot be looked at"),
+        ("/dev/shm/absent.img", 0, "cannot be looked at"),
+        ("/dev/absent", 1, "cannot be looked at"),
+    ] {
+        let mut lab = changed(FILE, "device.path", json!(path));
+        lab.pointer_mut(FILE).unwrap()["buffered_io"] = json!(is_buffered);
+        let imported = convert::tree(lab.clone(), MACHINE).unwrap();
+        let question = imported.check_block_sizes().unwrap_err().to_string();
+        for wanted in [path, reason, "namespace 7", "--block-size PATH=BYTES"] {
+            assert!(question.contains(wanted), "{question}");
+        }
+
+        // One that is not served stops nothing, but cannot be put in force without an answer.
+        lab.pointer_mut(FILE).unwrap()["enable"] = json!(0);
+        let imported = convert::tree(lab, MACHINE).unwrap();
+        imported.check_block_sizes().unwrap();
+        assert!(imported.text.contains("# block_size = \"unknown\""));
+        crate::check::text(&imported.text).unwrap();
+        crate::check::text(&imported.text.replacen(
+            "nsid = 1\n",
+            "nsid = 1\nblock_size = \"unknown\"\n",
+            1,
+        ))
+        .unwrap_err();
+    }
+}
+
+#[test]
+fn a_device_is_written_by_a_path_that_lasts() {
+    for (path, wanted, note) in [
+        ("/dev/sdb", STABLE, "/dev/sdb is written as /dev/disk/by-id/ata-WD_S1"),
+        ("/dev/loop0", "/dev/loop0", "/dev/loop0 has no link that lasts"),
+    ] {
+        let text =
+            convert::tree(changed(DEVICE, "device.path", json!(path)), MACHINE).unwrap().text;
+        assert!(text.contains(&format!("backend = \"{wanted}\"")) && text.contains(note), "{text}");
+    }
+    let mut twice = changed(DEVICE, "device.path", json!("/dev/sdb"));
+    twice.pointer_mut(FILE).unwrap()["device"]["path"] = json!(STABLE);
+    assert!(import(twice).1[0].contains("the same device_path"));
 }
 
 #[test]
@@ -104,7 +169,7 @@ fn a_namespace_that_cannot_be_served_is_named_and_spares_the_others() {
 fn what_hosts_would_notice_is_a_warning() {
     for (at, member, value, wanted) in [
         (FILE, "device.uuid", Value::Null, "it has no device_uuid"),
-        (FILE, "device.path", json!("/absent"), "taken for a file with blocks of 4096"),
+        (FILE, "device.path", json!("/absent"), "/absent is no file or device here"),
         (FILE, "resv.enable", json!("1"), "must register again"),
         (FILE, "device.eui64", json!("secret"), "device_eui64 is unknown"),
         ("", "later", json!([1]), "later is unknown"),

@@ -9,6 +9,8 @@ use serde_json::json;
 use crate::harness::{HOST, Scratch};
 
 const LAB: &str = include_str!("../import/lab.json");
+/// The lab's file is not on this machine.
+const LAB_BLOCKS: &str = "--block-size /srv/scratch.img=1024";
 const UUID: &str = "91fdba0d-f87b-4c25-b80f-db7be1418b9e";
 
 fn import(scratch: &Scratch, arguments: &str, out: impl Into<Stdio>) -> (Output, String) {
@@ -68,7 +70,8 @@ fn keys_are_written_only_where_others_cannot_read_them() {
         scratch.write(name, "old");
         fs::set_permissions(scratch.path(name), fs::Permissions::from_mode(0o644)).unwrap();
     }
-    let (_, messages) = import(&scratch, "lab.json -o replaced", Stdio::null());
+    let (_, messages) =
+        import(&scratch, &format!("lab.json -o replaced {LAB_BLOCKS}"), Stdio::null());
     assert!(messages.contains("error: replaced exists; --force"), "{messages}");
     assert_eq!(fs::read(scratch.path("replaced")).unwrap(), b"old");
 
@@ -77,9 +80,10 @@ fn keys_are_written_only_where_others_cannot_read_them() {
         ("replaced", "lab.json -o replaced --force", Stdio::null()),
         ("redirected", "lab.json", File::create(scratch.path("redirected")).unwrap().into()),
     ] {
-        let (output, messages) = import(&scratch, arguments, out);
+        let (output, messages) = import(&scratch, &format!("{arguments} {LAB_BLOCKS}"), out);
         assert!(output.status.success() && !messages.contains("DHHC"), "{messages}");
-        assert!(fs::read_to_string(scratch.path(name)).unwrap().contains("DHHC-1:00:"));
+        let text = fs::read_to_string(scratch.path(name)).unwrap();
+        assert!(text.contains("DHHC-1:00:") && text.contains("block_size = 1024"), "{text}");
         assert_eq!(fs::metadata(scratch.path(name)).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
@@ -88,10 +92,13 @@ fn keys_are_written_only_where_others_cannot_read_them() {
 fn a_failed_import_writes_nothing() {
     let scratch = Scratch::new();
     scratch.write("warning.json", r#"{"ports": [{"portid": 1, "addr": {"trtype": "fc"}}]}"#);
+    scratch.write("lab.json", LAB);
     scratch.write("bad-key.json", LAB.replace("AAECAwQF", "c2VjcmV0"));
     for (arguments, cause) in [
         ("warning.json --strict", "there are warnings"),
-        ("bad-key.json", "the server would refuse the result"),
+        ("lab.json", "cannot tell the block size that the kernel's target gave /srv/scratch.img"),
+        ("lab.json --block-size /srv/typo.img=512", "no namespace's device_path"),
+        (&format!("bad-key.json {LAB_BLOCKS}"), "the server would refuse the result"),
         ("absent.json", "absent.json: No such file"),
         ("/dev/zero", "larger than 16 MiB"),
         (".", "not nvmet's configfs tree"),

@@ -3,14 +3,24 @@
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Storage {
     Device,
-    /// With the block size of its file system.
-    File(u64),
+    /// With the block size of its inode, if that is known for its file system.
+    File(Option<u64>),
     /// It cannot be looked at.
     Unknown,
 }
 
 pub(crate) trait Machine {
     fn storage(&self, path: &str) -> Storage;
+
+    /// A path to the block device at `path` that does not depend on the order of probing.
+    fn stable_path(&self, path: &str) -> Option<String> {
+        Some(path.to_owned())
+    }
+
+    /// The block size that the operator gave for the disk at `path`.
+    fn given_block_size(&self, _path: &str) -> Option<u64> {
+        None
+    }
 
     /// Whether `buffered_io` makes the kernel treat a block device as a file.
     fn buffers_devices(&self) -> bool;

@@ -8,7 +8,7 @@ mod report;
 mod subsystems;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nvmeof_target::Nqn;
 use serde_json::Value;
@@ -31,6 +31,24 @@ pub(crate) struct Imported {
     pub(crate) has_keys: bool,
     /// Those that are served, by their places.
     pub(crate) disks: BTreeMap<String, Disk>,
+    /// Every `device_path` of the input.
+    pub(crate) paths: BTreeSet<String>,
+}
+
+impl Imported {
+    /// Asks for each block size that is not known. With a wrong one, hosts would write to the wrong
+    /// places.
+    pub(crate) fn check_block_sizes(&self) -> Result<(), Error> {
+        let unknown = self.disks.iter().filter_map(|(place, disk)| disk.question(place));
+        match Vec::from_iter(unknown).join("; ") {
+            unknown if unknown.is_empty() => Ok(()),
+            unknown => Err(format!(
+                "cannot tell the block size that the kernel's target gave {unknown}. Read it on a \
+                 host with `blockdev --getss`, and give it as --block-size PATH=BYTES"
+            )
+            .into()),
+        }
+    }
 }
 
 pub(crate) fn json(json: &[u8], machine: &dyn Machine) -> Result<Imported, Error> {
@@ -68,5 +86,6 @@ pub(crate) fn tree(root: Value, machine: &dyn Machine) -> Result<Imported, Error
     let findings = report.into_findings();
     let comments = findings.iter().map(|finding| format!("# {finding}\n"));
     let text = [HEADER.to_owned()].into_iter().chain(comments).chain([body]).collect::<String>();
-    Ok(Imported { text, findings, has_keys: !hosts.is_empty(), disks: subsystems.disks })
+    let Subsystems { disks, paths, .. } = subsystems;
+    Ok(Imported { text, findings, has_keys: !hosts.is_empty(), disks, paths })
 }

@@ -16,7 +16,7 @@ use crate::Error;
 
 const KERNEL_MODEL: &str = "Linux";
 const KERNEL_QUEUES: u16 = 128;
-/// A file has the blocks of its file system, up to this size, which is also the usual one.
+/// A file has the blocks of its inode, up to this size. A device that is opened as a file has these.
 const FILE_BLOCK: u64 = 4096;
 /// What the packaged service cannot write to.
 const SHIELDED: [&str; 7] = ["/boot/", "/etc/", "/home/", "/root/", "/tmp/", "/usr/", "/var/tmp/"];
@@ -38,7 +38,24 @@ pub(crate) struct Disk {
     path: String,
     uuid: Option<Uuid>,
     nguid: Option<Uuid>,
-    block_size: Option<u64>,
+    block_size: BlockSize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BlockSize {
+    /// Both targets take a device's own.
+    OfDevice,
+    Bytes(u64),
+    /// With the reason.
+    Unknown(&'static str),
+}
+
+impl Disk {
+    /// Names the disk and the reason, if its block size has to be asked for.
+    pub(super) fn question(&self, place: &str) -> Option<String> {
+        let BlockSize::Unknown(reason) = self.block_size else { return None };
+        Some(format!("{} ({place}), which {reason}", plain(&self.path)))
+    }
 }
 
 pub(super) struct Subsystem {
@@ -54,6 +71,7 @@ pub(super) struct Subsystems {
     pub(super) carried: BTreeMap<Nqn, Subsystem>,
     /// Those that are served, by their places.
     pub(super) disks: BTreeMap<String, Disk>,
+    pub(super) paths: BTreeSet<String>,
     /// The namespace that has each path and identifier. The server lets no two share one.
     owners: BTreeMap<(&'static str, String), String>,
 }
@@ -105,17 +123,28 @@ impl Subsystems {
     ) -> Result<Option<AnaGroup>, Error> {
         // The kernel prints a path that was never set in this way.
         let path = node.text("device_path").filter(|path| path != "(null)").unwrap_or_default();
-        let (storage, is_buffered) = (machine.storage(&path), node.switch("buffered_io")?);
+        let (storage, asks_for_buffers) = (machine.storage(&path), node.switch("buffered_io")?);
         let is_device = match storage {
             Storage::Unknown => path.starts_with("/dev/") && !path.starts_with("/dev/shm/"),
             known => matches!(known, Storage::Device),
         };
-        let is_buffered = is_buffered && (!is_device || machine.buffers_devices());
-        let block_size = match storage {
-            Storage::File(size) => Some(size.clamp(512, FILE_BLOCK)),
-            // Both targets take a device's own.
-            _ if is_device && !is_buffered => None,
-            _ => Some(FILE_BLOCK),
+        let is_buffered = asks_for_buffers && (!is_device || machine.buffers_devices());
+        let block_size = match (machine.given_block_size(&path), storage) {
+            (Some(size), _) | (_, Storage::File(Some(size))) => {
+                BlockSize::Bytes(size.clamp(512, FILE_BLOCK))
+            }
+            _ if is_device && !asks_for_buffers => BlockSize::OfDevice,
+            (_, Storage::Device) if is_buffered => BlockSize::Bytes(FILE_BLOCK),
+            (_, Storage::Device) => BlockSize::OfDevice,
+            (_, Storage::File(None)) => {
+                BlockSize::Unknown("is on a file system that does not show it")
+            }
+            (_, Storage::Unknown) => BlockSize::Unknown("cannot be looked at here"),
+        };
+        self.paths.insert(path.clone());
+        let path = match storage {
+            Storage::Device => stable_path(&node.place, path, machine, report),
+            _ => path,
         };
         let (uuid, nguid) = (identifier(&mut node, "uuid")?, identifier(&mut node, "nguid")?);
         let disk = Disk { path, uuid, nguid, block_size };
@@ -133,7 +162,7 @@ impl Subsystems {
             self.text += &table.into_comment(&reason);
             return Ok(None);
         }
-        warn_of_guesses(&node.place, &disk, storage, report);
+        warn_of_gaps(&node.place, &disk, storage, report);
         if let Some(directory) = SHIELDED.iter().find(|&&it| disk.path.starts_with(it)) {
             let hidden = format!("the systemd service needs BindPaths= for a disk in {directory}");
             report.note(&node.place, hidden);
@@ -239,12 +268,27 @@ fn identifier(namespace: &mut Node, kind: &str) -> Result<Option<Uuid>, Error> {
     }
 }
 
+/// The disk's UUID is pinned to its path, and `/dev/sdb` can be another disk after a reboot.
+fn stable_path(place: &str, path: String, machine: &dyn Machine, report: &mut Report) -> String {
+    let Some(stable) = machine.stable_path(&path) else {
+        report.note(place, format!("{} has no link that lasts through a reboot", plain(&path)));
+        return path;
+    };
+    if stable != path {
+        report.note(place, format!("{} is written as {}", plain(&path), plain(&stable)));
+    }
+    stable
+}
+
 fn namespace_table(nsid: Nsid, disk: &Disk, group: u32, is_buffered: bool) -> Table {
     let mut table = Table::new("[[subsystem.namespace]]");
     table.set("nsid", i64::from(nsid.0));
     table.set("backend", &disk.path);
-    if let Some(size) = disk.block_size {
-        table.set("block_size", size.cast_signed());
+    match disk.block_size {
+        BlockSize::OfDevice => {}
+        BlockSize::Bytes(size) => table.set("block_size", size.cast_signed()),
+        // Only a comment gets as far as the file, where this keeps it from being served as it is.
+        BlockSize::Unknown(_) => table.set("block_size", "unknown"),
     }
     if let Some(uuid) = disk.uuid {
         table.set("uuid", uuid.to_string());
@@ -259,18 +303,13 @@ fn namespace_table(nsid: Nsid, disk: &Disk, group: u32, is_buffered: bool) -> Ta
     table
 }
 
-fn warn_of_guesses(place: &str, disk: &Disk, storage: Storage, report: &mut Report) {
+fn warn_of_gaps(place: &str, disk: &Disk, storage: Storage, report: &mut Report) {
     if disk.uuid.is_none() {
         let changes = "it has no device_uuid, so hosts that are connected will drop the disk; the \
                        live configfs tree has the one that the kernel made up";
         report.warn(place, changes);
     }
     if let Storage::Unknown = storage {
-        let guess = match disk.block_size {
-            Some(size) => format!("a file with blocks of {size} bytes"),
-            None => "a block device".to_owned(),
-        };
-        let path = plain(&disk.path);
-        report.warn(place, format!("{path} is no file or device here, and is taken for {guess}"));
+        report.warn(place, format!("{} is no file or device here", plain(&disk.path)));
     }
 }
