@@ -28,6 +28,8 @@ pub enum AdminCommand {
     KeepAlive,
     /// Discovery Information Management. `nvmeof-discovery` has its data.
     DiscoveryInformation(DiscoveryTask),
+    /// Cross-Controller Reset.
+    CrossControllerReset(CrossControllerReset),
 }
 
 impl AdminCommand {
@@ -48,6 +50,9 @@ impl AdminCommand {
             Opcode::DISCOVERY_INFORMATION_MANAGEMENT => {
                 Self::DiscoveryInformation(DiscoveryTask::parse(entry)?)
             }
+            Opcode::CROSS_CONTROLLER_RESET => {
+                Self::CrossControllerReset(CrossControllerReset::parse(entry))
+            }
             _ => return Err(CommandError::INVALID_OPCODE),
         })
     }
@@ -63,6 +68,7 @@ impl AdminCommand {
             Self::AsyncEventRequest => SubmissionEntry::new(Opcode::ASYNC_EVENT_REQUEST),
             Self::KeepAlive => SubmissionEntry::new(Opcode::KEEP_ALIVE),
             Self::DiscoveryInformation(task) => task.emit(),
+            Self::CrossControllerReset(command) => command.emit(),
         }
     }
 
@@ -75,7 +81,10 @@ impl AdminCommand {
             Self::GetFeatures(GetFeatures { select: Select::Capabilities, .. }) => Some(0),
             Self::GetFeatures(command) => command.feature.data_length(command.value),
             Self::SetFeatures(command) => command.feature.data_length(command.value),
-            Self::Abort(_) | Self::AsyncEventRequest | Self::KeepAlive => Some(0),
+            Self::Abort(_)
+            | Self::AsyncEventRequest
+            | Self::KeepAlive
+            | Self::CrossControllerReset(_) => Some(0),
             Self::DiscoveryInformation(_) => None,
         }
     }
@@ -341,6 +350,47 @@ impl Abort {
     fn emit(&self) -> SubmissionEntry {
         let mut entry = SubmissionEntry::new(Opcode::ABORT);
         entry.set_cdw10(place(self.sq_id.0, 0..=15) | place(self.command_id.0, 16..=31));
+        entry
+    }
+}
+
+/// Asks a controller to stop another one of its subsystem, which the host cannot reach (TP 8028).
+///
+/// Unless the result says that this is over, [`LogId::CROSS_CONTROLLER_RESET`] says when it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "CCR")]
+pub struct CrossControllerReset {
+    /// The controller to stop (ICID).
+    pub impacted: ControllerId,
+    /// Its instance uniquifier, from Identify Controller.
+    pub ciu: u8,
+    /// Its instance random number, from Identify Controller.
+    pub cirn: u64,
+}
+
+impl CrossControllerReset {
+    /// The bit that is set in the result if the controller has stopped already (IRS).
+    pub const IMMEDIATE_SUCCESS: u32 = 1;
+
+    /// Names one instance of the controller `impacted`.
+    pub const fn new(impacted: ControllerId, ciu: u8, cirn: u64) -> Self {
+        Self { impacted, ciu, cirn }
+    }
+
+    fn parse(entry: &SubmissionEntry) -> Self {
+        Self {
+            impacted: ControllerId(extract(entry.cdw10(), 0..=15)),
+            ciu: extract(entry.cdw10(), 16..=23),
+            cirn: join(entry.cdw12(), entry.cdw13()),
+        }
+    }
+
+    fn emit(&self) -> SubmissionEntry {
+        let mut entry = SubmissionEntry::new(Opcode::CROSS_CONTROLLER_RESET);
+        entry.set_cdw10(place(self.impacted.0, 0..=15) | place(self.ciu, 16..=23));
+        entry.set_cdw12(self.cirn as u32);
+        entry.set_cdw13((self.cirn >> 32) as u32);
         entry
     }
 }

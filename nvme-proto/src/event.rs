@@ -43,6 +43,8 @@ impl AsyncEvent {
     pub const DISCOVERY_CHANGED: Self = Self(0x70_f0_02);
     /// The host discovery log changed.
     pub const HOST_DISCOVERY_CHANGED: Self = Self(0x71_f1_02);
+    /// A Cross-Controller Reset completed.
+    pub const CROSS_CONTROLLER_RESET_COMPLETED: Self = Self(0x1e_f4_02);
     /// Reliability is degraded.
     pub const SMART_RELIABILITY: Self = Self(0x02_00_01);
     /// A temperature crossed a threshold.

@@ -217,6 +217,8 @@ flags! {
         const FIRMWARE_ACTIVATION = 1 << 9;
         /// An ANA state changed.
         const ANA_CHANGE = 1 << 11;
+        /// A Cross-Controller Reset completed.
+        const CROSS_CONTROLLER_RESET = 1 << 20;
         /// The host discovery log changed.
         const HOST_DISCOVERY_CHANGE = 1 << 30;
         /// The discovery log changed.

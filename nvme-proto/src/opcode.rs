@@ -41,6 +41,8 @@ impl Opcode {
     pub const KEEP_ALIVE: Self = Self(0x18);
     /// Discovery Information Management.
     pub const DISCOVERY_INFORMATION_MANAGEMENT: Self = Self(0x21);
+    /// Cross-Controller Reset.
+    pub const CROSS_CONTROLLER_RESET: Self = Self(0x38);
 }
 
 /// I/O commands of the NVM command set.

@@ -150,6 +150,9 @@ statuses! {
     INVALID_DISCOVERY_INFORMATION = 0x12F, "Invalid Discovery Information";
     INSUFFICIENT_DISCOVERY_RESOURCES = 0x132, "Insufficient Discovery Resources";
     REQUESTED_FUNCTION_DISABLED = 0x133, "Requested Function Disabled";
+    CROSS_CONTROLLER_RESET_IN_PROGRESS = 0x13F, "Cross-Controller Reset in Progress";
+    CROSS_CONTROLLER_RESET_LOG_FULL = 0x140, "Cross-Controller Reset Log Page Full";
+    CROSS_CONTROLLER_RESET_LIMIT_EXCEEDED = 0x141, "Cross-Controller Reset Limit Exceeded";
     CONNECT_INCOMPATIBLE_FORMAT = 0x180, "Incompatible Format (Fabrics) or Conflicting Attributes (NVM)";
     CONNECT_CONTROLLER_BUSY = 0x181, "Controller Busy (Fabrics) or Invalid Protection Information (NVM)";
     CONNECT_INVALID_PARAMETERS = 0x182, "Connect Invalid Parameters (Fabrics) or Attempted Write to Read Only Range (NVM)";

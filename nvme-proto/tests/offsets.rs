@@ -25,7 +25,8 @@ offsets! {
     tnvmcap = 280, unvmcap = 296, rpmbs = 312, edstt = 316, dsto = 318, fwug = 319, kas = 320,
     hctma = 322, mntmt = 324, mxtmt = 326, sanicap = 328, hmminds = 332, hmmaxd = 336,
     nsetidmax = 338, endgidmax = 340, anatt = 342, anacap = 343, anagrpmax = 344,
-    nanagrpid = 348, pels = 352, domainid = 356, megcap = 368, sqes = 512, cqes = 513,
+    nanagrpid = 348, pels = 352, domainid = 356, megcap = 368, cqt = 386,
+    ciu = 135, cirn = 136, ccrl = 1807, sqes = 512, cqes = 513,
     maxcmd = 514, nn = 516, oncs = 520, fuses = 522, fna = 524, vwc = 525, awun = 526,
     awupf = 528, icsvscc = 530, nwpc = 531, acwu = 532, ocfs = 534, sgls = 536, mnan = 540,
     maxdna = 544, maxcna = 560, subnqn = 768, ioccsz = 1792, iorcsz = 1796, icdoff = 1800,
@@ -84,6 +85,11 @@ offsets! {
     error_log_entries = 176, warning_temperature_time = 192,
     critical_temperature_time = 196, temperature_sensors = 200,
     thermal_transition_counts = 216, thermal_total_times = 224,
+}
+
+offsets! {
+    cross_controller_reset_entry, CrossControllerResetEntry:
+    icid = 0, ciu = 2, acid = 4, ccrs = 6, ccrf = 7,
 }
 
 offsets! {

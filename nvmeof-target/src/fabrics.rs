@@ -162,17 +162,16 @@ pub(crate) async fn admit(
     application: &Application,
 ) -> Result<ControllerId, Failure> {
     let queue_id = application.queue_id();
-    let controller = match &application.role {
-        Role::Admin(offered) => create_controller(connection, application, *offered)?,
+    let (controller, instance) = match &application.role {
+        Role::Admin(offered) => (create_controller(connection, application, *offered)?, None),
         Role::Io(controller) => {
-            if !controller.add_queue(queue_id, &connection.link, QUEUE_REUSE_PATIENCE).await {
-                return Err(Failure::passing(Status::COMMAND_SEQUENCE_ERROR));
-            }
-            Arc::clone(controller)
+            let added = controller.add_queue(queue_id, &connection.link, QUEUE_REUSE_PATIENCE);
+            let instance = added.await.ok_or(Failure::passing(Status::COMMAND_SEQUENCE_ERROR))?;
+            (Arc::clone(controller), Some(instance))
         }
     };
     let (id, disks) = (controller.id, connection.worker.disks(&application.subsystem.nqn));
-    connection.begin(Session { controller, queue_id, disks });
+    connection.begin(Session { controller, queue_id, disks, instance: instance.into() });
     Ok(id)
 }
 

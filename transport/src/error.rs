@@ -6,10 +6,12 @@ use std::io;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The peer closed the connection or went away. This is how every connection ends, so it is
-    /// not worth a warning.
+    /// The peer closed the connection. On an I/O queue, any other error ends the association.
     #[error("the peer closed the connection")]
     Closed,
+    /// The connection was torn down without being closed, by the peer or by the network.
+    #[error("the connection was reset")]
+    Reset,
     /// The peer broke a rule of the transport, or says that we did.
     #[error("{0}")]
     Protocol(Box<dyn std::error::Error + Send + Sync>),
@@ -38,7 +40,9 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
         match error.kind() {
-            BrokenPipe | ConnectionReset | UnexpectedEof => Self::Closed,
+            // A reset that follows a close shows as a broken pipe.
+            BrokenPipe | UnexpectedEof => Self::Closed,
+            ConnectionReset => Self::Reset,
             _ => Self::Io(error),
         }
     }

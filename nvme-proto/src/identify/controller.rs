@@ -52,7 +52,13 @@ wire_struct! {
         pub fguid: [u8; 16],
         /// Command retry delay times, in units of 100 ms.
         pub crdt: [Le16; 3],
-        reserved1: Reserved<119>,
+        reserved1: Reserved<1>,
+        /// Controller instance uniquifier, which changes each time that the controller is enabled.
+        /// 0 if it cannot be the object of a Cross-Controller Reset.
+        pub ciu: u8,
+        /// Controller instance random number, which changes with `ciu`.
+        pub cirn: Le64,
+        reserved8: Reserved<109>,
         /// NVM subsystem report.
         pub nvmsr: u8,
         /// Vital product data write cycle information.
@@ -191,7 +197,9 @@ wire_struct! {
         pub ofcs: Flags16<FabricsCommands>,
         /// Discovery controller type.
         pub dctype: DiscoveryControllerType,
-        reserved6: Reserved<241>,
+        /// Most Cross-Controller Resets that it can have in progress; 0 if it takes none.
+        pub ccrl: u8,
+        reserved6: Reserved<240>,
         /// Power states.
         pub psd: [PowerState; 32],
         /// Vendor specific.

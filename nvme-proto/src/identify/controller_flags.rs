@@ -49,6 +49,8 @@ flags! {
         const FIRMWARE_ACTIVATION = 1 << 9;
         /// Asymmetric namespace access change.
         const ANA_CHANGE = 1 << 11;
+        /// A Cross-Controller Reset completed.
+        const CROSS_CONTROLLER_RESET = 1 << 20;
         /// Discovery log page change.
         const DISCOVERY_CHANGE = 1 << 31;
     }

@@ -6,12 +6,14 @@ mod ana;
 mod discovery;
 mod health;
 mod notice;
+mod reset;
 mod support;
 
 pub use ana::{AnaGroup, AnaGroupDescriptor, AnaHeader, AnaLog, AnaState};
 pub use discovery::{DiscoveryForm, HostDiscoveryForm};
 pub use health::{CriticalWarning, ErrorEntry, FirmwareSlotLog, SmartLog};
 pub use notice::{ChangedNamespaces, ReservationNotification, ReservationNotificationType};
+pub use reset::{CrossControllerResetEntry, CrossControllerResetLog, ResetFlags, ResetStatus};
 pub use support::{
     CommandEffects, CommandEffectsLog, FeatureEffects, FeatureEffectsLog, LogSupport,
     MiCommandEffectsLog, SupportedLogPages,
@@ -40,6 +42,8 @@ code_field! {
         FEATURE_EFFECTS = 0x12,
         /// [`MiCommandEffectsLog`].
         MI_COMMAND_EFFECTS = 0x13,
+        /// [`CrossControllerResetLog`].
+        CROSS_CONTROLLER_RESET = 0x1e,
         /// The subsystems that a host may connect to.
         DISCOVERY = 0x70,
         /// The hosts that a discovery controller knows.

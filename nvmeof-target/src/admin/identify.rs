@@ -14,8 +14,8 @@ use nvme_proto::{Ascii, CompletionEntry, SubmissionEntry};
 use super::put;
 use crate::connection::{Failure, MAX_TRANSFER, field};
 use crate::controller::{
-    ABORTS, Controller, ENTRY_SIZES, EVENT_REQUESTS, ErrorLog, KEEP_ALIVE_GRANULARITY,
-    QUIESCE_TIME, VERSION,
+    ABORTS, CROSS_RESETS, Controller, ENTRY_SIZES, EVENT_REQUESTS, ErrorLog,
+    KEEP_ALIVE_GRANULARITY, QUIESCE_TIME, VERSION,
 };
 use crate::namespace::Export;
 use crate::nvm::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS};
@@ -139,6 +139,9 @@ fn describe_controller(
         describe_discovery(&mut it, shared.discovery_service.is_central());
     } else {
         describe_io(&mut it);
+        if let Some(instance) = controller.instance() {
+            (it.ciu, it.cirn, it.ccrl) = (instance.ciu, instance.cirn.into(), CROSS_RESETS);
+        }
         it.fcatt.set(FabricsAttributes::STATIC_CONTROLLERS, controller.is_static);
     }
     it
@@ -155,7 +158,11 @@ fn describe_discovery(it: &mut IdentifyController, is_central: bool) {
 
 fn describe_io(it: &mut IdentifyController) {
     it.cntrltype = ControllerType::IO;
-    it.oaes.set(OptionalEvents::NAMESPACE_ATTRIBUTES | OptionalEvents::ANA_CHANGE);
+    it.oaes.set(
+        OptionalEvents::NAMESPACE_ATTRIBUTES
+            | OptionalEvents::ANA_CHANGE
+            | OptionalEvents::CROSS_CONTROLLER_RESET,
+    );
     it.acl = ABORTS - 1;
     it.cqt = (QUIESCE_TIME.as_millis() as u16).into();
     // One slot, which is read-only.

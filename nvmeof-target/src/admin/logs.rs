@@ -8,8 +8,8 @@ use nvme_proto::admin::GetLogPage;
 use nvme_proto::identify::CommandSetId;
 use nvme_proto::log::{
     AnaGroupDescriptor, AnaHeader, AnaLog, ChangedNamespaces, CommandEffects, CommandEffectsLog,
-    FirmwareSlotLog, LogId, LogSupport, MiCommandEffectsLog, ReservationNotification, SmartLog,
-    SupportedLogPages,
+    CrossControllerResetLog, FirmwareSlotLog, LogId, LogSupport, MiCommandEffectsLog,
+    ReservationNotification, SmartLog, SupportedLogPages,
 };
 use zerocopy::IntoBytes;
 
@@ -33,6 +33,7 @@ const IO_LOGS: &[LogId] = &[
     LogId::ANA,
     LogId::FEATURE_EFFECTS,
     LogId::MI_COMMAND_EFFECTS,
+    LogId::CROSS_CONTROLLER_RESET,
     LogId::RESERVATION_NOTIFICATION,
 ];
 
@@ -44,6 +45,7 @@ const ADMIN_COMMANDS: &[Opcode] = &[
     Opcode::GET_FEATURES,
     Opcode::ASYNC_EVENT_REQUEST,
     Opcode::KEEP_ALIVE,
+    Opcode::CROSS_CONTROLLER_RESET,
 ];
 const WRITING_COMMANDS: &[Opcode] =
     &[Opcode::WRITE, Opcode::WRITE_ZEROES, Opcode::DATASET_MANAGEMENT, Opcode::COPY];
@@ -80,7 +82,7 @@ pub(super) fn fill(
     }
     let retain = command.retain_event;
     // This comes before the log is built, so that a change in between raises a new event.
-    if !retain && command.log == LogId::ANA {
+    if !retain && matches!(command.log, LogId::ANA | LogId::CROSS_CONTROLLER_RESET) {
         controller.notify(|events| events.acknowledge(command.log));
     }
     let page = match command.log {
@@ -96,10 +98,15 @@ pub(super) fn fill(
         LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
         LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
         LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
-        // Reading these two changes them, which a command that fails must not do.
+        // Reading these changes them, which a command that fails must not do.
         LogId::CHANGED_NAMESPACES => {
             check_offset(command, size_of::<ChangedNamespaces>())?;
             bytes(controller.notify(|events| events.read_changed_namespaces(retain)))
+        }
+        LogId::CROSS_CONTROLLER_RESET => {
+            check_offset(command, CrossControllerResetLog::SIZE)?;
+            let remove = command.specific_parameter & CrossControllerResetLog::REMOVE_COMPLETED;
+            bytes(controller.state().cross_resets.read(remove != 0))
         }
         LogId::RESERVATION_NOTIFICATION => {
             check_offset(command, size_of::<ReservationNotification>())?;

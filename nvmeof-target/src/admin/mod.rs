@@ -5,7 +5,7 @@ mod identify;
 mod logs;
 
 use nvme_proto::Status;
-use nvme_proto::admin::{Abort, AdminCommand};
+use nvme_proto::admin::{Abort, AdminCommand, CrossControllerReset};
 
 pub(crate) use self::features::FeatureValues;
 use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix};
@@ -46,6 +46,10 @@ pub(crate) async fn execute(request: Request<'_>, session: &Session) -> Outcome 
         AdminCommand::AsyncEventRequest => next_event(controller).await,
         AdminCommand::Abort(fields) if !controller.is_discovery() => {
             abort(controller, fields).await
+        }
+        AdminCommand::CrossControllerReset(name) if !controller.is_discovery() => {
+            let has_ended = session.controller.cross_reset(name)?;
+            Ok(Reply::result(if has_ended { CrossControllerReset::IMMEDIATE_SUCCESS } else { 0 }))
         }
         AdminCommand::DiscoveryInformation(task) if controller.is_discovery() => {
             discovery::manage(request, controller, task).await

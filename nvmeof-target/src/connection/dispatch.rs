@@ -7,6 +7,7 @@ use std::task::Poll;
 
 use nvme_proto::{Fuse, Opcode, Psdt, QueueId, Status};
 
+use super::panics::{catch, contain};
 use super::{Command, Connection, Failure, Outcome, Reply, Request, Session, field};
 use crate::nvm::{self, Accepted, Started};
 use crate::{admin, fabrics};
@@ -59,10 +60,11 @@ impl Dispatcher {
         let outcome = match (checked, io_session) {
             (Err(failure), _) => Err(failure),
             _ if command.entry.opcode() == Opcode::FABRICS => return Some(Work::Fabrics),
-            (Ok(()), Some(session)) => match nvm::start(request, session) {
-                Ok(Started::Done(reply)) => Ok(reply),
-                Ok(Started::Later(accepted)) => return Some(Work::Nvm(accepted)),
-                Err(failure) => Err(failure),
+            (Ok(()), Some(session)) => match catch(|| nvm::start(request, session)) {
+                Ok(Ok(Started::Done(reply))) => Ok(reply),
+                Ok(Ok(Started::Later(accepted))) => return Some(Work::Nvm(accepted)),
+                Ok(Err(failure)) => Err(failure),
+                Err(panic) => Err(panic.fail(request)),
             },
             (Ok(()), None) => return Some(Work::Admin),
         };
@@ -162,12 +164,13 @@ pub(super) async fn run(connection: Rc<Connection>, command: Command, work: Work
         },
         (Work::Fused(pair), Some(session)) => {
             connection.track(&pair.compare, command.tag, false);
-            let result = Box::pin(pair.execute(request, session)).await;
+            let failed = |failure| Err(nvm::PairFailure::of_write(failure));
+            let result = contain(request, Box::pin(pair.execute(request, session)), failed).await;
             let compared = result.map_or_else(|it| it.compare_outcome(), |()| Ok(Reply::default()));
             connection.finish(&pair.compare, compared);
             result.map(|()| Reply::default()).map_err(|failure| failure.write)
         }
-        (Work::Fabrics, _) => Box::pin(fabrics::execute(request)).await,
+        (Work::Fabrics, _) => contain(request, Box::pin(fabrics::execute(request)), Err).await,
         (_, None) => Err(connection.clearance.refusal()),
     };
     connection.finish(&command, outcome);
@@ -175,8 +178,9 @@ pub(super) async fn run(connection: Rc<Connection>, command: Command, work: Work
 
 fn unless_aborted(
     request: Request<'_>,
-    mut work: impl Future<Output = Outcome> + Unpin,
+    work: impl Future<Output = Outcome> + Unpin,
 ) -> impl Future<Output = Outcome> {
+    let mut work = contain(request, work, Err);
     poll_fn(move |cx| match request.connection.aborted(request.command.tag) {
         Some(status) => Poll::Ready(Err(Failure::passing(status))),
         None => Pin::new(&mut work).poll(cx),

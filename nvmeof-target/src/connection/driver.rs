@@ -15,6 +15,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::dispatch::{Dispatcher, Work};
 use super::link::Order;
+use super::panics::{Panic, catch};
 use super::state::Phase;
 use super::tasks::Tasks;
 use super::watchdog::{Concerns, Expiry, Progress, Watchdog, next_look};
@@ -38,6 +39,8 @@ pub(super) enum End {
     Expired(Expiry),
     #[error(transparent)]
     Transport(TransportError),
+    #[error(transparent)]
+    Panic(#[from] Panic),
 }
 
 pub(super) struct Driver<F> {
@@ -76,7 +79,12 @@ impl<F: Future<Output = ()>> Driver<F> {
     }
 
     pub(super) async fn serve(&mut self) -> End {
-        poll_fn(|cx| self.round(cx).err().map_or(Poll::Pending, Poll::Ready)).await
+        poll_fn(|cx| match catch(|| self.round(cx)) {
+            Ok(Ok(())) => Poll::Pending,
+            Ok(Err(end)) => Poll::Ready(end),
+            Err(panic) => Poll::Ready(panic.into()),
+        })
+        .await
     }
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
@@ -144,13 +152,17 @@ impl<F: Future<Output = ()>> Driver<F> {
             return Err(End::Closed);
         }
         if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
+            assert!(!self.tasks.has(command.tag), "the fabric reused the tag of a running command");
             connection.track(command, command.tag, work.is_abortable());
             self.tasks.start(command.tag, (self.run)(Rc::clone(connection), *command, work));
         }
         Ok(())
     }
 
-    fn flush(&self, cx: &mut Context<'_>) -> Result<(), End> {
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        if let Some(panic) = self.tasks.panic.take() {
+            return Err(panic.into());
+        }
         self.connection.prepare_flush();
         match self.connection.with_queue(|queue| queue.poll_flush(cx)) {
             Some(Poll::Ready(Err(error))) => Err(End::Transport(error)),
@@ -233,18 +245,47 @@ impl<F: Future<Output = ()>> Driver<F> {
         // From here on completions go nowhere.
         if let Some(mut queue) = connection.queue.take() {
             let closed = poll_fn(|cx| {
-                let closed = queue.poll_close(cx);
-                self.tasks.run_woken(cx);
-                closed
+                // A fabric that has panicked is only dropped.
+                let is_usable = !matches!(end, End::Panic(_));
+                let closed =
+                    if is_usable { catch(|| queue.poll_close(cx))? } else { Poll::Ready(()) };
+                self.poll_submitted(cx);
+                closed.map(Ok)
             });
-            _ = timeout(CLOSE_TIMEOUT, closed).await;
+            if let Ok(Err(panic)) = timeout(CLOSE_TIMEOUT, closed).await {
+                self.report(&panic);
+            }
+            _ = catch(|| drop(queue)).inspect_err(|panic| self.report(panic));
         }
-        poll_fn(|cx| self.poll_answers(cx)).await;
+        poll_fn(|cx| {
+            self.poll_submitted(cx);
+            connection.prepare_flush();
+            if self.tasks.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     fn poll_answers(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.tasks.run_woken(cx);
-        let has_failed = self.flush(cx).is_err();
+        self.poll_submitted(cx);
+        let flushed = catch(|| self.flush(cx)).inspect_err(|panic| self.report(panic));
+        let has_failed = !matches!(flushed, Ok(Ok(())));
         if has_failed || self.tasks.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Gets on with the commands that outlive the connection.
+    fn poll_submitted(&mut self, cx: &Context<'_>) {
+        self.tasks.run_woken(cx);
+        if let Some(panic) = self.tasks.panic.take() {
+            self.report(&panic);
+        }
+        if self.tasks.is_empty()
+            && let Some(session) = self.connection.session()
+        {
+            session.instance.take();
+        }
+    }
+
+    fn report(&self, panic: &Panic) {
+        panic.report(&self.connection.shared().tallies, self.connection.peer);
     }
 }

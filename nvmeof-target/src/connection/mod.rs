@@ -6,6 +6,7 @@ mod lanes;
 mod link;
 mod liveness;
 mod metering;
+mod panics;
 mod request;
 mod state;
 mod tasks;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, timeout};
 use self::driver::{Driver, End};
 pub(crate) use self::link::Link;
 use self::link::Order;
+use self::panics::catch;
 pub(crate) use self::request::{
     Command, Failure, MAX_TRANSFER, Outcome, Reply, Request, copy_prefix, field,
 };
@@ -84,7 +86,7 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
         let mut handshake = pin!(timeout(limit, incoming.establish(&pool)));
         poll_fn(|cx| match orders.poll_recv(cx) {
             Poll::Ready(_) => Poll::Ready(Err(End::Closed)),
-            Poll::Pending => handshake.as_mut().poll(cx).map(|result| {
+            Poll::Pending => catch(|| handshake.as_mut().poll(cx))?.map(|result| {
                 result.map_err(|_| End::Expired(Expiry::Connect))?.map_err(End::Transport)
             }),
         })
@@ -92,13 +94,14 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     };
     let queue = match established {
         Ok(queue) => queue,
+        // Probes of a port end like this.
+        Err(End::Transport(TransportError::Reset)) => return,
         Err(end) => return report(&worker.shared.tallies, peer, &end, Fault::Handshake),
     };
 
     let seated = (Arc::clone(&seat.port), Arc::clone(&seat.link));
     let connection = Rc::new(Connection::new(worker, seated, peer, &pool, queue, clearance));
     let mut driver = Driver::new(Rc::clone(&connection), polling, orders, accepted, dispatch::run);
-    let departure = Departure(&connection);
     let end = match (driver.serve().await, connection.session()) {
         // Whichever queue noticed, an expiry is reported once.
         (End::Closed, Some(Session { controller, queue_id: QueueId::ADMIN, .. }))
@@ -108,29 +111,34 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
         }
         (end, _) => end,
     };
-    drop(departure);
-    report(&connection.shared().tallies, peer, &end, Fault::Transport);
+    let has_ended_association = depart(&connection, &end);
+    // Linux resets every connection when it recovers from an error, which is one event.
+    if has_ended_association || !matches!(end, End::Transport(TransportError::Reset)) {
+        report(&connection.shared().tallies, peer, &end, Fault::Transport);
+    }
     driver.close(&end).await;
 }
 
-/// Takes a queue from its controller, even if a backend or a fabric panics.
-struct Departure<'a>(&'a Connection);
-
-impl Drop for Departure<'_> {
-    fn drop(&mut self) {
-        let connection = self.0;
-        connection.link.close();
-        match connection.session() {
-            Some(Session { controller, queue_id: QueueId::ADMIN, .. }) => {
-                controller.close();
-                if !controller.is_discovery() {
-                    throttled!(info, "{controller} disconnected");
-                }
-            }
-            Some(session) => session.controller.remove_queue(session.queue_id, &connection.link),
-            None => {}
+/// Takes a queue from its controller, and says whether its failure has ended the association.
+///
+/// A host whose queue fails gives up on the others too, and sends their writes again elsewhere.
+fn depart(connection: &Connection, end: &End) -> bool {
+    connection.link.close();
+    let Some(Session { controller, queue_id, .. }) = connection.session() else { return false };
+    if *queue_id == QueueId::ADMIN {
+        controller.close();
+        if !controller.is_discovery() {
+            throttled!(info, "{controller} disconnected");
         }
+        return false;
     }
+    let is_orderly = matches!(end, End::Closed | End::Transport(TransportError::Closed));
+    let was_in_use = controller.remove_queue(*queue_id, &connection.link);
+    let is_fatal = was_in_use && !is_orderly && !connection.is_leaving.get();
+    if is_fatal {
+        controller.close();
+    }
+    is_fatal
 }
 
 /// Logs and counts a connection that ended badly. An error of its fabric counts as `of_fabric`.
@@ -138,6 +146,7 @@ fn report(tallies: &Tallies, peer: Address, end: &End, of_fabric: Fault) {
     tallies.count(match end {
         End::Closed | End::Transport(TransportError::Closed) => return,
         End::Transport(_) => of_fabric,
+        End::Panic(panic) => return panic.report(tallies, peer),
         End::Expired(Expiry::Connect) => Fault::ConnectTimeout,
         End::Expired(Expiry::KeepAlive) => Fault::KeepAlive,
         End::Expired(Expiry::Stall | Expiry::Fuse) => Fault::Stall,

@@ -16,7 +16,7 @@ use super::liveness::Liveness;
 use super::metering::Metering;
 use super::{Command, Failure, Link, MAX_TRANSFER, Outcome};
 use crate::backlog::Tenancies;
-use crate::controller::Controller;
+use crate::controller::{Controller, Instance};
 use crate::disk::DiskTable;
 use crate::port::Port;
 use crate::security::Clearance;
@@ -67,6 +67,8 @@ pub(crate) struct Session {
     pub(crate) controller: Arc<Controller>,
     pub(crate) queue_id: QueueId,
     pub(crate) disks: Rc<DiskTable>,
+    /// An I/O queue holds it until its last command has ended.
+    pub(crate) instance: Cell<Option<Arc<Instance>>>,
 }
 
 struct Slot {
@@ -148,6 +150,10 @@ impl Connection {
     #[inline]
     pub(super) fn has_submitted(&self) -> bool {
         self.submitted.get() > 0
+    }
+
+    pub(super) fn is_submitted(&self, tag: Tag) -> bool {
+        self.with_slot(tag, |slot| slot.phase == Phase::Submitted).unwrap_or(false)
     }
 
     /// Says which queue this is, for the completions from that of Connect on.

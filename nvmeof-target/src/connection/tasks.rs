@@ -5,10 +5,11 @@
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
 use nvmeof_transport::target::Tag;
 
+use super::panics::{Panic, catch};
 use crate::shared::lock;
 
 pub(super) struct Tasks<F> {
@@ -17,6 +18,8 @@ pub(super) struct Tasks<F> {
     woken: Arc<Mutex<Woken>>,
     /// Swapped with the list in `woken`, so that both keep their capacity.
     due: Vec<Tag>,
+    /// The first panic that has ended one of them.
+    pub(super) panic: Option<Panic>,
 }
 
 struct Slot<F> {
@@ -57,14 +60,19 @@ impl Wake for Signal {
 
 impl<F: Future<Output = ()>> Tasks<F> {
     pub(super) fn new() -> Self {
-        Self { slots: Vec::new(), running: 0, woken: Arc::default(), due: Vec::new() }
+        Self { slots: Vec::new(), running: 0, woken: Arc::default(), due: Vec::new(), panic: None }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.running == 0
     }
 
-    /// Runs `future` as far as it goes now, and keeps it under `tag` if it has to wait.
+    #[inline]
+    pub(super) fn has(&self, tag: Tag) -> bool {
+        matches!(self.slots.get(usize::from(tag.0)), Some(Some(slot)) if slot.future.is_some())
+    }
+
+    /// Runs `future` as far as it goes now, and keeps it under the free `tag` if it has to wait.
     pub(super) fn start(&mut self, tag: Tag, future: F) {
         let index = usize::from(tag.0);
         if self.slots.len() <= index {
@@ -75,7 +83,6 @@ impl<F: Future<Output = ()>> Tasks<F> {
             let signal = Arc::new(Signal { tag, is_listed: AtomicBool::new(false), woken });
             Slot { future: Box::pin(None), waker: Arc::clone(&signal).into(), signal }
         });
-        assert!(slot.future.is_none(), "the fabric reused a tag before its command completed");
         slot.future.set(Some(future));
         self.running += 1;
         self.resume(tag);
@@ -84,8 +91,12 @@ impl<F: Future<Output = ()>> Tasks<F> {
     pub(super) fn resume(&mut self, tag: Tag) {
         if let Some(Some(slot)) = self.slots.get_mut(usize::from(tag.0))
             && let Some(future) = slot.future.as_mut().as_pin_mut()
-            && future.poll(&mut Context::from_waker(&slot.waker)).is_ready()
         {
+            match catch(|| future.poll(&mut Context::from_waker(&slot.waker))) {
+                Ok(Poll::Pending) => return,
+                Ok(Poll::Ready(())) => {}
+                Err(panic) => _ = self.panic.get_or_insert(panic),
+            }
             self.cancel(tag);
         }
     }
@@ -94,7 +105,9 @@ impl<F: Future<Output = ()>> Tasks<F> {
         if let Some(Some(slot)) = self.slots.get_mut(usize::from(tag.0))
             && slot.future.is_some()
         {
-            slot.future.set(None);
+            if let Err(panic) = catch(|| slot.future.set(None)) {
+                self.panic.get_or_insert(panic);
+            }
             self.running -= 1;
         }
     }

@@ -33,6 +33,7 @@ impl Events {
             AsyncEvent::ANA_CHANGED => Enabled::ANA_CHANGE,
             AsyncEvent::DISCOVERY_CHANGED => Enabled::DISCOVERY_CHANGE,
             AsyncEvent::HOST_DISCOVERY_CHANGED => Enabled::HOST_DISCOVERY_CHANGE,
+            AsyncEvent::CROSS_CONTROLLER_RESET_COMPLETED => Enabled::CROSS_CONTROLLER_RESET,
             _ => Enabled::empty(),
         };
         let is_known = self.pending.contains(&event) || self.masked.contains(&event);

@@ -1,7 +1,9 @@
 //! A controller: one host's association with one subsystem, through one port.
 
+mod cross_reset;
 mod error_log;
 mod events;
+mod instance;
 mod keep_alive;
 mod properties;
 
@@ -11,6 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use nvme_proto::admin::CrossControllerReset;
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::register::Configuration;
 use nvme_proto::{QueueId, SubmissionEntry};
@@ -20,8 +23,11 @@ use nvmeof_transport::target::QueueInfo;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
+pub(crate) use self::cross_reset::CROSS_RESETS;
+use self::cross_reset::CrossResets;
 pub(crate) use self::error_log::ErrorLog;
 pub(crate) use self::events::Events;
+pub(crate) use self::instance::Instance;
 pub(crate) use self::keep_alive::{KeepAlive, QUIESCE_TIME, RESOLUTION};
 use self::properties::Properties;
 pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
@@ -78,6 +84,9 @@ pub(crate) struct State {
     pub(crate) features: FeatureValues,
     pub(crate) events: Events,
     pub(crate) errors: ErrorLog,
+    pub(crate) cross_resets: CrossResets,
+    /// `None` once the controller is closed.
+    instance: Option<Arc<Instance>>,
     io_queues: BTreeMap<QueueId, Arc<Link>>,
     /// How often it has been disabled.
     resets: u64,
@@ -90,6 +99,7 @@ impl Controller {
         subsystem: &Arc<Subsystem>,
         admin: &Connection,
     ) -> Self {
+        let instance = Some(Instance::new(id, &host, subsystem, None));
         Self {
             id,
             is_static,
@@ -107,7 +117,7 @@ impl Controller {
             admin: Arc::clone(&admin.link),
             keep_alive: KeepAlive::new(),
             write_cache: AtomicBool::new(true),
-            state: Mutex::default(),
+            state: Mutex::new(State { instance, ..State::default() }),
             changed: Notify::new(),
         }
     }
@@ -120,10 +130,16 @@ impl Controller {
         lock(&self.state)
     }
 
+    /// The name of its present instance, unless it is closed.
+    pub(crate) fn instance(&self) -> Option<CrossControllerReset> {
+        self.state().instance.as_ref().map(|instance| instance.name)
+    }
+
     /// Ends the association. When this returns, no worker will start another of its writes.
     pub(crate) fn close(&self) {
         self.admin.close();
-        self.stop_io(&mut self.state());
+        let instance = self.stop_io(&mut self.state());
+        drop(instance);
         self.subsystem.remove_controller(self);
         self.visit.end();
     }
@@ -137,20 +153,26 @@ impl Controller {
         }
         let transition = state.properties.configure(configuration);
         if transition != Transition::None {
-            self.stop_io(&mut state);
+            let ended = self.stop_io(&mut state);
+            let next = |ended| Instance::new(self.id, &self.host, &self.subsystem, Some(ended));
+            state.instance = ended.as_deref().map(next);
+            state.cross_resets = CrossResets::default();
             state.features = FeatureValues::default();
             state.events = Events::default();
             self.set_write_cache(true);
+            drop(state);
         }
         transition
     }
 
-    fn stop_io(&self, state: &mut State) {
+    /// Returns the instance that this ends, to be dropped once the state is unlocked.
+    fn stop_io(&self, state: &mut State) -> Option<Arc<Instance>> {
         std::mem::take(&mut state.io_queues).values().for_each(|link| link.close());
         self.changed.notify_waiters();
+        state.instance.take()
     }
 
-    /// Adds an I/O queue, and says whether it could: the controller must be ready and the id free.
+    /// Adds an I/O queue, and returns the instance that it joins. The controller must be ready and the id free.
     ///
     /// A host may reuse an id before the worker of the old connection has seen it close, so this
     /// waits up to `patience` for that.
@@ -159,26 +181,29 @@ impl Controller {
         id: QueueId,
         link: &Arc<Link>,
         patience: Duration,
-    ) -> bool {
+    ) -> Option<Arc<Instance>> {
         let added = self.wait_for(|state| {
             if self.admin.is_closed() || !state.properties.is_ready() {
-                Some(false)
+                Some(None)
             } else if let Entry::Vacant(place) = state.io_queues.entry(id) {
                 place.insert(Arc::clone(link));
-                Some(true)
+                Some(state.instance.clone())
             } else {
                 None
             }
         });
-        tokio::time::timeout(patience, added).await.unwrap_or(false)
+        tokio::time::timeout(patience, added).await.ok()?
     }
 
-    pub(crate) fn remove_queue(&self, id: QueueId, link: &Arc<Link>) {
+    /// Takes an I/O queue away, and says whether it was still the controller's.
+    pub(crate) fn remove_queue(&self, id: QueueId, link: &Arc<Link>) -> bool {
         let mut state = self.state();
-        if state.io_queues.get(&id).is_some_and(|current| Arc::ptr_eq(current, link)) {
+        let is_own = state.io_queues.get(&id).is_some_and(|current| Arc::ptr_eq(current, link));
+        if is_own {
             state.io_queues.remove(&id);
             self.changed.notify_waiters();
         }
+        is_own
     }
 
     pub(crate) fn queue(&self, id: QueueId) -> Option<Arc<Link>> {

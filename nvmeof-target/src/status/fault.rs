@@ -38,10 +38,12 @@ pub enum Fault {
     Stall,
     /// A connection was not accepted: there are too many, or no file descriptor is left.
     Overload,
+    /// A backend or a fabric panicked, which failed one command or ended one connection.
+    Panic,
 }
 
 impl Fault {
-    pub(super) const ALL: [Self; 16] = [
+    pub(super) const ALL: [Self; 17] = [
         Self::Storage,
         Self::Path,
         Self::Reservation,
@@ -58,6 +60,7 @@ impl Fault {
         Self::KeepAlive,
         Self::Stall,
         Self::Overload,
+        Self::Panic,
     ];
 
     /// Its name in snake case, for labels.
@@ -79,15 +82,17 @@ impl Fault {
             Self::KeepAlive => "keep_alive",
             Self::Stall => "stall",
             Self::Overload => "overload",
+            Self::Panic => "panic",
         }
     }
 
     /// The kind of a command that failed with `status`, or `otherwise` if that says nothing more.
     pub(crate) fn of(status: Status, otherwise: Self) -> Self {
         match status.code() {
-            Status::WRITE_FAULT | Status::UNRECOVERED_READ_ERROR | Status::CAPACITY_EXCEEDED => {
-                Self::Storage
-            }
+            Status::WRITE_FAULT
+            | Status::UNRECOVERED_READ_ERROR
+            | Status::CAPACITY_EXCEEDED
+            | Status::INTERNAL_ERROR => Self::Storage,
             Status::RESERVATION_CONFLICT | Status::ABORTED_PREEMPT => Self::Reservation,
             Status::COMPARE_FAILURE => Self::Miscompare,
             Status::TRANSIENT_TRANSPORT_ERROR => Self::Digest,

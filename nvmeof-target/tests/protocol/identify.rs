@@ -25,9 +25,8 @@ fn an_io_controller_has_what_hosts_check() {
             ("MDTS", 77, 1, 8),
             ("CNTLID", 78, 2, 1),
             ("VER", 80, 4, 0x2_0000),
-            ("OAES", 92, 4, 0x900),
+            ("OAES", 92, 4, 0x10_0900),
             ("CTRATT", 96, 4, 0x01),
-            ("CQT", 386, 2, 5100),
             ("CNTRLTYPE", 111, 1, 1),
             ("OACS", 256, 2, 0),
             ("ACL", 258, 1, 3),
@@ -39,6 +38,7 @@ fn an_io_controller_has_what_hosts_check() {
             ("ANACAP", 343, 1, 0x1f),
             ("ANAGRPMAX", 344, 4, 128),
             ("NANAGRPID", 348, 4, 128),
+            ("CQT", 386, 2, 5100),
             ("SQES and CQES", 512, 2, 0x4466),
             ("MAXCMD", 514, 2, 256),
             ("NN", 516, 4, 2048),
@@ -54,6 +54,7 @@ fn an_io_controller_has_what_hosts_check() {
             ("ICDOFF", 1800, 2, 0),
             ("MSDBD", 1803, 1, 1),
             ("OFCS", 1804, 2, 1),
+            ("CCRL", 1807, 1, 16),
         ];
         check(&data, &fields);
     });

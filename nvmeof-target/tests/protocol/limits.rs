@@ -45,7 +45,7 @@ fn the_limits_on_queues_and_depth_are_advertised_and_enforced() {
 }
 
 #[test]
-fn a_host_that_overruns_the_depth_loses_that_connection() {
+fn a_host_that_overruns_the_depth_loses_its_controller() {
     in_real_time(async {
         let mut plan = Plan::tcp();
         plan.limits.queue_depth = 32;
@@ -57,7 +57,7 @@ fn a_host_that_overruns_the_depth_loses_that_connection() {
         assert!(io.is_quiet().await);
         (0..8).for_each(|_| _ = io.send(read(1, 0, 1)));
         io.closes().await;
-        admin.ok(keep_alive()).await;
+        admin.closes().await;
         rig.disks[0].stall(false);
     });
 }

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use nvmeof_target::Workers;
 
+use crate::cross_reset::reset_of;
 use crate::harness::*;
 
 /// The numbers whose entries, a dword each, have their "supported" bit set.
@@ -13,7 +14,7 @@ fn listed(table: &[u8]) -> Vec<u8> {
 
 #[test]
 fn the_logs_that_are_listed_work_and_no_other_does() {
-    let io = [0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x0c, 0x12, 0x13, 0x80];
+    let io = [0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x0c, 0x12, 0x13, 0x1e, 0x80];
     for (subsystem, expected) in [(SUBSYSTEM, &io[..]), (DISCOVERY, &[0x00, 0x12, 0x70])] {
         simulate(async {
             let rig = Rig::start().await;
@@ -55,6 +56,7 @@ fn the_commands_that_are_listed_work_and_no_other_does() {
         let rig = Rig::start().await;
         let (mut admin, mut io) = rig.host().await;
         let effects = admin.ok(log(5, 4096)).await.data;
+        let mut lost = rig.admin().await;
         let admin_commands = vec![
             log(2, 512),
             identify(1, 0),
@@ -63,6 +65,7 @@ fn the_commands_that_are_listed_work_and_no_other_does() {
             get_feature(1),
             event_request(),
             keep_alive(),
+            reset_of(&mut lost).await,
         ];
         let keys = |keys: &[u64]| keys.iter().flat_map(|key| key.to_le_bytes()).collect();
         let io_commands = vec![

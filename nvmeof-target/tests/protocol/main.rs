@@ -8,6 +8,7 @@
 mod abort;
 mod connect;
 mod controller;
+mod cross_reset;
 mod discovery;
 mod discovery_settings;
 mod events;
@@ -18,6 +19,7 @@ mod io;
 mod late_writes;
 mod limits;
 mod logs;
+mod panics;
 mod pressure;
 mod queues;
 mod random;

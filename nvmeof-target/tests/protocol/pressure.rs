@@ -163,8 +163,9 @@ async fn flood(port: Path, command: impl Fn(u64) -> Command) -> Vec<Queue> {
     for queue in &mut queues {
         (0..8).for_each(|index| _ = queue.send(command(index * 2048)));
     }
+    pause(100).await;
     for queue in &mut queues {
-        assert!(queue.is_quiet().await);
+        assert!(tokio::time::timeout(Duration::ZERO, queue.next()).await.is_err());
     }
     queues
 }

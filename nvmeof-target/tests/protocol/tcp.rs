@@ -102,23 +102,24 @@ fn data_with_a_bad_digest_never_reaches_storage() {
 }
 
 #[test]
-fn a_broken_pdu_ends_one_connection_and_another_host_notices_nothing() {
+fn a_broken_pdu_ends_one_association_and_another_host_notices_nothing() {
     in_real_time(async {
         let rig = Plan::tcp().start().await;
-        let (mut admin, (_other, mut io)) = (rig.admin().await, rig.port(0).host(OTHER_HOST).await);
+        let (_other, mut io) = rig.port(0).host(OTHER_HOST).await;
         let mut second_request = [0; 128];
         second_request[..5].copy_from_slice(&[0, 0, 128, 0, 128]);
         let mut short_header = [0; 72];
         short_header[..5].copy_from_slice(&[4, 0, 71, 0, 72]);
         for (broken, error) in [(&[0xff; 24][..], 1), (&short_header, 1), (&second_request, 2)] {
-            let mut socket = Socket::connect(&rig, Connect::io(1, 1)).await;
+            let mut admin = rig.admin().await;
+            let mut socket = Socket::connect(&rig, Connect::io(admin.controller, 1)).await;
             (0..16).for_each(|lba| _ = io.send(write(1, lba * 64, 64, 7)));
             socket.0.write_all(broken).await.unwrap();
             let termination = socket.receive().await;
             assert_eq!((termination[0], number(&termination, 8, 2)), (3, error));
             assert_eq!(socket.0.read(&mut [0]).await.unwrap(), 0);
             io.drain().await;
-            admin.ok(keep_alive()).await;
+            admin.closes().await;
         }
     });
 }
@@ -140,5 +141,51 @@ fn the_read_digest_is_right_while_another_host_overwrites() {
                 assert!(answer.data == vec![answer.data[0]; 256 * 512], "the read is torn");
             }
         }
+    });
+}
+
+#[test]
+fn an_io_queue_that_fails_ends_its_association_and_one_that_closes_does_not() {
+    for ending in ["close", "reset", "bad PDU"] {
+        in_real_time(async {
+            let rig = Plan::tcp().start().await;
+            let (mut admin, mut sibling) = rig.host().await;
+            let mut socket = Socket::connect(&rig, Connect::io(admin.controller, 2)).await;
+            match ending {
+                "reset" => socket.0.set_zero_linger().unwrap(),
+                "bad PDU" => socket.0.write_all(&[0xff; 8]).await.unwrap(),
+                _ => {}
+            }
+            drop(socket);
+            if ending == "close" {
+                while rig.connections() > 2 {
+                    pause(1).await;
+                }
+                sibling.ok(write(1, 0, 1, 7)).await;
+            } else {
+                sibling.closes().await;
+                admin.closes().await;
+            }
+        });
+    }
+}
+
+#[test]
+fn our_host_closes_a_queue_cleanly_even_with_answers_unread() {
+    in_real_time(async {
+        let rig = Plan::tcp().start().await;
+        let (admin, mut sibling) = rig.host().await;
+        let mut io = rig.port(0).connect(Connect::io(admin.controller, 2)).await;
+        io.send(read(1, 0, 1));
+        while rig.disks[0].calls().is_empty() {
+            pause(1).await;
+        }
+        // The one worker has sent the first answer by the time that it sends this one.
+        sibling.ok(read(1, 0, 1)).await;
+        drop(io);
+        while rig.connections() > 2 {
+            pause(1).await;
+        }
+        sibling.ok(write(1, 0, 1, 7)).await;
     });
 }

@@ -207,6 +207,13 @@ impl HostQueue {
     }
 }
 
+impl Drop for HostQueue {
+    /// With answers unread, closing alone would be a reset, which ends the whole association.
+    fn drop(&mut self) {
+        _ = self.connection.channel.socket.shut_down();
+    }
+}
+
 impl Queue for HostQueue {
     fn submit(&mut self, mut entry: SubmissionEntry, data: Buffer) {
         if self.has_failed {

@@ -47,7 +47,7 @@ pub(crate) async fn connect(
     suite: Suite,
 ) -> Result<Records, Error> {
     run(socket, Side::Host, key, suite, Pipe::default()).await.map_err(|error| match error {
-        Error::Closed => Error::Tls(
+        Error::Closed | Error::Reset => Error::Tls(
             "the target hung up in the TLS handshake: it has TLS off, or has another key".into(),
         ),
         error => error,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Loan, async_trait};
 use tokio::sync::watch;
 
 pub(crate) const BLOCKS: u64 = 32768;
@@ -24,6 +24,8 @@ struct State {
     failure: Option<ErrorKind>,
     skips_reads: bool,
     latency: Duration,
+    /// The start of the calls that panic.
+    fatal: Option<&'static str>,
 }
 
 impl Disk {
@@ -40,6 +42,16 @@ impl Disk {
         self.state().latency = latency;
     }
 
+    /// Makes the calls that begin with `call` panic. That can be `lend` too.
+    pub(crate) fn panic_in(&self, call: &'static str) {
+        self.state().fatal = Some(call);
+    }
+
+    fn survive(&self, call: &str) {
+        let fatal = self.state().fatal;
+        assert!(!fatal.is_some_and(|start| call.starts_with(start)), "a bug in {call}");
+    }
+
     pub(crate) fn fail(&self, failure: Option<ErrorKind>) {
         self.state().failure = failure;
     }
@@ -54,6 +66,7 @@ impl Disk {
     }
 
     async fn enter(&self, call: String) -> io::Result<()> {
+        self.survive(&call);
         self.state().calls.push(call);
         self.stalled.subscribe().wait_for(|stalled| !stalled).await.unwrap();
         let latency = self.state().latency;
@@ -95,6 +108,11 @@ impl Backend for Disk {
 }
 
 impl BlockIo for Disk {
+    fn lend(&self, _: Range<u64>) -> Option<Loan> {
+        self.survive("lend");
+        None
+    }
+
     async fn read(&self, offset: u64, mut buffer: Buffer) -> io::Result<Buffer> {
         if !self.state().skips_reads {
             let range = offset..offset + buffer.len() as u64;
