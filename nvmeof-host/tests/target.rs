@@ -285,3 +285,26 @@ fn a_write_stuck_on_a_lost_path_cannot_undo_a_newer_one() {
         paths.namespace().compare(Lba(0), &[2; 512]).await.unwrap();
     });
 }
+
+#[test]
+fn a_write_lost_with_its_path_is_stopped_through_the_other_and_sent_again_at_once() {
+    run(async |lab| {
+        let paths = lab.multipath().await;
+        let (disk, start) = (paths.namespace(), tokio::time::Instant::now());
+        lab.fabric.hold(lab.ports[0]);
+        let cut = async {
+            while lab.fabric.held_fetches(lab.ports[0]) == 0 {
+                sleep(SECOND / 100).await;
+            }
+            lab.fabric.set_reachable(lab.ports[0], false);
+            lab.fabric.cut_silently(lab.ports[0]);
+        };
+        tokio::join!(disk.write(Lba(0), &[1; 512]), cut).0.unwrap();
+        disk.write(Lba(0), &[2; 512]).await.unwrap();
+        assert!(start.elapsed() < SECOND);
+
+        lab.fabric.release(lab.ports[0]);
+        sleep(SECOND).await;
+        assert!(disk.read(Lba(0), 1).await.unwrap()[..] == [2; 512]);
+    });
+}

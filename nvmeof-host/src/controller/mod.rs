@@ -18,7 +18,7 @@ use nvmeof_fabrics::Nqn;
 use nvmeof_fabrics::auth::DhchapKey;
 use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::{Address, Pool};
-use tokio::sync::Mutex as AsyncMutex;
+use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
 use self::admin::Admin;
 use self::background::Events;
@@ -49,6 +49,8 @@ struct Inner {
     free_queues: Mutex<VecDeque<QueueId>>,
     /// Held during a re-authentication, since two on one queue would break each other.
     authenticating: AsyncMutex<()>,
+    /// Set once another controller has said that this one runs no more commands.
+    stopped: OnceCell<()>,
     association: EndOnDrop,
 }
 
@@ -87,9 +89,17 @@ impl Controller {
         let facts = bring_up::run(&admin, id, &endpoint, &association.0).await?;
         let events = Events::start(&admin, &facts.identity).await?;
         let free_queues = Mutex::new((1..=facts.io_queues).map(QueueId).collect());
-        let authenticating = AsyncMutex::new(());
-        let inner =
-            Inner { endpoint, admin, facts, events, free_queues, authenticating, association };
+        let (authenticating, stopped) = (AsyncMutex::new(()), OnceCell::new());
+        let inner = Inner {
+            endpoint,
+            admin,
+            facts,
+            events,
+            free_queues,
+            authenticating,
+            stopped,
+            association,
+        };
         Ok(Self(Arc::new(inner)))
     }
 
@@ -232,6 +242,10 @@ impl Controller {
 
     pub(crate) fn association(&self) -> &Association {
         &self.0.association.0
+    }
+
+    pub(crate) fn stopped(&self) -> &OnceCell<()> {
+        &self.0.stopped
     }
 
     fn wind_down(&self) -> EndOnDrop {

@@ -1,5 +1,6 @@
 //! One namespace over several paths.
 
+mod fence;
 mod path;
 mod router;
 mod table;
@@ -32,10 +33,13 @@ pub struct MultipathOptions {
     pub reconnect_delay: Duration,
     /// How long a command keeps looking for a path that works: 60 s.
     pub failover_timeout: Duration,
-    /// How long a write that was lost with its path waits before it is sent again or reported.
+    /// The longest that a write which was lost with its path waits to be sent again or reported.
     ///
     /// A target that has not noticed the loss can still carry the write out, over newer data. The
-    /// default, `None`, is twice the keep-alive timeout, by when every target has noticed.
+    /// wait ends as soon as a Cross-Controller Reset on another path has ruled that out. The
+    /// default, `None`, follows TP 4129: two keep-alive timeouts, or three if the controller's
+    /// timer is traffic based, and its command quiesce time. With no keep-alive it is
+    /// `failover_timeout`.
     pub fence_time: Option<Duration>,
 }
 

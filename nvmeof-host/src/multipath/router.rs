@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nvme_proto::Status;
 use nvme_proto::log::AnaState;
@@ -10,24 +9,23 @@ use nvmeof_transport::Buffer;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use super::fence;
 use super::table::Table;
 use crate::namespace::{Effect, Operation};
 use crate::queue::Failure;
-use crate::{Error, MultipathOptions};
+use crate::{Error, IoQueue, MultipathOptions};
 
 #[derive(Debug)]
 pub(crate) struct Router {
     pub(super) table: Arc<Table>,
-    failover_timeout: Duration,
-    fence_time: Duration,
+    options: MultipathOptions,
     /// The tasks that keep the paths connected, which end when this is dropped.
     _keepers: JoinSet<()>,
 }
 
 impl Router {
     pub(super) fn new(table: Arc<Table>, options: &MultipathOptions, keepers: JoinSet<()>) -> Self {
-        let fence_time = options.fence_time.unwrap_or(options.connect.keep_alive.saturating_mul(2));
-        Self { table, failover_timeout: options.failover_timeout, fence_time, _keepers: keepers }
+        Self { table, options: options.clone(), _keepers: keepers }
     }
 
     pub(crate) async fn run(&self, operation: Operation<'_>) -> Result<Buffer, Error> {
@@ -35,10 +33,12 @@ impl Router {
         if let Some((index, queue)) = self.table.choose() {
             match operation.attempt(&queue).await {
                 Ok(data) => return Ok(data),
-                Err(failure) => last_error = Some(self.recover(index, operation, failure).await?),
+                Err(failure) => {
+                    last_error = Some(self.recover((index, &queue), operation, failure).await?)
+                }
             }
         }
-        let mut deadline = pin!(sleep(self.failover_timeout));
+        let mut deadline = pin!(sleep(self.options.failover_timeout));
         loop {
             let path = tokio::select! {
                 biased;
@@ -48,7 +48,9 @@ impl Router {
             let Some((index, queue)) = path else { break };
             match operation.attempt(&queue).await {
                 Ok(data) => return Ok(data),
-                Err(failure) => last_error = Some(self.recover(index, operation, failure).await?),
+                Err(failure) => {
+                    last_error = Some(self.recover((index, &queue), operation, failure).await?)
+                }
             }
             if Instant::now() >= deadline.deadline() {
                 break;
@@ -61,7 +63,7 @@ impl Router {
     /// Prepares for another attempt and gives the failure back, or fails if there must be none.
     async fn recover(
         &self,
-        index: usize,
+        (index, queue): (usize, &IoQueue),
         operation: Operation<'_>,
         failure: Failure,
     ) -> Result<Error, Error> {
@@ -76,7 +78,7 @@ impl Router {
             }
             Failure::Final(error) => Err(error),
             Failure::Unanswered(error) if effect != Effect::None => {
-                sleep(self.fence_time).await;
+                fence::wait(queue.controller(), &self.table, &self.options).await;
                 match effect {
                     Effect::Once => Err(Error::OutcomeUnknown(Box::new(error))),
                     _ => Ok(error),

@@ -4,7 +4,7 @@ use nvme_proto::log::AnaState;
 use nvmeof_transport::Address;
 use tokio::sync::{Notify, watch};
 
-use crate::{Error, IoQueue};
+use crate::{Controller, Error, IoQueue};
 
 /// The state of one path of a [`Multipath`](crate::Multipath).
 #[derive(Clone, Debug)]
@@ -83,6 +83,13 @@ impl Table {
             }
         });
         queues
+    }
+
+    /// The controllers that are connected, whatever their ANA states.
+    pub(super) fn controllers(&self) -> Vec<Controller> {
+        let rows = self.rows.borrow();
+        let all = rows.iter().filter_map(|row| row.queue.as_ref()).map(IoQueue::controller);
+        all.filter(|controller| controller.association().cause().is_none()).cloned().collect()
     }
 
     /// The best path that can take a command now.

@@ -179,6 +179,8 @@ fn random_answers_neither_panic_nor_hang_the_host() {
                 random.fill(identity.as_mut_bytes());
                 identity.cntlid.set(CONTROLLER);
                 identity.icdoff.set(0);
+                // Otherwise each lost write waits for hours.
+                identity.kas.set(identity.kas.get() % 100);
                 identity.cntrltype.0 = 1;
             }
             mock.state().identity = identity;

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use nvme_proto::admin::{AdminCommand, CrossControllerReset};
 use nvme_proto::event::AsyncEvent;
-use nvme_proto::log::AnaState;
-use nvme_proto::{Lba, Nsid, Status};
+use nvme_proto::identify::ControllerAttributes;
+use nvme_proto::log::{AnaState, LogId};
+use nvme_proto::{ControllerId, Lba, Nsid, Status};
 use nvmeof_host::{Error, Multipath, MultipathOptions, PathState};
 use nvmeof_transport::memory::MemoryFabric;
 use tokio::time::{Instant, sleep};
 
-use crate::mock::{Answer, Mock, options, run, subsystem};
+use crate::mock::{Answer, CONTROLLER, Mock, options, run, subsystem};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -85,6 +87,67 @@ fn after_a_lost_connection_reads_move_at_once_and_writes_after_the_fence() {
         assert!(start.elapsed() >= 10 * SECOND);
         assert_eq!((counts(&mocks), &mocks[0].io()[2].data[..]), ([3, 1], &[6; 512][..]));
     });
+}
+
+/// The whole seconds that two writes take when the first path is lost under them.
+async fn seconds_to_fail_over(mocks: &[Mock; 2]) -> u64 {
+    let paths = connect(mocks).await.unwrap();
+    let (disk, start) = (paths.namespace(), Instant::now());
+    mocks[0].script(|seen| seen.is_io().then_some(Answer::HangUp));
+    mocks[0].fabric.set_reachable(mocks[0].address, false);
+    tokio::try_join!(disk.write(Lba(0), &[1; 512]), disk.write(Lba(1), &[1; 512])).unwrap();
+    start.elapsed().as_secs()
+}
+
+#[test]
+fn the_fence_allows_for_the_controllers_timer_and_quiesce_time() {
+    for (is_traffic_based, kas, cqt, seconds) in
+        [(false, 10, 0, 10), (true, 10, 0, 15), (false, 10, 7000, 17), (true, 40, 2000, 26)]
+    {
+        run(async {
+            let mocks = two_targets().await;
+            let mut identity = mocks[0].state().identity;
+            if is_traffic_based {
+                identity.ctratt.set(ControllerAttributes::TRAFFIC_BASED_KEEP_ALIVE);
+            }
+            (identity.kas, identity.cqt) = (kas.into(), cqt.into());
+            mocks[0].state().identity = identity;
+            assert_eq!(seconds_to_fail_over(&mocks).await, seconds);
+        });
+    }
+}
+
+#[test]
+fn only_a_cross_controller_reset_that_succeeds_ends_the_fence_early() {
+    let name = CrossControllerReset::new(ControllerId(CONTROLLER), 9, 0x1234_5678_9abc);
+    let is_reset = move |command| command == AdminCommand::CrossControllerReset(name);
+    // The reset's result, its status in the log after three seconds, and how long the writes take.
+    for (result, status, seconds) in
+        [(Some(1), 0, 0), (Some(0), 1, 3), (Some(0), 0, 10), (Some(0), 2, 10), (None, 1, 10)]
+    {
+        run(async {
+            let (mocks, start) = (two_targets().await, Instant::now());
+            mocks[0].state().identity.ciu = name.ciu;
+            mocks[0].state().identity.cirn = name.cirn.into();
+            mocks[1].state().identity.ccrl = 1;
+            let refusal = Status::INVALID_FIELD.with_do_not_retry();
+            mocks[1].script(move |seen| match seen.admin()? {
+                it if is_reset(it) => Some(result.map_or(Answer::Fail(refusal), Answer::Result)),
+                AdminCommand::GetLogPage(it) if it.log == LogId::CROSS_CONTROLLER_RESET => {
+                    let status = if start.elapsed() < 3 * SECOND { 0 } else { status };
+                    let other = [CONTROLLER as u8, 0, 8, 0, 0xff, 0xff, 1, 3];
+                    let own = [CONTROLLER as u8, 0, 9, 0, 0xff, 0xff, status, 3];
+                    let mut page = [[2, 0, 0, 0, 0, 0, 0, 0], other, own].concat();
+                    page.resize(4096, 0);
+                    Some(Answer::Data(page))
+                }
+                _ => None,
+            });
+            assert_eq!(seconds_to_fail_over(&mocks).await, seconds, "{result:?}, {status}");
+            let sent = mocks[1].state().seen.clone();
+            assert_eq!(sent.iter().filter(|it| it.admin().is_some_and(is_reset)).count(), 1);
+        });
+    }
 }
 
 #[test]

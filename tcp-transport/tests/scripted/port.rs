@@ -48,7 +48,7 @@ async fn a_port_reopens_while_its_old_connections_linger() {
 }
 
 #[tokio::test]
-async fn a_peer_that_leaves_at_any_stage_is_just_closed() {
+async fn a_peer_that_leaves_at_any_stage_has_closed_or_reset() {
     for (sent, reset) in [(0, false), (0, true), (100, false)] {
         let (incoming, mut peer) = accept(DEPTH).await;
         peer.send(&PLAIN.ic_request()[..sent]).await;
@@ -56,7 +56,11 @@ async fn a_peer_that_leaves_at_any_stage_is_just_closed() {
             socket2::SockRef::from(&peer.0).set_linger(Some(Default::default())).unwrap();
         }
         drop(peer);
-        assert!(matches!(soon(incoming.establish(&Pool::new(MIB))).await, Err(Error::Closed)));
+        let error = soon(incoming.establish(&Pool::new(MIB))).await.err().unwrap();
+        assert!(
+            matches!((&error, reset), (Error::Closed, false) | (Error::Reset, true)),
+            "{error}"
+        );
     }
     // The last bytes and the end of the stream come in one wake-up.
     let (mut target, mut peer) = Target::new(PLAIN).await;
