@@ -109,6 +109,10 @@ impl Turns {
             false => SILENT_PATIENCE,
         };
         match claimant {
+            // The commands that it was for have been dropped.
+            Some(it) if it == me && !look.is_wanted => {
+                Step::Write(Holders { owner: Some(owner.clone()), claimant: None })
+            }
             Some(it) if it == me && waited >= limit(owner, PATIENCE) => {
                 Step::Fence(owner.clone(), owned_by(me))
             }
@@ -165,7 +169,7 @@ mod tests {
                     holders: &holders,
                     asked,
                     answered: now,
-                    is_wanted: true,
+                    is_wanted: random.u32(..20) != 0,
                     alive: &alive,
                 };
                 match gateway.turns.next(&look) {
@@ -210,6 +214,18 @@ mod tests {
             let (handovers, fences) = simulate(seed, 10_000);
             assert!(handovers > 10 && fences > 0, "{handovers} and {fences} with seed {seed}");
         }
+    }
+
+    #[test]
+    fn a_claim_that_nobody_waits_for_is_withdrawn_and_fences_nobody() {
+        let (mut turns, start) = (Turns::new(client(0), None), Instant::now());
+        let holders = &Holders { owner: Some(client(1)), claimant: Some(client(0)) };
+        let mut next = |now, is_wanted| {
+            turns.next(&Look { holders, asked: now, answered: now, is_wanted, alive: &[] })
+        };
+        assert_eq!(next(start, true), Step::Wait);
+        let withdrawn = Holders { owner: Some(client(1)), claimant: None };
+        assert_eq!(next(start + PATIENCE, false), Step::Write(withdrawn));
     }
 
     #[test]
