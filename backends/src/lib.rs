@@ -92,7 +92,7 @@ pub use nvmeof_transport::{Buffer, Lender, Loan};
 pub use range_lock::{Access, RangeGuard, RangeLock};
 #[cfg(feature = "rbd")]
 pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
-pub use sharing::{Peer, Sharing, Standing, Tenure};
+pub use sharing::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
 // The target's, and no API: it emulates small blocks where a namespace asks for them.
 #[doc(hidden)]
 pub use small_blocks::SmallBlocks;

@@ -1,5 +1,6 @@
 //! The part of a backend whose disk several servers export at once.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::io;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ pub trait Sharing: Debug + Send + Sync + 'static {
     fn standing(&self) -> Standing;
 
     /// Waits until this server owns the disk, taking it over if need be. It fails if the server is
-    /// or gets cut off. Never wait for a tenure while holding one.
+    /// or gets cut off. Never wait for a tenure while holding one. The disk is not taken by force
+    /// for a call that has been dropped.
     async fn enter(&self) -> io::Result<Tenure>;
 
     /// The bytes that the last owner stored, which are empty at first. They are current during a
@@ -32,6 +34,17 @@ pub trait Sharing: Debug + Send + Sync + 'static {
 
     /// Durably replaces the note, during a tenure. After an error it may or may not have changed.
     async fn store_note(&self, note: Vec<u8>) -> io::Result<()>;
+
+    /// Says how this server exports the disk. From then on it gets a tenure only while the
+    /// [agreement](Self::agreement) is reached. By default nothing is compared.
+    fn propose(&self, terms: Terms) {
+        let _ = terms;
+    }
+
+    /// What has come of the last proposal.
+    fn agreement(&self) -> Agreement {
+        Agreement::Reached
+    }
 
     /// Sets what the other servers learn about this one.
     fn introduce(&self, introduction: String) {
@@ -44,8 +57,8 @@ pub trait Sharing: Debug + Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Waits until the standing, the note, the peers or the disk's size may have changed. Pass zero
-    /// at first, and then what the last call returned.
+    /// Waits until the standing, the agreement, the note, the peers or the disk's size may have
+    /// changed. Pass zero at first, and then what the last call returned.
     async fn changed(&self, seen: u64) -> u64;
 }
 
@@ -57,8 +70,40 @@ pub enum Standing {
     Owner,
     /// It has to take the disk over first.
     Standby,
-    /// It cannot reach the disk.
+    /// It cannot reach the disk, or may not use it.
     CutOff,
+}
+
+/// What all servers of a disk must tell hosts alike, or I/O would reach the wrong blocks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Terms {
+    /// The subsystem's NQN.
+    pub subsystem: String,
+    /// The namespace's id in it.
+    pub nsid: u32,
+    /// The namespace's other settings, by the names that an operator knows.
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Terms {
+    /// The terms of this namespace, with no other settings yet.
+    pub fn new(subsystem: impl Into<String>, nsid: u32) -> Self {
+        Self { subsystem: subsystem.into(), nsid, settings: BTreeMap::new() }
+    }
+}
+
+/// Whether a server's [`Terms`] are those that the servers of its disk have established.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Agreement {
+    /// That is not known yet, so commands wait.
+    Pending,
+    /// They are.
+    Reached,
+    /// They are not. The server is [cut off](Standing::CutOff), and
+    /// [`Backend::failure`](crate::Backend::failure) says why.
+    Refused,
 }
 
 /// Keeps a server from handing a disk over, until it is dropped.

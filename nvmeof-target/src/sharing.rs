@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nvmeof_backends::{Peer, Sharing, Standing};
+use nvmeof_backends::{Peer, Sharing, Standing, Terms};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_local};
@@ -25,7 +25,7 @@ pub(crate) struct Followers {
     tasks: JoinSet<()>,
 }
 
-/// How one server exports a shared disk.
+/// How one server exports a shared disk. Release 0.1.0 needs every member.
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     subsystem: String,
@@ -70,10 +70,14 @@ impl Followers {
     /// Follows the disks of `topology`, which `config` has made, and no others.
     pub(crate) async fn follow(&mut self, topology: &Topology, config: Option<Config>) {
         self.config = config;
-        self.tasks.shutdown().await;
+        // Nothing is awaited, so no host is accepted before the terms have been proposed.
+        self.tasks = JoinSet::new();
         for subsystem in topology.subsystems.values() {
             for export in subsystem.layout.get().exports.values() {
                 if let Some(sharing) = export.namespace.sharing.clone() {
+                    sharing.propose(terms(subsystem, export));
+                    let own = serde_json::to_string(&Introduction::of(subsystem, export));
+                    sharing.introduce(own.unwrap_or_default());
                     let (subsystem, export) = (Arc::clone(subsystem), Arc::clone(export));
                     self.tasks.spawn_local(follow(
                         subsystem,
@@ -87,6 +91,20 @@ impl Followers {
     }
 }
 
+/// The settings have the names and the text that they have in an [`Introduction`], which is all
+/// that release 0.1.0 tells.
+fn terms(subsystem: &Subsystem, export: &Export) -> Terms {
+    let namespace = &export.namespace;
+    let nguid = namespace.nguid.map_or("none".to_owned(), |it| Uuid::from_bytes(it).to_string());
+    let mut terms = Terms::new(subsystem.nqn.to_string(), export.nsid.0);
+    terms.settings.extend([
+        ("block_size".to_owned(), namespace.block_size.to_string()),
+        ("uuid".to_owned(), namespace.uuid.to_string()),
+        ("nguid".to_owned(), nguid),
+    ]);
+    terms
+}
+
 async fn follow(
     subsystem: Arc<Subsystem>,
     export: Arc<Export>,
@@ -95,7 +113,6 @@ async fn follow(
 ) {
     let (namespace, nsid) = (&export.namespace, export.nsid);
     let own = Introduction::of(&subsystem, &export);
-    sharing.introduce(serde_json::to_string(&own).unwrap_or_default());
     let (mut seen, mut size, mut known_clashes) = (0, export.size(), Vec::new());
     loop {
         let standing = sharing.standing();
@@ -154,7 +171,8 @@ impl Introduction {
         }
     }
 
-    /// What would stop a host from using both this server and `peer`.
+    /// What would stop a host from using both this server and `peer`. Where data is at stake, the
+    /// backend also cuts one of them off.
     fn clash(&self, peer: &Peer) -> Option<String> {
         let theirs: Self = serde_json::from_str(&peer.introduction).ok()?;
         let (own, other, name) = (&self.controller_ids, &theirs.controller_ids, &peer.name);

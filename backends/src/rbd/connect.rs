@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::ffi::{Cluster, Image, Library, Pool};
+use super::presence::is_removed;
 use super::{RbdName, RbdOptions};
 
 /// What the gateways rely on, whatever `ceph.conf` says.
@@ -46,18 +47,38 @@ pub(super) struct Connection {
     pub(super) place: Place,
 }
 
+/// Why there is no connection.
+pub(super) enum Unconnected {
+    /// What was known is gone for good.
+    Removed(&'static str),
+    Other(String),
+}
+
+impl From<String> for Unconnected {
+    fn from(cause: String) -> Self {
+        Self::Other(cause)
+    }
+}
+
+impl From<io::Error> for Unconnected {
+    fn from(error: io::Error) -> Self {
+        Self::Other(error.to_string())
+    }
+}
+
 /// Opens the image as a new client: that at `known`, or else the one that has its name.
-///
-/// The error is a message that names the cause.
 pub(super) fn connect(
     name: &RbdName,
     options: &RbdOptions,
     known: Option<&Place>,
-) -> Result<Connection, String> {
+) -> Result<Connection, Unconnected> {
     let cluster = Arc::new(join(options)?);
-    let fsid = cluster.fsid().map_err(|error| error.to_string())?;
+    let fsid = cluster.fsid()?;
     if known.is_some_and(|place| place.fsid != fsid) {
-        return Err(format!("the monitors are now those of another cluster, {fsid}"));
+        return Err(format!("the monitors are now those of another cluster, {fsid}").into());
+    }
+    if known.is_some_and(|place| cluster.has_pool(place.pool).is_ok_and(|exists| !exists)) {
+        return Err(Unconnected::Removed("its pool was removed"));
     }
     let pool = match known {
         Some(place) => Pool::with_id(cluster, place.pool, &name.namespace),
@@ -65,6 +86,9 @@ pub(super) fn connect(
     };
     let pool = Arc::new(pool.map_err(|error| explain("pool", &error))?);
     let image = match known {
+        Some(place) if is_removed(&pool, place)? => {
+            return Err(Unconnected::Removed("the image was removed"));
+        }
         Some(place) => Image::with_id(Arc::clone(&pool), &place.image, place.snapshot.is_some()),
         None => Image::named(Arc::clone(&pool), &name.image, name.snapshot.is_some()),
     };
@@ -75,11 +99,20 @@ pub(super) fn connect(
     };
     let snapshot = snapshot
         .and_then(|id| id.map_or(Ok(()), |id| image.show_snapshot(id)).map(|()| id))
-        .map_err(|error| explain("snapshot", &error))?;
+        .map_err(|error| match known {
+            Some(_) if error.kind() == ErrorKind::NotFound => {
+                Unconnected::Removed("the snapshot was removed")
+            }
+            _ => explain("snapshot", &error).into(),
+        })?;
+    let id = image.id().map_err(|_| "it has format 1; migrate it to format 2".to_owned())?;
     if snapshot.is_none() {
         refuse_caches(&image)?;
+        if !image.can_be_locked()? {
+            let fix = format!("run `rbd feature enable {name} exclusive-lock`");
+            return Err(format!("it has no lock to keep other Ceph clients out; {fix}").into());
+        }
     }
-    let id = image.id().map_err(|_| "it has format 1; migrate it to format 2".to_owned())?;
     Ok(Connection { place: Place { fsid, pool: pool.id(), image: id, snapshot }, pool, image })
 }
 

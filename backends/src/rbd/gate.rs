@@ -9,9 +9,10 @@ use std::{fmt, io};
 use async_trait::async_trait;
 use tokio::sync::{Notify, oneshot};
 
-use super::record::{Greeting, MAX_SIZE};
+use super::record::{Greeting, MAX_SIZE, Stance};
+use super::register::Settings;
 use super::session::Session;
-use crate::{Peer, Sharing, Standing, Tenure};
+use crate::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
 
 /// Peers that come and go without a word must not fill memory.
 const MAX_PEERS: usize = 1024;
@@ -21,7 +22,6 @@ pub(super) enum Order {
     /// Read the record now.
     Look,
     Greet,
-    Measure,
     Store(Vec<u8>, oneshot::Sender<()>),
     Stop,
 }
@@ -33,6 +33,9 @@ struct Inner {
     state: Mutex<State>,
     changed: Notify,
     keeper: Sender<Order>,
+    /// Names the image in the log.
+    label: String,
+    gateway: String,
 }
 
 #[derive(Default)]
@@ -47,8 +50,33 @@ struct State {
     note: Option<Arc<[u8]>>,
     introduction: String,
     /// By address.
-    peers: BTreeMap<String, Peer>,
+    peers: BTreeMap<String, Greeting>,
     revision: u64,
+    /// Why all I/O fails for good.
+    failure: Option<String>,
+    has_shrunk: bool,
+    /// Why this gateway cannot have librbd's lock for now.
+    obstacle: Option<String>,
+    terms: Option<Arc<Terms>>,
+    /// What `terms` have come to, or the objection to them. `None` while they are pending.
+    verdict: Option<Result<Settings, String>>,
+    /// The reads that had ended by then were of data that was there, and ours.
+    confirmed: Option<Instant>,
+}
+
+impl State {
+    fn refusal(&self) -> Option<&String> {
+        self.verdict.as_ref().and_then(|it| it.as_ref().err()).or(self.obstacle.as_ref())
+    }
+
+    fn may_serve(&self) -> bool {
+        self.refusal().is_none() && (self.terms.is_none() || self.verdict.is_some())
+    }
+
+    fn lost(&self) -> io::Error {
+        // A path error would make hosts wait for ever, and no other gateway would do better.
+        if self.failure.is_some() { io::Error::other("the image has failed") } else { cut_off() }
+    }
 }
 
 pub(super) fn cut_off() -> io::Error {
@@ -56,8 +84,9 @@ pub(super) fn cut_off() -> io::Error {
 }
 
 impl Gate {
-    pub(super) fn new(keeper: Sender<Order>) -> Self {
-        Self(Arc::new(Inner { state: Mutex::default(), changed: Notify::new(), keeper }))
+    pub(super) fn new(keeper: Sender<Order>, label: String, gateway: String) -> Self {
+        let (state, changed) = (Mutex::default(), Notify::new());
+        Self(Arc::new(Inner { state, changed, keeper, label, gateway }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -93,8 +122,111 @@ impl Gate {
         if state.tenures == 0 {
             return Err(io::Error::other("I/O on a shared image needs a tenure"));
         }
-        let session = state.session.as_ref().filter(|_| state.is_owner);
-        session.map(|(session, _)| Arc::clone(session)).ok_or_else(cut_off)
+        let session = state.session.as_ref().filter(|_| state.is_owner && state.failure.is_none());
+        session.map(|(session, _)| Arc::clone(session)).ok_or_else(|| state.lost())
+    }
+
+    /// The error for I/O whose session has ended.
+    pub(super) fn lost(&self) -> io::Error {
+        self.state().lost()
+    }
+
+    /// Waits until the keeper has asked Ceph about the image, from now on and in `session`.
+    pub(super) async fn confirm(&self, session: &Session) -> io::Result<()> {
+        let now = Some(Instant::now());
+        self.order(Order::Look);
+        let confirmed = self.wait_for(|state| match &state.session {
+            Some((current, _)) if std::ptr::eq(&**current, session) => {
+                (state.confirmed > now).then_some(Ok(()))
+            }
+            _ => Some(Err(state.lost())),
+        });
+        confirmed.await
+    }
+
+    pub(super) fn set_confirmed(&self, asked: Instant) {
+        self.update(|state| {
+            state.confirmed = Some(asked);
+            false
+        });
+    }
+
+    /// Fails all I/O for good, and returns the error for it. Only the first cause counts.
+    pub(super) fn fail(&self, cause: &str) -> io::Error {
+        let message = format!(
+            "rbd:{} has failed, since {cause}; to serve what has that name, remove the namespace \
+             and add it again",
+            self.0.label
+        );
+        let mut is_first = false;
+        self.update(|state| {
+            is_first = state.failure.is_none();
+            state.failure.get_or_insert_with(|| message.clone());
+            is_first
+        });
+        if is_first {
+            tracing::error!("{message}");
+        }
+        self.current().inspect(|(session, _)| self.end(session));
+        self.lost()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.state().failure.is_some()
+    }
+
+    pub(super) fn has_shrunk(&self) -> bool {
+        self.state().has_shrunk
+    }
+
+    /// Why this gateway does not serve the image, unless that is for lack of a connection.
+    pub(super) fn failure(&self) -> Option<String> {
+        let state = self.state();
+        let refusal = |cause| format!("rbd:{} is not served here: {cause}", self.0.label);
+        state.failure.clone().or_else(|| state.refusal().map(refusal))
+    }
+
+    /// Runs `change`, and logs what it does to the reason for not serving.
+    fn reconsider(&self, change: impl FnOnce(&mut State) -> bool) {
+        let before = self.failure();
+        self.update(change);
+        match self.failure() {
+            after if after == before || self.has_failed() => {}
+            Some(message) => tracing::error!("{message}"),
+            None => tracing::info!("rbd:{} is served again", self.0.label),
+        }
+    }
+
+    pub(super) fn set_obstacle(&self, obstacle: Option<String>) {
+        self.reconsider(|state| std::mem::replace(&mut state.obstacle, obstacle) != state.obstacle);
+    }
+
+    pub(super) fn terms(&self) -> Option<Arc<Terms>> {
+        self.state().terms.clone()
+    }
+
+    /// Records the verdict on `terms`, unless others have been proposed since.
+    pub(super) fn settle(&self, terms: &Terms, verdict: Result<Settings, String>) {
+        self.reconsider(|state| {
+            state.terms.as_deref() == Some(terms) && state.verdict.replace(verdict) != state.verdict
+        });
+    }
+
+    pub(super) fn stance(&self) -> Stance {
+        match &*self.state() {
+            state if state.refusal().is_some() => Stance::Refused,
+            State { verdict: Some(Ok(settings)), .. } => Stance::Agreed(settings.clone()),
+            State { terms: None, .. } => Stance::Idle,
+            State { .. } => Stance::Pending,
+        }
+    }
+
+    pub(super) fn may_serve(&self) -> bool {
+        self.state().may_serve()
+    }
+
+    pub(super) fn greetings(&self) -> Vec<Greeting> {
+        self.state().peers.values().cloned().collect()
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -112,7 +244,9 @@ impl Gate {
     }
 
     pub(super) fn begin(&self, session: Arc<Session>) {
-        self.update(|state| state.session.replace((session, Instant::now())).is_none());
+        self.update(|state| {
+            state.failure.is_none() && state.session.replace((session, Instant::now())).is_none()
+        });
     }
 
     /// Fails all commands, if `session` is still the current one.
@@ -145,8 +279,16 @@ impl Gate {
         });
     }
 
-    pub(super) fn set_size(&self, size: u64) {
-        self.update(|state| std::mem::replace(&mut state.size, size) != size);
+    /// Takes in the size that `measure` finds, and fails the image if that is smaller.
+    pub(super) fn measure(&self, measure: impl FnOnce() -> io::Result<u64>) -> io::Result<()> {
+        // In this order, since another thread may see the image grow meanwhile.
+        let (before, size) = (self.size(), measure()?);
+        if size < before {
+            self.state().has_shrunk = true;
+            return Err(self.fail(&format!("it shrank from {before} to {size} bytes")));
+        }
+        self.update(|state| size > state.size && std::mem::replace(&mut state.size, size) != size);
+        Ok(())
     }
 
     pub(super) fn open(&self, until: Instant) {
@@ -174,11 +316,10 @@ impl Gate {
     pub(super) fn meet(&self, greetings: &[Greeting], are_all: bool) {
         self.update(|state| {
             let mut peers = if are_all { BTreeMap::new() } else { state.peers.clone() };
-            for Greeting { client, introduction } in greetings {
-                peers.retain(|_, peer| are_all || peer.name != client.gateway);
+            for greeting in greetings {
+                peers.retain(|_, peer| are_all || peer.client.gateway != greeting.client.gateway);
                 if peers.len() < MAX_PEERS {
-                    let peer = Peer::new(client.gateway.clone(), introduction.clone());
-                    peers.insert(client.address.clone(), peer);
+                    peers.insert(greeting.client.address.clone(), greeting.clone());
                 }
             }
             std::mem::replace(&mut state.peers, peers) != state.peers
@@ -212,7 +353,9 @@ impl Drop for Admitted {
 impl Sharing for Gate {
     fn standing(&self) -> Standing {
         match &*self.state() {
-            State { session: None, .. } => Standing::CutOff,
+            // Hosts have to send their commands, to learn that they fail.
+            State { failure: Some(_), .. } => Standing::Standby,
+            state if state.session.is_none() || state.refusal().is_some() => Standing::CutOff,
             State { is_owner: true, .. } => Standing::Owner,
             State { .. } => Standing::Standby,
         }
@@ -221,11 +364,13 @@ impl Sharing for Gate {
     async fn enter(&self) -> io::Result<Tenure> {
         let mut waiting = None;
         let admitted = self.wait_for(|state| {
-            if state.session.is_none() {
-                return Some(Err(cut_off()));
-            } else if state.open_until.is_some_and(|until| Instant::now() < until) {
+            let is_open = state.open_until.is_some_and(|until| Instant::now() < until);
+            // A failed image lets commands in, so that their I/O fails as that of any other disk.
+            if state.failure.is_some() || (is_open && state.may_serve()) {
                 state.tenures += 1;
                 return Some(Ok(Tenure::new(Admitted(self.clone()))));
+            } else if state.session.is_none() || state.refusal().is_some() {
+                return Some(Err(cut_off()));
             } else if waiting.is_none() {
                 (waiting, state.waiting) = (Some(Waiting(self)), state.waiting + 1);
                 if state.waiting == 1 {
@@ -251,6 +396,25 @@ impl Sharing for Gate {
         session.unless_abandoned(stored).await
     }
 
+    fn propose(&self, terms: Terms) {
+        self.update(|state| {
+            let is_new = state.terms.as_deref() != Some(&terms);
+            if is_new {
+                (state.terms, state.verdict) = (Some(Arc::new(terms)), None);
+            }
+            is_new
+        });
+        self.order(Order::Look);
+    }
+
+    fn agreement(&self) -> Agreement {
+        match self.state().verdict {
+            None => Agreement::Pending,
+            Some(Ok(_)) => Agreement::Reached,
+            Some(Err(_)) => Agreement::Refused,
+        }
+    }
+
     fn introduce(&self, introduction: String) {
         let before = std::mem::replace(&mut self.state().introduction, introduction.clone());
         if before != introduction {
@@ -259,7 +423,8 @@ impl Sharing for Gate {
     }
 
     fn peers(&self) -> Vec<Peer> {
-        self.state().peers.values().cloned().collect()
+        let others = self.greetings().into_iter().filter(|it| it.client.gateway != self.0.gateway);
+        others.map(|it| Peer::new(it.client.gateway, it.introduction)).collect()
     }
 
     async fn changed(&self, seen: u64) -> u64 {
@@ -279,7 +444,7 @@ mod tests {
 
     #[test]
     fn a_gateway_that_is_cut_off_never_counts_as_drained() {
-        let gate = Gate::new(std::sync::mpsc::channel().0);
+        let gate = Gate::new(std::sync::mpsc::channel().0, String::new(), String::new());
         assert_eq!((gate.standing(), gate.demand()), (Standing::CutOff, (false, false)));
         assert!(!gate.close());
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::ffi::{Image, Pool, Version, Watch};
 use super::gate::{Gate, Order, cut_off};
-use super::record::{Client, Greeting, Holders, MAX_SIZE, Record};
+use super::record::{Client, Greeting, Holders, MAX_SIZE, Record, Stance};
 use super::session::Session;
 use super::turns::{Look, Step, Turns};
 
@@ -17,6 +17,11 @@ const IN_MOTION: Duration = Duration::from_millis(100);
 /// How long a fenced client stays blocklisted: a year. Ceph's default of an hour would let a
 /// gateway that was paused for longer write again.
 const FENCE_SECONDS: u32 = 365 * 24 * 3600;
+/// How often a standby asks whether the owner is there. Ceph lets any client break the lock of one
+/// that has been silent for 30 s, and by then the image must have a new owner.
+const ROLL_CALL: Duration = Duration::from_secs(10);
+/// How long a gateway stands back when Ceph has refused it a lock that no other client has.
+const LOCK_RETRY: Duration = Duration::from_secs(60);
 
 pub(super) struct Member {
     pub(super) me: Client,
@@ -28,10 +33,20 @@ pub(super) struct Member {
     watch: Option<Watch>,
     turns: Turns,
     alive: Vec<Client>,
+    /// When it last asked who is there, unprompted.
+    roll_call: Instant,
     /// The rival whose claim `alive` was last brought up to date for.
     asked_about: Option<Client>,
     /// Whether it takes the image without waiting for a command.
     is_eager: bool,
+    /// Whether it has just started, and has yet to take its share of the images.
+    is_new: bool,
+    /// Whether it has librbd's own lock.
+    has_lock: bool,
+    /// When to look again at what has kept it from that lock.
+    lock_retry: Option<Instant>,
+    /// The record's count, when this gateway last knew the image to be whole.
+    pub(super) shrinks: u32,
 }
 
 impl Member {
@@ -41,6 +56,7 @@ impl Member {
         gate: Gate,
         (label, image_id): (String, String),
         (gateway, former): (String, Option<Client>),
+        shrinks: Option<u32>,
     ) -> io::Result<Self> {
         let me = Client { gateway, address: pool.cluster.address()? };
         let mut member = Self {
@@ -53,8 +69,13 @@ impl Member {
             gate,
             watch: None,
             alive: Vec::new(),
+            roll_call: Instant::now(),
             asked_about: None,
             is_eager: false,
+            is_new: former.is_none(),
+            has_lock: false,
+            lock_retry: Some(Instant::now()),
+            shrinks: shrinks.unwrap_or(u32::MAX),
         };
         let (record, _) = match member.read() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -65,13 +86,23 @@ impl Member {
         }?;
         member.greet()?;
         // One that was fenced does not take the image back unasked, or it might be again and again.
-        member.is_eager =
-            if former.is_some() { record.holders.owner == former } else { member.is_preferred() };
+        member.is_eager = former.is_some() && record.holders.owner == former;
         Ok(member)
     }
 
     /// Reads the record and takes one step. Returns how long to wait before the next.
-    pub(super) fn look(&mut self, session: &Session) -> io::Result<Duration> {
+    ///
+    /// `inspect` is called at the start of each turn, when nobody else can change the image.
+    pub(super) fn look(
+        &mut self,
+        session: &Session,
+        inspect: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<Duration> {
+        if self.lock_retry.is_some_and(|time| time <= Instant::now()) {
+            let obstacle = self.other_user(session)?;
+            self.lock_retry = obstacle.as_ref().map(|_| Instant::now() + AT_REST);
+            self.gate.set_obstacle(obstacle);
+        }
         if self.watch.as_ref().is_some_and(Watch::is_broken) {
             self.greet()?;
         }
@@ -79,39 +110,61 @@ impl Member {
         let (record, version) = self.read()?;
         if session.is_abandoned() {
             return Err(cut_off());
+        } else if record.shrinks > self.shrinks {
+            return Err(self.gate.fail("another gateway saw it shrink"));
         }
         let (answered, holders) = (Instant::now(), &record.holders);
         let rival = holders.claimant.as_ref().filter(|it| **it != self.me);
         let (has_waiters, is_busy) = self.gate.demand();
         let is_stuck = has_waiters && !self.turns.is_owner() && rival != self.asked_about.as_ref();
-        if holders.owner.is_none() || is_stuck {
-            self.asked_about = rival.cloned();
+        let other_owner = holders.owner.as_ref().filter(|it| **it != self.me);
+        let is_due = other_owner.is_some() && self.roll_call.elapsed() >= ROLL_CALL;
+        if holders.owner.is_none() || is_stuck || is_due {
+            (self.asked_about, self.roll_call) = (rival.cloned(), asked);
             self.greet()?;
-            self.is_eager |= holders.owner.is_none() && self.is_preferred();
+            let greetings = self.gate.greetings();
+            let is_there = |owner: &Client| greetings.iter().any(|it| it.client == *owner);
+            let is_left = holders.owner.is_none() || other_owner.is_some_and(|it| !is_there(it));
+            self.is_eager |= is_left && self.is_preferred();
+        }
+        let is_agreed = matches!(self.gate.stance(), Stance::Agreed(_));
+        if is_agreed && std::mem::take(&mut self.is_new) {
+            self.is_eager |= self.is_preferred();
         }
         // Commands of an earlier connection must not run on into a new turn.
-        let is_wanted = (has_waiters || self.is_eager) && !is_busy;
+        let is_eager = self.is_eager && is_agreed;
+        let is_wanted = (has_waiters || is_eager) && !is_busy && self.gate.may_serve();
         let was_owner = self.turns.is_owner();
-        let step =
+        let mut step =
             self.turns.next(&Look { holders, asked, answered, is_wanted, alive: &self.alive });
         if self.turns.is_owner() && !was_owner {
             // Whoever was fenced, by any gateway, must be unable to write after we have.
             self.pool.cluster.wait_for_latest_map()?;
-            self.turns.begin(Instant::now());
             self.is_eager = false;
             tracing::debug!("this gateway now owns {}", self.label);
+        }
+        if matches!(step, Step::Serve(_)) && !self.has_lock && self.gate.may_serve() {
+            self.lock(session)?;
+            inspect()?;
+            self.turns.begin(Instant::now());
+        }
+        if matches!(step, Step::Serve(_)) && self.gate.stance() == Stance::Refused {
+            step = Step::HandOver(Holders { owner: rival.cloned(), claimant: None });
         }
         let is_moving = holders.claimant.is_some();
         let next = match step {
             Step::Wait => None,
             Step::Serve(until) => {
-                self.gate.open(until);
+                if self.has_lock {
+                    self.gate.open(until);
+                }
                 None
             }
             Step::HandOver(_) if !self.gate.close() => None,
             Step::HandOver(next) => {
-                // If this gateway died with librbd's own lock, the owner would have to wait for it.
-                session.with_image(Image::release_lock)??;
+                if std::mem::take(&mut self.has_lock) {
+                    session.with_image(Image::release_lock)??;
+                }
                 Some(next)
             }
             Step::Write(next) => Some(next),
@@ -128,6 +181,40 @@ impl Member {
             self.greet()?;
         }
         Ok(Duration::ZERO)
+    }
+
+    /// Takes librbd's own lock. With it, no other client can write to the image, roll it back or
+    /// move it to the trash, and this one does any resizing.
+    fn lock(&mut self, session: &Session) -> io::Result<()> {
+        let (obstacle, pause) = match self.other_user(session)? {
+            Some(obstacle) => (obstacle, AT_REST),
+            None => match session.with_image(Image::acquire_lock)? {
+                Ok(()) => {
+                    self.has_lock = true;
+                    return Ok(());
+                }
+                Err(error) if error.raw_os_error() == Some(libc::ESHUTDOWN) => return Err(error),
+                // Another client was quicker.
+                Err(_) if session.with_image(Image::lock_holder)??.is_some() => {
+                    ("another Ceph client has its lock; see `rbd lock ls`".to_owned(), AT_REST)
+                }
+                Err(error) => (format!("cannot lock it: {error}; see `rbd info`"), LOCK_RETRY),
+            },
+        };
+        self.lock_retry = Some(Instant::now() + pause);
+        self.gate.set_obstacle(Some(obstacle));
+        Ok(())
+    }
+
+    /// Names the client that has librbd's own lock, if that is alive and is not a gateway.
+    fn other_user(&mut self, session: &Session) -> io::Result<Option<String>> {
+        let Some(holder) = session.with_image(Image::lock_holder)?? else { return Ok(None) };
+        let owner = self.read()?.0.holders.owner;
+        // A gateway lets go of the lock before it hands the image over.
+        let is_other = owner.is_none_or(|it| it.address != holder)
+            && session.with_image(Image::watchers)??.contains(&holder)
+            && session.with_image(Image::lock_holder)??.as_ref() == Some(&holder);
+        Ok(is_other.then(|| format!("the Ceph client at {holder} is using it; stop that client")))
     }
 
     pub(super) fn store(&mut self, note: &[u8]) -> io::Result<()> {
@@ -152,7 +239,9 @@ impl Member {
                 Some(owner) if owner == self.me => Holders { owner: claimant, claimant: None },
                 owner => Holders { owner, claimant },
             };
-            if holders == record.holders || self.write(&Record { holders, ..record }, version)? {
+            let shrinks = self.shrinks.saturating_add(self.gate.has_shrunk().into());
+            let next = Record { holders, shrinks: shrinks.max(record.shrinks), ..record.clone() };
+            if next == record || self.write(&next, version)? {
                 return self.greet();
             }
         }
@@ -166,9 +255,10 @@ impl Member {
         };
         let answers = self.watch.insert(watch).send(&greeting(&self.me, &self.gate))?;
         let greetings = answers.iter().filter_map(|it| serde_json::from_slice::<Greeting>(it).ok());
-        let peers: Vec<_> = greetings.filter(|it| it.client.gateway != self.me.gateway).collect();
+        let peers: Vec<_> = greetings.filter(|it| it.client != self.me).collect();
         self.gate.meet(&peers, true);
-        self.alive = peers.into_iter().map(|greeting| greeting.client).collect();
+        let clients = peers.into_iter().map(|greeting| greeting.client);
+        self.alive = clients.filter(|it| it.gateway != self.me.gateway).collect();
         Ok(())
     }
 
@@ -176,8 +266,8 @@ impl Member {
         tracing::warn!("fencing {:?}, which has not let go of {}", owner.gateway, self.label);
         let blocklist = || self.pool.cluster.blocklist(&owner.address, FENCE_SECONDS);
         blocklist()?;
-        // librbd would break its own lock at the next write, and so cut the fence down to an hour.
-        // That fails if the owner never wrote, but may have cut the fence down all the same.
+        // librbd would break its own lock when asked for it, and so cut the fence down to an hour.
+        // That fails if the owner never had it, but may have cut the fence down all the same.
         _ = session.with_image(|image| image.break_lock(&owner.address))?;
         blocklist()
     }
@@ -186,7 +276,7 @@ impl Member {
         let (me, gate) = (self.me.clone(), self.gate.clone());
         let listener = move |message: &[u8]| {
             let sender = serde_json::from_slice::<Greeting>(message).ok();
-            if let Some(sender) = sender.filter(|it| it.client.gateway != me.gateway) {
+            if let Some(sender) = sender.filter(|it| it.client != me) {
                 gate.meet(&[sender], false);
                 gate.order(Order::Look);
             }
@@ -196,16 +286,21 @@ impl Member {
     }
 
     fn is_preferred(&self) -> bool {
-        self.alive.iter().all(|peer| peer.rank(&self.image_id) < self.me.rank(&self.image_id))
+        self.gate.greetings().iter().all(|Greeting { client, stance, .. }| {
+            matches!(stance, Stance::Idle | Stance::Refused)
+                || client.gateway == self.me.gateway
+                || client.rank(&self.image_id) < self.me.rank(&self.image_id)
+        })
     }
 
-    fn read(&self) -> io::Result<(Record, Version)> {
+    fn read(&mut self) -> io::Result<(Record, Version)> {
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot read the object {}: {error}", self.object))
         };
         let (bytes, version) = self.pool.read(&self.object, MAX_SIZE + 1).map_err(named)?;
         let record = Record::parse(&bytes).map_err(named)?;
         self.gate.hear(Some(&record.note));
+        self.shrinks = self.shrinks.min(record.shrinks);
         Ok((record, version))
     }
 
@@ -215,6 +310,7 @@ impl Member {
 }
 
 fn greeting(me: &Client, gate: &Gate) -> Vec<u8> {
-    let greeting = Greeting { client: me.clone(), introduction: gate.introduction() };
+    let (introduction, stance) = (gate.introduction(), gate.stance());
+    let greeting = Greeting { client: me.clone(), introduction, stance };
     serde_json::to_vec(&greeting).unwrap_or_default()
 }

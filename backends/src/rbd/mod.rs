@@ -1,12 +1,15 @@
 //! Ceph RBD images, which any number of servers can export at once.
 
+mod agreement;
 mod connect;
 mod ffi;
 mod gate;
 mod keeper;
 mod member;
 mod name;
+mod presence;
 mod record;
+mod register;
 mod session;
 mod turns;
 mod worker;
@@ -24,7 +27,7 @@ use self::gate::{Gate, Order};
 use self::keeper::Keeper;
 pub use self::name::{RbdName, RbdNameError};
 use self::worker::RbdIo;
-use crate::{Backend, Handle, Identity, Sharing, Standing};
+use crate::{Backend, Handle, Identity, Sharing};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -79,6 +82,9 @@ impl From<RbdError> for io::Error {
 /// Its I/O needs a tenure from its [`Sharing`]. Each is a Ceph client of its own, so that fencing
 /// one leaves the gateway's other images alone. Dropping it hands the image over, and blocks for up
 /// to five seconds.
+///
+/// Its owner keeps other Ceph clients from writing. Once the image has shrunk, or has been removed
+/// or replaced, all I/O fails until it is opened anew.
 #[derive(Debug)]
 pub struct Rbd {
     gate: Gate,
@@ -91,7 +97,8 @@ impl Rbd {
     /// Connects to the cluster and opens the image. This blocks, for up to 15 seconds.
     pub fn open(name: &RbdName, options: &RbdOptions) -> Result<Self, RbdError> {
         let ((sender, orders), (report, reports)) = (mpsc::channel(), mpsc::channel());
-        let (gate, failed) = (Gate::new(sender), |cause| RbdError { name: name.clone(), cause });
+        let gate = Gate::new(sender, name.to_string(), options.gateway.clone());
+        let failed = |cause| RbdError { name: name.clone(), cause };
         let keeper =
             Keeper { name: name.clone(), options: options.clone(), gate: gate.clone(), orders };
         let started = thread::Builder::new().name("rbd-keeper".into()).spawn(|| keeper.run(report));
@@ -111,7 +118,7 @@ impl Backend for Rbd {
     }
 
     async fn open(&self) -> io::Result<Handle> {
-        Ok(Handle::new(RbdIo(self.gate.clone())))
+        Ok(Handle::new(RbdIo { gate: self.gate.clone(), is_snapshot: self.is_read_only() }))
     }
 
     fn physical_block_size(&self) -> u32 {
@@ -120,6 +127,14 @@ impl Backend for Rbd {
 
     fn identity(&self) -> Option<Identity> {
         Some(Identity::Global(self.place.identity().into_bytes()))
+    }
+
+    fn has_write_cache(&self) -> bool {
+        false
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.gate.failure()
     }
 
     fn is_read_only(&self) -> bool {
@@ -133,7 +148,7 @@ impl Backend for Rbd {
 
 impl Drop for Rbd {
     fn drop(&mut self) {
-        let is_cut_off = self.gate.standing() == Standing::CutOff;
+        let is_cut_off = self.gate.current().is_none();
         self.gate.order(Order::Stop);
         if !is_cut_off {
             let keeper = self.keeper.get_mut().unwrap_or_else(PoisonError::into_inner);

@@ -5,8 +5,11 @@
 
 use std::io;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
+
+use super::register::Settings;
 
 const FORMAT: u32 = 1;
 /// The most bytes that a record may have.
@@ -27,9 +30,15 @@ pub(super) struct Holders {
     pub(super) claimant: Option<Client>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Record {
+    #[serde(flatten)]
     pub(super) holders: Holders,
+    /// How often the image has shrunk, for gateways that were away until it had grown again.
+    /// Release 0.1.0 ignores this, and drops it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) shrinks: u32,
+    #[serde(skip)]
     pub(super) note: Vec<u8>,
 }
 
@@ -45,30 +54,59 @@ struct Head<T> {
 pub(super) struct Greeting {
     pub(super) client: Client,
     pub(super) introduction: String,
+    #[serde(default)]
+    pub(super) stance: Stance,
+}
+
+/// Whether a gateway serves the image.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Stance {
+    /// It is of release 0.1.0, and serves whatever the others do.
+    #[default]
+    Unchecked,
+    /// It has the image open, and has proposed no terms.
+    Idle,
+    Pending,
+    Refused,
+    Agreed(Settings),
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// The first line of an object, and the bytes after it.
+pub(super) fn parse_line<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<(T, &[u8])> {
+    let end = bytes.iter().position(|&byte| byte == b'\n').filter(|_| bytes.len() <= MAX_SIZE);
+    let (line, after) = bytes.split_at(end.ok_or_else(|| io::Error::other("it is damaged"))? + 1);
+    let damaged = |error| io::Error::other(format!("it is damaged: {error}"));
+    let Head { format, rest } =
+        serde_json::from_slice::<Head<serde_json::Value>>(line).map_err(damaged)?;
+    if format != FORMAT {
+        return Err(io::Error::other(format!("it has format {format}, of a later release")));
+    }
+    Ok((serde_json::from_value(rest).map_err(damaged)?, after))
+}
+
+pub(super) fn emit_line(rest: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec(&Head { format: FORMAT, rest })?;
+    bytes.push(b'\n');
+    Ok(bytes)
 }
 
 impl Record {
     pub(super) fn parse(bytes: &[u8]) -> io::Result<Self> {
-        let end = bytes.iter().position(|&byte| byte == b'\n').filter(|_| bytes.len() <= MAX_SIZE);
-        let (line, note) =
-            bytes.split_at(end.ok_or_else(|| io::Error::other("it is damaged"))? + 1);
-        let damaged = |error| io::Error::other(format!("it is damaged: {error}"));
-        let Head { format, rest } =
-            serde_json::from_slice::<Head<serde_json::Value>>(line).map_err(damaged)?;
-        if format != FORMAT {
-            return Err(io::Error::other(format!("it has format {format}, of a later release")));
-        }
-        let holders: Holders = serde_json::from_value(rest).map_err(damaged)?;
+        let (Self { holders, shrinks, .. }, note) = parse_line(bytes)?;
         // Without its number, an address stands for every client on that machine.
         if !holders.owner.iter().chain(&holders.claimant).all(Client::is_one_client) {
             return Err(io::Error::other("it is damaged: an address is not that of one client"));
         }
-        Ok(Self { holders, note: note.to_vec() })
+        Ok(Self { holders, shrinks, note: note.to_vec() })
     }
 
     pub(super) fn emit(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = serde_json::to_vec(&Head { format: FORMAT, rest: &self.holders })?;
-        bytes.push(b'\n');
+        let mut bytes = emit_line(self)?;
         bytes.extend(&self.note);
         Ok(bytes)
     }
@@ -99,7 +137,7 @@ mod tests {
     fn the_first_format_is_read_and_written() {
         let owner = Client { gateway: "gw-1".into(), address: "192.0.2.1:0/77".into() };
         let holders = Holders { owner: Some(owner), claimant: None };
-        let record = Record { holders, note: b"the\nnote".to_vec() };
+        let record = Record { holders, shrinks: 0, note: b"the\nnote".to_vec() };
         assert_eq!(Record::parse(STORED).unwrap(), record);
         assert_eq!(record.emit().unwrap(), STORED);
     }

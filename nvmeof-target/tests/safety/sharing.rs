@@ -1,12 +1,12 @@
 //! A disk that other servers export too, with the test in the place of those.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nvme_proto::Status;
 use nvme_proto::nvm::ReservationType;
-use nvmeof_backends::{Backend, Handle, Peer, Sharing, Standing, Tenure, async_trait};
-use nvmeof_target::NamespaceConfig;
+use nvmeof_backends::{Backend, Handle, Peer, Sharing, Standing, Tenure, Terms, async_trait};
+use nvmeof_target::{NamespaceConfig, Uuid};
 use nvmeof_transport::memory::MemoryFabric;
 use tokio::sync::watch;
 
@@ -25,13 +25,14 @@ struct SharedDisk {
     storage: Arc<dyn Backend>,
     /// What this server knows, and the note that it finds once it has taken over.
     state: watch::Sender<(Standing, Note, Note)>,
+    terms: Arc<Mutex<Option<Terms>>>,
 }
 
 impl SharedDisk {
     fn new(note: &str) -> Self {
         let note: Arc<[u8]> = note.as_bytes().into();
         let state = watch::Sender::new((Standing::Standby, Arc::clone(&note), note));
-        Self { storage: memory(), state }
+        Self { storage: memory(), state, terms: Arc::default() }
     }
 
     fn change_elsewhere(&self, note: &str) {
@@ -79,6 +80,10 @@ impl Sharing for SharedDisk {
         self.enter().await.map(drop)
     }
 
+    fn propose(&self, terms: Terms) {
+        *self.terms.lock().unwrap() = Some(terms);
+    }
+
     fn introduce(&self, _introduction: String) {}
 
     fn peers(&self) -> Vec<Peer> {
@@ -112,6 +117,21 @@ fn commands_go_by_the_reservations_that_hold_after_the_takeover() {
         disk.state.send_modify(|state| state.0 = Standing::CutOff);
         settle().await;
         assert_eq!(run(&mut host.raw, write_zeroes(0, 1)).await, Status::ANA_INACCESSIBLE);
+    });
+}
+
+#[test]
+fn what_decides_where_io_goes_is_proposed_to_the_other_servers() {
+    simulate(async {
+        let disk = SharedDisk::new("");
+        let mut namespace = NamespaceConfig::new(Arc::new(disk.clone()));
+        (namespace.block_size, namespace.uuid) = (Some(4096), Some(Uuid::from_u128(7)));
+        let _rig = Rig::start(MemoryFabric::new(), vec![namespace], None).await.unwrap();
+        let terms = disk.terms.lock().unwrap().clone().unwrap();
+        let id = "00000000-0000-0000-0000-000000000007";
+        let expected = [("block_size", "4096"), ("nguid", id), ("uuid", id)];
+        assert_eq!(terms.settings, expected.map(|(name, it)| (name.into(), it.into())).into());
+        assert_eq!(terms.nsid, 1);
     });
 }
 

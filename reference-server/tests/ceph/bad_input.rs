@@ -18,6 +18,7 @@ async fn refusal(backend: &str, setting: &str) -> String {
 async fn what_is_missing_or_wrong_is_named() {
     let (good, cached) = (lab::image("good", 1).await, lab::image("cached", 1).await);
     lab::tool("rbd config image set rbd/cached rbd_cache true").await;
+    lab::tool("rbd create rbd/lockless --size 1 --image-feature layering").await;
     let damaged = lab::image("damaged", 1).await;
     let id = lab::json("rbd info rbd/damaged").await["id"].clone();
     lab::tool(&format!("rados -p rbd put nvmeof.{} ceph.conf", id.as_str().unwrap())).await;
@@ -31,6 +32,7 @@ async fn what_is_missing_or_wrong_is_named() {
         ("rbd:rbd/none", "", "there is no such image"),
         ("rbd:rbd/good@none", "", "there is no such snapshot"),
         (&cached, "", "it has rbd_cache = true"),
+        ("rbd:rbd/lockless", "", "run `rbd feature enable rbd/lockless exclusive-lock`"),
         (&damaged, "", "cannot read the object nvmeof."),
         (&good, "keyring = '../wrong.keyring'", "Ceph refuses the user or its key"),
         (&good, "keyring = 'none'", "none: No such file"),

@@ -1,34 +1,20 @@
 //! Gateways and OSDs that die, freeze and come back.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use nvme_proto::log::AnaState;
 use nvme_proto::{Lba, Status};
-use nvmeof_host::Error;
-use rustix::process::Signal;
-use tokio::time::sleep;
+use nvmeof_host::{Controller, Error};
+use nvmeof_tcp::Tcp;
+use rustix::process::{Signal, kill_process};
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
 
-use crate::gateway::{Gateway, open, pair};
+use crate::gateway::{Gateway, by_role, host, open, owner, pair};
 use crate::lab;
 use crate::load::{self, Load};
-
-/// Waits until one gateway owns the image, and says which.
-async fn owner(gateways: &[Gateway; 2]) -> usize {
-    let states = async || [gateways[0].states().await[0], gateways[1].states().await[0]];
-    let mut found = None;
-    lab::until(async || {
-        found = match states().await {
-            [AnaState::OPTIMIZED, AnaState::NON_OPTIMIZED] => Some(0),
-            [AnaState::NON_OPTIMIZED, AnaState::OPTIMIZED] => Some(1),
-            _ => None,
-        };
-        found.is_some()
-    })
-    .await;
-    found.unwrap()
-}
 
 #[tokio::test]
 #[ignore = "needs a cluster: interop/ceph/run"]
@@ -86,10 +72,7 @@ async fn has_pending_write(gateway: &Gateway) -> bool {
 #[ignore = "needs a cluster: interop/ceph/run"]
 async fn a_frozen_gateway_overwrites_nothing_and_rejoins() {
     let gateways = pair(&[&lab::image("frozen", 8).await]).await;
-    let [frozen, successor] = match owner(&gateways).await {
-        0 => [&gateways[0], &gateways[1]],
-        _ => [&gateways[1], &gateways[0]],
-    };
+    let [frozen, successor] = by_role(&gateways).await;
     let (old_path, new_path) = (frozen.disk(0).await, successor.disk(0).await);
     // Now the object exists, so the next write has nothing to wait for inside librbd.
     old_path.write(Lba(0), &[1; 4096]).await.unwrap();
@@ -144,6 +127,43 @@ async fn a_frozen_gateway_overwrites_nothing_and_rejoins() {
     assert_eq!(*old_path.read(Lba(0), 8).await.unwrap(), [3; 4096]);
     assert_eq!(lab::tool("rbd export rbd/frozen -").await[..4096], [3; 4096]);
     assert!(successor.log().contains("fencing"));
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: interop/ceph/run"]
+async fn a_standby_that_wakes_up_drops_the_write_that_its_host_has_given_up_on() {
+    const KEEP_ALIVE: Duration = Duration::from_secs(5);
+    let gateways = pair(&[&lab::image("asleep", 8).await]).await;
+    let [owner, standby] = by_role(&gateways).await;
+    let (address, subsystem, pid) = (standby.address, standby.subsystem.clone(), standby.pid());
+    let ((sent, was_sent), (done, is_done)) = (oneshot::channel(), mpsc::channel::<()>());
+    // This path then stands still, like one that is cut, so the standby never sees it close.
+    let old_path = async move {
+        let mut options = host(0);
+        options.keep_alive = KEEP_ALIVE;
+        let connected =
+            Controller::connect(Arc::new(Tcp::default()), address, &subsystem, &options);
+        let disk = open(&connected.await.unwrap(), 1).await;
+        kill_process(pid, Signal::STOP).unwrap();
+        timeout(Duration::from_secs(1), disk.write(Lba(0), &[1; 512])).await.unwrap_err();
+        sent.send(()).unwrap();
+        _ = is_done.recv();
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::spawn(move || runtime.block_on(old_path));
+    was_sent.await.unwrap();
+
+    sleep(2 * KEEP_ALIVE).await;
+    let new_path = owner.disk(0).await;
+    new_path.write(Lba(0), &[2; 512]).await.unwrap();
+    new_path.flush().await.unwrap();
+    standby.signal(Signal::CONT);
+    standby.states().await;
+    // Long enough for a take-over, which takes a few round trips.
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!(lab::tool("rbd export rbd/asleep -").await[..512], [2; 512]);
+    assert_eq!(owner.states().await, [AnaState::OPTIMIZED]);
+    drop(done);
 }
 
 #[tokio::test]

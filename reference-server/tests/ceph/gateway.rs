@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::log::{AnaLog, AnaState, LogId};
-use nvmeof_host::{ConnectOptions, Controller, Namespace};
+use nvme_proto::nvm::{BlockCommand, BlockCount, NvmCommand, WriteZeroes};
+use nvme_proto::{Lba, Status};
+use nvmeof_host::{Buffer, ConnectOptions, Controller, Namespace};
 use nvmeof_target::{Address, Nqn, Nsid};
 use nvmeof_tcp::Tcp;
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,10 +26,8 @@ pub(crate) struct Gateway {
     pub(crate) address: Address,
     /// The file, but for its port.
     pub(crate) settings: String,
-}
-
-pub(crate) fn subsystem() -> Nqn {
-    "nqn.2026-12.example:images".parse().unwrap()
+    pub(crate) subsystem: Nqn,
+    pub(crate) program: PathBuf,
 }
 
 /// The options of a host that outwaits a cluster on a busy machine.
@@ -46,9 +46,35 @@ pub(crate) async fn pair(backends: &[&str]) -> [Gateway; 2] {
     gateways
 }
 
+/// Waits until one gateway owns the image, and says which.
+pub(crate) async fn owner(gateways: &[Gateway; 2]) -> usize {
+    let states = async || [gateways[0].states().await[0], gateways[1].states().await[0]];
+    let mut found = None;
+    lab::until(async || {
+        found = match states().await {
+            [AnaState::OPTIMIZED, AnaState::NON_OPTIMIZED] => Some(0),
+            [AnaState::NON_OPTIMIZED, AnaState::OPTIMIZED] => Some(1),
+            _ => None,
+        };
+        found.is_some()
+    })
+    .await;
+    found.unwrap()
+}
+
+/// The owner and the standby.
+pub(crate) async fn by_role(gateways: &[Gateway; 2]) -> [&Gateway; 2] {
+    // The one that started last may be about to take its share. A command makes it do so now.
+    gateways[1].disk(99).await.flush().await.unwrap();
+    let owner = owner(gateways).await;
+    [&gateways[owner], &gateways[1 - owner]]
+}
+
 impl Gateway {
     pub(crate) fn new(number: u16, backends: &[&str]) -> Self {
-        let (nqn, first) = (subsystem(), 1 + number * 1000);
+        // Ceph remembers which image each namespace is, so each test has a subsystem of its own.
+        let image = backends.iter().find_map(|it| it.rsplit_once('/')).unwrap().1;
+        let (nqn, first) = (format!("nqn.2026-12.example:{image}"), 1 + number * 1000);
         let mut settings = format!(
             "[ceph]\ngateway = 'gateway-{number}'\nuser = 'gateway'\n\
              [[subsystem]]\nnqn = '{nqn}'\nallow_any_host = true\ncntlid = [{first}, {}]\n",
@@ -58,7 +84,14 @@ impl Gateway {
             settings += &format!("[[subsystem.namespace]]\nbackend = '{backend}'\n");
         }
         let directory = tempfile::tempdir_in(lab::directory()).unwrap();
-        Self { directory, child: None, address: "tcp://127.0.0.1:0".parse().unwrap(), settings }
+        Self {
+            directory,
+            child: None,
+            address: "tcp://127.0.0.1:0".parse().unwrap(),
+            settings,
+            subsystem: nqn.parse().unwrap(),
+            program: env!("CARGO_BIN_EXE_reference-server").into(),
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -74,7 +107,7 @@ impl Gateway {
         let head = format!("state_dir = 'state'\n[[port]]\nlisten = '{}'\n", self.address);
         fs::write(self.path("server.toml"), head + &self.settings).unwrap();
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_reference-server"));
+        let mut command = Command::new(&self.program);
         adjust(command.arg("serve").arg("--config").arg(self.path("server.toml")));
         let child = self.child.insert(command.stdout(Stdio::piped()).stderr(log).spawn().unwrap());
         let printed = BufReader::new(child.stdout.take().unwrap());
@@ -90,6 +123,11 @@ impl Gateway {
 
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    /// Waits until `text` is in the log.
+    pub(crate) async fn logs(&self, text: &str) {
+        lab::until(async || self.log().contains(text)).await;
     }
 
     pub(crate) fn pid(&self) -> Pid {
@@ -109,12 +147,20 @@ impl Gateway {
 
     pub(crate) async fn connect(&self, number: u32) -> Controller {
         let tcp = Arc::new(Tcp::default());
-        Controller::connect(tcp, self.address, &subsystem(), &host(number)).await.unwrap()
+        Controller::connect(tcp, self.address, &self.subsystem, &host(number)).await.unwrap()
     }
 
     /// The first namespace, as the host of this number sees it.
     pub(crate) async fn disk(&self, number: u32) -> Namespace {
         open(&self.connect(number).await, 1).await
+    }
+
+    /// Zeroes the first block without a look at the namespace, as a host that reconnects might.
+    pub(crate) async fn zero_a_block(&self, nsid: u32) -> Status {
+        let block = BlockCommand::new(Nsid(nsid), Lba(0), BlockCount::new(1).unwrap());
+        let entry = NvmCommand::WriteZeroes(WriteZeroes::new(block)).emit();
+        let queue = self.connect(98).await.open_queue(32).await.unwrap();
+        queue.execute(entry, Buffer::default()).await.unwrap().completion.status()
     }
 
     /// The state of each ANA group.

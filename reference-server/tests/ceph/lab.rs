@@ -1,7 +1,7 @@
 //! The cluster that `interop/ceph/lab` has started.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
@@ -16,12 +16,36 @@ pub(crate) fn directory() -> PathBuf {
     directory
 }
 
-/// Runs one of Ceph's tools off the runtime's thread, so that hosts keep their connections alive.
-pub(crate) async fn tool(line: &str) -> Vec<u8> {
+fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap());
     command.args(words).current_dir(directory());
-    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    command
+}
+
+/// A tool that runs until this is dropped.
+pub(crate) struct Running(Child);
+
+pub(crate) fn start(line: &str) -> Running {
+    Running(command(line).stdout(Stdio::null()).spawn().unwrap())
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// Runs one of Ceph's tools off the runtime's thread, so that hosts keep their connections alive.
+pub(crate) async fn run(line: &str) -> Output {
+    let mut command = command(line);
+    tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap()
+}
+
+/// The output of a tool that has to succeed.
+pub(crate) async fn tool(line: &str) -> Vec<u8> {
+    let output = run(line).await;
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }

@@ -10,7 +10,7 @@ use nvmeof_target::Nsid;
 use nvmeof_tcp::Tcp;
 use tokio::task::JoinHandle;
 
-use crate::gateway::{Gateway, host, subsystem};
+use crate::gateway::{Gateway, host};
 use crate::lab;
 
 const JOBS: usize = 8;
@@ -37,7 +37,8 @@ impl Load {
         options.fence_time = Some(Duration::ZERO);
         options.failover_timeout = Duration::from_secs(200);
         let (tcp, paths) = (Arc::new(Tcp::default()), gateways.each_ref().map(|it| it.address));
-        let paths = Multipath::connect(tcp, &paths, &subsystem(), Nsid(1), &options).await.unwrap();
+        let subsystem = &gateways[0].subsystem;
+        let paths = Multipath::connect(tcp, &paths, subsystem, Nsid(1), &options).await.unwrap();
         let progress = Arc::<Progress>::default();
         let job = |job| tokio::spawn(run(paths.namespace().clone(), job, Arc::clone(&progress)));
         let load = Self { jobs: (0..JOBS).map(job).collect(), progress };

@@ -8,5 +8,8 @@ mod load;
 
 mod agreement;
 mod bad_input;
+mod changes;
 mod commands;
 mod failures;
+mod terms;
+mod upgrade;

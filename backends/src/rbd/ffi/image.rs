@@ -7,21 +7,35 @@ use std::{io, ptr};
 
 use tokio::sync::oneshot;
 
-use super::library::{ConfigOption, Library, Raw, Text};
+use super::library::{ConfigOption, Library, Raw, Text, Watcher};
 use super::{Pool, c_string, check, text_from};
 
 /// `RBD_WRITE_ZEROES_FLAG_THICK_PROVISION`
 const KEEP_ALLOCATED: c_int = 1;
 /// `RBD_LOCK_MODE_EXCLUSIVE`
 const EXCLUSIVE: c_int = 0;
+/// `RBD_FEATURE_EXCLUSIVE_LOCK`
+const HAS_LOCK: u64 = 1 << 2;
 
-type Callback = Box<dyn Fn() + Send + Sync>;
+/// It is given a way to measure the image.
+type Callback = Box<dyn Fn(&dyn Fn() -> io::Result<u64>) + Send + Sync>;
+
+struct Updates {
+    library: &'static Library,
+    image: Raw,
+    callback: Callback,
+}
+
+// SAFETY: librbd locks inside every call on an image handle.
+unsafe impl Send for Updates {}
+// SAFETY: as above.
+unsafe impl Sync for Updates {}
 
 pub(crate) struct Image {
     pool: Arc<Pool>,
     raw: Raw,
     /// librbd has the callback's address, so it must not move.
-    updates: Option<(u64, Arc<Callback>)>,
+    updates: Option<(u64, Arc<Updates>)>,
 }
 
 // SAFETY: librbd locks inside every call on an image handle.
@@ -81,9 +95,25 @@ impl Image {
     }
 
     pub(crate) fn size(&self) -> io::Result<u64> {
-        let mut size = 0;
-        // SAFETY: the handle is live, and `size` is writable.
-        check(unsafe { (self.pool.library().rbd_get_size)(self.raw, &raw mut size) }).map(|_| size)
+        // SAFETY: the handle is live.
+        unsafe { number(self.pool.library().rbd_get_size, self.raw) }
+    }
+
+    /// How many bytes it may read from a parent.
+    pub(crate) fn parent_overlap(&self) -> io::Result<u64> {
+        // SAFETY: the handle is live.
+        unsafe { number(self.pool.library().rbd_get_overlap, self.raw) }
+    }
+
+    pub(crate) fn can_be_locked(&self) -> io::Result<bool> {
+        // SAFETY: the handle is live.
+        let features = unsafe { number(self.pool.library().rbd_get_features, self.raw) }?;
+        Ok(features & HAS_LOCK != 0)
+    }
+
+    pub(crate) fn data_pool(&self) -> i64 {
+        // SAFETY: the handle is live.
+        unsafe { (self.pool.library().rbd_get_data_pool_id)(self.raw) }
     }
 
     pub(crate) fn snapshot_id(&self, name: &str) -> io::Result<u64> {
@@ -98,6 +128,44 @@ impl Image {
     pub(crate) fn show_snapshot(&self, id: u64) -> io::Result<()> {
         // SAFETY: the handle is live.
         check(unsafe { (self.pool.library().rbd_snap_set_by_id)(self.raw, id) }).map(drop)
+    }
+
+    /// The address of the client that has librbd's own lock.
+    pub(crate) fn lock_holder(&self) -> io::Result<Option<String>> {
+        let (library, mut mode, mut holder, mut count) = (self.pool.library(), 0, ptr::null(), 1);
+        // SAFETY: there is room for one holder. On success it is a C string, until the cleanup.
+        unsafe {
+            let get = library.rbd_lock_get_owners;
+            let result = get(self.raw, &raw mut mode, &raw mut holder, &raw mut count);
+            if result == -libc::ENOENT || check(result).map(|_| count)? == 0 {
+                return Ok(None);
+            }
+            let address = CStr::from_ptr(holder).to_string_lossy().into_owned();
+            (library.rbd_lock_get_owners_cleanup)(&raw mut holder, count);
+            Ok(Some(address))
+        }
+    }
+
+    /// The addresses of the clients that have it open, other than only for reading.
+    pub(crate) fn watchers(&self) -> io::Result<Vec<String>> {
+        let library = self.pool.library();
+        let mut list = vec![Watcher { address: ptr::null(), id: 0, cookie: 0 }; 4096];
+        let mut count = list.len();
+        // SAFETY: the list has room for `count` watchers. On success the first `count` hold C
+        // strings, until the cleanup.
+        unsafe {
+            check((library.rbd_watchers_list)(self.raw, list.as_mut_ptr(), &raw mut count))?;
+            let address = |it: &Watcher| CStr::from_ptr(it.address).to_string_lossy().into_owned();
+            let addresses = list.iter().take(count).map(address).collect();
+            (library.rbd_watchers_list_cleanup)(list.as_mut_ptr(), count);
+            Ok(addresses)
+        }
+    }
+
+    /// Takes librbd's own lock, and refuses it to every client that asks for it.
+    pub(crate) fn acquire_lock(&self) -> io::Result<()> {
+        // SAFETY: the handle is live.
+        check(unsafe { (self.pool.library().rbd_lock_acquire)(self.raw, EXCLUSIVE) }).map(drop)
     }
 
     /// Gives up librbd's own lock, if this client has it.
@@ -139,11 +207,12 @@ impl Image {
         }
     }
 
-    /// Has a thread of librbd call `callback` after each resize or other change to the header. It
-    /// must not block or panic.
+    /// Has a thread of librbd call `callback` after each resize or other change to the header.
+    /// Whoever made the change waits for it, for up to five seconds. It must not panic.
     pub(crate) fn watch_updates(&mut self, callback: Callback) -> io::Result<()> {
         self.unwatch_updates();
-        let (callback, mut handle) = (Arc::new(callback), 0);
+        let updates = Updates { library: self.pool.library(), image: self.raw, callback };
+        let (callback, mut handle) = (Arc::new(updates), 0);
         let argument = Arc::as_ptr(&callback).cast_mut().cast();
         // SAFETY: the callback is kept until it has been unregistered.
         check(unsafe {
@@ -214,10 +283,20 @@ impl Drop for Image {
     }
 }
 
-unsafe extern "C" fn on_update(callback: Raw) {
-    // SAFETY: this is the callback that `watch_updates` registered, and it is still kept.
-    let callback = unsafe { &*callback.cast::<Callback>() };
-    callback();
+/// # Safety
+///
+/// `image` is a live handle.
+unsafe fn number(get: unsafe extern "C" fn(Raw, *mut u64) -> c_int, image: Raw) -> io::Result<u64> {
+    let mut value = 0;
+    // SAFETY: as the caller promises, and `value` is writable.
+    check(unsafe { get(image, &raw mut value) }).map(|_| value)
+}
+
+unsafe extern "C" fn on_update(updates: Raw) {
+    // SAFETY: this is what `watch_updates` registered, and it is still kept.
+    let Updates { library, image, callback } = unsafe { &*updates.cast::<Updates>() };
+    // SAFETY: an image is closed only after its callback has ended and been unregistered.
+    callback(&|| unsafe { number(library.rbd_get_size, *image) });
 }
 
 unsafe extern "C" fn on_completion(completion: Raw, pending: Raw) {

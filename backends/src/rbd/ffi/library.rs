@@ -19,6 +19,24 @@ pub(super) struct ConfigOption {
     pub(super) source: c_int,
 }
 
+/// `rbd_image_watcher_t`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Watcher {
+    pub(super) address: Text,
+    pub(super) id: i64,
+    pub(super) cookie: u64,
+}
+
+/// `rbd_trash_image_info_t`
+#[repr(C)]
+pub(super) struct TrashEntry {
+    id: Text,
+    name: Text,
+    source: c_int,
+    times: [libc::time_t; 2],
+}
+
 nvmeof_transport::library_functions! {
     rados {
         fn rados_create(*mut Raw, Text) -> c_int;
@@ -33,12 +51,14 @@ nvmeof_transport::library_functions! {
         fn rados_blocklist_add(Raw, Text, u32) -> c_int;
         fn rados_wait_for_latest_osdmap(Raw) -> c_int;
         fn rados_buffer_free(*mut c_char);
+        fn rados_pool_reverse_lookup(Raw, i64, *mut c_char, usize) -> c_int;
         fn rados_ioctx_create(Raw, Text, *mut Raw) -> c_int;
         fn rados_ioctx_create2(Raw, i64, *mut Raw) -> c_int;
         fn rados_ioctx_destroy(Raw);
         fn rados_ioctx_get_id(Raw) -> i64;
         fn rados_ioctx_set_namespace(Raw, Text);
         fn rados_read(Raw, Text, *mut u8, usize, u64) -> c_int;
+        fn rados_exec(Raw, Text, Text, Text, *const u8, usize, *mut u8, usize) -> c_int;
         fn rados_get_last_version(Raw) -> u64;
         fn rados_create_write_op() -> Raw;
         fn rados_release_write_op(Raw);
@@ -60,9 +80,19 @@ nvmeof_transport::library_functions! {
         fn rbd_close(Raw) -> c_int;
         fn rbd_get_id(Raw, *mut c_char, usize) -> c_int;
         fn rbd_get_size(Raw, *mut u64) -> c_int;
+        fn rbd_get_features(Raw, *mut u64) -> c_int;
+        fn rbd_get_overlap(Raw, *mut u64) -> c_int;
+        fn rbd_get_data_pool_id(Raw) -> i64;
+        fn rbd_trash_get(Raw, Text, *mut TrashEntry) -> c_int;
+        fn rbd_trash_get_cleanup(*mut TrashEntry);
+        fn rbd_watchers_list(Raw, *mut Watcher, *mut usize) -> c_int;
+        fn rbd_watchers_list_cleanup(*mut Watcher, usize);
         fn rbd_snap_get_id(Raw, Text, *mut u64) -> c_int;
         fn rbd_snap_set_by_id(Raw, u64) -> c_int;
         fn rbd_is_exclusive_lock_owner(Raw, *mut c_int) -> c_int;
+        fn rbd_lock_get_owners(Raw, *mut c_int, *mut Text, *mut usize) -> c_int;
+        fn rbd_lock_get_owners_cleanup(*mut Text, usize);
+        fn rbd_lock_acquire(Raw, c_int) -> c_int;
         fn rbd_lock_release(Raw) -> c_int;
         fn rbd_lock_break(Raw, c_int, Text) -> c_int;
         fn rbd_config_image_list(Raw, *mut ConfigOption, *mut c_int) -> c_int;

@@ -1,6 +1,7 @@
 //! A connection to a cluster, and the objects of one pool.
 
 use std::ffi::{CStr, c_int};
+use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{io, ptr};
 
@@ -87,6 +88,18 @@ impl Cluster {
             .map(drop)
     }
 
+    /// Whether the pool exists, as far as this client has heard.
+    pub(crate) fn has_pool(&self, id: i64) -> io::Result<bool> {
+        // SAFETY: the handle is live, and a name is never written to a buffer of no length.
+        let result =
+            unsafe { (self.library.rados_pool_reverse_lookup)(self.raw, id, ptr::null_mut(), 0) };
+        match result.saturating_neg() {
+            libc::ENOENT => Ok(false),
+            libc::ERANGE => Ok(true),
+            _ => check(result).map(|_| true),
+        }
+    }
+
     /// Afterwards no OSD runs a request of this client before it knows all that is blocklisted now.
     pub(crate) fn wait_for_latest_map(&self) -> io::Result<()> {
         // SAFETY: the handle is live.
@@ -162,6 +175,42 @@ impl Pool {
             bytes.set_len(length.min(limit));
             Ok((bytes, Version((self.library().rados_get_last_version)(self.raw))))
         }
+    }
+
+    /// Calls a method of the OSDs' class `rbd` on an object, and returns its answer.
+    pub(crate) fn call(&self, object: &str, method: &CStr, input: &[u8]) -> io::Result<Vec<u8>> {
+        let (object, mut answer) = (c_string(object)?, vec![0; 16 << 10]);
+        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the handle is live, and both buffers are as long as they are said to be.
+        let length = check(unsafe {
+            (self.library().rados_exec)(
+                self.raw,
+                object.as_ptr(),
+                c"rbd".as_ptr(),
+                method.as_ptr(),
+                input.as_ptr(),
+                input.len(),
+                answer.as_mut_ptr(),
+                answer.len(),
+            )
+        })?;
+        answer.truncate(length);
+        Ok(answer)
+    }
+
+    pub(crate) fn has_in_trash(&self, image_id: &str) -> io::Result<bool> {
+        let (id, library, mut entry) = (c_string(image_id)?, self.library(), MaybeUninit::uninit());
+        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the handle is live. The entry is cleaned up only once it has been filled.
+        unsafe {
+            let result = (library.rbd_trash_get)(self.raw, id.as_ptr(), entry.as_mut_ptr());
+            if result == -libc::ENOENT {
+                return Ok(false);
+            }
+            check(result)?;
+            (library.rbd_trash_get_cleanup)(entry.as_mut_ptr());
+        }
+        Ok(true)
     }
 
     /// Replaces an object if it has the version `expected`, or creates it if that is `None`.
