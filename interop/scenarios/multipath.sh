@@ -89,6 +89,29 @@ removed_port() {
   load_moves $B $A
 }
 
+# usage: identify_field OFFSET SIZE
+identify_field() { od -An -j "$1" -N "$2" -t "u$2" "$WORK/identify" | tr -d ' '; }
+
+has_new_controller() { [[ $(<"/sys/class/nvme/$A/cntlid") != "$1" ]] && is_live $A; }
+
+reset_has_succeeded() {
+  nvme get-log /dev/$B --log-id 0x1e --log-len 4096 --raw-binary >"$WORK/resets"
+  equal "$(od -An -j 14 -N 1 -t u1 "$WORK/resets" | tr -d ' ')" 1
+}
+
+# The driver has no Cross-Controller Reset of its own, so nvme-cli sends it.
+cross_controller_reset() {
+  local id
+  expect_lost_connection
+  nvme id-ctrl /dev/$A --raw-binary >"$WORK/identify"
+  id=$(identify_field 78 2)
+  nvme admin-passthru /dev/$B --opcode 0x38 --cdw10 $(($(identify_field 135 1) << 16 | id)) \
+    --cdw12 "$(identify_field 136 4)" --cdw13 "$(identify_field 140 4)"
+  eventually reset_has_succeeded
+  eventually has_new_controller "$id"
+  load_moves $B $A
+}
+
 added_namespace() {
   change optimized non-optimized 2
   round_trip "$(disk 2)"
@@ -147,6 +170,7 @@ check "I/O leaves an inaccessible path" flip non-optimized inaccessible $B $A
 check "I/O leaves a path that is lost" flip persistent-loss optimized $A $B
 check "I/O waits while no path is accessible" no_path_for_a_while
 check "a port is removed, and comes back" removed_port
+check "one controller is reset through the other" cross_controller_reset
 check "a namespace is added" added_namespace
 check "a namespace grows" resize
 check "a namespace is removed" removed_namespace
