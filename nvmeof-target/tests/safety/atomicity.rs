@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nvme_proto::nvm::{BlockCount, CopyRange, DatasetRange};
 use nvme_proto::{Lba, Status};
 use nvmeof_backends::Backend;
 use nvmeof_host::Namespace;
@@ -107,6 +108,45 @@ fn nobody_sees_a_part_of_a_write_of_the_advertised_atomic_size() {
         let directory = tempfile::tempdir().unwrap();
         for engine in engines(directory.path()) {
             overwrite_and_watch(file(&directory.path().join(engine.to_string()), engine)).await;
+        }
+    });
+}
+
+/// Half of the hosts fill and clear a mebibyte by commands of `ranges` ranges, and half read it.
+async fn change_in_bulk_and_watch(backend: Arc<dyn Backend>, ranges: u32) {
+    const BLOCKS: u32 = 256;
+    let mut namespace = NamespaceConfig::new(backend);
+    namespace.block_size = Some(4096);
+    let rig = Rig::start(MemoryFabric::new(), [namespace], None).await.unwrap();
+    let (source, watched, each) = (Lba(0), Lba(400), BLOCKS / ranges);
+    rig.host(0, 0).await.disk.write(source, &filled(7, BLOCKS as usize * 8)).await.unwrap();
+    let starts = move |first: Lba| (0..ranges).map(move |it| Lba(first.0 + u64::from(it * each)));
+    on_each_host(&rig, &[0, 1], move |number, disk| async move {
+        let count = BlockCount::new(each).unwrap();
+        let sources = Vec::from_iter(starts(source).map(|lba| CopyRange::new(lba, count)));
+        let parts = Vec::from_iter(starts(watched).map(|lba| DatasetRange::new(lba, each)));
+        for round in 0..12 {
+            match (number % 2, round % 4) {
+                (0, _) => _ = value_of(&disk.read(watched, BLOCKS).await.unwrap()),
+                (_, 1) => disk.write_zeroes(watched, BLOCKS, false).await.unwrap(),
+                (_, 3) => disk.deallocate(&parts).await.unwrap(),
+                _ => disk.copy(&sources, watched).await.unwrap(),
+            }
+        }
+    })
+    .await;
+    rig.target.shutdown().await.unwrap();
+}
+
+#[test]
+fn nobody_sees_a_part_of_a_copy_a_zeroing_or_a_discard() {
+    simulate(change_in_bulk_and_watch(memory(), 1));
+    on_threads(async {
+        change_in_bulk_and_watch(memory(), 1).await;
+        let directory = tempfile::tempdir().unwrap();
+        for engine in engines(directory.path()) {
+            let file = file(&directory.path().join(engine.to_string()), engine);
+            change_in_bulk_and_watch(file, 1).await;
         }
     });
 }
