@@ -1,6 +1,6 @@
 //! NVMe/RDMA on verbs, for targets and hosts.
 //!
-//! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE, InfiniBand or iWARP. It loads
+//! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE or InfiniBand, but not iWARP. It loads
 //! libibverbs and librdmacm when it is first used, so a program builds and starts without them.
 //! It needs 64-bit Linux, and has no Cargo features. It has been run on software RoCE only.
 //!

@@ -30,6 +30,21 @@ pub(crate) fn new_id(address: Address) -> Result<Id, Error> {
     })
 }
 
+/// Says why `device` cannot be used, if it cannot.
+///
+/// On iWARP the answer to an RDMA READ arrives as a remote write, so the whole pool would have to
+/// be open to writes from every peer.
+pub(crate) fn check_device(device: &Device) -> Result<(), String> {
+    if !device.is_iwarp() {
+        return Ok(());
+    }
+    Err(format!(
+        "{} is an iWARP device, which is refused because a peer could write to other hosts' \
+         buffers; use tcp://, or switch the card to RoCE",
+        device.name()
+    ))
+}
+
 /// Makes a domain on another thread, since pinning a pool would stall this one.
 pub(crate) async fn new_domain(
     device: &Arc<Device>,

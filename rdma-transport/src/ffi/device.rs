@@ -137,14 +137,14 @@ impl Device {
         self.attributes.max_sge >= 2
     }
 
-    /// Whether it has Send with Invalidate, which every iWARP device must.
+    /// Whether it has Send with Invalidate.
     pub(crate) fn can_invalidate(&self) -> bool {
-        self.is_iwarp || self.attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0
+        self.attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0
     }
 
     /// Whether it is the kernel's rxe, which has no vendor.
     pub(crate) fn is_soft_roce(&self) -> bool {
-        !self.is_iwarp && matches!(self.attributes.vendor_id, 0 | 0xff_ffff)
+        matches!(self.attributes.vendor_id, 0 | 0xff_ffff)
     }
 
     /// The completion flags that mean "the peer invalidated a key".

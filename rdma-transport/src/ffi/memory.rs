@@ -41,8 +41,6 @@ impl Domain {
     ) -> io::Result<Arc<Self>> {
         let buffer_access = IBV_ACCESS_LOCAL_WRITE
             | match role {
-                // On iWARP the answer to a READ arrives as a remote write.
-                Role::Target if device.is_iwarp() => IBV_ACCESS_REMOTE_WRITE,
                 Role::Host if device.has_windows() => IBV_ACCESS_MW_BIND,
                 _ => 0,
             };

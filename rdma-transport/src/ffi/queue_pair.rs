@@ -161,15 +161,11 @@ impl QueuePair {
     pub(crate) fn accept(&mut self, data: &[u8], reads: u8, tos: Option<u8>) -> io::Result<()> {
         let mut parameters = self.parameters(data, 0, reads);
         let (accept, id) = (self.device().library.rdma_accept, self.handle.id.as_ptr());
-        let mut managed = self.handle.raw.as_ptr();
-        if !self.device().is_iwarp() {
-            self.make_ready(reads, tos)?;
-            managed = ptr::null_mut();
-        }
+        self.make_ready(reads, tos)?;
         // SAFETY: as in `connect`. An id without a queue pair accepts for the one that the
         // parameters name, and leaves its state alone.
         check("accept a connection", unsafe {
-            (*id).qp = managed;
+            (*id).qp = ptr::null_mut();
             let result = accept(id, &raw mut parameters);
             (*id).qp = self.handle.raw.as_ptr();
             result
@@ -227,13 +223,9 @@ impl QueuePair {
     /// Tells the peer, and stops the queue pair. It keeps its buffers until it is dropped.
     pub(crate) fn disconnect(&mut self) {
         if !std::mem::replace(&mut self.is_disconnected, true) {
-            // Both fail only if there is nothing left to stop.
+            // It fails only if there is nothing left to stop.
             // SAFETY: the id is alive.
             unsafe { (self.device().library.rdma_disconnect)(self.handle.id.as_ptr()) };
-            if self.device().is_iwarp() {
-                let stopped = ibv_qp_attr { qp_state: IBV_QPS_ERR, ..Default::default() };
-                _ = self.modify(stopped, IBV_QP_STATE);
-            }
         }
     }
 

@@ -72,8 +72,6 @@ declarations! {
     const IBV_QPS_INIT: u32 = 1;
     const IBV_QPS_RTR: u32 = 2;
     const IBV_QPS_RTS: u32 = 3;
-    const IBV_QPS_ERR: u32 = 6;
-    const IBV_QP_STATE: c_int = 1;
     const IBV_WR_RDMA_WRITE: u32 = 0;
     const IBV_WR_SEND: u32 = 2;
     const IBV_WR_RDMA_READ: u32 = 4;

@@ -39,6 +39,7 @@ pub(crate) async fn connect(
     id.resolve_route().map_err(no_route)?;
     resolved(&mut id).await?;
     let device = Arc::clone(id.device().ok_or_else(|| no_route(ErrorKind::NotFound.into()))?);
+    manager::check_device(&device).map_err(Error::Unsupported)?;
 
     let depth = options.depth;
     // One receive more than the depth shows up a target that answers too much.

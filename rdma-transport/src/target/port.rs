@@ -1,5 +1,6 @@
 //! A listening port.
 
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +10,6 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use nvmeof_discovery::{AddressSubtype, RdmaProvider};
-use nvmeof_fabrics::rdma::Reject;
 use nvmeof_transport::target::{self, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
@@ -50,6 +50,8 @@ impl Port {
         if id.device().is_none() && !socket.ip().is_unspecified() {
             return Err(no_device());
         }
+        // The port is only down: other ports go on, and some cards can be switched to RoCE.
+        id.device().map_or(Ok(()), |it| manager::check_device(it)).map_err(Error::Down)?;
         id.listen()?;
         Ok(Self {
             address: Address::new(address.transport(), with_port(socket, id.local().port())),
@@ -73,7 +75,7 @@ impl Port {
     }
 
     /// Logs one rejection a second, since a peer can cause any number.
-    fn warn_of_rejection(&mut self, peer: SocketAddr, reason: Reject) {
+    fn warn_of_rejection(&mut self, peer: SocketAddr, reason: impl Display) {
         if self.last_warning.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
             self.last_warning = Some(Instant::now());
             tracing::warn!("refused {peer} on {}: {reason}", self.address);
@@ -112,9 +114,13 @@ impl Listener for Port {
                     let request = request?;
                     self.watch_device_of(&request.id);
                     let peer = request.id.peer();
-                    match Incoming::screen(request, &self.terms) {
-                        Ok(incoming) => return Ok(Box::new(incoming)),
-                        Err(reason) => self.warn_of_rejection(peer, reason),
+                    // A wildcard listens on every device. Dropping a request rejects it.
+                    match request.id.device().map_or(Ok(()), |it| manager::check_device(it)) {
+                        Ok(()) => match Incoming::screen(request, &self.terms) {
+                            Ok(incoming) => return Ok(Box::new(incoming)),
+                            Err(reason) => self.warn_of_rejection(peer, reason),
+                        },
+                        Err(cause) => self.warn_of_rejection(peer, cause),
                     }
                     tokio::task::coop::consume_budget().await;
                 }
@@ -148,7 +154,6 @@ fn bind_error(error: io::Error) -> Error {
 fn provider(id: &Id) -> RdmaProvider {
     match id.device() {
         None => RdmaProvider::UNSPECIFIED,
-        Some(device) if device.is_iwarp() => RdmaProvider::IWARP,
         Some(device) => {
             let port =
                 format!("/sys/class/infiniband/{}/ports/{}", device.name(), id.device_port());

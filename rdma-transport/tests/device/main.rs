@@ -14,6 +14,7 @@ mod bad_target;
 mod client;
 mod connecting;
 mod faults;
+mod iwarp;
 mod load;
 mod machine;
 mod raw_peer;

@@ -27,7 +27,7 @@ pub(crate) fn request(depth: u16) -> Request {
 }
 
 impl RawPeer {
-    fn new(id: Id, role: Role, windows: bool) -> Self {
+    pub(crate) fn new(id: Id, role: Role, windows: bool) -> Self {
         let device = Arc::clone(id.device().unwrap());
         let domain = Domain::new(Arc::clone(&device), None, role).unwrap();
         let completions = CompletionQueue::new(&device, 511, 0).unwrap();
