@@ -74,6 +74,32 @@ needs_a_key() {
   disconnect
 }
 
+# This refusal allows a retry, so the host outlasts a file that was saved in part.
+survives_a_lost_key() {
+  expect_lost_connection
+  expect_in_kernel_log 'Connect for subsystem .* is not allowed' 'failed to connect queue'
+  connect_host --dhchap-secret "$(<"$WORK/host.key")"
+  cp "$CONFIG" "$WORK/whole.toml"
+  sed -i '/^dhchap_key/d' "$CONFIG"
+  admin reload
+  eventually has_logged "refused $HOST .* locked out"
+  cp "$WORK/whole.toml" "$CONFIG"
+  admin reload
+  round_trip "$(disk)"
+  disconnect
+}
+
+opens_only_on_purpose() {
+  expect_in_kernel_log 'Connect for subsystem .* is not allowed' 'failed to connect queue'
+  admin host remove "$HOST"
+  admin host add "$HOST" --subsystem "$NQN"
+  refused '' connect_host
+  admin host add "$HOST" --allow-without-key
+  connect_host
+  round_trip "$(disk)"
+  disconnect
+}
+
 require "a subsystem and a namespace are added to an empty server" starts
 require "a host is refused until it is added" admits
 check "status shows its controller and its writes" shows_the_controller
@@ -81,4 +107,6 @@ check "a namespace is added and removed under it" adds_and_removes_a_namespace
 check "it is disconnected, and comes back" disconnects
 require "it is removed, and gives up" shuts_out
 check "it is added with a key, and needs that" needs_a_key
+check "it is locked out while the file lacks its key, and comes back" survives_a_lost_key
+check "without its key it gets in only once that is allowed" opens_only_on_purpose
 check "no key is in the log" stops_with_no_key_logged

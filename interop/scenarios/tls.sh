@@ -22,6 +22,7 @@ starts() {
     # An emulated host can take long over its first handshake.
     printf '%s\n' '[limits]' 'connect_timeout_seconds = 200'
     port_table "$(url 4420)" 'tls = "required"'
+    port_table "$(url 4421)" 'tls = "optional"'
     subsystem_table
     namespace_table memory:16MiB
     for name in "${CASES[@]}" sha256-wrong; do host_table "$name" "tls_key_file = \"${name%%-*}.key\""; done
@@ -66,6 +67,16 @@ wrong_key() {
   is_refused 'TLS was refused.*key' sha256-wrong --tls
 }
 
+needs_its_key_where_tls_is_optional() {
+  local host=(--nr-io-queues 1 --hostnqn "$(host_nqn "${CASES[0]}")" --hostid "$HOST_ID")
+  expect_in_kernel_log 'Connect for subsystem' 'failed to connect queue'
+  refused '' connect 4421 "${host[@]}"
+  eventually has_logged 'only key is for TLS'
+  connect 4421 "${host[@]}" --tls
+  round_trip "$(disk)"
+  disconnect
+}
+
 # usage: concatenates NAME IDENTITY_PREFIX [OPTION...]
 concatenates() {
   expect_requeued_io
@@ -103,6 +114,7 @@ for name in "${CASES[@]:1}"; do check "$name" connects "$name" round_trip; done
 check "a sha256 key has AES-128-GCM" last_suite_was AES-128-GCM
 check "a wrong key is refused" wrong_key
 check "plain text is refused" is_refused 'requires TLS' "${CASES[0]}"
+check "a host with a key needs it where TLS is optional" needs_its_key_where_tls_is_optional
 if [[ $KERNEL != 6.* ]]; then
   check "concatenation" concatenates concat NVMe1G01
   check "concatenation with sha384 and a controller key" \

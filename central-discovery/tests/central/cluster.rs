@@ -9,6 +9,7 @@ use nvmeof_cdc::{Central, Link, LinkState, Puller, Registrar};
 use nvmeof_discovery::{DiscoveryForm, HostDiscoveryForm, HostEntry, SubsystemType};
 use nvmeof_fabrics::HostId;
 use nvmeof_host::{ConnectOptions, Controller};
+use nvmeof_target::security::HostConfig;
 use nvmeof_target::{Config, Hosts, Options, PortConfig, SubsystemConfig, Target, Workers};
 use nvmeof_transport::memory::MemoryFabric;
 use tokio::task::LocalSet;
@@ -282,5 +283,21 @@ fn a_log_of_many_pieces_reads_the_same_from_any_offset_in_both_forms() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn a_peer_that_need_not_prove_its_key_to_read_the_log_must_to_register() {
+    simulate(async |cluster| {
+        let (server, central) = cluster.central(policy(&[("*", "*")])).await;
+        let mut keys = HostConfig::new(nqn("target-1"));
+        keys.dhchap_key =
+            "DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:".parse().ok();
+        keys.dhchap_discovery = false;
+        server.apply(cluster.central_config(&central).with_host(keys)).await.unwrap();
+        let peer = cluster.host("target-1").await;
+        let refusal = peer.register(&command(DiscoveryTask::Register, "a@192.0.2.1:1")).await;
+        assert_eq!(refusal.unwrap_err().status().unwrap().code(), Status::OPERATION_DENIED);
+        assert_eq!(log(&peer).await, "");
     });
 }

@@ -95,3 +95,16 @@ fn bad_settings_are_refused_with_their_line() {
         assert!(has_line && message.contains(cause), "{settings}: {message}");
     }
 }
+
+#[test]
+fn check_tells_of_a_target_that_has_only_its_name() {
+    let scratch = Scratch::new();
+    let keys = format!("[[host]]\nnqn = 'storage-1'\n{KEYS}");
+    for (more, is_told) in [("", true), ("from = ['192.0.2.0/28']", false), (&keys, false)] {
+        scratch.write("a.toml", format!("{PORT}[[central.target]]\nnqn = 'storage-*'\n{more}"));
+        let output = scratch.command("check a.toml").output().expect("the server was built");
+        let warnings = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{warnings}");
+        assert_eq!(warnings.contains("cannot register on its name alone"), is_told, "{warnings}");
+    }
+}
