@@ -132,7 +132,8 @@ async fn a_frozen_gateway_overwrites_nothing_and_rejoins() {
 #[tokio::test]
 #[ignore = "needs a cluster: interop/ceph/run"]
 async fn a_standby_that_wakes_up_drops_the_write_that_its_host_has_given_up_on() {
-    const KEEP_ALIVE: Duration = Duration::from_secs(5);
+    // Short, since a gateway that has paused for 10 s counts itself as cut off anyway.
+    const KEEP_ALIVE: Duration = Duration::from_secs(2);
     let gateways = pair(&[&lab::image("asleep", 8).await]).await;
     let [owner, standby] = by_role(&gateways).await;
     let (address, subsystem, pid) = (standby.address, standby.subsystem.clone(), standby.pid());
