@@ -101,8 +101,8 @@ pub enum Agreement {
     Pending,
     /// They are.
     Reached,
-    /// They are not. The server is [cut off](Standing::CutOff), and
-    /// [`Backend::failure`](crate::Backend::failure) says why.
+    /// They are not, and [`Backend::failure`](crate::Backend::failure) says why. Or the server
+    /// lost the disk before it could find out.
     Refused,
 }
 

@@ -408,7 +408,9 @@ impl Sharing for Gate {
     }
 
     fn agreement(&self) -> Agreement {
-        match self.state().verdict {
+        let state = self.state();
+        match state.verdict {
+            None if state.session.is_none() => Agreement::Refused,
             None => Agreement::Pending,
             Some(Ok(_)) => Agreement::Reached,
             Some(Err(_)) => Agreement::Refused,
