@@ -142,7 +142,7 @@ mod tests {
         paused_until: Instant,
     }
 
-    /// Runs three gateways that all want the image, and counts the handovers and the fences.
+    /// Runs three gateways that nearly always want the image, and counts handovers and fences.
     fn simulate(seed: u64, longest_pause_millis: u64) -> (usize, usize) {
         let (mut random, mut now) = (fastrand::Rng::with_seed(seed), Instant::now());
         let (mut record, mut version) = (Holders::default(), 0);
@@ -169,7 +169,7 @@ mod tests {
                     holders: &holders,
                     asked,
                     answered: now,
-                    is_wanted: random.u32(..20) != 0,
+                    is_wanted: random.u32(..200) != 0,
                     alive: &alive,
                 };
                 match gateway.turns.next(&look) {
