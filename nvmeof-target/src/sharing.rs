@@ -4,15 +4,16 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nvmeof_backends::{Peer, Sharing, Standing, Terms};
+use nvmeof_backends::{Agreement, Peer, Sharing, Standing, Terms};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tokio::task::{JoinSet, spawn_local};
 
 use crate::control::Control;
+use crate::controller::Events;
 use crate::namespace::Export;
 use crate::shared::{Topology, lock};
-use crate::subsystem::Subsystem;
+use crate::subsystem::{Layout, Subsystem};
 use crate::{AnaState, Config, ConfigError, Nsid, Part, Uuid, nvm};
 
 const MEASURE_RETRY: Duration = Duration::from_secs(10);
@@ -114,10 +115,15 @@ async fn follow(
     let (namespace, nsid) = (&export.namespace, export.nsid);
     let own = Introduction::of(&subsystem, &export);
     let (mut seen, mut size, mut known_clashes) = (0, export.size(), Vec::new());
+    let mut was_active = true;
     loop {
         let standing = sharing.standing();
+        let is_known = sharing.agreement() != Agreement::Pending;
+        if is_known && std::mem::replace(&mut was_active, is_active(&export)) != was_active {
+            tell_hosts(&subsystem, nsid, |events| events.namespace_changed(nsid));
+        }
         if lock(&namespace.reported_standing).replace(standing) != Some(standing) {
-            report_path(&subsystem, nsid);
+            tell_hosts(&subsystem, nsid, |events| events.ana_changed());
         }
         match namespace.reservations.take_notices() {
             Ok(notices) => nvm::tell_of_reservations(&subsystem, nsid, &notices),
@@ -137,11 +143,30 @@ async fn follow(
     }
 }
 
-fn report_path(subsystem: &Subsystem, nsid: Nsid) {
+/// Whether Identify may show the namespace. Linux gives all paths of a disk the block size of the
+/// one that it has identified last, even if that one is inaccessible.
+pub(crate) fn is_active(export: &Export) -> bool {
+    export.namespace.sharing.as_ref().is_none_or(|it| it.agreement() == Agreement::Reached)
+}
+
+/// Waits until [`is_active`] is known, so that a host that reconnects does not lose its disks.
+pub(crate) async fn wait_for_agreement(subsystem: &Subsystem) {
+    let disks = |layout: Arc<Layout>| -> Vec<_> {
+        layout.exports.values().filter_map(|it| it.namespace.sharing.clone()).collect()
+    };
+    for sharing in disks(subsystem.layout.get()) {
+        let mut seen = 0;
+        while sharing.agreement() == Agreement::Pending {
+            seen = sharing.changed(seen).await;
+        }
+    }
+}
+
+fn tell_hosts(subsystem: &Subsystem, nsid: Nsid, tell: impl Fn(&mut Events)) {
     let layout = subsystem.layout.get();
     for controller in subsystem.controllers() {
         if layout.export(nsid, &controller.host.nqn).is_some() {
-            controller.notify(|events| events.ana_changed());
+            controller.notify(&tell);
         }
     }
 }

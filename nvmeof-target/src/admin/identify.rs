@@ -50,7 +50,7 @@ pub(super) fn fill(
         _ if nsid == Nsid::NONE || nsid > NamespaceConfig::MAX_NSID => {
             Err(Failure::INVALID_NAMESPACE)
         }
-        _ => Ok(layout.export(nsid, host)),
+        _ => Ok(layout.export(nsid, host).filter(|it| crate::sharing::is_active(it))),
     };
     let names_command_set = [
         Cns::COMMAND_SET_NAMESPACE,
@@ -87,7 +87,8 @@ pub(super) fn fill(
             if nsid.0 >= Nsid::BROADCAST.0 - 1 {
                 return Err(Failure::INVALID_NAMESPACE);
             }
-            let later = layout.visible(host).map(|export| export.nsid).filter(|&it| it > nsid);
+            let active = layout.visible(host).filter(|it| crate::sharing::is_active(it));
+            let later = active.map(|export| export.nsid).filter(|&it| it > nsid);
             put(out, &later.collect::<NamespaceList>());
         }
         Cns::COMMAND_SET_CONTROLLER => {

@@ -27,6 +27,7 @@ pub(crate) async fn execute(request: Request<'_>, session: &Session) -> Outcome 
             Ok(Reply::default())
         }
         AdminCommand::Identify(fields) => {
+            crate::sharing::wait_for_agreement(&controller.subsystem).await;
             let fill =
                 |out: &mut [u8]| identify::fill(shared, controller, &fields, out).map(|()| 0);
             request.reply_with(length, fill).await

@@ -1,7 +1,8 @@
 //! Gateways that do not agree on how to export an image.
 
+use nvme_proto::event::AsyncEvent;
 use nvme_proto::log::AnaState;
-use nvme_proto::{Lba, Status};
+use nvme_proto::{Lba, Nsid, Status};
 use rustix::process::Signal;
 
 use crate::gateway::Gateway;
@@ -26,6 +27,7 @@ pub(crate) async fn is_refused(gateway: &Gateway, nsid: u32, cause: &str) {
     gateway.logs(cause).await;
     assert_eq!(gateway.zero_a_block(nsid).await, Status::ANA_INACCESSIBLE);
     assert_eq!(gateway.states().await, [AnaState::INACCESSIBLE]);
+    gateway.connect(0).await.namespace_info(Nsid(nsid)).await.unwrap_err();
 }
 
 pub(crate) async fn serves(gateway: &Gateway) {
@@ -99,8 +101,10 @@ async fn the_block_size_changes_once_every_gateway_has_the_new_one() {
         let first = started(with(0, &backend, LARGE_BLOCKS)).await;
         first.logs(r#""gateway-1" has block_size 512 instead of 4096"#).await;
         assert_eq!(first.states().await, [AnaState::INACCESSIBLE]);
+        let waiting = first.connect(1).await;
         old[1].stop(Signal::TERM).await;
         let second = started(with(1, &backend, LARGE_BLOCKS)).await;
+        while waiting.next_event().await.unwrap() != AsyncEvent::NAMESPACE_CHANGED {}
         for gateway in [&first, &second] {
             lab::until(async || {
                 gateway.states().await == [AnaState::OPTIMIZED]
