@@ -106,8 +106,10 @@ pub enum Identity {
 /// - Offsets and lengths are in bytes, aligned to the block size, inside the disk, and not zero
 ///   bytes long. A buffer is aligned to 4096 bytes and holds at most 1 MiB.
 /// - While a range is being written nobody else reads or writes it, on any worker, except through
-///   [`lend`](Self::lend) and as the source of a [`copy`](Self::copy).
-/// - It polls every future to its end.
+///   [`lend`](Self::lend).
+/// - It polls every future to its end, unless that one panics. A panic fails only its own request,
+///   whose range is then unlocked. So a future that hands work elsewhere must stop it, or wait for
+///   it, when it is dropped.
 ///
 /// A method must not block the thread: the worker has other disks and hosts to serve. Work that is
 /// done at once costs no allocation and no task.

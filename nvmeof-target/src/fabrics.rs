@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nvme_proto::register::{Configuration, Property};
+use nvme_proto::register::{Configuration, Property, Shutdown};
 use nvme_proto::{QueueId, Status};
 use nvmeof_fabrics::{
     Connect, ConnectAttributes, ConnectData, ConnectParameter, ConnectResponse, FabricsCommand,
@@ -51,16 +51,9 @@ async fn execute_in_session(
             if property != Property::CC {
                 return Err(Failure::invalid_field(field::CDW11));
             }
-            let controller = &session.controller;
-            let transition = controller.configure(Configuration(value as u32));
-            // Event requests that a reset ends complete first, while their ids are still theirs.
-            yield_now().await;
-            if transition == Transition::Shutdown {
-                // The host then finds the shutdown over the first time that it looks.
-                let flushed = nvm::flush_all(request, session).await;
-                controller.state().properties.finish_shutdown(flushed.is_ok());
-            }
-            Ok(Reply::default())
+            configure(request, session, Configuration(value as u32))
+                .await
+                .map(|()| Reply::default())
         }
         (FabricsCommand::Disconnect, false) => {
             let connection = request.connection;
@@ -73,6 +66,40 @@ async fn execute_in_session(
         }
         _ => Err(Failure::lasting(Status::INVALID_QUEUE_TYPE)),
     }
+}
+
+async fn configure(
+    request: Request<'_>,
+    session: &Session,
+    configuration: Configuration,
+) -> Result<(), Failure> {
+    let (controller, history) = (&session.controller, &request.connection.shared().history);
+    let is_starting = configuration.enable() && configuration.shutdown() == Shutdown::NONE;
+    if is_starting && !controller.is_discovery() && controller.state().attachment.is_none() {
+        let (subsystem, host) = (&controller.subsystem.nqn, &controller.host.nqn);
+        let path = (controller.port.config().address, controller.peer);
+        let attachment = history.attach(subsystem, host, path).await.map_err(|error| {
+            throttled!(error, "cannot enable {controller}: {error}");
+            Failure::passing(Status::INTERNAL_ERROR)
+        })?;
+        controller.state().attachment = Some(attachment);
+    }
+    let transition = controller.configure(configuration);
+    // Event requests that a reset ends complete first, while their ids are still theirs.
+    yield_now().await;
+    if transition == Transition::Shutdown {
+        // The host then finds the shutdown over the first time that it looks.
+        let flushed = nvm::flush_all(request, session).await;
+        let attachment = controller.state().attachment.take();
+        if let Some(attachment) = attachment {
+            if attachment.shut_down() {
+                nvm::forgive_lost_writes(session);
+            }
+            history.save().await;
+        }
+        controller.state().properties.finish_shutdown(flushed.is_ok());
+    }
+    Ok(())
 }
 
 fn check_size(property: Property, size: PropertySize) -> Result<(), Failure> {
@@ -171,7 +198,8 @@ pub(crate) async fn admit(
         }
     };
     let (id, disks) = (controller.id, connection.worker.disks(&application.subsystem.nqn));
-    connection.begin(Session { controller, queue_id, disks, instance: instance.into() });
+    let (intents, instance) = (Default::default(), instance.into());
+    connection.begin(Session { controller, queue_id, disks, intents, instance });
     Ok(id)
 }
 

@@ -29,7 +29,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Add, change or remove ports, disks and hosts while it runs | [`Target::apply`] |
-//! | Keep identifiers and reservations across restarts | [`Options::state_dir`] |
+//! | Keep identifiers, namespace ids and reservations across restarts | [`Options::state_dir`] |
 //! | Make hosts authenticate, or use TLS | [`security`] |
 //! | See who is connected, and count I/O and errors | [`status`] |
 //! | Refer hosts to other targets, or list those here | [`discovery`] |
@@ -51,6 +51,8 @@ pub mod discovery;
 mod disk;
 mod error;
 mod fabrics;
+mod history;
+mod identity;
 mod namespace;
 mod nvm;
 mod options;
@@ -65,6 +67,7 @@ pub mod status;
 mod subsystem;
 mod target;
 mod worker;
+mod write_intent;
 
 pub use config::{
     AnaGroup, Config, ConfigError, Hosts, NamespaceConfig, Nguid, Part, PortConfig,
@@ -84,7 +87,7 @@ pub use nvmeof_transport::target::{Fabric, TlsPolicy};
 #[doc(no_inline)]
 pub use nvmeof_transport::{Address, Error as TransportError};
 pub use options::{Limits, Options, Workers};
-pub use state_dir::{StateDir, StateError};
+pub use state_dir::{Adoption, StateDir, StateError};
 pub use target::Target;
 #[doc(no_inline)]
 pub use uuid::Uuid;

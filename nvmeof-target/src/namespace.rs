@@ -1,21 +1,23 @@
 //! A namespace of a running target, as all workers share it.
 
+use std::io;
 use std::ops::{Add, Range};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use nvme_proto::Lba;
-use nvmeof_backends::{Backend, Identity, RangeLock, Sharing, SmallBlocks, Standing};
+use nvmeof_backends::{Backend, BlockIo as _, RangeLock, Sharing, SmallBlocks, Standing};
 use tokio::sync::RwLock;
 
+use crate::identity::{Fingerprint, default_uuid};
 use crate::port::Port;
 use crate::reservation::{Keeping, Reservations};
 use crate::shared::Shared;
 use crate::status::Meters;
-use crate::{AnaGroup, AnaState, Hosts, NamespaceConfig, Nguid, Nsid, StateError, Uuid, sharing};
-
-/// Default UUIDs are derived from this one. Changing it would give every disk new identifiers.
-const IDENTITY_SPACE: Uuid = Uuid::from_u128(0x6e76_6d65_6f66_4e53_9c1d_52a7_0b8e_43f6);
+use crate::write_intent::DiskIntents;
+use crate::{
+    AnaGroup, AnaState, Hosts, NamespaceConfig, Nguid, Nqn, Nsid, StateError, Uuid, sharing,
+};
 
 /// What stays the same for as long as a disk is exported.
 pub(crate) struct Namespace {
@@ -28,7 +30,12 @@ pub(crate) struct Namespace {
     backend_block_size: u32,
     pub(crate) uuid: Uuid,
     pub(crate) nguid: Option<[u8; 16]>,
+    pub(crate) fingerprint: Option<Fingerprint>,
+    /// `None` unless hosts can come back to it after a loss of power that has undone their writes.
+    pub(crate) intents: Option<Arc<DiskIntents>>,
     pub(crate) ranges: Arc<RangeLock>,
+    /// Cloned by each command that changes blocks in several steps, for as long as it does.
+    pub(crate) stepwise: Arc<()>,
     pub(crate) reservations: Arc<Reservations>,
     /// If other servers export it too, with the standing that hosts were last told of.
     pub(crate) sharing: Option<Arc<dyn Sharing>>,
@@ -47,6 +54,8 @@ pub(crate) struct Export {
     pub(crate) blocks: u64,
     pub(crate) ana_group: AnaGroup,
     pub(crate) read_only: bool,
+    /// Whether every change is flushed before it completes.
+    pub(crate) writes_through: bool,
     pub(crate) hosts: Hosts,
 }
 
@@ -59,18 +68,18 @@ impl Namespace {
     ) -> Result<Self, StateError> {
         static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         let backend = Arc::clone(&config.backend);
-        let lasting_uuid = config.uuid.or_else(|| match backend.identity()? {
-            Identity::Global(bytes) => Some(Uuid::new_v5(&IDENTITY_SPACE, &bytes)),
-            Identity::Local(bytes) => {
-                Some(Uuid::new_v5(&shared.state_dir.as_ref()?.server_id(), &bytes))
-            }
-            _ => None,
-        });
-        let keeping = lasting_uuid
-            .map_or(Keeping::Needless, |uuid| Keeping::lasting(shared.state_dir.as_ref(), uuid));
+        let state_dir = shared.state_dir.as_ref();
+        let lasting_uuid = config.uuid.or_else(|| default_uuid(&*backend, state_dir));
+        let keeping = lasting_uuid.map_or(Keeping::Needless, |it| Keeping::lasting(state_dir, it));
         let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
         let (block_size, sharing) = (block_size(config), backend.sharing());
+        let fingerprint = Fingerprint::of(config);
+        let is_volatile = state_dir.is_some() && backend.has_write_cache();
+        let marked = fingerprint.as_ref().filter(|_| is_volatile);
         Ok(Self {
+            intents: marked
+                .map(|it| shared.write_intents.disk(Uuid::new_v5(&it.id, uuid.as_bytes()))),
+            fingerprint,
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             origin: config.clone(),
             backend_block_size: backend.block_size(),
@@ -84,6 +93,7 @@ impl Namespace {
             nguid: nguid(config.nguid, uuid),
             // Writes still in flight under the backend's old name stay ahead of new ones.
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
+            stepwise: Arc::default(),
             reservations: match earlier.filter(|it| it.uuid == uuid) {
                 Some(same_disk) => Arc::clone(&same_disk.reservations),
                 None => Arc::new(match &sharing {
@@ -119,6 +129,24 @@ impl Namespace {
             && self.block_size == block_size(config)
             && same_uuid
             && self.nguid == nguid(config.nguid, self.uuid)
+    }
+
+    /// Flushes it from a thread that does not have it open.
+    pub(crate) async fn flush(&self) -> io::Result<()> {
+        self.storage.open().await?.flush().await
+    }
+
+    /// Waits until no worker has it open, and flushes it.
+    pub(crate) async fn close(&self) -> io::Result<()> {
+        drop(self.in_use.write().await);
+        match &self.intents {
+            Some(intents) => intents.close(self.flush()).await,
+            None => self.flush().await,
+        }
+    }
+
+    pub(crate) fn hosts_with_lost_writes(&self) -> Vec<Nqn> {
+        self.intents.as_ref().map(|it| it.hosts_with_lost_writes()).unwrap_or_default()
     }
 
     pub(crate) fn usage(&self) -> Usage {

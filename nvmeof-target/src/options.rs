@@ -15,8 +15,9 @@ pub struct Options {
     pub workers: Workers,
     /// How much hosts may ask for.
     pub limits: Limits,
-    /// Where reservations and this server's own id are kept. Without one, reservations cannot
-    /// persist, and a backend with only a local identity gets new identifiers at each start.
+    /// Where all that must outlast the process is kept. Without one, reservations cannot persist, a
+    /// backend with only a local identity gets new identifiers at each start, and hosts that outlive
+    /// a restart are not protected from another disk under an id, or from a loss of power.
     pub state_dir: Option<StateDir>,
 }
 

@@ -5,16 +5,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::time::Instant;
 
+use crate::history::History;
 use crate::port::Port;
 use crate::security::Keyring;
 use crate::status::Tallies;
 use crate::subsystem::Subsystem;
+use crate::write_intent::WriteIntents;
 use crate::{Limits, Nqn, StateDir, discovery};
 
 pub(crate) struct Shared {
     pub(crate) limits: Limits,
     pub(crate) worker_count: usize,
     pub(crate) state_dir: Option<StateDir>,
+    pub(crate) history: History,
+    pub(crate) write_intents: WriteIntents,
     pub(crate) started: Instant,
     pub(crate) topology: Published<Topology>,
     /// Discovery controllers belong to this subsystem, which has no namespaces.

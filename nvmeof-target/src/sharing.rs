@@ -21,8 +21,6 @@ const MEASURE_RETRY: Duration = Duration::from_secs(10);
 /// A task for each shared disk.
 pub(crate) struct Followers {
     control: Weak<Mutex<Control>>,
-    /// Applied again when a disk's size changes. `None` if no disk is shared.
-    config: Option<Config>,
     tasks: JoinSet<()>,
 }
 
@@ -57,20 +55,13 @@ pub(crate) fn check(config: &Config) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// A copy of `config` for [`Followers::follow`], if that needs one.
-pub(crate) fn keep(config: &Config) -> Option<Config> {
-    let mut namespaces = config.subsystems.iter().flat_map(|it| &it.namespaces);
-    namespaces.any(|it| it.backend.sharing().is_some()).then(|| config.clone())
-}
-
 impl Followers {
     pub(crate) fn new(control: Weak<Mutex<Control>>) -> Self {
-        Self { control, config: None, tasks: JoinSet::new() }
+        Self { control, tasks: JoinSet::new() }
     }
 
-    /// Follows the disks of `topology`, which `config` has made, and no others.
-    pub(crate) async fn follow(&mut self, topology: &Topology, config: Option<Config>) {
-        self.config = config;
+    /// Follows the disks of `topology`, and no others.
+    pub(crate) fn follow(&mut self, topology: &Topology) {
         // Nothing is awaited, so no host is accepted before the terms have been proposed.
         self.tasks = JoinSet::new();
         for subsystem in topology.subsystems.values() {
@@ -175,8 +166,7 @@ fn tell_hosts(subsystem: &Subsystem, nsid: Nsid, tell: impl Fn(&mut Events)) {
 async fn measure_again(control: Weak<Mutex<Control>>) {
     while let Some(control) = control.upgrade() {
         let mut control = control.lock_owned().await;
-        let Some(config) = control.followers.config.clone() else { return };
-        let Err(error) = control.apply(config).await else { return };
+        let Err(error) = control.apply_again().await else { return };
         drop(control);
         throttled!(error, "a shared disk has a new size, but: {error}");
         tokio::time::sleep(MEASURE_RETRY).await;

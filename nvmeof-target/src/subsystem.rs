@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use nvme_proto::Ascii;
 
 use crate::controller::Controller;
+use crate::history::Generation;
 use crate::namespace::{Export, Usage};
 use crate::port::Port;
 use crate::shared::{Published, lock};
@@ -41,6 +42,26 @@ pub(crate) struct Layout {
     pub(crate) serial: Ascii<20>,
     pub(crate) model: Ascii<40>,
     pub(crate) exports: BTreeMap<Nsid, Arc<Export>>,
+    /// The namespaces that hosts do not see until they are accepted.
+    pub(crate) down: BTreeMap<Nsid, Down>,
+    pub(crate) generation: Generation,
+}
+
+/// A namespace that is configured, but not served.
+#[derive(Clone)]
+pub(crate) struct Down {
+    pub(crate) export: Arc<Export>,
+    pub(crate) cause: String,
+}
+
+impl Down {
+    /// The cause, and what to do about it.
+    pub(crate) fn advice(&self) -> String {
+        format!(
+            "{}; put the old disk back, or use `namespace accept` if this is the one that is meant",
+            self.cause
+        )
+    }
 }
 
 /// Why a host gets no controller.
@@ -76,11 +97,13 @@ impl Layout {
             model: Ascii::new(config.model.as_deref().unwrap_or(DEFAULT_MODEL))
                 .map_err(|cause| invalid("model", cause))?,
             exports: BTreeMap::new(),
+            down: BTreeMap::new(),
+            generation: Generation::default(),
         })
     }
 
     pub(crate) fn without_exports(&self) -> Self {
-        Self { exports: BTreeMap::new(), ..self.clone() }
+        Self { exports: BTreeMap::new(), down: BTreeMap::new(), ..self.clone() }
     }
 
     /// Whether `host` may be connected through `port`, if this is the layout of `subsystem`.

@@ -7,12 +7,14 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::time::Instant;
 
 use crate::control::Control;
+use crate::history::History;
 use crate::shared::{Published, Shared, Topology};
 use crate::status::PortStatus;
 use crate::status::Tallies;
 use crate::subsystem::Subsystem;
 use crate::worker::{Placement, WorkerHandle};
-use crate::{Config, Error, Nqn, Options, Workers, discovery};
+use crate::write_intent::WriteIntents;
+use crate::{Config, Error, Nqn, Nsid, Options, Workers, discovery};
 
 /// A running target.
 ///
@@ -37,6 +39,8 @@ impl Target {
         let shared = Arc::new(Shared {
             limits: options.limits,
             worker_count: options.workers.count(),
+            history: History::load(options.state_dir.as_ref())?,
+            write_intents: WriteIntents::load(options.state_dir.as_ref())?,
             state_dir: options.state_dir,
             started: Instant::now(),
             topology: Published::new(Topology::default()),
@@ -86,10 +90,28 @@ impl Target {
     /// has ended and they are flushed and closed.
     ///
     /// After any error but [`Error::Flush`] nothing has changed. It is an error to put another disk
-    /// under a namespace id while hosts are connected, since their writes would land on it.
+    /// under a namespace id while hosts are connected, since their writes would land on it. If only
+    /// absent hosts may hold the id, the namespace is [down](crate::status::NamespaceStatus::down)
+    /// until it is [accepted](Self::accept).
     pub async fn apply(&self, config: Config) -> Result<(), Error> {
         let control = Arc::clone(&self.control);
         self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
+    }
+
+    /// Fills in the ids that [`apply`](Self::apply) would give the namespaces of `config`, for a
+    /// caller that needs them first.
+    pub fn assign_ids(&self, config: &mut Config) -> Result<(), Error> {
+        self.shared.history.assign_ids(config)
+    }
+
+    /// Says that a namespace is the disk that its hosts mean, and returns whether that was in doubt.
+    ///
+    /// One that is down because its storage or block size has changed comes up, and the commands
+    /// that absent hosts have waiting will reach it. On one that is up, the hosts that
+    /// [have lost writes](crate::status::NamespaceStatus::lost_writes) can flush again.
+    pub async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<bool, Error> {
+        let (control, namespace) = (Arc::clone(&self.control), (subsystem.clone(), nsid));
+        self.control_worker.run(async move |_| control.lock().await.accept(namespace).await).await
     }
 
     /// How each port is doing, in the order of the configuration.
@@ -99,7 +121,9 @@ impl Target {
 
     /// Closes all ports and connections, waits for I/O in flight, and flushes every namespace.
     pub async fn shutdown(mut self) -> Result<(), Error> {
-        let flushed = self.apply(Config::default()).await;
+        let control = Arc::clone(&self.control);
+        let flushed =
+            self.control_worker.run(async move |_| control.lock().await.stop().await).await;
         let workers_alive = self.workers_alive.take();
         drop(self);
         if let Some(mut workers_alive) = workers_alive {
@@ -113,7 +137,7 @@ impl Drop for Target {
     fn drop(&mut self) {
         let control = Arc::clone(&self.control);
         self.control_worker.spawn(async move |_| {
-            if let Err(error) = control.lock().await.apply(Config::default()).await {
+            if let Err(error) = control.lock().await.stop().await {
                 tracing::error!("{error}");
             }
         });

@@ -170,7 +170,7 @@ impl Worker {
     }
 
     /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
-    pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) -> Result<(), Error> {
+    pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Layout>) -> Result<(), Error> {
         // Opening a backend may wait for a socket or a timer.
         let _looks = Client::new(&self.poller);
         let mut staged = BTreeMap::new();
@@ -194,12 +194,14 @@ impl Worker {
         self.staged.take();
     }
 
-    pub(crate) fn install(&self) {
+    /// Puts in force what was staged, as far as `layouts` still export it.
+    pub(crate) fn install(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) {
         let (staged, mut tables) = (self.staged.take(), self.tables.borrow_mut());
         for (_, table) in tables.extract_if(.., |nqn, _| !staged.contains_key(nqn)) {
             table.replace(Vec::new());
         }
-        for (nqn, disks) in staged {
+        for (nqn, mut disks) in staged {
+            disks.retain(|disk| layouts[&nqn].exports.contains_key(&disk.export.nsid));
             tables.entry(nqn).or_default().replace(disks);
         }
     }

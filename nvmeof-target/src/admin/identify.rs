@@ -89,7 +89,12 @@ pub(super) fn fill(
             }
             let active = layout.visible(host).filter(|it| crate::sharing::is_active(it));
             let later = active.map(|export| export.nsid).filter(|&it| it > nsid);
-            put(out, &later.collect::<NamespaceList>());
+            let later: Vec<_> = later.collect();
+            let is_last = later.len() < size_of::<NamespaceList>() / size_of::<u32>();
+            if let Some(attachment) = &mut controller.state().attachment {
+                attachment.note_list(layout.generation, nsid == Nsid::NONE, is_last);
+            }
+            put(out, &later.into_iter().collect::<NamespaceList>());
         }
         Cns::COMMAND_SET_CONTROLLER => {
             let mut limits = NvmController::default();

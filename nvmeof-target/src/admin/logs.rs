@@ -164,6 +164,7 @@ fn smart(shared: &Shared, controller: &Controller, nsid: Nsid) -> Result<SmartLo
     page.host_write_commands = usage.writes.into();
     page.media_errors = usage.media_errors.into();
     page.error_log_entries = u128::from(controller.state().errors.count()).into();
+    page.unsafe_shutdowns = u128::from(shared.write_intents.unsafe_shutdowns()).into();
     page.power_on_hours = u128::from(shared.started.elapsed().as_secs() / 3600).into();
     Ok(page)
 }

@@ -17,6 +17,9 @@ const ANA_STATES: [AnaState; 5] = [
     AnaState::CHANGE,
 ];
 
+/// The most that the default methods of `BlockIo` move at a time.
+const MAX_BACKEND_BLOCK: u32 = 128 << 10;
+
 /// The field at fault, and the rule that it breaks.
 type Broken = (&'static str, String);
 
@@ -153,8 +156,11 @@ fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), Broken
         return Err(("nsid", format!("an nsid is from 1 to {}", NamespaceConfig::MAX_NSID)));
     }
     let native = namespace.backend.block_size();
-    if !native.is_power_of_two() || native < 512 {
-        let rule = format!("its backend has blocks of {native} bytes, which no disk can have");
+    if !native.is_power_of_two() || !(512..=MAX_BACKEND_BLOCK).contains(&native) {
+        let rule = format!(
+            "its backend has blocks of {native} bytes, which no disk can have here; use a power of \
+             two from 512 to {MAX_BACKEND_BLOCK}"
+        );
         return Err(("backend", rule));
     }
     if let Some(size) = namespace.block_size.filter(|it| ![512, 1024, 2048, 4096].contains(it)) {

@@ -144,7 +144,7 @@ impl SubsystemConfig {
         self
     }
 
-    /// The namespaces with the ids that they get.
+    /// The namespaces with the ids that they get if the subsystem has no history.
     pub(crate) fn numbered(&self) -> impl Iterator<Item = (Nsid, &NamespaceConfig)> {
         let positions = (1..).map(Nsid);
         positions.zip(&self.namespaces).map(|(position, it)| (it.nsid.unwrap_or(position), it))
@@ -208,7 +208,8 @@ impl StaticController {
 pub struct NamespaceConfig {
     /// Its storage.
     pub backend: Arc<dyn Backend>,
-    /// Its id, up to [`Self::MAX_NSID`]. By default its position in the subsystem, from 1.
+    /// Its id, up to [`Self::MAX_NSID`]. By default it keeps the id that its storage had. A new disk
+    /// gets its position in a new subsystem, from 1, and otherwise an id that no host can hold.
     pub nsid: Option<Nsid>,
     /// 512, 1024, 2048 or 4096, by default the backend's. A smaller one than that is emulated.
     pub block_size: Option<u32>,
@@ -220,6 +221,8 @@ pub struct NamespaceConfig {
     pub ana_group: AnaGroup,
     /// Whether writes are refused.
     pub read_only: bool,
+    /// Whether a write may complete before it is durable, as it does by default.
+    pub write_cache: bool,
     /// Which of the subsystem's hosts see it.
     pub hosts: Hosts,
 }
@@ -238,6 +241,7 @@ impl NamespaceConfig {
             nguid: Nguid::Generated,
             ana_group: AnaGroup::FIRST,
             read_only: false,
+            write_cache: true,
             hosts: Hosts::Any,
         }
     }

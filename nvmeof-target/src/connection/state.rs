@@ -23,6 +23,7 @@ use crate::security::Clearance;
 use crate::shared::Shared;
 use crate::status::Fault;
 use crate::worker::Worker;
+use crate::write_intent::IntentCache;
 
 /// The head pointer that means "not reported".
 const NO_HEAD: u16 = 0xffff;
@@ -67,6 +68,7 @@ pub(crate) struct Session {
     pub(crate) controller: Arc<Controller>,
     pub(crate) queue_id: QueueId,
     pub(crate) disks: Rc<DiskTable>,
+    pub(crate) intents: IntentCache,
     /// An I/O queue holds it until its last command has ended.
     pub(crate) instance: Cell<Option<Arc<Instance>>>,
 }

@@ -1,22 +1,20 @@
 //! Working out the subsystems of a new configuration, keeping the namespaces that stay.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use nvmeof_backends::Backend;
 
-use super::Layouts;
 use crate::namespace::{Export, Namespace};
-use crate::reservation::Keeping;
 use crate::shared::{Shared, Topology};
 use crate::subsystem::Layout;
 use crate::{Config, Error, NamespaceConfig, Nqn, Nsid};
 
-pub(super) async fn resolve(
+pub(super) fn resolve(
     config: &Config,
     old: &Topology,
     shared: &Shared,
-) -> Result<Layouts, Error> {
+) -> Result<BTreeMap<Nqn, Layout>, Error> {
     let mut running = HashMap::new();
     for subsystem in old.subsystems.values() {
         for export in subsystem.layout.get().exports.values() {
@@ -24,7 +22,7 @@ pub(super) async fn resolve(
         }
     }
 
-    let (mut layouts, mut claims) = (Layouts::new(), Claims::default());
+    let (mut layouts, mut claims) = (BTreeMap::new(), Claims::default());
     for subsystem in &config.subsystems {
         let (nqn, mut layout) = (&subsystem.nqn, Layout::new(subsystem)?);
         let previous = old.subsystems.get(nqn);
@@ -35,7 +33,7 @@ pub(super) async fn resolve(
                 Some(_) if previous.is_some_and(|it| !it.controllers().is_empty()) => {
                     return Err(Error::Invalid(format!(
                         "namespace {nsid} of {nqn} would become another disk while hosts are \
-                         connected; remove it first, or give every namespace its nsid"
+                         connected; remove it first, or give the new disk another nsid"
                     )));
                 }
                 _ => {
@@ -44,14 +42,9 @@ pub(super) async fn resolve(
                 }
             };
             claims.add(nqn, nsid, &namespace)?;
-            if let Some(uuid) = settings.uuid {
-                // A disk that had a new UUID at each start may just have been given this one.
-                let keeping = Keeping::lasting(shared.state_dir.as_ref(), uuid);
-                namespace.reservations.start_keeping(keeping).await?;
-            }
             layout.exports.insert(nsid, Arc::new(export(nqn, nsid, namespace, settings)?));
         }
-        layouts.insert(nqn.clone(), Arc::new(layout));
+        layouts.insert(nqn.clone(), layout);
     }
     Ok(layouts)
 }
@@ -78,6 +71,7 @@ fn export(
         blocks: size / u64::from(block_size),
         ana_group: settings.ana_group,
         read_only: settings.read_only || storage.is_read_only(),
+        writes_through: !settings.write_cache && storage.has_write_cache(),
         hosts: settings.hosts.clone(),
         namespace,
     })

@@ -5,21 +5,23 @@
 mod layouts;
 mod listen;
 mod notices;
+mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
-use nvmeof_backends::BlockIo;
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 
-use self::listen::{Dispatcher, Ports};
+use self::listen::{Dispatcher, Ports, Prepared};
 use crate::namespace::Export;
+use crate::reservation::Keeping;
 use crate::shared::{Shared, Topology, lock};
-use crate::sharing::{self, Followers};
+use crate::sharing::Followers;
 use crate::subsystem::{Layout, Subsystem};
 use crate::worker::{Worker, WorkerHandle};
-use crate::{Config, Error, Nqn, discovery, security};
+use crate::{Config, Error, Nqn, Nsid, discovery, security, write_intent};
 
 type Layouts = BTreeMap<Nqn, Arc<Layout>>;
 
@@ -27,7 +29,11 @@ pub(crate) struct Control {
     shared: Arc<Shared>,
     workers: Vec<WorkerHandle>,
     ports: Ports,
-    pub(crate) followers: Followers,
+    /// The one in force, with all its ids.
+    config: Config,
+    followers: Followers,
+    /// The task that keeps the write intents, once anything has been served.
+    keeper: JoinSet<()>,
 }
 
 impl Control {
@@ -37,30 +43,93 @@ impl Control {
         this: Weak<Mutex<Self>>,
     ) -> Self {
         let ports = Ports::new(Dispatcher::new(Arc::clone(&shared), workers.clone()));
-        Self { shared, workers, ports, followers: Followers::new(this) }
+        let (config, followers, keeper) = (Config::default(), Followers::new(this), JoinSet::new());
+        Self { shared, workers, ports, config, followers, keeper }
     }
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
-        config.check()?;
-        let kept = sharing::keep(&config);
-        let old = self.shared.topology.get();
-        let unique_nqn = config.discovery.unique_nqn(self.shared.state_dir.as_ref());
-        let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn)).transpose()?;
-        let layouts = Arc::new(layouts::resolve(&config, &old, &self.shared).await?);
-        let prepared = async {
-            for worker in &self.workers {
-                let layouts = Arc::clone(&layouts);
-                worker.run(async move |worker| worker.stage(&layouts).await).await?;
+        self.change(config, None).await
+    }
+
+    /// Measures the backends again.
+    pub(crate) async fn apply_again(&mut self) -> Result<(), Error> {
+        self.change(self.config.clone(), None).await
+    }
+
+    /// Says whether there was anything to accept.
+    pub(crate) async fn accept(&mut self, (nqn, nsid): (Nqn, Nsid)) -> Result<bool, Error> {
+        let layout = self.shared.subsystem(&nqn).map(|it| it.layout.get());
+        if layout.as_ref().is_some_and(|it| it.down.contains_key(&nsid)) {
+            drop(layout);
+            return self.change(self.config.clone(), Some(&(nqn, nsid))).await.map(|()| true);
+        }
+        let export = layout.as_ref().and_then(|it| it.exports.get(&nsid));
+        let export =
+            export.ok_or_else(|| Error::Invalid(format!("{nqn} has no namespace {nsid}")))?;
+        Ok(export.namespace.intents.as_ref().is_some_and(|it| it.forgive(None)))
+    }
+
+    /// Closes all, and leaves word in the state directory that it was done in order.
+    pub(crate) async fn stop(&mut self) -> Result<(), Error> {
+        let flushed = self.apply(Config::default()).await;
+        if !self.keeper.is_empty() {
+            self.keeper.shutdown().await;
+            self.shared.history.save().await;
+            if let Err(error) = self.shared.write_intents.save(false).await {
+                tracing::error!("{error}");
             }
-            self.ports.prepare(config.ports).await
+        }
+        flushed
+    }
+
+    /// Opens the backends on each worker, and the new ports.
+    async fn prepare(
+        &self,
+        config: &Config,
+        layouts: &BTreeMap<Nqn, Layout>,
+    ) -> Result<Vec<Prepared>, Error> {
+        let layouts = Arc::new(layouts.clone());
+        for worker in &self.workers {
+            let layouts = Arc::clone(&layouts);
+            worker.run(async move |worker| worker.stage(&layouts).await).await?;
+        }
+        self.ports.prepare(config.ports.clone()).await
+    }
+
+    async fn change(
+        &mut self,
+        mut config: Config,
+        accepted: Option<&(Nqn, Nsid)>,
+    ) -> Result<(), Error> {
+        let shared = Arc::clone(&self.shared);
+        shared.history.assign_ids(&mut config)?;
+        config.check()?;
+        let old = shared.topology.get();
+        let unique_nqn = config.discovery.unique_nqn(shared.state_dir.as_ref());
+        let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn)).transpose()?;
+        let mut layouts = layouts::resolve(&config, &old, &shared)?;
+        // Without a port no host sees a change. So a target that stops has removed no namespace.
+        let is_seen = !config.ports.is_empty();
+        let prepared = async {
+            let ports = self.prepare(&config, &layouts).await?;
+            let switching = shared.history.begin_switch().await;
+            if is_seen {
+                shared.history.commit(&mut layouts, accepted).await?;
+            }
+            Ok((ports, switching))
         };
-        let ports = match prepared.await {
-            Ok(ports) => ports,
+        let (ports, switching) = match prepared.await {
+            Ok(prepared) => prepared,
             Err(error) => {
                 self.on_each_worker(Worker::discard_staged).await?;
                 return Err(error);
             }
         };
+        let layouts: Layouts = layouts.into_iter().map(|(nqn, it)| (nqn, Arc::new(it))).collect();
+        let layouts = Arc::new(layouts);
+        report::log_news(&old, &layouts);
+        keep_reservations(&config, &layouts, &shared).await;
+        self.config = config.clone();
 
         let before = notices::Before::of(&old);
         // Hosts go before their disks do. A lost connection makes them try another path, while
@@ -68,7 +137,8 @@ impl Control {
         self.ports.close_all_but(&ports).await;
         security::apply(&self.shared, config.hosts);
         let staying = dismiss_hosts(&old, &layouts);
-        self.on_each_worker(Worker::install).await?;
+        let installed = Arc::clone(&layouts);
+        self.on_each_worker(move |worker| worker.install(&installed)).await?;
 
         let removed = removed_exports(&old, &layouts);
         let subsystems = layouts.iter().map(|(nqn, layout)| {
@@ -80,6 +150,11 @@ impl Control {
             unique_discovery,
         };
         self.shared.topology.replace(topology);
+        drop(switching);
+        if is_seen && self.keeper.is_empty() {
+            self.keeper.spawn_local(write_intent::keep(Arc::clone(&shared)));
+        }
+        shared.write_intents.save_soon();
 
         // A connection that is slow to close must not keep the backends open.
         for (_, gone) in old.subsystems.iter().filter(|(nqn, _)| !staying.contains_key(nqn)) {
@@ -97,12 +172,16 @@ impl Control {
             before.tell_hosts(&subsystem);
         }
         discovery::apply(&self.shared, config.discovery);
-        self.followers.follow(&new, kept).await;
+        self.followers.follow(&new);
         close(removed).await
     }
 
-    async fn on_each_worker(&self, job: fn(&Worker)) -> Result<(), Error> {
+    async fn on_each_worker(
+        &self,
+        job: impl FnOnce(&Worker) + Clone + Send + 'static,
+    ) -> Result<(), Error> {
         for worker in &self.workers {
+            let job = job.clone();
             let job = async move |worker: Rc<Worker>| {
                 job(&worker);
                 Ok(())
@@ -117,6 +196,20 @@ fn discovery_subsystem(old: &Topology, nqn: Nqn) -> Result<Arc<Subsystem>, Error
     match &old.unique_discovery {
         Some(running) if running.nqn == nqn => Ok(Arc::clone(running)),
         _ => Subsystem::discovery(nqn).map(Arc::new),
+    }
+}
+
+/// A disk that had a new UUID at each start may just have been given one that lasts.
+async fn keep_reservations(config: &Config, layouts: &Layouts, shared: &Shared) {
+    for subsystem in &config.subsystems {
+        for (nsid, settings) in subsystem.numbered() {
+            let export = layouts[&subsystem.nqn].exports.get(&nsid);
+            let Some((export, uuid)) = export.zip(settings.uuid) else { continue };
+            let keeping = Keeping::lasting(shared.state_dir.as_ref(), uuid);
+            if let Err(error) = export.namespace.reservations.start_keeping(keeping).await {
+                tracing::error!("namespace {nsid} of {}: {error}", subsystem.nqn);
+            }
+        }
     }
 }
 
@@ -193,9 +286,7 @@ fn publish(
 async fn close(removed: Vec<(Nqn, Arc<Export>)>) -> Result<(), Error> {
     let mut result = Ok(());
     for (subsystem, export) in removed {
-        let namespace = &export.namespace;
-        drop(namespace.in_use.write().await);
-        if let Err(cause) = async { namespace.storage.open().await?.flush().await }.await {
+        if let Err(cause) = export.namespace.close().await {
             let error = Error::Flush { subsystem, nsid: export.nsid, cause };
             match result {
                 Ok(()) => result = Err(error),

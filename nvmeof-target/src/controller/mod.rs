@@ -34,7 +34,9 @@ pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
 use crate::admin::FeatureValues;
 use crate::connection::{Connection, Failure, Link};
 use crate::discovery::Visit;
+use crate::history::Attachment;
 use crate::port::Port;
+use crate::reservation::Claimant;
 use crate::security::Security;
 use crate::shared::{Published, lock};
 use crate::subsystem::Subsystem;
@@ -58,6 +60,7 @@ pub(crate) struct Controller {
     pub(crate) id: ControllerId,
     pub(crate) is_static: bool,
     pub(crate) host: Host,
+    pub(crate) claimant: Claimant,
     pub(crate) subsystem: Arc<Subsystem>,
     pub(crate) port: Arc<Port>,
     /// What the admin queue's fabric says of itself. The I/O queues come through the same port.
@@ -85,6 +88,8 @@ pub(crate) struct State {
     pub(crate) events: Events,
     pub(crate) errors: ErrorLog,
     pub(crate) cross_resets: CrossResets,
+    /// From when it is first enabled until it is shut down or closed.
+    pub(crate) attachment: Option<Attachment>,
     /// `None` once the controller is closed.
     instance: Option<Arc<Instance>>,
     io_queues: BTreeMap<QueueId, Arc<Link>>,
@@ -103,6 +108,7 @@ impl Controller {
         Self {
             id,
             is_static,
+            claimant: Claimant::new(host.id, &host.nqn),
             host,
             subsystem: Arc::clone(subsystem),
             port: Arc::clone(&admin.port),
@@ -140,6 +146,7 @@ impl Controller {
         self.admin.close();
         let instance = self.stop_io(&mut self.state());
         drop(instance);
+        self.state().attachment = None;
         self.subsystem.remove_controller(self);
         self.visit.end();
     }
@@ -187,6 +194,7 @@ impl Controller {
                 Some(None)
             } else if let Entry::Vacant(place) = state.io_queues.entry(id) {
                 place.insert(Arc::clone(link));
+                state.attachment.iter_mut().for_each(Attachment::note_io_queue);
                 Some(state.instance.clone())
             } else {
                 None

@@ -1,13 +1,14 @@
 //! The commands that act on many blocks and move no data over the fabric.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use nvme_proto::nvm::{
     BlockCommand, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange,
     WriteZeroes,
 };
 use nvme_proto::{Lba, Status};
-use nvmeof_backends::{Access, BlockIo as _};
+use nvmeof_backends::{Access, BlockIo as _, RangeGuard};
 use zerocopy::{FromBytes, Immutable};
 
 use super::Task;
@@ -15,6 +16,7 @@ use super::gate::{Attempt, Pass, Use, backend_failure, byte_range, visible_disk}
 use super::read_write::{flush, read_exactly};
 use crate::connection::{Failure, MAX_TRANSFER, Outcome, Reply, Request, Session, field};
 use crate::disk::Disk;
+use crate::namespace::Namespace;
 
 /// The most blocks that one Copy may write, which keeps it well within a host's timeout.
 pub(crate) const MAX_COPY_BLOCKS: u32 = 1 << 18;
@@ -38,9 +40,10 @@ pub(super) async fn write_zeroes(task: &Task<'_>, command: WriteZeroes) -> Outco
     let disk = task.disk()?;
     let range = byte_range(&disk, command.io.lba, command.io.blocks.get())?;
     let guard = task.lock(&disk, range.clone(), Access::Exclusive).await?;
+    let stepwise = Arc::clone(&disk.namespace().stepwise);
     let zeroed = disk.io().write_zeroes(range, command.deallocate).await;
     zeroed.map_err(|error| backend_failure(&disk, Attempt::Write, &error))?;
-    drop(guard);
+    drop((guard, stepwise));
     finish(task, &disk, command.io.fua).await
 }
 
@@ -54,10 +57,16 @@ pub(super) async fn manage_dataset(task: &Task<'_>, command: DatasetManagement) 
     if !command.attributes.contains(DatasetAttributes::DEALLOCATE) {
         return Ok(Reply::default());
     }
-    for range in ranges {
-        let _guard = task.lock(&disk, range.clone(), Access::Exclusive).await?;
-        let discarded = disk.io().discard(range).await;
-        discarded.map_err(|error| backend_failure(&disk, Attempt::Write, &error))?;
+    // Ranges that lie within the atomic size share a lock.
+    let whole = span_of(&ranges);
+    let is_atomic = whole.end - whole.start <= MAX_TRANSFER as u64;
+    for group in ranges.chunk_by(|_, _| is_atomic) {
+        let _guard = task.lock(&disk, span_of(group), Access::Exclusive).await?;
+        let _stepwise = Arc::clone(&disk.namespace().stepwise);
+        for range in group {
+            let discarded = disk.io().discard(range.clone()).await;
+            discarded.map_err(|error| backend_failure(&disk, Attempt::Write, &error))?;
+        }
     }
     finish(task, &disk, false).await
 }
@@ -66,7 +75,10 @@ pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
     let listed: Vec<CopyRange> = receive_list(task, command.ranges.get()).await?;
     let disk = task.disk()?;
     let (sources, destination) = plan_copy(&disk, &listed, command.destination)?;
-    let guard = task.lock(&disk, destination.clone(), Access::Exclusive).await?;
+    let span = span_of(sources.iter().chain([&destination]));
+    let lock = || lock_for_copy(disk.namespace(), &sources, &destination, &span);
+    let guard = task.pass_under(&disk, span.end, lock).await?;
+    let stepwise = Arc::clone(&disk.namespace().stepwise);
     let mut next = destination.start;
     for source in sources {
         let length = source.end - source.start;
@@ -74,11 +86,34 @@ pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
         copied.map_err(|error| backend_failure(&disk, Attempt::Write, &error))?;
         next += length;
     }
-    drop(guard);
+    drop((guard, stepwise));
     // SMART counts a copy as a read and a write, but not its data.
     disk.counters().count_read(0);
     disk.counters().count_write(0);
     finish(task, &disk, command.fua).await
+}
+
+fn span_of<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> Range<u64> {
+    let span = ranges.into_iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+    span.unwrap_or_default()
+}
+
+/// Waiting for one range while holding another could deadlock. So if any is taken, this waits for
+/// the whole `span` of them instead.
+async fn lock_for_copy<'a>(
+    namespace: &'a Namespace,
+    sources: &[Range<u64>],
+    destination: &Range<u64>,
+    span: &Range<u64>,
+) -> Vec<RangeGuard<'a>> {
+    let wanted =
+        sources.iter().map(|it| (it, Access::Shared)).chain([(destination, Access::Exclusive)]);
+    let taken =
+        wanted.map(|(range, access)| namespace.ranges.try_lock(namespace.widen(range), access));
+    match taken.collect() {
+        Some(guards) => guards,
+        None => vec![namespace.ranges.lock(namespace.widen(span), Access::Exclusive).await],
+    }
 }
 
 fn plan_copy(
@@ -110,8 +145,9 @@ async fn receive_list<T: FromBytes + Immutable + Clone>(
 }
 
 async fn finish(task: &Task<'_>, disk: &Disk, fua: bool) -> Outcome {
-    if task.must_be_durable(fua) {
-        task.sync(disk).await?;
+    match task.must_be_durable(disk, fua) {
+        true => task.sync(disk).await?,
+        false => task.cover(disk).await?,
     }
     Ok(Reply::default())
 }

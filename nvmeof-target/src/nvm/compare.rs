@@ -125,7 +125,7 @@ impl FusedPair {
             task.sync(&disk).await.map_err(PairFailure::of_compare)?;
         }
         check_contents(&disk, range.start, &expected).await.map_err(PairFailure::of_compare)?;
-        let stored = store(&disk, range.start, data, task.must_be_durable(self.write.fua)).await;
+        let stored = store(&task, &disk, range.start, data, self.write.fua).await;
         stored.map_err(|write| PairFailure { compare: None, write })
     }
 }

@@ -91,10 +91,13 @@ impl Pass {
 
     #[inline]
     pub(super) fn check_reservations(&self, session: &Session, disk: &Disk) -> Result<(), Failure> {
-        let (reservations, host) = (disk.reservations(), &session.controller.host.id);
+        let (reservations, host) = (disk.reservations(), &session.controller.claimant);
+        let state = &reservations.state;
+        let is_barred =
+            |intent| state.held.is_some() && !state.allows(&state.registrant(host), intent);
         if reservations.has_aborted(host, self.reservation_version) {
             Err(Failure::lasting(Status::ABORTED_PREEMPT))
-        } else if self.intent.is_some_and(|intent| !reservations.state.allows(host, intent)) {
+        } else if self.intent.is_some_and(is_barred) {
             Err(Failure::lasting(Status::RESERVATION_CONFLICT))
         } else {
             Ok(())
@@ -106,6 +109,8 @@ impl Pass {
 pub(super) async fn enter(request: Request<'_>, disk: &Disk) -> Result<Option<Tenure>, Failure> {
     let namespace = disk.namespace();
     let Some(sharing) = &namespace.sharing else { return Ok(None) };
+    // A host that has given up must not make this server take the disk from another.
+    request.connection.check_alive()?;
     // It may wait for a socket or a timer.
     let _looks = Client::new(&request.connection.worker.poller);
     let tenure = sharing.enter().await.map_err(|_| Failure::passing(Status::ANA_INACCESSIBLE))?;
@@ -117,7 +122,17 @@ pub(super) async fn enter(request: Request<'_>, disk: &Disk) -> Result<Option<Te
 #[inline]
 pub(super) fn visible_disk(session: &Session, nsid: Nsid) -> Result<Rc<Disk>, Failure> {
     let is_visible = |disk: &Rc<Disk>| disk.export.hosts.admits(&session.controller.host.nqn);
-    session.disks.get(nsid).filter(is_visible).ok_or(Failure::INVALID_NAMESPACE)
+    session.disks.get(nsid).filter(is_visible).ok_or_else(|| no_disk(session, nsid))
+}
+
+/// Another server may have the right disk for a namespace that is down here.
+#[cold]
+fn no_disk(session: &Session, nsid: Nsid) -> Failure {
+    let (layout, host) = (session.controller.subsystem.layout.get(), &session.controller.host.nqn);
+    match layout.down.get(&nsid).filter(|it| it.export.hosts.admits(host)) {
+        Some(_) => Failure::passing(Status::INTERNAL_PATH_ERROR),
+        None => Failure::INVALID_NAMESPACE,
+    }
 }
 
 #[inline]
@@ -142,6 +157,9 @@ pub(super) fn backend_failure(disk: &Disk, attempt: Attempt, error: &io::Error) 
     if error.kind() == NotConnected && disk.namespace().sharing.is_some() {
         // The backend has said why. It has no cache, so even a sync can go to another server.
         return Failure::passing(Status::INTERNAL_PATH_ERROR);
+    }
+    if let (Attempt::Sync, Some(intents)) = (attempt, &disk.namespace().intents) {
+        intents.note_sync(true);
     }
     throttled!(error, "{attempt:?} failed on namespace {nsid} ({uuid}): {error}");
     match error.kind() {

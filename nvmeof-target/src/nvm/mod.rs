@@ -2,6 +2,7 @@
 
 mod bulk;
 mod compare;
+mod durability;
 mod gate;
 mod read_write;
 mod reservations;
@@ -17,6 +18,8 @@ use nvmeof_transport::{Buffer, Reservation};
 
 pub(crate) use self::bulk::{MAX_COPY_BLOCKS, flush_all};
 pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
+pub(crate) use self::durability::forgive_lost_writes;
+use self::durability::{check_nothing_lost, is_covered, may_cache};
 use self::gate::{Attempt, Pass, Use, backend_failure, byte_range};
 pub(crate) use self::reservations::{set_persistence, tell_of_reservations};
 use crate::Nsid;
@@ -167,23 +170,35 @@ impl<'t> Task<'t> {
     }
 
     /// Locks `range`, and lets the command through to the backend if it still may.
-    ///
-    /// The order matters. A write that passes holds the lock, so every newer write waits for it;
-    /// one whose controller died while it waited does not pass.
     async fn lock<'a>(
         &self,
         disk: &'a Disk,
         range: Range<u64>,
         access: Access,
     ) -> Result<Hold<'a>, Failure> {
+        let namespace = disk.namespace();
+        self.pass_under(disk, range.end, || namespace.ranges.lock(namespace.widen(&range), access))
+            .await
+    }
+
+    /// Takes a `lock` on bytes before `end`, and lets the command through if it still may.
+    ///
+    /// The order matters. A write that passes holds the lock, so every newer write waits for it;
+    /// one whose controller died while it waited does not pass.
+    async fn pass_under<F: Future>(
+        &self,
+        disk: &Disk,
+        end: u64,
+        lock: impl FnOnce() -> F,
+    ) -> Result<(F::Output, Option<Tenure>), Failure> {
         self.request.wait_for_storage();
         if let Some(share) = &mut *self.share.borrow_mut() {
             share.enter_storage();
         }
-        let (namespace, tenure) = (disk.namespace(), gate::enter(self.request, disk).await?);
-        let guard = namespace.ranges.lock(namespace.widen(&range), access).await;
+        let tenure = gate::enter(self.request, disk).await?;
+        let guard = lock().await;
         self.check_in_tenure(disk, tenure.as_ref())?;
-        if range.end > self.disk()?.export.size() {
+        if end > self.disk()?.export.size() {
             return Err(gate::OUT_OF_RANGE);
         }
         self.request.submit()?;
@@ -211,12 +226,22 @@ impl<'t> Task<'t> {
     }
 
     /// Whether a change must be on stable storage before the command completes.
-    fn must_be_durable(&self, fua: bool) -> bool {
-        fua || !self.session.controller.has_write_cache()
+    fn must_be_durable(&self, disk: &Disk, fua: bool) -> bool {
+        fua || !may_cache(self.session, disk)
     }
 
-    /// Flushes `disk`.
+    /// Follows a change that need not be durable. If its loss would go unnoticed, it is flushed.
+    async fn cover(&self, disk: &Disk) -> Result<(), Failure> {
+        if is_covered(self.session, disk) { Ok(()) } else { self.flush(disk).await }
+    }
+
+    /// Flushes `disk` for a host that relies on that.
     async fn sync(&self, disk: &Disk) -> Result<(), Failure> {
+        check_nothing_lost(self.session, disk)?;
+        self.flush(disk).await
+    }
+
+    async fn flush(&self, disk: &Disk) -> Result<(), Failure> {
         self.request.submit()?;
         disk.io().flush().await.map_err(|error| backend_failure(disk, Attempt::Sync, &error))
     }

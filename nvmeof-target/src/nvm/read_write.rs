@@ -1,12 +1,14 @@
 //! Read, Write and Flush.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use nvme_proto::nvm::BlockCommand;
 use nvmeof_backends::{Access, BlockIo as _};
-use nvmeof_transport::{Buffer, Payload};
+use nvmeof_transport::{Buffer, Loan, Payload};
 
 use super::Task;
+use super::durability::{check_nothing_lost, is_covered, may_cache};
 use super::gate::{Attempt, Pass, backend_failure, byte_range, enter};
 use crate::connection::{Failure, Outcome, Reply, Request, Session};
 use crate::disk::Disk;
@@ -19,14 +21,23 @@ pub(super) fn try_read(
     io: &BlockCommand,
     range: Range<u64>,
 ) -> Option<Reply> {
-    if io.fua {
-        return None;
-    }
     let length = request.command.length;
-    let loan = disk.io().lend(range)?;
+    let loan = lend(disk, io, range)?;
     let spill = request.budget().try_reserve(length)?;
     disk.counters().count_read(length as u64);
     Some(Reply::data(Payload::lent(loan, spill)))
+}
+
+#[inline]
+fn lend(disk: &Disk, io: &BlockCommand, range: Range<u64>) -> Option<Loan> {
+    let namespace = disk.namespace();
+    // A shared disk is used only under a tenure, which is where its reservations are checked.
+    if io.fua || namespace.sharing.is_some() {
+        return None;
+    }
+    // A loan takes no range lock, so it could fall between two steps of a command. One that starts
+    // after this look waits for the loan.
+    disk.io().lend(range).filter(|_| Arc::strong_count(&namespace.stepwise) == 1)
 }
 
 pub(super) async fn read(task: &Task<'_>, io: BlockCommand) -> Outcome {
@@ -34,8 +45,7 @@ pub(super) async fn read(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let room = task.reserve(length).await?;
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
-    let loan = if io.fua { None } else { disk.io().lend(range.clone()) };
-    let payload = match loan {
+    let payload = match lend(&disk, &io, range.clone()) {
         Some(loan) => Payload::lent(loan, room),
         None => {
             let _guard = task.lock_to_read(&disk, range.clone(), io.fua).await?;
@@ -70,7 +80,7 @@ pub(super) fn try_write(
     range: Range<u64>,
 ) -> Result<Option<Reply>, Failure> {
     let Request { connection, command } = request;
-    if io.fua || !session.controller.has_write_cache() {
+    if io.fua || !may_cache(session, disk) || disk.namespace().sharing.is_some() {
         return Ok(None);
     }
     let write = |data: &[u8]| {
@@ -81,7 +91,9 @@ pub(super) fn try_write(
         // As in `Task::lock`, what another thread can change is checked under the lock.
         connection.check_alive()?;
         pass.check(session, disk)?;
-        Ok::<_, Failure>(disk.io().try_write(range.start, data))
+        // Its mark counts after the write. Asking before spares nearly all that would be redone.
+        let is_covered = || is_covered(session, disk);
+        Ok::<_, Failure>(is_covered() && disk.io().try_write(range.start, data) && is_covered())
     };
     let is_written = connection.with_capsule_data(command.tag, write).unwrap_or(Ok(false))?;
     Ok(is_written.then(|| {
@@ -95,24 +107,28 @@ pub(super) async fn write(task: &Task<'_>, io: BlockCommand) -> Outcome {
     let disk = task.disk()?;
     let range = byte_range(&disk, io.lba, io.blocks.get())?;
     let _guard = task.lock(&disk, range.clone(), Access::Exclusive).await?;
-    store(&disk, range.start, data, task.must_be_durable(io.fua)).await?;
+    store(task, &disk, range.start, data, io.fua).await?;
     Ok(Reply::default())
 }
 
 /// Writes to a range that the caller has locked.
 pub(super) async fn store(
+    task: &Task<'_>,
     disk: &Disk,
     offset: u64,
     data: Buffer,
-    durably: bool,
+    fua: bool,
 ) -> Result<(), Failure> {
     let length = data.len() as u64;
-    let (attempt, result) = if durably {
-        (Attempt::Sync, disk.io().write_durably(offset, data).await)
+    if task.must_be_durable(disk, fua) {
+        check_nothing_lost(task.session, disk)?;
+        let written = disk.io().write_durably(offset, data).await;
+        written.map_err(|error| backend_failure(disk, Attempt::Sync, &error))?;
     } else {
-        (Attempt::Write, disk.io().write(offset, data).await)
-    };
-    result.map_err(|error| backend_failure(disk, attempt, &error))?;
+        let written = disk.io().write(offset, data).await;
+        written.map_err(|error| backend_failure(disk, Attempt::Write, &error))?;
+        task.cover(disk).await?;
+    }
     disk.counters().count_write(length);
     Ok(())
 }

@@ -15,7 +15,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::Task;
 use super::gate::{enter, visible_disk};
 use crate::connection::{Failure, Outcome, Reply, Request, Session, copy_prefix, field};
-use crate::reservation::{Action, Change, Notices, State};
+use crate::reservation::{Action, Change, Claimant, Notices, State};
 use crate::subsystem::Subsystem;
 use crate::{ControllerId, Nsid};
 
@@ -61,9 +61,9 @@ async fn receive<T: FromBytes>(task: &Task<'_>) -> Result<T, Failure> {
 }
 
 async fn change(task: &Task<'_>, action: Action, persist: PersistChange, abort: bool) -> Outcome {
-    let (disk, host) = (task.disk()?, task.session.controller.host.id);
+    let (disk, host) = (task.disk()?, task.session.controller.claimant);
     // All hosts without an identifier would count as one, and fence nobody.
-    if host == HostId::default() {
+    if host.id == HostId::default() {
         return Err(Failure::OUT_OF_SEQUENCE);
     }
     let _tenure = enter(task.request, &disk).await?;
@@ -94,7 +94,7 @@ pub(crate) async fn set_persistence(
     let _tenure = enter(request, &disk).await?;
     request.submit()?;
     let persist = if enabled { PersistChange::Enable } else { PersistChange::Disable };
-    let change = Change { host: session.controller.host.id, action: None, persist, abort: false };
+    let change = Change { host: session.controller.claimant, action: None, persist, abort: false };
     disk.namespace().reservations.change(change).await.map(drop).map_err(refusal)
 }
 
@@ -108,7 +108,8 @@ pub(crate) fn tell_of_reservations(subsystem: &Subsystem, nsid: Nsid, notices: &
     }
     let layout = subsystem.layout.get();
     for controller in subsystem.controllers() {
-        for &(_, notice) in notices.iter().filter(|(host, _)| *host == controller.host.id) {
+        let Claimant { id, alias } = controller.claimant;
+        for &(_, notice) in notices.iter().filter(|(host, _)| [id, alias].contains(host)) {
             let bit = match notice {
                 Notice::REGISTRATION_PREEMPTED => Mask::REGISTRATION_PREEMPTED,
                 Notice::RESERVATION_RELEASED => Mask::RESERVATION_RELEASED,

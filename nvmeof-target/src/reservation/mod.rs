@@ -17,7 +17,7 @@ use nvme_proto::nvm::PersistChange;
 use nvmeof_backends::Sharing;
 use nvmeof_fabrics::HostId;
 
-pub(crate) use self::rules::{Action, Intent, Notices, State};
+pub(crate) use self::rules::{Action, Claimant, Intent, Notices, State};
 use self::shared::{News, SharedKeeping};
 pub(crate) use self::store::Keeping;
 use crate::StateError;
@@ -46,7 +46,7 @@ pub(crate) struct Snapshot {
 
 /// One host's request for a change.
 pub(crate) struct Change {
-    pub(crate) host: HostId,
+    pub(crate) host: Claimant,
     pub(crate) action: Option<Action>,
     pub(crate) persist: PersistChange,
     /// Whether the commands of the hosts that it preempts are to be aborted.
@@ -56,8 +56,10 @@ pub(crate) struct Change {
 impl Snapshot {
     /// Whether a command that `host` sent at version `sent` has been aborted since.
     #[inline]
-    pub(crate) fn has_aborted(&self, host: &HostId, sent: u64) -> bool {
-        sent != self.version && self.aborted.iter().any(|(victim, at)| victim == host && *at > sent)
+    pub(crate) fn has_aborted(&self, host: &Claimant, sent: u64) -> bool {
+        let is_host = |victim| victim == host.alias || victim == self.state.registrant(host);
+        sent != self.version
+            && self.aborted.iter().any(|&(victim, at)| at > sent && is_host(victim))
     }
 
     /// Aborts the earlier commands of `victim`, if it has lost its registration.
@@ -121,8 +123,9 @@ impl Reservations {
     pub(crate) async fn start_keeping(&self, keeping: Keeping) -> Result<(), StateError> {
         if let Keeping::Needless = *self.keeping.get() {
             let _changing = self.changing.lock().await;
-            keeping.save(&self.snapshot().state)?;
+            // Even if this fails, the next change must be stored or refused.
             self.keeping.replace(keeping);
+            self.keeping.get().save(&self.snapshot().state)?;
         }
         Ok(())
     }
@@ -159,7 +162,7 @@ impl Reservations {
             _ => return Err(Status::INVALID_FIELD),
         };
         let notices = match change.action {
-            Some(action) => next.state.apply(change.host, action)?,
+            Some(action) => next.state.apply_as(&change.host, action)?,
             None => Notices::new(),
         };
         if let Some(shared) = &self.shared {

@@ -7,6 +7,8 @@ use nvme_proto::log::ReservationNotificationType as Notice;
 use nvme_proto::nvm::ReservationType::{self, *};
 use nvmeof_fabrics::HostId;
 
+use crate::{Nqn, Uuid};
+
 /// The most hosts that can be registered with one namespace.
 pub(crate) const MAX_REGISTRANTS: usize = 1024;
 
@@ -17,12 +19,29 @@ pub(crate) enum Intent {
     Write,
 }
 
+/// A host as reservations know it. Cloned hosts share an identifier, and must still fence each other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Claimant {
+    pub(crate) id: HostId,
+    /// A digest of its identifier and NQN. It registers under this if another host has its `id`.
+    pub(crate) alias: HostId,
+}
+
+impl Claimant {
+    pub(crate) fn new(id: HostId, nqn: &Nqn) -> Self {
+        let alias = Uuid::new_v5(&Uuid::from_bytes(id.0), nqn.as_str().as_bytes());
+        Self { id, alias: HostId(alias.into_bytes()) }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct State {
     pub(crate) generation: u32,
     /// Whether all this lasts through a loss of power.
     pub(crate) persistent: bool,
     pub(crate) keys: BTreeMap<HostId, u64>,
+    /// The alias of the host that has registered each identifier, where that is known.
+    pub(crate) owners: BTreeMap<HostId, HostId>,
     pub(crate) held: Option<Held>,
 }
 
@@ -81,6 +100,22 @@ fn admits_all_readers(kind: ReservationType) -> bool {
 }
 
 impl State {
+    /// The identifier that `host` is registered under, or would be.
+    #[inline]
+    pub(crate) fn registrant(&self, host: &Claimant) -> HostId {
+        let is_taken = self.owners.get(&host.id).is_some_and(|owner| *owner != host.alias);
+        if is_taken || self.keys.contains_key(&host.alias) { host.alias } else { host.id }
+    }
+
+    /// Carries out `action` under the identifier that is `host`'s own.
+    pub(crate) fn apply_as(&mut self, host: &Claimant, action: Action) -> Result<Notices, Status> {
+        let registrant = self.registrant(host);
+        let notices = self.apply(registrant, action)?;
+        self.owners.insert(registrant, host.alias);
+        self.owners.retain(|id, _| self.keys.contains_key(id));
+        Ok(notices)
+    }
+
     #[inline]
     pub(crate) fn allows(&self, host: &HostId, intent: Intent) -> bool {
         let Some(Held { kind, holder }) = self.held else { return true };

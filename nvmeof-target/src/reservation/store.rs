@@ -28,6 +28,8 @@ pub(super) struct Record {
 struct RegistrantRecord {
     host_id: Uuid,
     key: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<Uuid>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +72,7 @@ impl Record {
         let registrant = |(host, &key): (&HostId, &u64)| RegistrantRecord {
             host_id: Uuid::from_bytes(host.0),
             key,
+            owner: state.owners.get(host).map(|alias| Uuid::from_bytes(alias.0)),
         };
         Self {
             generation: state.generation,
@@ -90,7 +93,10 @@ impl Record {
             None => None,
         };
         let keys = self.registrants.iter().map(|it| (host(it.host_id), it.key)).collect();
-        Some(State { generation: self.generation, persistent: true, keys, held })
+        let owners =
+            self.registrants.iter().filter_map(|it| Some((host(it.host_id), host(it.owner?))));
+        let owners = owners.collect();
+        Some(State { generation: self.generation, persistent: true, keys, owners, held })
             .filter(State::is_consistent)
     }
 }

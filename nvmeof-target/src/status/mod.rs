@@ -17,7 +17,8 @@ pub use self::latency::Latency;
 pub use self::meter::{Activity, Operation, Transfers};
 pub(crate) use self::meter::{Batch, Meter, Meters};
 pub use self::snapshot::{
-    BufferStatus, ControllerStatus, HostActivity, NamespaceStatus, Snapshot, SubsystemStatus,
+    BufferStatus, ControllerStatus, HostActivity, NamespaceStatus, Outage, OutageKind, Snapshot,
+    SubsystemStatus,
 };
 pub(crate) use self::tallies::Tallies;
 pub use crate::port::PortStatus;

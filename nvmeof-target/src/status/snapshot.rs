@@ -60,8 +60,45 @@ pub struct NamespaceStatus {
     pub ana_group: AnaGroup,
     /// Whether writes are refused.
     pub read_only: bool,
+    /// Why it serves no I/O, if it does not.
+    pub down: Option<Outage>,
+    /// The hosts whose unflushed writes may have been lost, to a loss of power or a failed sync.
+    /// Their flushes fail until they disconnect in order, or the namespace is
+    /// [accepted](crate::Target::accept).
+    pub lost_writes: Vec<Nqn>,
     /// Each host that has sent it a command, connected or not.
     pub hosts: Vec<HostActivity>,
+}
+
+/// Why a namespace is down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outage {
+    /// The kind of cause.
+    pub kind: OutageKind,
+    /// The cause, and what to do about it.
+    pub message: String,
+}
+
+/// What can take a namespace down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutageKind {
+    /// It is not the disk that hosts may take it for, and waits to be
+    /// [accepted](crate::Target::accept).
+    Changed,
+    /// Its backend has failed for good.
+    Failed,
+}
+
+impl OutageKind {
+    /// Its name in lower case, for labels.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Changed => "changed",
+            Self::Failed => "failed",
+        }
+    }
 }
 
 /// What one host has done with one namespace.
@@ -130,16 +167,20 @@ impl Snapshot {
 impl SubsystemStatus {
     fn of(subsystem: &Subsystem) -> Self {
         let layout = subsystem.layout.get();
-        Self {
-            nqn: subsystem.nqn.clone(),
-            namespaces: layout.exports.values().map(|it| NamespaceStatus::of(it)).collect(),
-            controllers: controllers(subsystem),
-        }
+        let changed = layout.down.values().map(|it| NamespaceStatus {
+            down: Some(Outage { kind: OutageKind::Changed, message: it.advice() }),
+            ..NamespaceStatus::of(&it.export)
+        });
+        let served = layout.exports.values().map(|it| NamespaceStatus::of(it));
+        let mut namespaces: Vec<_> = served.chain(changed).collect();
+        namespaces.sort_by_key(|it| it.nsid);
+        Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(subsystem) }
     }
 }
 
 impl NamespaceStatus {
     fn of(export: &Export) -> Self {
+        let failure = export.namespace.storage.failure();
         Self {
             nsid: export.nsid,
             uuid: export.namespace.uuid,
@@ -147,6 +188,8 @@ impl NamespaceStatus {
             block_size: export.namespace.block_size,
             ana_group: export.ana_group,
             read_only: export.read_only,
+            down: failure.map(|message| Outage { kind: OutageKind::Failed, message }),
+            lost_writes: export.namespace.hosts_with_lost_writes(),
             hosts: export.namespace.meters.read(),
         }
     }

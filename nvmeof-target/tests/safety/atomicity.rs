@@ -1,10 +1,13 @@
 //! Many hosts on the same blocks at once.
 
+use std::io;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nvme_proto::nvm::{BlockCount, CopyRange, DatasetRange};
 use nvme_proto::{Lba, Status};
-use nvmeof_backends::Backend;
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Loan, async_trait};
 use nvmeof_host::Namespace;
 use nvmeof_target::NamespaceConfig;
 use nvmeof_transport::memory::MemoryFabric;
@@ -147,6 +150,54 @@ fn nobody_sees_a_part_of_a_copy_a_zeroing_or_a_discard() {
         for engine in engines(directory.path()) {
             let file = file(&directory.path().join(engine.to_string()), engine);
             change_in_bulk_and_watch(file, 1).await;
+        }
+    });
+}
+
+/// Memory that lends, but copies and zeroes by the default methods, and takes its time to write.
+#[derive(Debug)]
+struct Stepping<T>(T);
+
+#[async_trait(?Send)]
+impl Backend for Stepping<Arc<dyn Backend>> {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    async fn open(&self) -> io::Result<Handle> {
+        Ok(Handle::new(Stepping(self.0.open().await?)))
+    }
+}
+
+impl BlockIo for Stepping<Handle> {
+    async fn read(&self, offset: u64, buffer: Buffer) -> io::Result<Buffer> {
+        self.0.read(offset, buffer).await
+    }
+
+    async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        self.0.write(offset, data).await
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    async fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        self.write_zeroes(range, true).await
+    }
+
+    fn lend(&self, range: Range<u64>) -> Option<Loan> {
+        self.0.lend(range)
+    }
+}
+
+#[test]
+fn nor_of_one_that_has_many_ranges_or_that_the_backend_makes_in_steps() {
+    on_threads(async {
+        change_in_bulk_and_watch(memory(), 128).await;
+        for ranges in [1, 4] {
+            change_in_bulk_and_watch(Arc::new(Stepping(memory())), ranges).await;
         }
     });
 }

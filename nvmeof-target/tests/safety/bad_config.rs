@@ -59,9 +59,13 @@ const MISTAKES: &[(&str, Mistake)] = &[
     ("same uuid", |it| (0..2).for_each(|_| add(it).uuid = Some(Uuid::max()))),
     ("same nguid", |it| (0..2).for_each(|_| add(it).nguid = Nguid::Fixed([1; 16]))),
     ("same backend", |it| add(it).backend = subsystem(it).namespaces[0].backend.clone()),
-    ("another disk", |it| subsystem(it).namespaces[0].backend = memory()),
+    ("another disk", |it| {
+        subsystem(it).namespaces.clear();
+        add(it).nsid = Some(Nsid(1));
+    }),
     ("less than one block", |it| add_model(it, |state| state.size = 0)),
     ("no disk can have", |it| add_model(it, |state| state.block_size = 520)),
+    ("512 to 131072", |it| add_model(it, |state| state.block_size = 256 << 10)),
     ("cannot open namespace 2", |it| add_model(it, |it| it.open_error = Some(ErrorKind::Other))),
 ];
 

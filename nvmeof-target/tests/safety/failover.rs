@@ -72,7 +72,7 @@ async fn fail_over(delay: Delay, end: End) -> u64 {
         }
         Delay::EarlierRange => {
             model.stall(0);
-            send(&mut queue, [discard(&[9, 0])]).await;
+            send(&mut queue, [discard(&[4096, 0])]).await;
         }
     }
     settle().await;

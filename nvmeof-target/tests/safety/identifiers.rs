@@ -22,6 +22,7 @@ async fn uuid(backend: Arc<dyn Backend>, state: &Path) -> String {
     let listed = NamespaceIdentifiers::parse(list.as_bytes()).unwrap();
     assert_ne!(identity.nguid, [0; 16]);
     assert_eq!([listed.nguid, listed.uuid], [Some(identity.nguid); 2]);
+    host.shutdown().await.unwrap();
     rig.stop().await;
     Uuid::from_bytes(identity.nguid).to_string()
 }

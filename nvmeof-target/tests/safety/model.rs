@@ -24,6 +24,7 @@ pub(crate) struct State {
     pub(crate) size: u64,
     pub(crate) block_size: u32,
     pub(crate) identity: Option<Identity>,
+    pub(crate) serial_number: Option<String>,
     pub(crate) open_error: Option<ErrorKind>,
     pub(crate) flush_error: Option<ErrorKind>,
     /// Delays every request, and fails some.
@@ -71,6 +72,29 @@ impl Model {
         Self(Arc::new((Mutex::new(state), Notify::new())))
     }
 
+    /// An empty disk that has a lasting identity.
+    pub(crate) fn named(name: &str) -> Self {
+        let this = Self::new();
+        this.state().identity = Some(Identity::Global(name.into()));
+        this
+    }
+
+    /// The disk as the next process finds it, which this one cannot change any more.
+    pub(crate) fn reopened(&self, has_lost_power: bool) -> Self {
+        let (old, new) = (self.state(), Self::new());
+        *new.state() = State {
+            identity: old.identity.clone(),
+            serial_number: old.serial_number.clone(),
+            cache: if has_lost_power { &old.medium } else { &old.cache }.clone(),
+            medium: old.medium.clone(),
+            size: old.size,
+            block_size: old.block_size,
+            version: old.version,
+            ..State::default()
+        };
+        new
+    }
+
     pub(crate) fn backend(&self) -> Arc<dyn Backend> {
         Arc::new(self.clone())
     }
@@ -105,6 +129,12 @@ impl Model {
 
     pub(crate) fn value(&self, lba: u64) -> u64 {
         self.state().cache.get(&lba).map_or(0, |it| it.value)
+    }
+
+    /// The blocks that are not zero.
+    pub(crate) fn values(&self) -> BTreeMap<u64, u64> {
+        let state = self.state();
+        state.cache.iter().map(|(&lba, it)| (lba, it.value)).filter(|it| it.1 != 0).collect()
     }
 
     /// What a block would hold after a power cut.
@@ -188,6 +218,10 @@ impl Backend for Model {
 
     fn identity(&self) -> Option<Identity> {
         self.state().identity.clone()
+    }
+
+    fn serial_number(&self) -> Option<String> {
+        self.state().serial_number.clone()
     }
 
     fn discard_zeroes(&self) -> bool {

@@ -3,15 +3,15 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use nvme_proto::Status;
 use nvme_proto::nvm::ReservationType;
+use nvme_proto::{Lba, Status};
 use nvmeof_backends::{Backend, Handle, Peer, Sharing, Standing, Tenure, Terms, async_trait};
 use nvmeof_target::{NamespaceConfig, Uuid};
 use nvmeof_transport::memory::MemoryFabric;
 use tokio::sync::watch;
 
 use crate::commands::{OK, flush, lasting, run, write_zeroes};
-use crate::rig::{Rig, memory, settle, simulate};
+use crate::rig::{Rig, memory, on_threads, refusal, settle, simulate};
 
 /// A note of the first format, which every release has to read.
 const RESERVED: &str = r#"{"format":1,"sequence":2,"persistent":true,"state":{"generation":1,
@@ -117,6 +117,20 @@ fn commands_go_by_the_reservations_that_hold_after_the_takeover() {
         disk.state.send_modify(|state| state.0 = Standing::CutOff);
         settle().await;
         assert_eq!(run(&mut host.raw, write_zeroes(0, 1)).await, Status::ANA_INACCESSIBLE);
+    });
+}
+
+/// Its storage lends its memory and takes writes from the capsule, which TCP makes use of.
+#[test]
+fn so_do_the_commands_that_could_be_answered_at_once() {
+    on_threads(async {
+        let exclusive = RESERVED.replace(r#""type":1"#, r#""type":2"#);
+        let mut rig = Rig::new(Arc::new(SharedDisk::new(&exclusive))).await;
+        let port = rig.add_tcp_port().await;
+        let disk = rig.host(0, port).await.disk;
+        let conflict = lasting(Status::RESERVATION_CONFLICT);
+        assert_eq!(refusal(disk.write(Lba(0), &[1; 512]).await), conflict);
+        assert_eq!(refusal(disk.read(Lba(0), 1).await), conflict);
     });
 }
 

@@ -2,6 +2,9 @@
 //!
 //! Each file is one line, `nvmeof-state <format> <CRC-32C of the rest, in hex>`, and then JSON.
 
+mod machine;
+mod stored;
+
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -12,19 +15,36 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::machine::Machine;
+pub(crate) use self::machine::boot_id;
+pub(crate) use self::stored::{Stored, Version};
 use crate::{Nqn, Uuid};
 
 const MAGIC: &str = "nvmeof-state";
 const FORMAT: u32 = 1;
 const SERVER_FILE: &str = "server";
+const MACHINE_FILE: &str = "machine";
+pub(crate) const HISTORY_FILE: &str = "namespaces";
+pub(crate) const WRITE_INTENT_FILE: &str = "write-intents";
 
-/// The directory where a server keeps its id and its reservations. One server at a time can use it.
+/// The directory where a server keeps its id, its reservations, and what its hosts rely on: the
+/// disk behind each namespace id, and whose writes are not flushed. One server at a time can use it.
 #[derive(Clone, Debug)]
 pub struct StateDir {
     path: PathBuf,
     /// Holds the lock, and is what gets synced after a rename.
     directory: Arc<File>,
-    server_id: Uuid,
+    server: ServerRecord,
+}
+
+/// How a [`StateDir`] came to another machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Adoption {
+    /// It is the same server, and runs nowhere else. All identifiers stay.
+    Moved,
+    /// The original may run too. The default NQN and the default UUIDs of local disks change.
+    Cloned,
 }
 
 /// Why a [`StateDir`] cannot be used.
@@ -34,6 +54,16 @@ pub enum StateError {
     /// Another process has it.
     #[error("state directory {} is in use by another server; give each its own", .0.display())]
     InUse(PathBuf),
+    /// It was last used on another machine, whose disks hosts would take for these.
+    /// [`StateDir::adopt`] settles that.
+    #[error("state directory {} was last used on a machine with {difference}", path.display())]
+    #[non_exhaustive]
+    OtherMachine {
+        /// The directory.
+        path: PathBuf,
+        /// What tells the two machines apart.
+        difference: &'static str,
+    },
     /// A file is not as it was written.
     #[error("state file {} is damaged: {cause}", path.display())]
     #[non_exhaustive]
@@ -63,9 +93,21 @@ pub enum StateError {
     },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct ServerRecord {
     id: Uuid,
+    /// Whether every host that this server has had was entered in its history.
+    #[serde(default)]
+    knows_its_hosts: bool,
+    /// The id that it had before it was adopted as a clone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cloned_from: Option<Uuid>,
+}
+
+impl ServerRecord {
+    fn new() -> Self {
+        Self { id: Uuid::new_v4(), knows_its_hosts: true, cloned_from: None }
+    }
 }
 
 impl StateDir {
@@ -73,25 +115,69 @@ impl StateDir {
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, StateError> {
         let path = path.into();
         let directory = create_durably(&path).map_err(io_error(&path))?;
-        lock_patiently(&directory).map_err(|error| match error {
-            TryLockError::WouldBlock => StateError::InUse(path.clone()),
-            TryLockError::Error(cause) => io_error(&path)(cause),
-        })?;
-        let mut this = Self { path, directory: Arc::new(directory), server_id: Uuid::new_v4() };
-        match this.read::<ServerRecord>(SERVER_FILE)? {
-            Some(record) => this.server_id = record.id,
-            None => this.write(SERVER_FILE, &ServerRecord { id: this.server_id })?,
+        let this = Self::lock(path, directory)?;
+        let (then, now) = (this.read::<Machine>(MACHINE_FILE)?, this.machine());
+        let known = match &then {
+            Some(then) => now.after(then).map_err(|difference| StateError::OtherMachine {
+                path: this.path.clone(),
+                difference,
+            })?,
+            None => now,
+        };
+        if then.as_ref() != Some(&known) {
+            this.write(MACHINE_FILE, &known)?;
         }
         Ok(this)
     }
 
+    /// Opens a directory that has come from another machine, and makes it this machine's.
+    pub fn adopt(path: impl Into<PathBuf>, how: Adoption) -> Result<Self, StateError> {
+        let path = path.into();
+        let directory = File::open(&path).map_err(io_error(&path))?;
+        let mut this = Self::lock(path, directory)?;
+        if how == Adoption::Cloned {
+            this.server = ServerRecord { cloned_from: Some(this.server.id), ..ServerRecord::new() };
+            this.write(SERVER_FILE, &this.server)?;
+            // They speak of the original's hosts.
+            this.remove(HISTORY_FILE)?;
+            this.remove(WRITE_INTENT_FILE)?;
+        }
+        this.write(MACHINE_FILE, &this.machine())?;
+        Ok(this)
+    }
+
+    fn lock(path: PathBuf, directory: File) -> Result<Self, StateError> {
+        lock_patiently(&directory).map_err(|error| match error {
+            TryLockError::WouldBlock => StateError::InUse(path.clone()),
+            TryLockError::Error(cause) => io_error(&path)(cause),
+        })?;
+        let mut this = Self { path, directory: Arc::new(directory), server: ServerRecord::new() };
+        match this.read(SERVER_FILE)? {
+            Some(record) => this.server = record,
+            None => this.write(SERVER_FILE, &this.server)?,
+        }
+        Ok(this)
+    }
+
+    fn machine(&self) -> Machine {
+        Machine::this(&self.directory)
+    }
+
     /// A subsystem name that no other server has, and that this one keeps.
     pub fn default_nqn(&self) -> Nqn {
-        Nqn::from_uuid(self.server_id.into_bytes())
+        Nqn::from_uuid(self.server.id.into_bytes())
     }
 
     pub(crate) fn server_id(&self) -> Uuid {
-        self.server_id
+        self.server.id
+    }
+
+    pub(crate) fn is_clone(&self) -> bool {
+        self.server.cloned_from.is_some()
+    }
+
+    pub(crate) fn knows_its_hosts(&self) -> bool {
+        self.server.knows_its_hosts
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
