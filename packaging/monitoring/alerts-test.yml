@@ -39,6 +39,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'nvmeof_namespace_up{instance="bad", subsystem="disks", nsid="1"}', values: 1x29 0 }
+      - { series: 'nvmeof_namespace_up{instance="good", subsystem="disks", nsid="1"}', values: 0x29 1 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: NvmeofNamespaceDown
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "bad", subsystem: "disks", nsid: "1" }
+            exp_annotations:
+              summary: "Namespace 1 of disks is down. `reference-server status` says why."
+
+  - interval: 1m
+    input_series:
+      - { series: 'nvmeof_namespace_lost_write_hosts{instance="bad", subsystem="disks", nsid="1"}', values: 0x29 1 }
+      - { series: 'nvmeof_namespace_lost_write_hosts{instance="good", subsystem="disks", nsid="1"}', values: 1x29 0 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: NvmeofWritesLost
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "bad", subsystem: "disks", nsid: "1" }
+            exp_annotations:
+              summary: "Namespace 1 of disks may have lost writes. `reference-server status` says whose."
+
+  - interval: 1m
+    input_series:
       - { series: 'nvmeof_errors_total{instance="bad", kind="storage"}', values: 0x28 1 1 }
       - { series: 'nvmeof_errors_total{instance="good", kind="storage"}', values: 0 7x29 }
     alert_rule_test:

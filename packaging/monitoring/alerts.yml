@@ -23,6 +23,18 @@ groups:
         annotations:
           summary: "{{ $labels.port }} is not listening. `reference-server status` says why."
 
+      - alert: NvmeofNamespaceDown
+        expr: nvmeof_namespace_up == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is down. `reference-server status` says why."
+
+      - alert: NvmeofWritesLost
+        expr: nvmeof_namespace_lost_write_hosts > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} may have lost writes. `reference-server status` says whose."
+
       - alert: NvmeofStorageErrors
         expr: increase(nvmeof_errors_total{kind="storage"}[5m]) > 0
         labels: { severity: critical }

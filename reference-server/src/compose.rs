@@ -7,7 +7,7 @@ use std::time::Duration;
 use nvmeof_rdma::Rdma;
 use nvmeof_target::{
     Config, ConfigError, ControllerId, Error as TargetError, Hosts, Limits, NamespaceConfig, Nqn,
-    Options, Part, PortConfig, StaticController, SubsystemConfig, Workers,
+    Nsid, Options, Part, PortConfig, StaticController, SubsystemConfig, Workers,
 };
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::target::Fabric;
@@ -44,32 +44,42 @@ pub(crate) fn limits(settings: &Settings) -> Limits {
     limits
 }
 
-/// The checked configuration, and its backends. Those in `running` are not opened again.
+/// The checked configuration of a first start, and its backends.
 pub(crate) fn config(
     settings: &Settings,
     running: &Storage,
     access: Access,
 ) -> Result<(Config, Storage), Error> {
+    let (mut config, storage) = open(settings, running, access)?;
+    finish(settings, &mut config)?;
+    Ok((config, storage))
+}
+
+/// The configuration as far as it needs no namespace ids, and its backends. Those in `running` are
+/// not opened again.
+pub(crate) fn open(
+    settings: &Settings,
+    running: &Storage,
+    access: Access,
+) -> Result<(Config, Storage), Error> {
     options(settings).check().map_err(fault)?;
-    let (mut config, mut storage) = (Config::default(), Storage::following(running, settings)?);
+    let (mut config, mut storage) = (Config::default(), Storage::new(settings));
     for index in 0..settings.ports.len() {
         config.ports.push(port(settings, index)?);
     }
     for (index, settings) in settings.subsystems.iter().enumerate() {
         let (nqn, mut subsystem) = (&settings.nqn.0, subsystem(settings, index)?);
-        for (at, (nsid, settings)) in settings.numbered().enumerate() {
+        for (at, settings) in settings.namespaces.iter().enumerate() {
             let (backend, block_size) = storage
-                .open(running, (nqn, nsid), settings, access)
+                .open(running, nqn, settings, access)
                 .map_err(|cause| Place::namespace(index, at).key("backend").fault(cause))?;
             let mut namespace = NamespaceConfig::new(backend);
-            namespace.nsid = Some(nsid);
+            namespace.nsid = settings.nsid.map(Nsid);
             namespace.block_size = settings.block_size.map(|size| size.0).or(block_size);
             namespace.uuid = settings.uuid.as_ref().map(|uuid| uuid.0);
             namespace.nguid = settings.nguid.as_ref().map_or(namespace.nguid, |nguid| nguid.0.0);
-            namespace.ana_group = settings
-                .ana_group(nsid)
-                .map_err(|cause| Place::namespace(index, at).fault(cause))?;
             namespace.read_only = settings.read_only;
+            namespace.write_cache = settings.write_cache.unwrap_or(namespace.write_cache);
             namespace.hosts = settings.hosts.as_deref().map(names).map_or(Hosts::Any, Hosts::Only);
             subsystem.namespaces.push(namespace);
         }
@@ -78,8 +88,23 @@ pub(crate) fn config(
     keys::configure(&settings.hosts, &settings.directory, &mut config)?;
     // A running server puts its own in place of this, which has the registrations.
     config.discovery = Discovery::default().prepare(settings)?.config();
-    config.check().map_err(fault)?;
     Ok((config, storage))
+}
+
+/// Adds to `config` what follows from the ids in `settings`, and checks it.
+pub(crate) fn finish(settings: &Settings, config: &mut Config) -> Result<(), Fault> {
+    for (index, (settings, subsystem)) in
+        settings.subsystems.iter().zip(&mut config.subsystems).enumerate()
+    {
+        for (at, ((nsid, settings), namespace)) in
+            settings.numbered().zip(&mut subsystem.namespaces).enumerate()
+        {
+            namespace.ana_group = settings
+                .ana_group(nsid)
+                .map_err(|cause| Place::namespace(index, at).fault(cause))?;
+        }
+    }
+    config.check().map_err(fault)
 }
 
 /// Finds the setting behind a rule of the target's, whose fields mostly have the same names.

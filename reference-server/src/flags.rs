@@ -43,12 +43,12 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "LIST")]
     cores: Option<Cores>,
 
-    /// Where to keep this server's id, its reservations and its admin socket
+    /// Where to keep this server's state and its admin socket
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
 
-    /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE; they become namespaces 1,
-    /// 2, ... [default: memory:1GiB]
+    /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE; each becomes a namespace
+    /// [default: memory:1GiB]
     #[arg(value_name = "BACKEND")]
     backends: Vec<BackendName>,
 }

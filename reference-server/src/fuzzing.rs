@@ -63,7 +63,8 @@ fn accept(text: &str) -> Option<Settings> {
         true => source.parse().map_err(Into::into),
         false => check::judge(&source, Access::Trust).map(|(settings, _)| settings),
     };
-    let settings = judged.map_err(|error| plain::text(&source.locate(error))).ok()?;
+    let mut settings = judged.map_err(|error| plain::text(&source.locate(error))).ok()?;
+    settings.number_by_position();
     (!has_key_files).then_some(settings)
 }
 

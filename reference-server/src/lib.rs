@@ -5,6 +5,7 @@
 //! signals and admin requests into calls.
 
 mod admin;
+mod adopt;
 mod ceph;
 mod check;
 mod client;
@@ -21,6 +22,7 @@ mod keys;
 mod listing;
 mod metrics;
 mod notify;
+mod nsids;
 mod places;
 mod plain;
 mod ready;
@@ -60,6 +62,8 @@ enum Command {
     Check(check::Arguments),
     #[command(flatten)]
     Admin(Box<client::Command>),
+    /// Say whether a state directory from another machine was moved or cloned.
+    Adopt(adopt::Arguments),
     /// Write a configuration from that of the kernel's target.
     ImportNvmetcli(import::Arguments),
     /// Write man pages and shell completions, for packages.
@@ -90,6 +94,7 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(flags),
         Command::Check(arguments) => check::run(&arguments),
         Command::Admin(command) => client::run(&command),
+        Command::Adopt(arguments) => adopt::run(arguments),
         Command::Generate { directory } => generate::run(Arguments::command(), &directory),
         Command::ImportNvmetcli(arguments) => import::run(&arguments),
     };

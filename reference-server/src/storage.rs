@@ -1,6 +1,6 @@
 //! Opening backends, and keeping them open from one configuration to the next.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -9,17 +9,16 @@ use std::sync::Arc;
 use nvmeof_backends::{
     Backend, DirectIo, Engine, File, FileOptions, Memory, Null, Rbd, RbdName, RbdOptions,
 };
-use nvmeof_target::{Nqn, Nsid, Uuid};
+use nvmeof_target::{Config, Nqn, Nsid, Uuid};
 
 use crate::Error;
 use crate::ceph::{self, Ceph};
-use crate::settings::{BackendName, Fault, Namespace, Parsed, Place, Settings};
+use crate::settings::{BackendName, Namespace, Settings};
 
 /// The backends of one configuration.
 #[derive(Clone, Default)]
 pub(crate) struct Storage {
     opened: HashMap<Key, Opened>,
-    unnamed: HashMap<Nqn, Vec<Unnamed>>,
     /// As it is written, and as images are opened with it.
     ceph: Option<(Ceph, RbdOptions)>,
 }
@@ -34,10 +33,6 @@ pub(crate) enum Access {
     Trust,
 }
 
-/// A memory disk that nothing but its position names, by all that tells it from the next: its id,
-/// its size and who sees it.
-type Unnamed = (Nsid, u64, Option<Vec<Parsed<Nqn>>>);
-
 /// What makes a backend the same one as before. For one that is opened it is never a path, which
 /// can change its meaning.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -50,16 +45,19 @@ enum Key {
     Device(u64),
     /// An open image stays the same one, whatever it is renamed to.
     Rbd(RbdName),
-    Memory {
+    /// Memory or null. A new one may have no id yet.
+    Volatile {
         subsystem: Nqn,
-        nsid: Nsid,
-        size: u64,
+        nsid: Option<u32>,
+        name: BackendName,
     },
-    Null {
-        subsystem: Nqn,
-        nsid: Nsid,
-        size: u64,
-    },
+}
+
+impl Key {
+    fn volatile(subsystem: &Nqn, settings: &Namespace) -> Self {
+        let (subsystem, name) = (subsystem.clone(), settings.backend.0.clone());
+        Self::Volatile { subsystem, nsid: settings.nsid, name }
+    }
 }
 
 #[derive(Clone)]
@@ -70,41 +68,20 @@ struct Opened {
 }
 
 impl Storage {
-    /// Storage for `settings`, with nothing open yet. It refuses a change from `running` after
-    /// which it is not clear which memory disk is which.
-    pub(crate) fn following(running: &Self, settings: &Settings) -> Result<Self, Fault> {
-        let ceph = Some((settings.ceph.clone(), ceph::options(settings)));
-        let mut this = Self { ceph, ..Self::default() };
-        for (index, subsystem) in settings.subsystems.iter().enumerate() {
-            let unnamed = subsystem.numbered().filter_map(|(nsid, it)| match it.backend.0 {
-                BackendName::Memory(size) if it.nsid.is_none() && it.uuid.is_none() => {
-                    Some((nsid, size, it.hosts.clone()))
-                }
-                _ => None,
-            });
-            let (nqn, new) = (&subsystem.nqn.0, unnamed.collect::<Vec<_>>());
-            let old = running.unnamed.get(nqn).map_or(&[][..], Vec::as_slice);
-            if !new.is_empty() && new.len() != old.len() && !new.starts_with(old) {
-                return Err(Place::of("subsystem").item(index).fault(format!(
-                    "cannot tell which memory disk of {nqn} is which; give each the nsid that it \
-                     has now"
-                )));
-            }
-            this.unnamed.insert(nqn.clone(), new);
-        }
-        Ok(this)
+    /// Storage for `settings`, with nothing open yet.
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self { ceph: Some((settings.ceph.clone(), ceph::options(settings))), ..Self::default() }
     }
 
     /// The backend of a namespace, from `running` if it is open there, and its default block size.
     pub(crate) fn open(
         &mut self,
         running: &Self,
-        (subsystem, nsid): (&Nqn, Nsid),
+        subsystem: &Nqn,
         settings: &Namespace,
         access: Access,
     ) -> Result<(Arc<dyn Backend>, Option<u32>), Error> {
-        let (name, subsystem, options) =
-            (&settings.backend.0, subsystem.clone(), options(settings));
+        let (name, options) = (&settings.backend.0, options(settings));
         let uuid = settings.uuid.as_ref().map(|uuid| uuid.0);
         let key = match *name {
             BackendName::Path(ref path) if access == Access::Trust => Key::Unseen(path.clone()),
@@ -112,9 +89,8 @@ impl Storage {
             _ if settings.direct.is_some() || settings.engine.is_some() => {
                 return Err("`direct` and `engine` are only for files and devices".into());
             }
-            BackendName::Memory(size) => Key::Memory { subsystem, nsid, size },
-            BackendName::Null(size) => Key::Null { subsystem, nsid, size },
             BackendName::Rbd(ref image) => Key::Rbd(image.clone()),
+            BackendName::Memory(_) | BackendName::Null(_) => Key::volatile(subsystem, settings),
         };
         let block_size = settings.block_size.map_or(512, |size| size.0);
         let opened = match (self.opened.get(&key).or_else(|| running.find(&key, uuid)), name) {
@@ -137,7 +113,37 @@ impl Storage {
         };
         // What a file needs for O_DIRECT changes when it moves, and its blocks must not.
         let block_size = (!matches!(key, Key::Device(_))).then_some(512);
-        Ok((Arc::clone(&self.opened.entry(key).or_insert(opened).backend), block_size))
+        let backend = Arc::clone(&opened.backend);
+        if !name.is_volatile() {
+            self.opened.entry(key).or_insert(opened);
+        }
+        Ok((backend, block_size))
+    }
+
+    /// Keeps the memory and null of `config` under the ids that `settings` now have for them.
+    pub(crate) fn keep_volatile(&mut self, settings: &Settings, config: &Config) {
+        for (settings, subsystem) in settings.subsystems.iter().zip(&config.subsystems) {
+            let namespaces = settings.namespaces.iter().zip(&subsystem.namespaces);
+            for (settings, namespace) in namespaces.filter(|it| it.0.backend.0.is_volatile()) {
+                let (backend, uuid) = (Arc::clone(&namespace.backend), namespace.uuid);
+                let opened = Opened { backend, options: options(settings), uuid };
+                self.opened.insert(Key::volatile(&subsystem.nqn, settings), opened);
+            }
+        }
+    }
+
+    /// The namespaces whose memory is open here and not in `other`.
+    pub(crate) fn memory_not_in(&self, other: &Self) -> Vec<(Nqn, Nsid)> {
+        let address = |opened: &Opened| Arc::as_ptr(&opened.backend).addr();
+        let shared: HashSet<_> = other.opened.values().map(address).collect();
+        let own = self.opened.iter().filter(|(_, opened)| !shared.contains(&address(opened)));
+        let memory = own.filter_map(|(key, _)| match key {
+            Key::Volatile { subsystem, nsid, name } if name.is_memory() => {
+                Some((subsystem.clone(), Nsid((*nsid)?)))
+            }
+            _ => None,
+        });
+        memory.collect()
     }
 
     fn has_other_ceph(&self, next: &Self, key: &Key) -> bool {
@@ -164,9 +170,11 @@ impl Storage {
 
     /// Memory follows its `uuid` to another place, and is never found at its old one under another.
     fn find(&self, key: &Key, uuid: Option<Uuid>) -> Option<&Opened> {
-        let Key::Memory { size, .. } = key else { return self.opened.get(key) };
+        let Key::Volatile { name: name @ BackendName::Memory(_), .. } = key else {
+            return self.opened.get(key);
+        };
         let moved = self.opened.iter().find(|(old, opened)| {
-            matches!(old, Key::Memory { size: old, .. } if old == size)
+            matches!(old, Key::Volatile { name: old, .. } if old == name)
                 && uuid.is_some()
                 && opened.uuid == uuid
         });

@@ -75,6 +75,9 @@ impl Request<'_> {
                 let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
                 Call::Do(Task::Disconnect { host, subsystem })
             }
+            ("POST", ["subsystems", nqn, "namespaces", id, "accept"]) => {
+                Call::Do(Task::Accept { subsystem: parse(nqn)?, nsid: Nsid(parse(id)?) })
+            }
             _ => return Ok(self.change(method, segments)?.map(Task::Change).map(Call::Do)),
         }))
     }

@@ -45,6 +45,10 @@ pub(crate) struct Namespace {
     pub(crate) block_size: u32,
     pub(crate) ana_group: u32,
     pub(crate) read_only: bool,
+    /// `up`, or the kind of what has taken it down.
+    pub(crate) state: String,
+    pub(crate) down: Option<String>,
+    pub(crate) lost_writes: Vec<String>,
     pub(crate) io: Io,
     pub(crate) hosts: Vec<HostIo>,
 }
@@ -177,6 +181,9 @@ impl Namespace {
             block_size: now.block_size,
             ana_group: now.ana_group.get(),
             read_only: now.read_only,
+            state: now.down.as_ref().map_or("up", |it| it.kind.name()).to_owned(),
+            down: now.down.as_ref().map(|it| it.message.clone()),
+            lost_writes: now.lost_writes.iter().map(ToString::to_string).collect(),
             io: io(&now.activity(), before.map(NamespaceStatus::activity).as_ref(), seconds),
             hosts: hosts.collect(),
         }

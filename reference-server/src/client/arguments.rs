@@ -106,6 +106,13 @@ pub(crate) enum NamespaceVerb {
         #[arg(long)]
         force: bool,
     },
+    /// Say that this is the disk that its hosts mean, after it has changed or lost writes.
+    Accept {
+        /// The subsystem's NQN
+        subsystem: Nqn,
+        /// The namespace's id
+        nsid: u32,
+    },
 }
 
 #[derive(Args)]
@@ -114,7 +121,7 @@ pub(crate) struct NamespaceFlags {
     pub(super) subsystem: Nqn,
     /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE
     pub(super) backend: BackendName,
-    /// Its id [default: the one that this backend has, or else one more than the highest]
+    /// Its id [default: the one that this disk has or had, or else one that no host can hold]
     #[arg(long, value_name = "N")]
     pub(super) nsid: Option<u32>,
     /// 512, 1024, 2048 or 4096
@@ -132,6 +139,9 @@ pub(crate) struct NamespaceFlags {
     /// Refuse writes
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub(super) read_only: Option<bool>,
+    /// With =false, make every write durable before it completes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub(super) write_cache: Option<bool>,
     /// Show it only to these of the subsystem's hosts; may be repeated
     #[arg(long, value_name = "NQN")]
     pub(super) host: Option<Vec<Nqn>>,

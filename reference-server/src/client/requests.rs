@@ -101,6 +101,7 @@ pub(super) fn namespace(verb: &NamespaceVerb) -> Result<Request, Error> {
                 "nguid": text(&flags.nguid),
                 "ana_group": flags.ana_group.map(|group| group.0.get()),
                 "read_only": flags.read_only,
+                "write_cache": flags.write_cache,
                 "hosts": flags.host.as_deref().map(names),
                 "direct": flags.direct,
                 "engine": text(&flags.engine),
@@ -112,6 +113,10 @@ pub(super) fn namespace(verb: &NamespaceVerb) -> Result<Request, Error> {
                 }
             }
         }
+        NamespaceVerb::Accept { subsystem, nsid } => Request::post(
+            format!("{}/{nsid}/accept", route(subsystem)),
+            Answer::Words("accepted", "there was nothing to accept"),
+        ),
         NamespaceVerb::Remove { subsystem, nsid, force } => {
             Request::delete(format!("{}/{nsid}?force={force}", route(subsystem)))
         }

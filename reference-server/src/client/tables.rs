@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::{Result, Value, from_value};
 
-use crate::admin::status::{Controller, Io, Status};
+use crate::admin::status::{self, Controller, Io, Status};
 use crate::listing::{Host, Namespace, Port, Subsystem};
 use crate::plain;
 
@@ -87,6 +87,9 @@ pub(super) fn status(answer: Value) -> Result<String> {
         _ = writeln!(text, "\nSubsystem {}", plain::text(&subsystem.nqn));
         let header = "NSID|BACKEND|SIZE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
+        for line in subsystem.namespaces.iter().flat_map(troubles) {
+            _ = writeln!(text, "  {}", plain::text(&line));
+        }
         text += &controllers(&subsystem.controllers);
     }
     for line in format!("\n{}", status.discovery).lines() {
@@ -101,6 +104,17 @@ pub(super) fn status(answer: Value) -> Result<String> {
         _ = writeln!(text, "\nErrors since the start: {}", plain::text(&errors.join(", ")));
     }
     Ok(text)
+}
+
+fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
+    let nsid = namespace.nsid;
+    let lost = namespace.lost_writes.iter().map(move |host| {
+        format!(
+            "Namespace {nsid} may have lost writes of {host}, whose flushes fail; unmount the disk \
+             there, and then disconnect the host or use `namespace accept`"
+        )
+    });
+    namespace.down.iter().map(move |cause| format!("Namespace {nsid} is down: {cause}")).chain(lost)
 }
 
 fn controllers(controllers: &[Controller]) -> String {

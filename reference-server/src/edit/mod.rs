@@ -18,7 +18,7 @@ use self::document::{Document, Way, include, retain, set};
 pub(crate) use self::patch::Patch;
 use crate::listing::KEYS;
 use crate::refusal::{Kind, Refusal};
-use crate::settings::{self, BackendName, Settings, names};
+use crate::settings::{self, Settings, names};
 
 /// Each says how things are to be, so making it twice is the same as making it once.
 #[derive(Debug)]
@@ -85,11 +85,21 @@ pub(crate) struct Edited {
     pub(crate) text: String,
     /// The namespace that was set.
     pub(crate) nsid: Option<Nsid>,
+    /// Its subsystem's index and its own, if that id only holds the place of the one
+    /// that the target will choose.
+    pub(crate) unnumbered: Option<(usize, usize)>,
 }
 
-/// Makes `change` to `text`, which `settings` were read from.
+/// Gives each namespace in `text` the id that it has in `settings`, which were read from it.
+pub(crate) fn write_nsids(text: &str, settings: &Settings) -> Result<String, Refusal> {
+    let mut editor = Editor::new(text, settings)?;
+    editor.write_out_nsids().map(|()| editor.document.text())
+}
+
+/// Makes `change` to `text`, which `settings` were read from. A namespace that has been given no id
+/// there cannot be named by one.
 pub(crate) fn apply(text: &str, settings: &Settings, change: &Change) -> Result<Edited, Refusal> {
-    let mut editor = Editor { document: Document::parse(text)?, settings, nsid: None };
+    let mut editor = Editor::new(text, settings)?;
     editor.write_out_nsids()?;
     if let Change::SetPort(address, _) | Change::RemovePort(address) = change {
         editor.write_out_narrowed_ports(*address)?;
@@ -98,7 +108,7 @@ pub(crate) fn apply(text: &str, settings: &Settings, change: &Change) -> Result<
     editor.make(change)?;
     let after = editor.document.text();
     let text = if after == before { text.to_owned() } else { after };
-    Ok(Edited { text, nsid: editor.nsid })
+    Ok(Edited { text, nsid: editor.nsid, unnumbered: editor.unnumbered })
 }
 
 struct Editor<'a> {
@@ -106,15 +116,21 @@ struct Editor<'a> {
     /// What the document held at first.
     settings: &'a Settings,
     nsid: Option<Nsid>,
+    unnumbered: Option<(usize, usize)>,
 }
 
 impl<'a> Editor<'a> {
+    fn new(text: &str, settings: &'a Settings) -> Result<Self, Refusal> {
+        Ok(Self { document: Document::parse(text)?, settings, nsid: None, unnumbered: None })
+    }
+
     /// So that no disk is renumbered, by this change or by a later one made by hand.
     fn write_out_nsids(&mut self) -> Result<(), Refusal> {
         for (index, subsystem) in self.settings.subsystems.iter().enumerate() {
-            for (at, (nsid, _)) in subsystem.numbered().enumerate() {
+            for (at, namespace) in subsystem.namespaces.iter().enumerate() {
+                let Some(nsid) = namespace.nsid else { continue };
                 let table = self.document.table(&[("subsystem", index), ("namespace", at)])?;
-                set(table, "nsid", i64::from(nsid.0).into());
+                set(table, "nsid", i64::from(nsid).into());
             }
         }
         Ok(())
@@ -200,11 +216,11 @@ impl<'a> Editor<'a> {
     fn set_namespace(&mut self, nqn: &Nqn, id: Option<Nsid>, patch: &Patch) -> Result<(), Refusal> {
         let (index, subsystem) = self.subsystem(nqn)?;
         let backend = patch.backend(&self.settings.directory)?;
-        let is_meant = |nsid, it: &settings::Namespace| match id {
-            Some(id) => id == nsid,
+        let is_meant = |it: &settings::Namespace| match id {
+            Some(id) => Some(id.0) == it.nsid,
             None => backend.as_ref() == Some(&it.backend.0),
         };
-        let found = subsystem.numbered().enumerate().find(|(_, (nsid, it))| is_meant(*nsid, it));
+        let found = subsystem.numbered().enumerate().find(|(_, (_, it))| is_meant(it));
         let (at, nsid, patch) = match found {
             Some((_, (nsid, it))) if backend.as_ref().is_some_and(|new| *new != it.backend.0) => {
                 let old = &it.backend.0;
@@ -227,15 +243,17 @@ impl<'a> Editor<'a> {
                 (at, nsid, patch.clone())
             }
         };
-        self.nsid = Some(nsid);
+        let is_numbered =
+            id.is_some() || subsystem.namespaces.get(at).is_some_and(|it| it.nsid.is_some());
+        (self.nsid, self.unnumbered) = (Some(nsid), (!is_numbered).then_some((index, at)));
         let way = [("subsystem", index), ("namespace", at)];
         patch.write(&mut self.document, &way, names::<settings::Namespace>(), &["nsid"])
     }
 
     fn remove_namespace(&mut self, nqn: &Nqn, nsid: Nsid, force: bool) -> Result<(), Refusal> {
         let (index, subsystem) = self.subsystem(nqn)?;
-        match subsystem.numbered().enumerate().find(|(_, (it, _))| *it == nsid) {
-            Some((_, (_, it))) if matches!(it.backend.0, BackendName::Memory(_)) && !force => {
+        match subsystem.namespaces.iter().enumerate().find(|(_, it)| it.nsid == Some(nsid.0)) {
+            Some((_, it)) if it.backend.0.is_memory() && !force => {
                 let cause =
                     format!("namespace {nsid} of {nqn} is memory, so its data would be lost");
                 Err(Kind::NeedsForce.because(cause))
@@ -278,7 +296,9 @@ impl<'a> Editor<'a> {
                 )));
             }
             // A later key must not inherit an exemption that no listing shows.
-            self.document.unset(&[("host", index)], "dhchap_discovery")?;
+            if !patch.0.contains_key("dhchap_discovery") {
+                self.document.unset(&[("host", index)], "dhchap_discovery")?;
+            }
         }
         match self.document.table(&[("host", index)])?.len() {
             1 => self.document.remove(&[], "host", index),
@@ -348,11 +368,11 @@ impl<'a> Editor<'a> {
 /// A memory disk is known by its `uuid`, so with another it would be replaced by an empty one.
 fn is_other_memory(namespace: &settings::Namespace, patch: &Patch) -> bool {
     let Some((old, new)) = namespace.uuid.as_ref().zip(patch.0.get("uuid")) else { return false };
-    matches!(namespace.backend.0, BackendName::Memory(_))
+    namespace.backend.0.is_memory()
         && new.as_str().and_then(|text| text.trim().parse().ok()) != Some(old.0)
 }
 
-/// The id after the highest. A gap is the last resort, as hosts may remember the disk that left it.
+/// The id after the highest. A gap is the last resort.
 fn free_nsid(subsystem: &settings::Subsystem) -> Nsid {
     let used: Vec<_> = subsystem.numbered().map(|(nsid, _)| nsid.0).collect();
     let (next, max) =

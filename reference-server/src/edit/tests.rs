@@ -19,7 +19,9 @@ fn try_edit(text: &str, request: &str) -> Result<String, Refusal> {
         panic!("{request} is no change");
     };
     let source = Source { path: "/etc/a.toml".into(), text: text.to_owned() };
-    apply(text, &source.parse().unwrap(), &change).map(|edited| edited.text)
+    let mut settings = source.parse().unwrap();
+    settings.number_by_position();
+    apply(text, &settings, &change).map(|edited| edited.text)
 }
 
 /// Checks the one place that `request` changes, and that repeating it changes nothing.

@@ -57,6 +57,7 @@ fn path_and_size(text: &str) -> Result<(String, u64), &'static str> {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
+    crate::keys::forbid_core_dumps()?;
     let (source, machine) =
         (&arguments.source, &ThisMachine { block_sizes: &arguments.block_sizes });
     let mut imported =

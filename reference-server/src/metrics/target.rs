@@ -20,6 +20,18 @@ pub(super) fn write(page: &mut Page<'_>, status: &Snapshot) -> io::Result<()> {
         ("nvmeof_namespace_size_bytes", Gauge, "The size of a namespace."),
         namespaces(status).map(|(labels, namespace)| (labels, namespace.size)),
     )?;
+    page.family(
+        ("nvmeof_namespace_up", Gauge, "Whether a namespace serves I/O."),
+        namespaces(status).map(|(labels, it)| (labels, u8::from(it.down.is_none()))),
+    )?;
+    page.family(
+        (
+            "nvmeof_namespace_lost_write_hosts",
+            Gauge,
+            "Hosts that cannot flush, as writes were lost.",
+        ),
+        namespaces(status).map(|(labels, it)| (labels, it.lost_writes.len())),
+    )?;
     commands(page, status)?;
     page.family(
         ("nvmeof_errors_total", Counter, "Failed commands and connections, by kind."),

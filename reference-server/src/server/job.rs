@@ -1,6 +1,6 @@
 //! What can be asked of the server that changes it.
 
-use nvmeof_target::Nqn;
+use nvmeof_target::{Nqn, Nsid};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -17,6 +17,7 @@ pub(crate) struct Job {
 pub(crate) enum Task {
     Reload,
     Change(Change),
+    Accept { subsystem: Nqn, nsid: Nsid },
     Disconnect { host: Nqn, subsystem: Option<Nqn> },
 }
 

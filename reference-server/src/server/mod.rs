@@ -2,31 +2,36 @@
 
 mod fixed;
 mod job;
+mod plan;
 
 use std::path;
 use std::sync::Arc;
 
-use nvmeof_target::{Config, Error as TargetError, StateDir, Target};
+use nvmeof_target::{Config, Error as TargetError, Nqn, Nsid, StateDir, Target};
 use tokio::sync::{mpsc, watch};
 
 use self::fixed::Fixed;
 pub(crate) use self::job::{Job, Outcome, Task};
+use self::plan::Plan;
 use crate::admin::{self, Admin, Socket};
 use crate::discovery::Discovery;
 use crate::edit::{self, Change};
 use crate::flags::ServeFlags;
 use crate::keys::Lockout;
 use crate::listing::Listing;
+use crate::nsids::{self, Scope};
 use crate::refusal::{Kind, Refusal};
 use crate::rewrite::Rewrite;
-use crate::settings::{Fault, Place, Settings, Source};
-use crate::storage::{Access, Storage};
-use crate::{Error, check, compose, metrics, places, ready};
+use crate::settings::{Fault, Place, Settings, Source, Subsystem};
+use crate::storage::Storage;
+use crate::{Error, adopt, check, compose, metrics, places, ready};
 
 pub(crate) struct Server {
     flags: ServeFlags,
     target: Target,
     storage: Storage,
+    /// Those in force, with the ids of all their namespaces.
+    subsystems: Vec<Subsystem>,
     fixed: Fixed,
     /// The file as it was last applied.
     applied: Option<Source>,
@@ -38,13 +43,6 @@ pub(crate) struct Server {
     state_dir: StateDir,
     /// The failure to flush a disk that the current job has removed.
     failed_flush: Option<TargetError>,
-}
-
-/// Settings that are checked and have their backends open, and that no host has seen yet.
-struct Plan {
-    settings: Settings,
-    config: Config,
-    storage: Storage,
 }
 
 impl Server {
@@ -62,9 +60,13 @@ impl Server {
         let file = source.as_ref().map(Source::parse).transpose()?;
         let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
         let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
-        let state_dir = StateDir::open(&state_path)?;
+        let state_dir = StateDir::open(&state_path).map_err(adopt::advise)?;
         let settings = file.unwrap_or_else(|| flags.settings(state_dir.default_nqn()));
-        let Plan { settings, mut config, storage } = Plan::new(settings, &Storage::default())?;
+        let plan = Plan::open(settings, &Storage::default())?;
+        let mut options = compose::options(&plan.settings);
+        options.state_dir = Some(state_dir.clone());
+        let target = Target::start(options, Config::default()).await?;
+        let Plan { settings, mut config, storage } = plan.finish(&target)?;
         let socket = Socket::for_server(settings.admin_socket.as_deref(), &state_path).await?;
         let mut metrics = metrics::Endpoint::default();
         let endpoint = prepare_metrics(&metrics, &settings)?;
@@ -75,10 +77,7 @@ impl Server {
         let mut lockout = lockout.unwrap_or_default();
         lockout.prepare(&settings.hosts, &mut config);
 
-        let mut options = compose::options(&settings);
-        options.state_dir = Some(state_dir.clone());
-        let started = Target::start(options, config.clone()).await;
-        let target = started.map_err(|error| compose::trace(error, &settings))?;
+        target.apply(config.clone()).await.map_err(|error| compose::trace(error, &settings))?;
         metrics.commit(endpoint, target.monitor());
         discovery.commit(services, &target);
         lockout.commit(&config);
@@ -101,6 +100,7 @@ impl Server {
             flags,
             target,
             storage,
+            subsystems: settings.subsystems,
             fixed,
             applied,
             listing,
@@ -119,6 +119,7 @@ impl Server {
         let mut outcome = match task {
             Task::Reload => logged(self.reload().await),
             Task::Change(change) => logged(self.change(change).await),
+            Task::Accept { subsystem, nsid } => self.accept(&subsystem, nsid).await,
             Task::Disconnect { host, subsystem } => {
                 let count = self.target.disconnect(&host, subsystem.as_ref());
                 Ok(Outcome { changed: count > 0, disconnected: Some(count), ..Outcome::default() })
@@ -151,6 +152,7 @@ impl Server {
                 None => self.flags.settings(self.state_dir.default_nqn()),
             };
             let plan = self.prepare(settings).await?;
+            plan.check_memory_stays(&self.storage, &self.target, None)?;
             self.apply(plan, source.clone()).await
         };
         applied.await.map_err(|cause| Kind::Invalid.because(locate(source.as_ref(), cause)))
@@ -163,19 +165,29 @@ impl Server {
         let by_hand = format!("edits that were made to {} by hand", old.path.display());
         let by_hand = Some(by_hand).filter(|_| self.applied.as_ref() != Some(&old));
         let conflict = |fault| Kind::Conflict.because(old.locate(fault));
-        let settings = old.parse().map_err(conflict)?;
-        // Once the ids are written out, a memory disk that was renumbered by hand would not show.
-        Storage::following(&self.storage, &settings).map_err(conflict)?;
+        let mut settings = old.parse().map_err(conflict)?;
+        nsids::inherit(&mut settings, &self.subsystems, Scope::All).map_err(conflict)?;
         let edited = edit::apply(&old.text, &settings, &change)?;
-        let new = Source { path: old.path.clone(), text: edited.text };
+        let mut new = Source { path: old.path.clone(), text: edited.text };
 
         // With no line, which would be one of a text that is not on disk.
         let invalid = |cause: Error| match &by_hand {
             Some(edits) => Kind::Invalid.because(format!("{cause} (it may be due to {edits})")),
             None => Kind::Invalid.because(cause),
         };
-        let plan =
-            self.prepare(new.parse().map_err(|it| invalid(it.into()))?).await.map_err(invalid)?;
+        let mut settings = new.parse().map_err(|it| invalid(it.into()))?;
+        if let Some((index, at)) = edited.unnumbered {
+            settings.subsystems[index].namespaces[at].nsid = None;
+        }
+        let plan = self.prepare(settings).await.map_err(invalid)?;
+        let kept = plan.check_memory_stays(&self.storage, &self.target, Some(&change));
+        kept.map_err(|cause| Kind::Conflict.because(format!("{}: {cause}", old.path.display())))?;
+        let chosen =
+            |(index, at): (usize, usize)| plan.settings.subsystems[index].namespaces[at].nsid;
+        let nsid = edited.unnumbered.map_or(edited.nsid.map(|nsid| nsid.0), chosen);
+        if new != old {
+            new.text = edit::write_nsids(&new.text, &plan.settings)?;
+        }
         // The file goes first, since that can be taken back and a disconnected host cannot.
         let (changed, text) = (new != old, new.text.clone());
         let rewrite =
@@ -188,7 +200,37 @@ impl Server {
         if changed {
             tracing::info!("changed on request: {change}");
         }
-        Ok(Outcome { changed, nsid: edited.nsid.map(|nsid| nsid.0), ..outcome })
+        Ok(Outcome { changed, nsid, ..outcome })
+    }
+
+    async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<Outcome, Refusal> {
+        let known = self.subsystems.iter().filter(|it| it.nqn.0 == *subsystem);
+        if !known.flat_map(Subsystem::numbered).any(|(id, _)| id == nsid) {
+            return Err(Kind::NotFound.because(format!("{subsystem} has no namespace {nsid}")));
+        }
+        let accepted = self.target.accept(subsystem, nsid).await;
+        let changed = accepted.map_err(|cause| Kind::Invalid.because(cause))?;
+        if changed {
+            tracing::info!("accepted namespace {nsid} of {subsystem}");
+        }
+        Ok(Outcome { changed, warnings: self.outages(), ..Outcome::default() })
+    }
+
+    /// The ports and namespaces that are down, and why.
+    fn outages(&self) -> Vec<String> {
+        let (status, mut lines) = (self.target.monitor().snapshot(), Vec::new());
+        for port in status.ports {
+            lines.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
+        }
+        for subsystem in status.subsystems {
+            lines.extend(subsystem.namespaces.into_iter().filter_map(|it| {
+                Some(format!(
+                    "namespace {} of {} is down: {}",
+                    it.nsid, subsystem.nqn, it.down?.message
+                ))
+            }));
+        }
+        lines
     }
 
     async fn read(&self) -> Result<Option<Source>, Refusal> {
@@ -197,14 +239,15 @@ impl Server {
         source.map_err(|cause| Kind::Invalid.because(cause))
     }
 
-    async fn prepare(&self, settings: Settings) -> Result<Plan, Error> {
+    async fn prepare(&self, mut settings: Settings) -> Result<Plan, Error> {
         if let Some(name) = self.fixed.difference(&Fixed::of(&settings)) {
             return Err(Place::of(name)
                 .fault(format!("`{name}` changes only with a restart"))
                 .into());
         }
+        nsids::inherit(&mut settings, &self.subsystems, Scope::Volatile)?;
         let running = self.storage.clone();
-        unblocked(move || Plan::new(settings, &running)).await
+        unblocked(move || Plan::open(settings, &running)).await?.finish(&self.target)
     }
 
     /// After an error nothing has changed.
@@ -227,21 +270,13 @@ impl Server {
         let (locked_out, lockout) = unblocked(move || (lockout.commit(&config), lockout)).await;
         self.lockout = lockout;
         warnings.extend(locked_out);
-        for port in self.target.ports() {
-            warnings.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
-        }
+        warnings.extend(self.outages());
+        self.subsystems = plan.settings.subsystems;
         let changed = source != self.applied;
         self.applied = source;
         // Closing a Ceph image can take seconds.
         unblocked(move || drop(old)).await;
         Ok(Outcome { changed, warnings, ..Outcome::default() })
-    }
-}
-
-impl Plan {
-    fn new(settings: Settings, running: &Storage) -> Result<Self, Error> {
-        let (config, storage) = compose::config(&settings, running, Access::Open)?;
-        Ok(Self { settings, config, storage })
     }
 }
 

@@ -72,6 +72,16 @@ impl Settings {
         self.subsystems.iter().enumerate().find(|(_, subsystem)| subsystem.nqn.0 == *nqn)
     }
 
+    /// Numbers the namespaces as a first start does.
+    #[cfg(any(test, feature = "fuzzing"))]
+    pub(crate) fn number_by_position(&mut self) {
+        for subsystem in &mut self.subsystems {
+            for (position, namespace) in (1..).zip(&mut subsystem.namespaces) {
+                namespace.nsid.get_or_insert(position);
+            }
+        }
+    }
+
     pub(crate) fn no_subsystem(&self, nqn: &Nqn) -> String {
         let known = self.subsystems.iter().map(|subsystem| subsystem.nqn.0.as_str());
         format!("there is no subsystem {nqn}{}", hint(nqn.as_str(), known))
@@ -157,7 +167,7 @@ impl Subsystem {
         }
     }
 
-    /// The namespaces with the ids that they get.
+    /// The namespaces with their ids, or with their positions until they have been given ids.
     pub(crate) fn numbered(&self) -> impl Iterator<Item = (Nsid, &Namespace)> {
         (1..).zip(&self.namespaces).map(|(position, it)| (Nsid(it.nsid.unwrap_or(position)), it))
     }
@@ -198,6 +208,7 @@ pub(crate) struct Namespace {
     pub(crate) ana_group: Option<Group>,
     #[serde(default)]
     pub(crate) read_only: bool,
+    pub(crate) write_cache: Option<bool>,
     pub(crate) hosts: Option<Vec<Parsed<Nqn>>>,
     pub(crate) direct: Option<bool>,
     pub(crate) engine: Option<Parsed<EngineName>>,
@@ -213,6 +224,7 @@ impl Namespace {
             nguid: None,
             ana_group: None,
             read_only: false,
+            write_cache: None,
             hosts: None,
             direct: None,
             engine: None,

@@ -22,13 +22,24 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum BackendName {
     Memory(u64),
     Null(u64),
     Rbd(RbdName),
     /// A file or a block device.
     Path(PathBuf),
+}
+
+impl BackendName {
+    pub(crate) fn is_memory(&self) -> bool {
+        matches!(self, Self::Memory(_))
+    }
+
+    /// Whether it is made anew each time that it is opened.
+    pub(crate) fn is_volatile(&self) -> bool {
+        matches!(self, Self::Memory(_) | Self::Null(_))
+    }
 }
 
 impl FromStr for BackendName {

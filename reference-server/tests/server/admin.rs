@@ -101,9 +101,10 @@ async fn removing_a_namespace_loses_no_data_and_renumbers_no_other() {
     assert!(scratch.admin_fails("namespace remove disks 2").contains("lost; use --force"));
     assert!(scratch.admin_fails("subsystem remove disks").contains("use --force"));
     assert_eq!(memory.read(Lba(0), 1).await.unwrap()[..], [2; 512]);
-    assert_eq!(scratch.admin("namespace add disks a.img"), "done: namespace 3\n");
+    assert_eq!(scratch.admin("namespace add disks null:1M"), "done: namespace 3\n");
+    assert_eq!(scratch.admin("namespace add disks a.img"), "done: namespace 1\n");
     scratch.admin("namespace remove disks 2 --force");
-    assert_eq!(controller.namespaces().await.unwrap(), [Nsid(3)]);
+    assert_eq!(controller.namespaces().await.unwrap(), [Nsid(1), Nsid(3)]);
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ mod import;
 mod metrics;
 mod releases;
 mod reload;
+mod restart;
 mod serve;
 mod socket;
 mod systemd;

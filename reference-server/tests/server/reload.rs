@@ -54,7 +54,7 @@ async fn a_file_with_an_error_changes_nothing_and_says_why() {
         ("cores = [0]", &[a, b], "only with a restart"),
         (&taken, &[a, b], "in use"),
         ("", &[a, b, "backend = 'c.img'"], "c.img: No such file"),
-        ("", &[b], "would become another disk"),
+        ("", &["backend = 'b.img'\nnsid = 1"], "would become another disk"),
         ("", &[a, "backend = './a.img'"], "same backend"),
         ("", &["backend = 'a.img'\ndirect = false", b], "open with other settings"),
     ] {

@@ -28,10 +28,10 @@ async fn a_file_keeps_its_data_and_ids_and_memory_gets_new_ones() {
     let nqn = first.nqn.clone();
     drop(first);
 
-    // Neither its name nor its position is part of a disk's identity.
+    // Neither its name nor its position is part of a disk's identity, or decides its id.
     std::fs::rename(scratch.path("a.img"), scratch.path("b.img")).unwrap();
     let second = scratch.serve(&format!("{LISTEN} --block-size 4096 memory:1M b.img"));
-    let ((_one, new_memory), (_two, same_file)) = (second.open(1).await, second.open(2).await);
+    let ((_one, new_memory), (_two, same_file)) = (second.open(2).await, second.open(1).await);
     assert_eq!(second.nqn, nqn);
     assert_eq!(same_file.info().identifiers, file.info().identifiers);
     assert_ne!(new_memory.info().identifiers.uuid, memory.info().identifiers.uuid);
