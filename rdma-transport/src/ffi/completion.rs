@@ -36,7 +36,8 @@ impl Completion {
 #[cold]
 fn status_error(status: u32) -> Error {
     match status {
-        IBV_WC_WR_FLUSH_ERR | IBV_WC_RETRY_EXC_ERR => Error::Closed,
+        IBV_WC_WR_FLUSH_ERR => Error::Closed,
+        IBV_WC_RETRY_EXC_ERR => Error::Reset,
         IBV_WC_LOC_LEN_ERR => Error::protocol("the peer sent a capsule that is too long"),
         IBV_WC_REM_ACCESS_ERR => Error::protocol(
             "the peer refused access to its memory: the key, address or length that it gave is wrong",

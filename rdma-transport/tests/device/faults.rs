@@ -38,7 +38,7 @@ fn a_host_that_vanishes_mid_transfer_leaks_nothing() {
                 host.success().await;
             }
             drop(host);
-            assert!(matches!(server.next_ending().await, Error::Closed));
+            assert!(matches!(server.next_ending().await, Error::Closed | Error::Reset));
             server.all_buffers_come_back().await;
             bystander.check().await;
         }
