@@ -21,6 +21,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::runtime::Runtime;
 
 /// A failure, as the line that the user reads.
@@ -61,7 +62,10 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return usage_error(&error),
     };
-    match runtime().and_then(|runtime| runtime.block_on(run(cli))) {
+    // A core dump would hold the keys.
+    let undumpable = set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .map_err(|cause| format!("cannot turn off core dumps: {cause}"));
+    match undumpable.and_then(|()| runtime()).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(status) => status,
         Err(message) => {
             complain(&hide_keys(&message));

@@ -87,6 +87,13 @@ fn healthy_machines_have_no_faults() {
 }
 
 #[test]
+fn a_card_that_does_iwarp() {
+    let fixture = Fixture::roce();
+    fixture.write("sys/class/infiniband/mlx5_0/node_type", "4: RNIC");
+    assert_says(&examine(&fixture, RDMA), Failure, "port", &["iWARP is refused", "tcp://"]);
+}
+
+#[test]
 fn a_degraded_infiniband_link() {
     let fixture = Fixture::infiniband();
     let at = |rate| {

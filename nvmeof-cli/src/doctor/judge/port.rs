@@ -36,11 +36,15 @@ fn judge_state(facts: &Facts, port: &Port, findings: &mut Findings) {
     match port.state {
         None => topic.report(Unknown, "cannot read its state", "`rdma link`"),
         Some(State::Active) => {
-            topic.ok(match port.protocol {
-                Protocol::InfiniBand => "active, InfiniBand",
-                Protocol::Roce => "active, RoCE",
-                Protocol::Iwarp => "active, iWARP",
-            });
+            match port.protocol {
+                Protocol::InfiniBand => topic.ok("active, InfiniBand"),
+                Protocol::Roce => topic.ok("active, RoCE"),
+                Protocol::Iwarp => topic.report(
+                    if is_configured { Failure } else { Note },
+                    "active, but iWARP is refused",
+                    "use tcp://, or switch the card to RoCE",
+                ),
+            }
             if let Some(lid @ 1..) = port.subnet_manager.filter(|_| is_infiniband) {
                 findings.about("subnet-manager", port).ok(format!("set up by the one at LID {lid}"));
             }
