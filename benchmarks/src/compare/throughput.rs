@@ -30,6 +30,12 @@ pub(crate) struct Options {
     /// Another build of reference-server to run beside this one; may be repeated
     #[arg(long, value_name = "PROGRAM")]
     also: Vec<PathBuf>,
+    /// Serve a file of 1 GiB in this directory instead of memory, and leave the responder out
+    #[arg(long, value_name = "DIR")]
+    file_in: Option<PathBuf>,
+    /// The engine for that file
+    #[arg(long, default_value = "auto", requires = "file_in")]
+    engine: String,
 }
 
 /// One run.
@@ -41,19 +47,19 @@ struct Sample {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
+    let scratch = tempfile::tempdir_in(options.file_in.clone().unwrap_or_else(std::env::temp_dir))?;
+    let start = |program: &Path, name: &str, is_shared| {
+        start(program, &scratch.path().join(name), is_shared, options)
+    };
     let ours = sibling("reference-server")?;
-    let mut servers = vec![
-        (
-            "bare responder".to_owned(),
-            Server::start(&mut on_core(SERVER_CORE, sibling("bare-responder")?))?,
-        ),
-        ("server".to_owned(), start(&ours, &scratch.path().join("plain"), false)?),
-        ("server, shared disk".to_owned(), start(&ours, &scratch.path().join("shared"), true)?),
-    ];
+    let mut servers = vec![("server".to_owned(), start(&ours, "plain", false)?)];
+    if options.file_in.is_none() {
+        let responder = Server::start(&mut on_core(SERVER_CORE, sibling("bare-responder")?))?;
+        servers.insert(0, ("bare responder".to_owned(), responder));
+        servers.push(("server, shared disk".to_owned(), start(&ours, "shared", true)?));
+    }
     for (index, program) in options.also.iter().enumerate() {
-        let server = start(program, &scratch.path().join(index.to_string()), false)?;
-        servers.push((program.display().to_string(), server));
+        servers.push((program.display().to_string(), start(program, &index.to_string(), false)?));
     }
     for (_, server) in &servers {
         // Writing and checking every block also makes all of the disk resident.
@@ -75,7 +81,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         for ((name, _), own) in servers.iter().zip(&samples) {
             let columns = [|it: &Sample| it.iops, |it: &Sample| it.per_cpu_second].map(|value| {
                 let thousands: Spread = own.iter().map(|it| value(it) / 1000.0).collect();
-                // Each run is set against the responder's run of the same round.
+                // Each run is set against the first server's run of the same round.
                 let pairs = own.iter().zip(&samples[0]);
                 let ratios: Spread = pairs.map(|(it, bare)| value(it) / value(bare)).collect();
                 format!("{thousands:.0} | {ratios:.2}")
@@ -100,17 +106,25 @@ fn measure(server: &Server, pattern: &str, options: &Options) -> Result<Sample> 
 
 /// A shared disk makes every check do its full work: it is visible only to listed hosts, on a path
 /// that is not optimized, and reserved for its registrants.
-fn start(program: &Path, directory: &Path, is_shared: bool) -> Result<Server> {
+fn start(program: &Path, directory: &Path, is_shared: bool, options: &Options) -> Result<Server> {
     let (ana, hosts) = match is_shared {
         true => ("ana = { 1 = 'non-optimized' }", format!("hosts = ['{HOST_NQN}']")),
         false => ("", String::new()),
+    };
+    let backend = match options.file_in {
+        None => "backend = 'memory:1GiB'".to_owned(),
+        Some(_) => {
+            let file = directory.with_extension("img");
+            fs::File::create(&file)?.set_len(1 << 30)?;
+            format!("backend = {file:?}\nengine = {:?}", options.engine)
+        }
     };
     let config = directory.with_extension("toml");
     let settings = format!(
         "state_dir = {directory:?}
         [[port]]\nlisten = 'tcp://127.0.0.1:0'\n{ana}
         [[subsystem]]\nnqn = '{NQN}'\nallow_any_host = true
-        [[subsystem.namespace]]\nbackend = 'memory:1GiB'\n{hosts}"
+        [[subsystem.namespace]]\n{backend}\n{hosts}"
     );
     fs::write(&config, settings)?;
     let server =
