@@ -39,6 +39,25 @@ fn whatever_comes_first_after_a_truncation_fails_and_extends_nothing() {
     }
 }
 
+/// A busy file is not looked at for every request.
+#[test]
+fn a_truncation_in_a_stream_of_requests_gives_no_zeros_and_no_flush() {
+    let (_directory, path) = place();
+    for by_flush in [false, true].repeat(5) {
+        on_new_files(&path, async |file, disk, outside| {
+            for _ in 0..200 {
+                disk.read(0, block(0)).await.unwrap();
+            }
+            outside.set_len(SIZE - 8192).and_then(|()| outside.set_len(SIZE)).unwrap();
+            match by_flush {
+                true => disk.flush().await.unwrap_err(),
+                false => disk.read(SIZE - 8192, block(1)).await.unwrap_err(),
+            };
+            assert_failed(file, "shrunk").await;
+        });
+    }
+}
+
 #[test]
 fn a_write_does_not_undo_a_cut_in_the_last_page() {
     let (_directory, path) = place();

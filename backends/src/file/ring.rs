@@ -101,9 +101,9 @@ impl Glances {
         self.0.clear();
     }
 
-    fn once_at(&mut self, disk: &Disk) {
-        let address = std::ptr::from_ref(disk).addr();
-        if !self.0.contains(&address) {
+    fn once_for(&mut self, Request { transfer, disk, .. }: &Request) {
+        let address = Arc::as_ptr(disk).addr();
+        if !self.0.contains(&address) && transfer.needs_glance(disk) {
             self.0.push(address);
             disk.glance();
         }
@@ -248,7 +248,7 @@ impl State {
                     break;
                 }
                 if request.transfer.direction() == Direction::Write {
-                    self.glances.once_at(&request.disk);
+                    self.glances.once_for(request);
                 }
                 // SAFETY: the slot keeps the buffer, whose bytes never move, and the file until
                 // the entry's completion is taken below or in `outlive_requests`.
@@ -301,7 +301,7 @@ impl State {
         match request.transfer.advance(result) {
             ControlFlow::Break(result) => {
                 if request.transfer.direction() == Direction::Read {
-                    self.glances.once_at(&request.disk);
+                    self.glances.once_for(&request);
                 }
                 self.finish(index, request.waker, result.map(|()| request.transfer.into_buffer()));
             }

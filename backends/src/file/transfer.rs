@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use rustix::io::Errno;
 
 use super::disk::Disk;
+use super::geometry::SECTOR;
 use crate::Buffer;
 
 /// The most that one call is asked to move. It fits a ring entry and keeps the rest aligned.
@@ -44,6 +45,13 @@ impl Transfer {
         self.direction
     }
 
+    /// Whether `disk` needs a glance before this write, or after this read.
+    pub(super) fn needs_glance(&self, disk: &Disk) -> bool {
+        // Truncation leaves zeros up to the end of each sector that it has touched.
+        let may_be_cut = || self.buffer.chunks(SECTOR as usize).any(|it| it.last() == Some(&0));
+        !disk.watch().has_had_its_glances() || self.direction == Direction::Read && may_be_cut()
+    }
+
     /// What the next call should move, and to or from where in the file.
     pub(super) fn next_call(&mut self) -> (Direction, u64, &mut [u8]) {
         let length = (self.buffer.len() - self.moved).min(self.max_call);
@@ -72,7 +80,9 @@ impl Transfer {
     pub(super) fn run(mut self, disk: &Disk) -> io::Result<Buffer> {
         loop {
             if self.direction == Direction::Write {
-                disk.glance();
+                if self.needs_glance(disk) {
+                    disk.glance();
+                }
                 disk.watch().check()?;
             }
             let result = match self.next_call() {
@@ -80,7 +90,7 @@ impl Transfer {
                 (Direction::Write, offset, bytes) => rustix::io::pwrite(disk.file(), bytes, offset),
             };
             if let ControlFlow::Break(result) = self.advance(result) {
-                if self.direction == Direction::Read {
+                if self.direction == Direction::Read && self.needs_glance(disk) {
                     disk.glance();
                 }
                 return result.map(|()| self.buffer);

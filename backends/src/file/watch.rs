@@ -10,12 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{OnceLock, PoisonError, RwLock};
 
+use nvmeof_transport::internal::clock;
 use rustix::fs::{AtFlags, SeekFrom, StatxFlags};
 use rustix::io::Errno;
 
 use super::sys;
 use super::sysfs::Device;
 use super::tripwire::Tripwire;
+
+/// How many glances a tripwire gets in one tick of the kernel, beside those that cannot wait.
+const GLANCES_PER_TICK: u64 = 16;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub(super) enum Change {
@@ -33,6 +37,8 @@ pub(super) struct Watch {
     subject: Subject,
     /// How much of the storage is served. It never falls.
     size: AtomicU64,
+    /// A tick of the kernel, and in the low byte how often it has found the tripwire intact.
+    glances: AtomicU64,
     failure: OnceLock<String>,
 }
 
@@ -65,7 +71,13 @@ impl Watch {
             let is_removable = disk.is_none_or(|disk| disk.is_removable());
             Subject::Device { sequence: sys::disk_sequence(file), is_removable }
         };
-        Self { path: path.to_owned(), subject, size: size.into(), failure: OnceLock::new() }
+        Self {
+            path: path.to_owned(),
+            subject,
+            size: size.into(),
+            glances: 0.into(),
+            failure: OnceLock::new(),
+        }
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -103,7 +115,7 @@ impl Watch {
             _ if self.failure().is_some() => {}
             Subject::File { tripwire, .. } => {
                 match &*tripwire.read().unwrap_or_else(PoisonError::into_inner) {
-                    Some(tripwire) if tripwire.is_intact() => {}
+                    Some(tripwire) if tripwire.is_intact() => self.count_glance(),
                     Some(_) => self.record(Change::Shrunk),
                     None => self.glance_at_length(file),
                 }
@@ -112,6 +124,21 @@ impl Watch {
             // The kernel itself fails I/O beyond the end of a device.
             Subject::Device { .. } => {}
         }
+    }
+
+    fn count_glance(&self) {
+        let (tick, counted) = (clock::tick() << 8, self.glances.load(Ordering::Relaxed));
+        let count = if counted & !0xff == tick { counted & 0xff } else { 0 };
+        if count < GLANCES_PER_TICK {
+            self.glances.store(tick | (count + 1), Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a busy file can do without a glance until the next tick. A tripwire stays tripped,
+    /// so it is enough that each sync, and each read that finds zeros, looks at it.
+    #[inline]
+    pub(super) fn has_had_its_glances(&self) -> bool {
+        self.glances.load(Ordering::Relaxed) == clock::tick() << 8 | GLANCES_PER_TICK
     }
 
     /// What a write that ends at `end` needs beside a glance, which misses a cut in the last page.
