@@ -198,8 +198,8 @@ pub(crate) async fn admit(
         }
     };
     let (id, disks) = (controller.id, connection.worker.disks(&application.subsystem.nqn));
-    let (intents, instance) = (Default::default(), instance.into());
-    connection.begin(Session { controller, queue_id, disks, intents, instance });
+    let (access, intents, instance) = (Default::default(), Default::default(), instance.into());
+    connection.begin(Session { controller, queue_id, disks, access, intents, instance });
     Ok(id)
 }
 

@@ -19,6 +19,7 @@ use crate::backlog::Tenancies;
 use crate::controller::{Controller, Instance};
 use crate::disk::DiskTable;
 use crate::port::Port;
+use crate::reservation::AccessCache;
 use crate::security::Clearance;
 use crate::shared::Shared;
 use crate::status::Fault;
@@ -68,6 +69,7 @@ pub(crate) struct Session {
     pub(crate) controller: Arc<Controller>,
     pub(crate) queue_id: QueueId,
     pub(crate) disks: Rc<DiskTable>,
+    pub(crate) access: AccessCache,
     pub(crate) intents: IntentCache,
     /// An I/O queue holds it until its last command has ended.
     pub(crate) instance: Cell<Option<Arc<Instance>>>,

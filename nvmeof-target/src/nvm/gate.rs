@@ -92,9 +92,10 @@ impl Pass {
     #[inline]
     pub(super) fn check_reservations(&self, session: &Session, disk: &Disk) -> Result<(), Failure> {
         let (reservations, host) = (disk.reservations(), &session.controller.claimant);
-        let state = &reservations.state;
-        let is_barred =
-            |intent| state.held.is_some() && !state.allows(&state.registrant(host), intent);
+        let is_barred = |intent| {
+            reservations.state.held.is_some()
+                && !session.access.allows(self.namespace_serial, &reservations, host, intent)
+        };
         if reservations.has_aborted(host, self.reservation_version) {
             Err(Failure::lasting(Status::ABORTED_PREEMPT))
         } else if self.intent.is_some_and(is_barred) {

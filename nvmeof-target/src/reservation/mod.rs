@@ -6,6 +6,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -42,6 +43,39 @@ pub(crate) struct Snapshot {
     pub(crate) state: State,
     /// The latest victims of Preempt and Abort, each with the version that preempted it.
     aborted: VecDeque<(HostId, u64)>,
+}
+
+/// What a reservation last allowed one connection, which saves each command the lookups.
+#[derive(Default)]
+pub(crate) struct AccessCache(Cell<Option<Access>>);
+
+#[derive(Clone, Copy)]
+struct Access {
+    /// The serial number of a namespace, and a version of its reservations.
+    of: (u64, u64),
+    may_read: bool,
+    may_write: bool,
+}
+
+impl AccessCache {
+    #[inline]
+    pub(crate) fn allows(
+        &self,
+        namespace: u64,
+        now: &Snapshot,
+        host: &Claimant,
+        intent: Intent,
+    ) -> bool {
+        let of = (namespace, now.version);
+        let access = self.0.get().filter(|it| it.of == of).unwrap_or_else(|| {
+            let registrant = now.state.registrant(host);
+            let [may_read, may_write] =
+                [Intent::Read, Intent::Write].map(|intent| now.state.allows(&registrant, intent));
+            Access { of, may_read, may_write }
+        });
+        self.0.set(Some(access));
+        if intent == Intent::Read { access.may_read } else { access.may_write }
+    }
 }
 
 /// One host's request for a change.
