@@ -28,16 +28,19 @@ start_afresh() {
   sha256sum "$FIRST" "$SECOND" >"$WORK/sums"
 }
 
-connect_host() { connect 4420 --nr-io-queues 1; }
+# Notes the first disk, since it cannot be looked up while the host is away.
+connect_host() {
+  connect 4420 --nr-io-queues 1
+  DEVICE=$(disk)
+}
 
 is_waiting() { [[ $(ps -o stat= -p "$1") == D* ]]; }
 
-# usage: leave_commands_waiting DISK
 leave_commands_waiting() {
   eventually contains /sys/class/nvme/nvme0/state connecting
-  dd if=/dev/urandom of="$1" bs=4K count=1 oflag=direct status=none &
+  dd if=/dev/urandom of="$DEVICE" bs=4K count=1 oflag=direct status=none &
   WAITING=($!)
-  fallocate --zero-range --offset 256K --length 64K "$1" &
+  fallocate --zero-range --offset 256K --length 64K "$DEVICE" &
   WAITING+=($!)
   eventually is_waiting "${WAITING[0]}"
   eventually is_waiting "${WAITING[1]}"
@@ -64,11 +67,9 @@ removed_and_added() {
   start_afresh
   serve "$(namespace_table "$FIRST")"
   connect_host
-  local device
-  device=$(disk)
   admin port add "$(url 4421)"
   admin port remove "$(url 4420)"
-  leave_commands_waiting "$device"
+  leave_commands_waiting
   admin namespace remove "$NQN" 1
   prints 'namespace 2' admin namespace add "$NQN" "$SECOND"
   admin port add "$(url 4420)"
@@ -82,10 +83,10 @@ left_out_at_a_restart() {
   start_afresh
   serve "$(namespace_table "$FIRST")" "$(namespace_table "$SECOND")"
   connect_host
-  local device kept
-  device=$(disk) kept=$(disk 2)
+  local kept
+  kept=$(disk 2)
   stop_server
-  leave_commands_waiting "$device"
+  leave_commands_waiting
   serve "$(namespace_table "$SECOND")"
   commands_fail_and_damage_nothing
   starts_with "$kept" "$SECOND"
@@ -106,10 +107,8 @@ swapped_devices() {
   serve "$(namespace_table /dev/loop0 'nsid = 1' "uuid = '${UUIDS[0]}'")" \
     "$(namespace_table /dev/loop1 'nsid = 2' "uuid = '${UUIDS[1]}'")"
   connect_host
-  local device
-  device=$(disk)
   kill_server
-  leave_commands_waiting "$device"
+  leave_commands_waiting
   attach "$SECOND" "$FIRST"
   start_server
   commands_fail_and_damage_nothing
@@ -128,10 +127,8 @@ changed_block_size() {
   start_afresh
   serve "$(namespace_table "$FIRST")"
   connect_host
-  local device
-  device=$(disk)
   stop_server
-  leave_commands_waiting "$device"
+  leave_commands_waiting
   serve "$(namespace_table "$FIRST" 'block_size = 4096')"
   commands_fail_and_damage_nothing
   is_down 'block size'
