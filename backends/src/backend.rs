@@ -9,7 +9,7 @@ use std::task::Poll;
 
 use async_trait::async_trait;
 
-use crate::{Buffer, Handle, Loan, Sharing};
+use crate::{Buffer, Handle, Loan, Sharing, Worker};
 
 /// How much the default methods move at a time, and so the largest block.
 const CHUNK: u64 = 128 << 10;
@@ -24,9 +24,17 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// The size in bytes.
     fn size(&self) -> u64;
 
-    /// Opens the disk for the calling worker, which can `spawn_local` and has tokio's timers and
-    /// I/O. While no backend has a request, a busy worker may report their events 100 ms late.
+    /// Opens the disk for the calling worker, which can `spawn_local` and has tokio's timers and I/O.
     async fn open(&self) -> io::Result<Handle>;
+
+    /// Does what [`open`](Self::open) does, on `worker`. This is what the target calls.
+    ///
+    /// A backend implements it to share [state](Worker::local) among a worker's disks, or to
+    /// [poll](Worker::spawn_poller) for their completions.
+    async fn open_on(&self, worker: &Worker) -> io::Result<Handle> {
+        let _ = worker;
+        self.open().await
+    }
 
     /// What every offset and length must be a multiple of: a power of two from 512 bytes to
     /// 128 KiB. The target refuses any other.

@@ -7,7 +7,8 @@
 //! | [`Null`] | `null` | Zeros, for benchmarks |
 //! | [`Rbd`] | `rbd` | A Ceph image, which several servers can export at once |
 //!
-//! All features are on by default. With none, the crate has only the traits.
+//! All features are on by default. With none, the crate has only the traits and [`SmallBlocks`],
+//! which offers 512-byte blocks on a backend that has larger ones.
 //!
 //! # Writing a backend
 //!
@@ -71,7 +72,6 @@ mod handle;
 mod memory;
 #[cfg(feature = "null")]
 mod null;
-mod range_lock;
 #[cfg(feature = "rbd")]
 mod rbd;
 mod sharing;
@@ -86,13 +86,8 @@ pub use handle::Handle;
 pub use memory::Memory;
 #[cfg(feature = "null")]
 pub use null::Null;
-pub use nvmeof_transport::{Buffer, Lender, Loan};
-// The target's, and no API.
-#[doc(hidden)]
-pub use range_lock::{Access, RangeGuard, RangeLock};
+pub use nvmeof_io::{Buffer, Lender, Loan, Worker};
 #[cfg(feature = "rbd")]
 pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
 pub use sharing::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
-// The target's, and no API: it emulates small blocks where a namespace asks for them.
-#[doc(hidden)]
 pub use small_blocks::SmallBlocks;

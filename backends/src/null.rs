@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use nvmeof_transport::Pool;
+use nvmeof_io::Pool;
 
 use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
 

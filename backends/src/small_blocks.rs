@@ -5,13 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use nvmeof_transport::Pool;
+use nvmeof_io::{Access, Pool, RangeGuard, RangeLock};
 
 use crate::backend::{chunks, let_others_run};
 use crate::bounds::{span, within};
-use crate::{
-    Access, Backend, BlockIo, Buffer, Handle, Identity, Loan, RangeGuard, RangeLock, Sharing,
-};
+use crate::{Backend, BlockIo, Buffer, Handle, Identity, Loan, Sharing, Worker};
 
 /// Offers smaller blocks than the backend inside it can do, such as 512 bytes on a 4Kn disk.
 ///
@@ -48,8 +46,12 @@ impl Backend for SmallBlocks {
     }
 
     async fn open(&self) -> io::Result<Handle> {
+        self.open_on(&Worker::new()).await
+    }
+
+    async fn open_on(&self, worker: &Worker) -> io::Result<Handle> {
         Ok(Handle::new(SmallBlocksIo {
-            inner: self.inner.open().await?,
+            inner: self.inner.open_on(worker).await?,
             backend: Arc::clone(&self.inner),
             large: self.inner.block_size().into(),
             lock: Arc::clone(&self.lock),

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use common::*;
 use nvmeof_backends::{Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity};
-use nvmeof_transport::{Budget, Pool};
+use nvmeof_io::{Budget, Pool, Worker};
 
 fn directory() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -232,10 +232,11 @@ fn an_abandoned_read_keeps_its_buffer_until_the_kernel_is_done() {
 fn a_handle_that_outlives_its_runtime_neither_hangs_nor_spoils_the_next() {
     let image = image(MIB);
     for file in in_every_mode(image.path()) {
-        let old = block_on(file.open()).unwrap();
+        let worker = Worker::new();
+        let old = block_on(file.open_on(&worker)).unwrap();
         block_on(async {
             let _ = old.read(0, Buffer::zeroed(4096)).await;
-            file.open().await.unwrap().read(0, Buffer::zeroed(4096)).await.unwrap();
+            file.open_on(&worker).await.unwrap().read(0, Buffer::zeroed(4096)).await.unwrap();
         });
     }
 }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use nvmeof_transport::internal;
-
 use crate::Result;
 
 const SIZE_UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -15,7 +13,7 @@ fn split_unit(text: &str) -> (&str, String) {
 
 /// Reads `512`, `4k` or `1GiB`. Every unit is a power of 1024, as in fio.
 pub(crate) fn parse_size(text: &str) -> Result<u64> {
-    internal::parse_size(text)
+    nvmeof_io::size::parse(text)
         .filter(|&size| size > 0)
         .ok_or_else(|| "expected a size like 512, 4k or 1GiB".to_owned())
 }

@@ -36,12 +36,13 @@ impl Disk {
         export: Arc<Export>,
         earlier: Option<Rc<Self>>,
         worker: usize,
+        io: &nvmeof_io::Worker,
     ) -> io::Result<Self> {
         let namespace = &export.namespace;
         let open = match earlier.filter(|disk| disk.namespace().serial == namespace.serial) {
             Some(disk) => Rc::clone(&disk.open),
             None => Rc::new(Open {
-                handle: namespace.storage.open().await?,
+                handle: namespace.storage.open_on(io).await?,
                 reservations: RefCell::new(namespace.reservations.snapshot()),
                 backlogs: RefCell::default(),
                 _in_use: Arc::clone(&namespace.in_use).read_owned().await,

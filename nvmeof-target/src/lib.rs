@@ -56,7 +56,6 @@ mod identity;
 mod namespace;
 mod nvm;
 mod options;
-mod polling;
 mod port;
 mod reservation;
 pub mod security;

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use nvme_proto::Lba;
-use nvmeof_backends::{Backend, BlockIo as _, RangeLock, Sharing, SmallBlocks, Standing};
+use nvmeof_backends::{Backend, BlockIo as _, Sharing, SmallBlocks, Standing};
+use nvmeof_io::RangeLock;
 use tokio::sync::RwLock;
 
 use crate::identity::{Fingerprint, default_uuid};

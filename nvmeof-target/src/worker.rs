@@ -11,10 +11,9 @@ use nvmeof_transport::Pool;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, LocalSet, spawn_local};
+use tokio::task::{JoinSet, spawn_local};
 
 use crate::disk::{Disk, DiskTable};
-use crate::polling::{Client, Poller};
 use crate::shared::Shared;
 use crate::subsystem::Layout;
 use crate::{Error, Nqn};
@@ -34,7 +33,7 @@ pub(crate) enum Placement {
 pub(crate) struct Worker {
     pub(crate) index: usize,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) poller: Rc<Poller>,
+    pub(crate) io: nvmeof_io::Worker,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
     tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
@@ -69,15 +68,9 @@ impl WorkerHandle {
             match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
                 Ok(runtime) => {
                     _ = report.send(Ok(()));
-                    // In a set of their own, tasks can run without the runtime's getting a look.
-                    let (tasks, limit) = (LocalSet::new(), shared.limits.poll_time);
+                    let limit = shared.limits.poll_time;
                     let worker = Rc::new(Worker::new(index, shared));
-                    let poller = Rc::clone(&worker.poller);
-                    let main = tasks.spawn_local(worker.run(jobs));
-                    runtime.block_on(poller.run(limit, tasks.run_until(main)));
-                    // What is left of the tasks may use the runtime as it is dropped.
-                    let _context = runtime.enter();
-                    drop(tasks);
+                    runtime.block_on(worker.io.clone().run(limit, worker.run(jobs)));
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
@@ -139,7 +132,7 @@ impl Worker {
         Self {
             index,
             shared,
-            poller: Rc::default(),
+            io: nvmeof_io::Worker::new(),
             pools: RefCell::default(),
             tables: RefCell::default(),
             staged: RefCell::default(),
@@ -171,13 +164,12 @@ impl Worker {
 
     /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
     pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Layout>) -> Result<(), Error> {
-        // Opening a backend may wait for a socket or a timer.
-        let _looks = Client::new(&self.poller);
         let mut staged = BTreeMap::new();
         for (nqn, layout) in layouts {
             let (current, mut disks) = (self.disks(nqn), Vec::new());
             for (&nsid, export) in &layout.exports {
-                let disk = Disk::open(Arc::clone(export), current.get(nsid), self.index).await;
+                let disk =
+                    Disk::open(Arc::clone(export), current.get(nsid), self.index, &self.io).await;
                 disks.push(disk.map_err(|cause| Error::Open {
                     subsystem: nqn.clone(),
                     nsid,

@@ -27,7 +27,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use nvmeof_transport::host::{Connector, Queue, QueueOptions};
 use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
@@ -39,6 +39,8 @@ pub use statistics::Statistics;
 #[derive(Clone, Debug, Default)]
 pub struct Rdma {
     tally: Arc<statistics::Tally>,
+    /// The domains of the queues that were established without a worker.
+    lone_domains: Arc<tokio::sync::Mutex<Vec<Weak<ffi::Domain>>>>,
     avoids_shared_receives: bool,
     wants_windows: Option<bool>,
 }

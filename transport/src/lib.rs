@@ -1,4 +1,4 @@
-//! The traits that an NVMe over Fabrics transport implements, with addresses and buffers.
+//! The traits that an NVMe over Fabrics transport implements, with addresses and an in-memory fabric.
 //!
 //! A fabric has two halves, and either can be implemented alone: [`target`] accepts queues and
 //! [`host`] opens them. Both speak in commands, data and completions, never in bytes on a wire.
@@ -7,6 +7,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Let a target listen on a new transport | [`target::Fabric`] |
+//! | Share resources among a thread's queues, and poll for them | [`target::Incoming::establish_on`] |
 //! | Let a host connect over it | [`host::Connector`] |
 //! | Join a host and a target with no network, and delay or cut what they send | [`memory`] |
 //!
@@ -50,7 +51,6 @@
 //! pass, to run on a fabric of your own.
 
 mod address;
-mod buffer;
 #[cfg(feature = "test-utils")]
 pub mod conformance;
 mod error;
@@ -64,10 +64,6 @@ mod tls;
 pub use address::{Address, AddressError};
 // It expands to types of the standard library alone, so its version is no part of this API.
 pub use async_trait::async_trait;
-// The target's, and no API.
-#[doc(hidden)]
-pub use buffer::Owner;
-pub use buffer::{Budget, Buffer, Lender, Loan, Payload, Pool, Reservation};
 pub use error::Error;
 #[doc(no_inline)]
 pub use nvme_proto::{self, CompletionEntry, ControllerId, QueueId, Status, SubmissionEntry};
@@ -77,3 +73,4 @@ pub use nvmeof_discovery::{AddressSubtype, RdmaProvider};
 pub use nvmeof_fabrics::TransportType;
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{Identity, Psk};
+pub use nvmeof_io::{Budget, Buffer, Lender, Loan, Payload, Pool, Reservation, Worker};

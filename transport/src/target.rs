@@ -15,7 +15,7 @@ use nvmeof_fabrics::TransportType;
 use nvmeof_fabrics::psk::Identity;
 
 pub use crate::tls::{TlsPolicy, TlsSource};
-use crate::{Address, Buffer, Error, Payload, Pool};
+use crate::{Address, Buffer, Error, Payload, Pool, Worker};
 
 /// A transport that a target can listen on.
 #[async_trait]
@@ -96,6 +96,20 @@ pub trait Incoming: Send {
     /// Nearly all buffers that the queue is given come from `pool`, which the worker's other queues
     /// share. A few, of up to [`Budget::RESERVE`](crate::Budget::RESERVE) bytes, do not.
     async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn Queue>, Error>;
+
+    /// Does what [`establish`](Self::establish) does, on `worker`. This is what the target calls.
+    ///
+    /// A fabric implements it to share [state](Worker::local) among a worker's queues, or to
+    /// [poll](Worker::spawn_poller) for them. One that wraps another should pass it on, or else each
+    /// queue inside works alone.
+    async fn establish_on(
+        self: Box<Self>,
+        pool: &Pool,
+        worker: &Worker,
+    ) -> Result<Box<dyn Queue>, Error> {
+        let _ = worker;
+        self.establish(pool).await
+    }
 }
 
 /// Names a command from when it arrives until it is completed.
@@ -122,8 +136,8 @@ pub struct QueueInfo {
     pub agreed: Option<(QueueId, u16)>,
     /// The identity whose key secured the connection with TLS. Connect must name its NQNs.
     pub tls: Option<Identity>,
-    /// Its commands reach a polling worker without the runtime: see `internal::polling`. No API.
-    #[doc(hidden)]
+    /// Whether a [poller](Worker::spawn_poller) of the target's worker brings its events. A busy
+    /// worker then makes no system call to learn of them.
     pub is_polled: bool,
 }
 
@@ -221,6 +235,11 @@ pub trait Queue {
 
     /// Sends `data`, which is not empty and no longer than the SGL says, and then `completion`.
     fn complete(&mut self, tag: Tag, completion: CompletionEntry, data: Option<Payload>);
+
+    /// Says that Connect has succeeded, and that the host has passed any authentication that it
+    /// must. A fabric may hold less memory for a host until then. One that wraps another must pass
+    /// this on.
+    fn authenticated(&mut self) {}
 
     /// Says that the host does not want submission queue head pointers, so that the fabric may
     /// leave out a completion that says nothing but "success".

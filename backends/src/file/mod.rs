@@ -35,7 +35,7 @@ use self::ring::Ring;
 use self::sync::Syncer;
 use self::threads::Threads;
 use self::worker::FileIo;
-use crate::{Backend, Handle, Identity};
+use crate::{Backend, Handle, Identity, Worker};
 
 /// How many blocking calls one file may have under way, beside a sync.
 const MAX_THREADS: usize = 32;
@@ -84,8 +84,9 @@ const MAX_THREADS: usize = 32;
 ///
 /// # Runtime
 ///
-/// With io_uring, [`Backend::open`] must be called in a tokio `LocalSet` on a runtime with I/O
-/// enabled. All files on a thread share one ring, driven by a task in the set that opened the first.
+/// With io_uring, a handle must be opened in a tokio `LocalSet` on a runtime with I/O
+/// enabled. All files that are [opened on](Backend::open_on) one [`Worker`] share one ring, driven
+/// by a task in the set that opened the first. [`Backend::open`] gives the file a ring of its own.
 #[derive(Debug)]
 pub struct File {
     disk: Arc<Disk>,
@@ -160,7 +161,11 @@ impl Backend for File {
     }
 
     async fn open(&self) -> io::Result<Handle> {
-        let ring = match (self.engine == Engine::IoUring).then(Ring::for_this_thread) {
+        self.open_on(&Worker::new()).await
+    }
+
+    async fn open_on(&self, worker: &Worker) -> io::Result<Handle> {
+        let ring = match (self.engine == Engine::IoUring).then(|| Ring::of(worker)) {
             Some(Err(cause)) if self.may_fall_back => {
                 log_fallback(&cause);
                 None

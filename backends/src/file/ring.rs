@@ -1,4 +1,4 @@
-//! One io_uring per thread, shared by all its files.
+//! One io_uring per worker, shared by all its files.
 //!
 //! A request only goes into a table and wakes the driver task. That runs after the tasks that were
 //! already awake, so that what they all asked for is submitted in batches.
@@ -19,14 +19,13 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{IoUring, opcode, squeue, types};
-use nvmeof_transport::internal::polling::Subscription;
 use rustix::io::Errno;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::disk::Disk;
 use super::transfer::{Direction, Transfer};
-use crate::Buffer;
+use crate::{Buffer, Worker};
 
 /// How many requests one system call submits. Any number may be in flight.
 const SUBMISSIONS: u32 = 256;
@@ -42,9 +41,8 @@ const KERNEL_THREADS: u32 = 1024;
 /// A worker's own reference to a disk, so that a request touches no count that workers share.
 pub(super) type LocalDisk = Rc<Arc<Disk>>;
 
-thread_local! {
-    static CURRENT: RefCell<Weak<RefCell<State>>> = const { RefCell::new(Weak::new()) };
-}
+/// What a worker keeps of its ring, which is not enough to keep that open.
+type CurrentRing = RefCell<Weak<RefCell<State>>>;
 
 /// Whether this process can use io_uring. It is tried once.
 pub(super) fn probe() -> Result<(), Errno> {
@@ -73,7 +71,7 @@ fn errno_of(error: &io::Error) -> Errno {
     Errno::from_io_error(error).unwrap_or(Errno::IO)
 }
 
-/// A reference to the thread's ring, which closes once it has no references and no requests.
+/// A reference to a worker's ring, which closes once it has no references and no requests.
 pub(super) struct Ring(Rc<RefCell<State>>);
 
 struct State {
@@ -124,9 +122,9 @@ struct Request {
 }
 
 impl Ring {
-    pub(super) fn for_this_thread() -> io::Result<Self> {
-        let current = CURRENT.with_borrow(Weak::upgrade);
-        if let Some(state) = current.filter(|state| state.borrow().kernel.is_some()) {
+    pub(super) fn of(worker: &Worker) -> io::Result<Self> {
+        let current = worker.local(CurrentRing::default);
+        if let Some(state) = current.borrow().upgrade().filter(|it| it.borrow().kernel.is_some()) {
             return Ok(Self(state));
         }
         let kernel = new_ring()?;
@@ -135,11 +133,10 @@ impl Ring {
         let readiness =
             unsafe { AsyncFd::register_with_interest(kernel.as_raw_fd(), Interest::READABLE) }?;
         let state = Rc::new(RefCell::new(State::new(kernel)));
-        CURRENT.set(Rc::downgrade(&state));
+        current.replace(Rc::downgrade(&state));
         let driver = Driver { readiness, ring: StopOnDrop(Rc::clone(&state)) };
-        tokio::task::spawn_local(async move {
-            // A worker that polls finds completions in memory sooner than the runtime hears of them.
-            let _turns = Subscription::for_this_task().await;
+        // A busy worker finds completions in memory sooner than the reactor reports them.
+        worker.spawn_poller(async move {
             if let Err(error) = poll_fn(|cx| driver.poll(cx)).await {
                 tracing::error!("io_uring has failed, and with it this worker's files: {error}");
             }

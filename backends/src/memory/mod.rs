@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use nvmeof_io::{Access, RangeGuard, RangeLock};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::bounds::{span, within};
-use crate::{Access, Backend, BlockIo, Buffer, Handle, Lender, Loan, RangeGuard, RangeLock};
+use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
 
 /// How much is zeroed or copied between looks at the clock: one huge page on x86-64.
 const STEP: u64 = 2 << 20;
@@ -196,7 +197,7 @@ impl Lender for View {
 
     #[inline]
     fn end_loan(&self, range: Range<u64>) {
-        self.0.lock.unlock(range, Access::Shared);
+        self.0.lock.force_unlock(range, Access::Shared);
     }
 }
 

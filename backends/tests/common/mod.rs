@@ -10,7 +10,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nvmeof_backends::{Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Handle};
+use nvmeof_backends::{
+    Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Handle, Worker,
+};
 use tempfile::NamedTempFile;
 
 pub const MIB: u64 = 1 << 20;
@@ -88,7 +90,9 @@ pub fn check_against_model(backend: &dyn Backend) -> Vec<u8> {
     let mut noise = vec![0; 2 * MIB as usize];
     random.fill(&mut noise);
     block_on(async {
-        let handles = [backend.open().await.unwrap(), backend.open().await.unwrap()];
+        let worker = Worker::new();
+        let open = async || backend.open_on(&worker).await.unwrap();
+        let handles = [open().await, open().await];
         let mut model = read(&handles[0], 0..size).await;
         for step in 0..400 {
             let disk = &handles[random.usize(..2)];

@@ -7,10 +7,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nvme_proto::{QueueId, Status};
+use nvmeof_io::{Interest, Registration};
 use nvmeof_transport::Error as TransportError;
 use nvmeof_transport::target::Event;
 use tokio::sync::mpsc;
-use tokio::task::coop;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::dispatch::{Dispatcher, Work};
@@ -20,7 +20,6 @@ use super::state::Phase;
 use super::tasks::Tasks;
 use super::watchdog::{Concerns, Expiry, Progress, Watchdog, next_look};
 use super::{Command, Connection};
-use crate::polling::{Client, Need};
 
 /// After this many events the worker's other connections get a turn.
 const EVENTS_PER_ROUND: usize = 256;
@@ -45,7 +44,7 @@ pub(super) enum End {
 
 pub(super) struct Driver<F> {
     connection: Rc<Connection>,
-    polling: Client,
+    polling: Registration,
     orders: mpsc::UnboundedReceiver<Order>,
     dispatcher: Dispatcher,
     /// Makes the future of a command, whose type cannot be named.
@@ -60,7 +59,7 @@ pub(super) struct Driver<F> {
 impl<F: Future<Output = ()>> Driver<F> {
     pub(super) fn new(
         connection: Rc<Connection>,
-        polling: Client,
+        polling: Registration,
         orders: mpsc::UnboundedReceiver<Order>,
         accepted: Instant,
         run: fn(Rc<Connection>, Command, Work) -> F,
@@ -127,21 +126,16 @@ impl<F: Future<Output = ()>> Driver<F> {
     /// Says what this round did, and what the next one waits for.
     fn tell_poller(&self, cx: &Context<'_>, has_worked: bool) {
         let (connection, polling) = (&self.connection, &self.polling);
-        polling.set_need(match connection.has_submitted() {
-            true => Need::Storage,
-            false if connection.fabric.is_polled && connection.session().is_some() => Need::Timers,
-            false => Need::Input,
+        polling.set_interest(match connection.has_submitted() {
+            true => Interest::Backend,
+            false if connection.fabric.is_polled => Interest::Timers,
+            false => Interest::Socket,
         });
         if has_worked {
             polling.note_work();
         }
-        // Outside a backend, these are the only times that a command yields to the runtime.
-        if !connection.is_io_queue() || connection.is_leaving.get() || !coop::has_budget_remaining()
-        {
-            polling.ask_for_look();
-        }
         if polling.is_alone() && connection.with_queue(|queue| queue.expect_event()) == Some(true) {
-            polling.favour(cx.waker());
+            polling.poll_directly(cx.waker());
         }
     }
 
@@ -229,7 +223,7 @@ impl<F: Future<Output = ()>> Driver<F> {
     /// Drops the commands that no backend has, closes the connection, and waits for the rest.
     pub(super) async fn close(&mut self, end: &End) {
         let connection = Rc::clone(&self.connection);
-        self.polling.set_need(Need::Storage);
+        self.polling.set_interest(Interest::Backend);
         for tag in connection.tags(|_, phase| phase != Phase::Submitted) {
             self.tasks.cancel(tag);
             // Data that was fetched for it goes back to the pool now.

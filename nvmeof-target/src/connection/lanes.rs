@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
-use nvmeof_transport::{Budget, Owner, Pool};
+use nvmeof_io::{Budget, Owner, Pool};
 
 use crate::{NamespaceConfig, Nsid};
 

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 
-use nvmeof_transport::internal::clock;
+use nvmeof_io::clock;
 use tokio::time::Instant;
 
 use crate::controller::{KeepAlive, RESOLUTION};

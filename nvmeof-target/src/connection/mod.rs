@@ -34,7 +34,6 @@ pub(crate) use self::request::{
 pub(crate) use self::state::{Connection, Session};
 use self::watchdog::Expiry;
 use crate::Address;
-use crate::polling::Client;
 use crate::port::Port;
 use crate::security::Clearance;
 use crate::status::{Fault, Tallies};
@@ -80,10 +79,10 @@ pub(crate) async fn serve(worker: Rc<Worker>, arrival: Arrival) {
     worker.shared.tallies.count_connection();
     let pool = worker.pool(peer.transport(), pool_size);
     let clearance = Clearance::new(&worker.shared);
-    let polling = Client::new(&worker.poller);
+    let polling = worker.io.register();
     let established = {
         let limit = worker.shared.limits.connect_timeout;
-        let mut handshake = pin!(timeout(limit, incoming.establish(&pool)));
+        let mut handshake = pin!(timeout(limit, incoming.establish_on(&pool, &worker.io)));
         poll_fn(|cx| match orders.poll_recv(cx) {
             Poll::Ready(_) => Poll::Ready(Err(End::Closed)),
             Poll::Pending => catch(|| handshake.as_mut().poll(cx))?.map(|result| {

@@ -175,6 +175,7 @@ impl Connection {
         self.lanes.set_owner(session.controller.owner);
         session.controller.keep_alive.note_command();
         _ = self.session.set(session);
+        self.with_queue(|queue| queue.authenticated());
     }
 
     #[inline]

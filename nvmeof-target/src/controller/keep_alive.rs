@@ -9,7 +9,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use nvmeof_transport::internal::clock;
+use nvmeof_io::clock;
 use tokio::time::Instant;
 
 use crate::shared::lock;

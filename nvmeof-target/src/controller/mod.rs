@@ -18,7 +18,7 @@ use nvme_proto::event::AsyncEvent;
 use nvme_proto::register::Configuration;
 use nvme_proto::{QueueId, SubmissionEntry};
 use nvmeof_fabrics::HostId;
-use nvmeof_transport::Owner;
+use nvmeof_io::Owner;
 use nvmeof_transport::target::QueueInfo;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;

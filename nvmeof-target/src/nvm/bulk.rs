@@ -8,7 +8,8 @@ use nvme_proto::nvm::{
     WriteZeroes,
 };
 use nvme_proto::{Lba, Status};
-use nvmeof_backends::{Access, BlockIo as _, RangeGuard};
+use nvmeof_backends::BlockIo as _;
+use nvmeof_io::{Access, RangeGuard};
 use zerocopy::{FromBytes, Immutable};
 
 use super::Task;

@@ -2,7 +2,7 @@
 
 use nvme_proto::Status;
 use nvme_proto::nvm::{BlockCommand, NvmCommand};
-use nvmeof_backends::Access;
+use nvmeof_io::Access;
 use nvmeof_transport::Buffer;
 
 use super::gate::{Pass, Use, byte_range};

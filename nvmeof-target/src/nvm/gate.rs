@@ -10,7 +10,6 @@ use nvmeof_backends::Tenure;
 use crate::Nsid;
 use crate::connection::{Failure, Request, Session, field};
 use crate::disk::Disk;
-use crate::polling::Client;
 use crate::reservation::Intent;
 
 pub(super) const OUT_OF_RANGE: Failure = Failure::at(Status::LBA_OUT_OF_RANGE, field::CDW10);
@@ -112,8 +111,6 @@ pub(super) async fn enter(request: Request<'_>, disk: &Disk) -> Result<Option<Te
     let Some(sharing) = &namespace.sharing else { return Ok(None) };
     // A host that has given up must not make this server take the disk from another.
     request.connection.check_alive()?;
-    // It may wait for a socket or a timer.
-    let _looks = Client::new(&request.connection.worker.poller);
     let tenure = sharing.enter().await.map_err(|_| Failure::passing(Status::ANA_INACCESSIBLE))?;
     // The disk's follower logs the cause.
     namespace.reservations.catch_up().map_err(|_| Failure::passing(Status::INTERNAL_PATH_ERROR))?;

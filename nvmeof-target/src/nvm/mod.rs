@@ -13,7 +13,8 @@ use std::rc::Rc;
 
 use nvme_proto::Status;
 use nvme_proto::nvm::{BlockCommand, NvmCommand};
-use nvmeof_backends::{Access, BlockIo as _, RangeGuard, Tenure};
+use nvmeof_backends::{BlockIo as _, Tenure};
+use nvmeof_io::{Access, RangeGuard};
 use nvmeof_transport::{Buffer, Reservation};
 
 pub(crate) use self::bulk::{MAX_COPY_BLOCKS, flush_all};

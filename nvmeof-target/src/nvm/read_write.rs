@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nvme_proto::nvm::BlockCommand;
-use nvmeof_backends::{Access, BlockIo as _};
+use nvmeof_backends::BlockIo as _;
+use nvmeof_io::Access;
 use nvmeof_transport::{Buffer, Loan, Payload};
 
 use super::Task;

@@ -8,8 +8,8 @@ use nvme_proto::nvm::{
     RegisterAction, RegisterData, Registrant, RegistrantStatus, ReleaseAction, ReleaseData,
     ReportHeader, ReservationAcquire, ReservationRegister, ReservationRelease, ReservationReport,
 };
-use nvmeof_backends::Access;
 use nvmeof_fabrics::HostId;
+use nvmeof_io::Access;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::Task;

@@ -89,9 +89,9 @@ impl Queue for Polled<Box<dyn Queue>> {
 #[derive(Debug)]
 struct Remote;
 
-/// With the runtime's ten looks a second for housekeeping, this would outlast the test.
+/// Each waits for a poll of the reactor. At ten of those a second, this would outlast the test.
 async fn round_trips() {
-    for _ in 0..5000 {
+    for _ in 0..1500 {
         tokio::task::yield_now().await;
     }
 }

@@ -9,7 +9,7 @@ use nvmeof_transport::Error;
 
 use super::sys::*;
 
-nvmeof_transport::library_functions! {
+nvmeof_io::dynamic_library! {
     verbs {
         fn ibv_get_device_list(*mut c_int) -> *mut *mut ibv_device;
         fn ibv_free_device_list(*mut *mut ibv_device);

@@ -59,6 +59,11 @@ impl Domain {
         &self.device
     }
 
+    /// Whether this is on `device`, and has `pool` registered.
+    pub(crate) fn serves(&self, device: &Arc<Device>, pool: &Pool) -> bool {
+        Arc::ptr_eq(&self.device, device) && self.pool.as_ref().is_some_and(|(_, own)| own == pool)
+    }
+
     /// # Safety
     ///
     /// `memory` outlives the registration.

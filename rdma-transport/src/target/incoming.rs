@@ -1,19 +1,20 @@
 //! From a connection request to a queue.
 
 use std::future::poll_fn;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use nvme_proto::QueueId;
 use nvmeof_fabrics::TransportType;
 use nvmeof_fabrics::rdma::{Accept, Reject, Request};
 use nvmeof_transport::target::{self, QueueInfo};
-use nvmeof_transport::{Address, Error, Pool, async_trait};
+use nvmeof_transport::{Address, Error, Pool, Worker, async_trait};
 
 use super::capsule::CAPSULE_DATA_SIZE;
 use super::link::Limits;
 use super::memlock::Allowance;
+use super::poll_group::PollGroup;
 use super::queue::Queue;
-use super::worker::Worker;
 use crate::ffi::{ConnectRequest, Device, Id, IdEvent};
 use crate::{Rdma, manager};
 
@@ -80,17 +81,36 @@ impl target::Incoming for Incoming {
     }
 
     async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn target::Queue>, Error> {
-        let peer = self.peer();
-        let Self { id, device, queue_id, limits, terms } = *self;
+        let group = PollGroup::alone(&self.device, pool, &self.terms).await?;
+        self.accept(&group, false).await
+    }
+
+    async fn establish_on(
+        self: Box<Self>,
+        pool: &Pool,
+        worker: &Worker,
+    ) -> Result<Box<dyn target::Queue>, Error> {
+        let group = PollGroup::of(worker, &self.device, pool, &self.terms).await?;
+        self.accept(&group, true).await
+    }
+}
+
+impl Incoming {
+    async fn accept(
+        self,
+        group: &Rc<PollGroup>,
+        is_polled: bool,
+    ) -> Result<Box<dyn target::Queue>, Error> {
+        let peer = target::Incoming::peer(&self);
+        let Self { id, queue_id, limits, terms, .. } = self;
         let mut info =
             QueueInfo::new(Address::new(TransportType::RDMA, id.local()), terms.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.keyed_sgls = true;
-        info.is_polled = true;
+        info.is_polled = is_polled;
         info.agreed = Some((queue_id, limits.depth));
 
-        let worker = Worker::of_this_thread(&device, pool, &terms).await?;
-        let queue = Queue::new(Worker::attach(&worker, id, limits)?, info, peer);
+        let queue = Queue::new(PollGroup::attach(group, id, limits)?, info, peer);
         let answer = Accept::new(limits.depth).emit();
         queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, terms.tos)?;
         // Commands that overtake this news wait in the link.

@@ -1,4 +1,4 @@
-//! The state of one connection, which its queue and the worker's task both work on.
+//! The state of one connection, which its queue and its group's poller both work on.
 
 use std::collections::VecDeque;
 use std::io;
@@ -76,7 +76,7 @@ pub(super) struct Link {
     pub(super) fetches: VecDeque<(Tag, Buffer, Remote)>,
     pub(super) commands: u64,
     pub(super) receive_doorbells: u64,
-    /// Whether the worker has this on its list of links to visit on its next turn.
+    /// Whether the poller has this on its list of links to visit next time.
     pub(super) is_listed: bool,
     pub(super) waker: Option<Waker>,
     /// The queue waits for sends to finish, and not just for arrivals.

@@ -9,7 +9,7 @@ use nvmeof_transport::target::{self, Event, QueueInfo, Tag};
 use nvmeof_transport::{Address, Buffer, Error, Payload};
 
 use super::link::{Answer, Arrival, Command, Data, Link};
-use super::worker::Attachment;
+use super::poll_group::Attachment;
 use crate::manager;
 
 pub(super) struct Queue {
@@ -59,7 +59,7 @@ impl Queue {
     }
 }
 
-/// Waits for the worker to bring news. It is ready only if the connection has ended.
+/// Waits for the poller to bring news. It is ready only if the connection has ended.
 fn wait(link: &mut Link, cx: &mut Context<'_>) -> Poll<Error> {
     if !link.failure.has_failed()
         && let Poll::Ready(error) = manager::poll_end(&mut link.queue_pair, cx)

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use nvme_proto::Opcode;
 use nvmeof_rdma::Rdma;
-use nvmeof_transport::conformance;
 use nvmeof_transport::internal::heap::Counting;
+use nvmeof_transport::target::{Fabric, ListenOptions};
+use nvmeof_transport::{Worker, conformance};
 
 use crate::client::Client;
-use crate::machine::{address, run};
+use crate::machine::{address, our_objects, run};
 use crate::server::Server;
 
 #[global_allocator]
@@ -43,6 +44,27 @@ fn small_full_queues_take_large_writes_mixed_with_reads() {
             server.all_buffers_come_back().await;
         }
     });
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn queues_pin_their_pool_once_with_or_without_a_worker() {
+    for worker in [Some(Worker::new()), None] {
+        run(async {
+            let listener = Rdma::default().listen(address(), &ListenOptions::default()).await;
+            let server = Server::with_worker(listener.unwrap(), worker);
+            let (mut hosts, mut domains) = (Vec::new(), Vec::new());
+            for _ in 0..3 {
+                let mut host = Client::connect(server.address, 8).await;
+                host.load(&[(Opcode::WRITE, 8192), (Opcode::READ, 4096)], 20).await;
+                hosts.push(host);
+                domains.push(our_objects(&["pd"]).len());
+            }
+            // Each host has a domain, and the target one for all of them.
+            assert_eq!(domains, [2, 3, 4]);
+            server.all_buffers_come_back().await;
+        });
+    }
 }
 
 #[test]

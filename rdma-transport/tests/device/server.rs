@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
 use nvmeof_rdma::Rdma;
 use nvmeof_transport::target::{Event, Fabric, ListenOptions, Listener, Queue};
-use nvmeof_transport::{Address, Budget, Buffer, Error, Pool};
+use nvmeof_transport::{Address, Budget, Buffer, Error, Pool, Worker};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::machine::eventually;
@@ -38,6 +38,7 @@ pub(crate) struct Server {
 
 struct Shared {
     budget: Budget,
+    worker: Option<Worker>,
     endings: RefCell<VecDeque<Error>>,
 }
 
@@ -46,10 +47,15 @@ impl Server {
         Self::on(fabric.listen(address, &ListenOptions::default()).await.unwrap())
     }
 
-    pub(crate) fn on(mut listener: Box<dyn Listener>) -> Self {
+    pub(crate) fn on(listener: Box<dyn Listener>) -> Self {
+        Self::with_worker(listener, Some(Worker::new()))
+    }
+
+    /// With no worker it calls `establish`, as a wrapper does that passes on nothing else.
+    pub(crate) fn with_worker(mut listener: Box<dyn Listener>, worker: Option<Worker>) -> Self {
         let size = listener.max_pool_size().unwrap_or(8 << 20);
         let budget = Budget::new(&Pool::new(size), size);
-        let shared = Rc::new(Shared { budget, endings: RefCell::default() });
+        let shared = Rc::new(Shared { budget, worker, endings: RefCell::default() });
         let (address, for_port) = (listener.address(), Rc::clone(&shared));
         let port = spawn_local(async move {
             loop {
@@ -58,7 +64,11 @@ impl Server {
                     Err(error) => return error,
                 };
                 spawn_local(async move {
-                    let error = match incoming.establish(shared.budget.pool()).await {
+                    let established = match &shared.worker {
+                        Some(worker) => incoming.establish_on(shared.budget.pool(), worker).await,
+                        None => incoming.establish(shared.budget.pool()).await,
+                    };
+                    let error = match established {
                         Ok(queue) => shared.serve(queue).await,
                         Err(error) => error,
                     };

@@ -3,7 +3,6 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use nvmeof_transport::internal::parse_size;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -15,7 +14,7 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        parse_size(text)
+        nvmeof_io::size::parse(text)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a size, like 512MiB or 1GiB"))
     }

@@ -12,7 +12,7 @@ use nvmeof_fabrics::{Connect, FabricsCommand};
 use super::pair::Pair;
 use crate::host::{Connector, QueueOptions};
 use crate::target::{Fabric, ListenOptions, Listener};
-use crate::{Address, Budget, Buffer, Pool};
+use crate::{Address, Budget, Buffer, Pool, Worker};
 
 pub(super) const ADMIN_DEPTH: u16 = 32;
 pub(super) const IO_DEPTH: u16 = 64;
@@ -22,6 +22,7 @@ pub(super) struct Rig<'a> {
     pub(super) connector: &'a dyn Connector,
     pub(super) listener: Box<dyn Listener>,
     pub(super) buffers: Rc<Buffers>,
+    worker: Worker,
     capsule_data_size: usize,
 }
 
@@ -45,7 +46,8 @@ impl<'a> Rig<'a> {
         let size = listener.max_pool_size().unwrap_or(POOL_SIZE).min(POOL_SIZE);
         let budget = || Budget::new(&Pool::new(size), size);
         let buffers = Rc::new(Buffers { host: budget(), target: budget() });
-        let mut rig = Self { connector, listener, buffers, capsule_data_size: 0 };
+        let mut rig =
+            Self { connector, listener, buffers, worker: Worker::new(), capsule_data_size: 0 };
         // A real host learns this from Identify, on the admin queue.
         rig.capsule_data_size = rig.admin().await.info.capsule_data_size;
         rig
@@ -75,7 +77,10 @@ impl<'a> Rig<'a> {
         let establish = async {
             let incoming = self.listener.accept().await.expect("accept");
             assert_eq!(incoming.peer().transport(), address.transport());
-            incoming.establish(self.buffers.target.pool()).await.expect("establish")
+            incoming
+                .establish_on(self.buffers.target.pool(), &self.worker)
+                .await
+                .expect("establish")
         };
         let (host, target) = both(connect, establish).await;
 
@@ -86,6 +91,7 @@ impl<'a> Rig<'a> {
         assert!(pair.info.agreed.is_none_or(|agreed| agreed == (options.id, options.depth)));
         let connect = FabricsCommand::Connect(Connect::new(options.id, options.depth.into()));
         pair.round_trip(connect.emit(), 1024).await;
+        pair.target.queue().authenticated();
         pair
     }
 }

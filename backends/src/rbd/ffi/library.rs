@@ -37,7 +37,7 @@ pub(super) struct TrashEntry {
     times: [libc::time_t; 2],
 }
 
-nvmeof_transport::library_functions! {
+nvmeof_io::dynamic_library! {
     rados {
         fn rados_create(*mut Raw, Text) -> c_int;
         fn rados_conf_read_file(Raw, Text) -> c_int;

@@ -1,14 +1,14 @@
-//! Decides between polling and sleeping. It owns no clock: it is told the time.
+//! Decides between busy polling and sleeping. It owns no clock: it is told the time.
 
 use std::time::{Duration, Instant};
 
-pub(super) struct Pace {
+pub(super) struct BusyPoll {
     limit: Duration,
     last_work: Instant,
     is_polling: bool,
 }
 
-impl Pace {
+impl BusyPoll {
     pub(super) fn new(limit: Duration, now: Instant) -> Self {
         Self { limit, last_work: now, is_polling: false }
     }
@@ -32,8 +32,8 @@ mod tests {
     /// Whether it polls after each step, which is a time in microseconds and whether there was work.
     fn decisions<const N: usize>(limit: u64, steps: [(u64, bool); N]) -> [bool; N] {
         let start = Instant::now();
-        let mut pace = Pace::new(Duration::from_micros(limit), start);
-        steps.map(|(at, worked)| pace.keeps_polling(worked, start + Duration::from_micros(at)))
+        let mut state = BusyPoll::new(Duration::from_micros(limit), start);
+        steps.map(|(at, worked)| state.keeps_polling(worked, start + Duration::from_micros(at)))
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What the queues of one thread share on one device, and the task that polls for them all.
+//! What the queues of one worker share on one device, and the task that polls for them all.
 //!
 //! It is made for the first queue and released with the last, so a device that serves nobody holds
 //! nothing of ours.
@@ -13,8 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use nvme_proto::CompletionEntry;
-use nvmeof_transport::internal::polling::{self, Subscription};
-use nvmeof_transport::{Error, Pool};
+use nvmeof_transport::{Error, Pool, Worker};
 use tokio::sync::OnceCell;
 
 use super::capsule::CAPSULE_SIZE;
@@ -29,11 +28,10 @@ use crate::{Rdma, manager};
 /// Room in a send queue for finished requests that no completion has told of yet.
 const SPARE_SENDS: usize = 32;
 
-thread_local! {
-    static WORKERS: RefCell<Vec<Weak<Worker>>> = const { RefCell::new(Vec::new()) };
-}
+/// The groups of one worker.
+type PollGroups = RefCell<Vec<Weak<PollGroup>>>;
 
-pub(super) struct Worker {
+pub(super) struct PollGroup {
     /// Empty while the pool is being registered.
     state: OnceCell<RefCell<State>>,
     counters: Arc<Counters>,
@@ -48,67 +46,107 @@ struct State {
     /// The links whose arrivals may hold receives.
     listed: Vec<u32>,
     /// Not every device can resize a completion queue, so a full one gets a neighbour.
-    lanes: Vec<Lane>,
+    cqs: Vec<SharedCq>,
     shared: Option<SharedReceives>,
     domain: Arc<Domain>,
-    lane_size: usize,
+    cq_size: usize,
     task: Waker,
 }
 
-struct Lane {
+struct SharedCq {
     completions: CompletionQueue,
     /// Entries that no work request could need. An overflow would end all its connections.
     unclaimed: usize,
 }
 
-/// A link's place on a worker. Dropping it destroys the queue pair.
+/// A link's place in a group. Dropping it destroys the queue pair.
 pub(super) struct Attachment {
     link: Rc<RefCell<Link>>,
     /// Dropped after `link`.
-    seat: Seat,
+    membership: Membership,
 }
 
-struct Seat {
-    worker: Rc<Worker>,
-    lane: usize,
+struct Membership {
+    group: Rc<PollGroup>,
+    cq: usize,
     claim: usize,
     shares_receives: bool,
 }
 
-impl Worker {
-    pub(super) async fn of_this_thread(
+impl PollGroup {
+    /// The group that the queues of `worker` share.
+    pub(super) async fn of(
+        worker: &Worker,
         device: &Arc<Device>,
         pool: &Pool,
         terms: &Terms,
     ) -> io::Result<Rc<Self>> {
-        let worker = WORKERS.with_borrow_mut(|workers| {
-            workers.retain(|worker| worker.strong_count() > 0);
-            let known = workers.iter().filter_map(Weak::upgrade).find(|worker| {
-                Arc::ptr_eq(&worker.device, device)
-                    && Arc::ptr_eq(&worker.fabric.tally, &terms.fabric.tally)
-                    && worker.fabric.avoids_shared_receives == terms.fabric.avoids_shared_receives
-                    && worker.pool == *pool
-            });
-            known.unwrap_or_else(|| {
-                let worker = Rc::new(Self {
-                    state: OnceCell::new(),
-                    counters: terms.fabric.tally.counters(),
-                    fabric: terms.fabric.clone(),
-                    device: Arc::clone(device),
-                    pool: pool.clone(),
-                });
-                workers.push(Rc::downgrade(&worker));
-                worker
-            })
+        let groups = worker.local(PollGroups::default);
+        groups.borrow_mut().retain(|group| group.strong_count() > 0);
+        let known = groups.borrow().iter().filter_map(Weak::upgrade).find(|group| {
+            Arc::ptr_eq(&group.device, device)
+                && Arc::ptr_eq(&group.fabric.tally, &terms.fabric.tally)
+                && group.fabric.avoids_shared_receives == terms.fabric.avoids_shared_receives
+                && group.pool == *pool
         });
-        let start = || async {
+        let group = known.unwrap_or_else(|| {
+            let group = Self::new(device, pool, terms);
+            groups.borrow_mut().push(Rc::downgrade(&group));
+            group
+        });
+        group.start(worker, terms, manager::new_domain(device, Some(pool), Role::Target)).await?;
+        Ok(group)
+    }
+
+    /// A group for one queue, whose worker is not known. All such groups of a pool share its
+    /// registration, since each would otherwise pin all of it.
+    pub(super) async fn alone(
+        device: &Arc<Device>,
+        pool: &Pool,
+        terms: &Terms,
+    ) -> io::Result<Rc<Self>> {
+        let domain = async {
+            let mut domains = terms.fabric.lone_domains.lock().await;
+            domains.retain(|domain| domain.strong_count() > 0);
+            let mut known = domains.iter().filter_map(std::sync::Weak::upgrade);
+            if let Some(domain) = known.find(|domain| domain.serves(device, pool)) {
+                return Ok(domain);
+            }
             let domain = manager::new_domain(device, Some(pool), Role::Target).await?;
-            let state = State::new(domain, terms);
-            tokio::task::spawn_local(run(Rc::downgrade(&worker)));
-            Ok::<_, io::Error>(RefCell::new(state))
+            domains.push(Arc::downgrade(&domain));
+            Ok(domain)
         };
-        worker.state.get_or_try_init(start).await?;
-        Ok(worker)
+        // With no shared receives, the completion queue is as large as the one queue needs.
+        let mut terms = terms.clone();
+        terms.allowance.shared_receives = 0;
+        let group = Self::new(device, pool, &terms);
+        group.start(&Worker::new(), &terms, domain).await?;
+        Ok(group)
+    }
+
+    fn new(device: &Arc<Device>, pool: &Pool, terms: &Terms) -> Rc<Self> {
+        Rc::new(Self {
+            state: OnceCell::new(),
+            counters: terms.fabric.tally.counters(),
+            fabric: terms.fabric.clone(),
+            device: Arc::clone(device),
+            pool: pool.clone(),
+        })
+    }
+
+    /// Waits for `domain` and spawns the poller, unless an earlier queue has done so.
+    async fn start(
+        self: &Rc<Self>,
+        worker: &Worker,
+        terms: &Terms,
+        domain: impl Future<Output = io::Result<Arc<Domain>>>,
+    ) -> io::Result<()> {
+        let start = || async {
+            let state = State::new(domain.await?, terms);
+            worker.spawn_poller(run(Rc::downgrade(self), worker.clone()));
+            Ok(RefCell::new(state))
+        };
+        self.state.get_or_try_init(start).await.map(drop)
     }
 
     /// Gives `id` a queue pair whose receives are posted.
@@ -119,7 +157,7 @@ impl Worker {
         // One more than the depth, so that a host that exceeds it is seen to.
         let own_receives = limits.depth + 1;
         let claim = sends + if shares_receives { 0 } else { own_receives.into() };
-        let lane = state.lane_with_room(claim)?;
+        let cq = state.cq_with_room(claim)?;
         let shape = Shape {
             sends,
             message_size: CompletionEntry::SIZE,
@@ -131,32 +169,31 @@ impl Worker {
             exposures: 0,
             windows: false,
         };
-        let queue_pair = QueuePair::new(id, &state.domain, &state.lanes[lane].completions, &shape)?;
-        state.lanes[lane].unclaimed -= claim;
+        let queue_pair = QueuePair::new(id, &state.domain, &state.cqs[cq].completions, &shape)?;
+        state.cqs[cq].unclaimed -= claim;
         let number = queue_pair.number();
         let link = Rc::new(RefCell::new(Link::new(queue_pair, limits)));
         state.links.insert(number, Rc::clone(&link));
-        // The lane may be new, and not armed.
+        // The CQ may be new, and not armed.
         state.task.wake_by_ref();
         Ok(Attachment {
             link,
-            seat: Seat { worker: Rc::clone(this), lane, claim, shares_receives },
+            membership: Membership { group: Rc::clone(this), cq, claim, shares_receives },
         })
     }
 
     fn state(&self) -> &RefCell<State> {
-        self.state.get().expect("a worker is handed out only once it has started")
+        self.state.get().expect("a group is handed out only once it has started")
     }
 }
 
-/// The worker's task. It ends when the worker is dropped.
-async fn run(worker: Weak<Worker>) {
-    let _turns = Subscription::for_this_task().await;
+/// The group's poller. It ends when the group is dropped.
+async fn run(group: Weak<PollGroup>, worker: Worker) {
     poll_fn(|cx| {
-        let Some(worker) = worker.upgrade() else { return Poll::Ready(()) };
-        let state = &mut *worker.state().borrow_mut();
+        let Some(group) = group.upgrade() else { return Poll::Ready(()) };
+        let state = &mut *group.state().borrow_mut();
         state.task.clone_from(cx.waker());
-        if let Err(error) = state.take_turn(cx, &worker.counters) {
+        if let Err(error) = state.poll(cx, &worker, &group.counters) {
             for link in state.links.values() {
                 link.borrow_mut().fail(Error::Io(io::Error::new(error.kind(), error.to_string())));
             }
@@ -181,43 +218,48 @@ impl State {
         Self {
             links: BTreeMap::new(),
             listed: Vec::new(),
-            lanes: Vec::new(),
+            cqs: Vec::new(),
             shared,
             // Drivers add one entry and round up to a power of two.
-            lane_size: (8 * usize::from(allowed)).next_power_of_two() - 1,
+            cq_size: (8 * usize::from(allowed)).next_power_of_two() - 1,
             domain,
             task: Waker::noop().clone(),
         }
     }
 
-    fn lane_with_room(&mut self, claim: usize) -> io::Result<usize> {
-        static LANES_MADE: AtomicUsize = AtomicUsize::new(0);
-        if let Some(lane) = self.lanes.iter().position(|lane| lane.unclaimed >= claim) {
-            return Ok(lane);
+    fn cq_with_room(&mut self, claim: usize) -> io::Result<usize> {
+        static CQS_MADE: AtomicUsize = AtomicUsize::new(0);
+        if let Some(cq) = self.cqs.iter().position(|cq| cq.unclaimed >= claim) {
+            return Ok(cq);
         }
-        // Any lane might get the completions of all the shared receives.
+        // Any CQ might get the completions of all the shared receives.
         let shared = self.shared.as_ref().map_or(0, SharedReceives::len);
         let device = self.domain.device();
-        let size = self.lane_size.min(device.max_completions()).max(shared + claim);
-        let completions = CompletionQueue::new(device, size, LANES_MADE.fetch_add(1, Relaxed))?;
-        self.lanes.push(Lane { completions, unclaimed: size - shared });
-        Ok(self.lanes.len() - 1)
+        let size = self.cq_size.min(device.max_completions()).max(shared + claim);
+        let completions = CompletionQueue::new(device, size, CQS_MADE.fetch_add(1, Relaxed))?;
+        self.cqs.push(SharedCq { completions, unclaimed: size - shared });
+        Ok(self.cqs.len() - 1)
     }
 
-    /// Polls, and arranges for the next turn: after the thread's other tasks, or after a sleep.
-    fn take_turn(&mut self, cx: &mut Context<'_>, counters: &Counters) -> io::Result<()> {
+    /// Polls, and arranges for the next time: after the worker's other tasks, or after a sleep.
+    fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        worker: &Worker,
+        counters: &Counters,
+    ) -> io::Result<()> {
         self.give_receives_back(counters)?;
         loop {
             if self.drain(counters)? {
                 cx.waker().wake_by_ref();
                 return Ok(());
             }
-            if polling::is_on() {
+            if worker.is_busy_polling() {
                 return Ok(());
             }
             let mut is_asleep = true;
-            for lane in &mut self.lanes {
-                is_asleep &= lane.completions.poll_sleep(cx)?.is_pending();
+            for cq in &mut self.cqs {
+                is_asleep &= cq.completions.poll_sleep(cx)?.is_pending();
             }
             if is_asleep {
                 counters.sleeps.add(1);
@@ -226,7 +268,7 @@ impl State {
         }
     }
 
-    /// The queues that the last turn woke have had their round, and keep no receive any longer.
+    /// The queues that the last poll woke have had their round, and keep no receive any longer.
     fn give_receives_back(&mut self, counters: &Counters) -> io::Result<()> {
         for number in self.listed.drain(..) {
             if let Some(link) = self.links.get(&number) {
@@ -244,8 +286,8 @@ impl State {
     /// Hands every completion to its link, and says whether there was any.
     fn drain(&mut self, counters: &Counters) -> io::Result<bool> {
         let mut found = false;
-        for lane in &mut self.lanes {
-            found |= lane.completions.drain(|completion| {
+        for cq in &mut self.cqs {
+            found |= cq.completions.drain(|completion| {
                 let number = completion.queue_pair();
                 let link = self.links.get(&number).map(|link| link.borrow_mut());
                 match (&mut self.shared, link) {
@@ -287,7 +329,7 @@ impl Attachment {
 
     #[inline]
     pub(super) fn counters(&self) -> &Counters {
-        &self.seat.worker.counters
+        &self.membership.group.counters
     }
 }
 
@@ -295,21 +337,21 @@ impl Drop for Attachment {
     /// Some drivers discard the completions of a queue pair that is destroyed, so they are
     /// collected first.
     fn drop(&mut self) {
-        let state = &mut *self.seat.worker.state().borrow_mut();
+        let state = &mut *self.membership.group.state().borrow_mut();
         let mut link = self.link.borrow_mut();
         link.fail(Error::Closed);
         state.links.remove(&link.queue_pair.number());
-        // The task meets the same error on its next turn.
+        // The task meets the same error on its next poll.
         _ = state.drain(self.counters());
     }
 }
 
-impl Drop for Seat {
+impl Drop for Membership {
     /// Other drivers leave them, and they must be gone before the pair's number is used again.
     fn drop(&mut self) {
-        let state = &mut *self.worker.state().borrow_mut();
-        _ = state.drain(&self.worker.counters);
-        state.lanes[self.lane].unclaimed += self.claim;
+        let state = &mut *self.group.state().borrow_mut();
+        _ = state.drain(&self.group.counters);
+        state.cqs[self.cq].unclaimed += self.claim;
         if let Some(shared) = state.shared.as_mut().filter(|_| self.shares_receives) {
             shared.note_departure();
         }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 /// Each mebibyte of a disk belongs to one shard, in turn. A read or write touches one or two.
@@ -15,6 +15,7 @@ const SHARDS: u32 = u64::BITS;
 
 /// What a range is locked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Access {
     /// Reading, beside other readers.
     Shared,
@@ -78,7 +79,7 @@ impl RangeLock {
         let claim = Claim { start: range.start, end: range.end, access };
         let mut guard = RangeGuard { lock: self, claim, shards: 0 };
         for index in indices(claim.shards()) {
-            if !self.shards[index].claims().try_grant(claim) {
+            if !self.shards[index].0.lock().try_grant(claim) {
                 return None;
             }
             guard.shards |= 1 << index;
@@ -99,10 +100,10 @@ impl RangeLock {
         guard
     }
 
-    /// Unlocks a range whose guard was forgotten.
-    #[cfg(feature = "memory")]
+    /// Unlocks a range whose guard was forgotten, as a [`Lender`](crate::Lender) does when a loan
+    /// ends. `range` and `access` must be those that it was locked with.
     #[inline]
-    pub(crate) fn unlock(&self, range: Range<u64>, access: Access) {
+    pub fn force_unlock(&self, range: Range<u64>, access: Access) {
         let claim = Claim { start: range.start, end: range.end, access };
         drop(RangeGuard { lock: self, claim, shards: claim.shards() });
     }
@@ -124,7 +125,7 @@ impl Drop for RangeGuard<'_> {
     #[inline]
     fn drop(&mut self) {
         for index in indices(self.shards) {
-            let mut claims = self.lock.shards[index].claims();
+            let mut claims = self.lock.shards[index].0.lock();
             claims.revoke(self.claim);
             admit_waiters(claims);
         }
@@ -164,13 +165,6 @@ fn indices(mut shards: u64) -> impl Iterator<Item = usize> {
         shards &= shards - 1;
         Some(index)
     })
-}
-
-impl Shard {
-    #[inline]
-    fn claims(&self) -> MutexGuard<'_, Claims> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Claims {
@@ -236,7 +230,7 @@ impl Waiting<'_> {
 
     #[inline]
     fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        let (id, mut claims) = (self.id(), self.shard.claims());
+        let (id, mut claims) = (self.id(), self.shard.0.lock());
         if self.queued {
             match claims.waiting.iter_mut().find(|waiter| waiter.id == id) {
                 Some(waiter) => waiter.waker.clone_from(waker),
@@ -254,7 +248,7 @@ impl Drop for Waiting<'_> {
     #[inline]
     fn drop(&mut self) {
         if self.queued {
-            let (id, mut claims) = (self.id(), self.shard.claims());
+            let (id, mut claims) = (self.id(), self.shard.0.lock());
             match claims.waiting.iter().position(|waiter| waiter.id == id) {
                 Some(index) => drop(claims.waiting.remove(index)),
                 // It was granted, but not polled again.

@@ -1,15 +1,27 @@
 //! Binding the functions of C libraries that are loaded at run time.
 
-/// Declares `Library`, which has a pointer to each function, in a crate that has `libloading`.
+/// Declares `Library`, with a pointer to each function of C libraries that are loaded at run time,
+/// so that a program builds and starts without them. The calling crate must depend on `libloading`.
 ///
 /// `Library::resolve` takes the loaded libraries, and fails with the name of a missing function.
-#[doc(hidden)]
+///
+/// ```
+/// nvmeof_io::dynamic_library! {
+///     math { fn cbrt(f64) -> f64; }
+/// }
+///
+/// // SAFETY: loading libm has no side effects.
+/// let library = Library::resolve(unsafe { libloading::Library::new("libm.so.6") }?)?;
+/// // SAFETY: the declaration agrees with `math.h`.
+/// assert_eq!(unsafe { (library.cbrt)(8.0) }, 2.0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[macro_export]
-macro_rules! library_functions {
+macro_rules! dynamic_library {
     ($($library:ident { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* })*) => {
         /// The functions of the libraries, which are never unloaded.
         pub(crate) struct Library {
-            $($(pub(super) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
+            $($(pub(crate) $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*)*
             _loaded: Vec<libloading::Library>,
         }
 

@@ -3,7 +3,7 @@
 const PREFIXES: [char; 6] = ['k', 'm', 'g', 't', 'p', 'e'];
 
 /// Reads `512`, `4k`, `1.5 MB` or `1GiB` as bytes, rounded down. Every unit is a power of 1024.
-pub fn parse_size(text: &str) -> Option<u64> {
+pub fn parse(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let (number, unit) = (number.trim(), unit.trim().to_ascii_lowercase());
     let Some(index) = PREFIXES.iter().position(|&prefix| unit.starts_with(prefix)) else {
@@ -16,7 +16,7 @@ pub fn parse_size(text: &str) -> Option<u64> {
     (u128::from(digits(whole)?) * scale + part).try_into().ok()
 }
 
-/// Unlike `parse`, this takes no sign.
+/// Unlike `str::parse`, this takes no sign.
 fn digits(text: &str) -> Option<u64> {
     text.parse().ok().filter(|_| !text.starts_with('+'))
 }
@@ -37,7 +37,7 @@ mod tests {
             ("1GiB", 1 << 30),
             ("15.5e", 31 << 59),
         ] {
-            assert_eq!(parse_size(text), Some(size), "{text}");
+            assert_eq!(parse(text), Some(size), "{text}");
         }
     }
 
@@ -47,7 +47,7 @@ mod tests {
         let numbers = ["", "k", "-1", "+4", "1e3", "1.5", "1.k", "1.+5k", "1.2.3k", "4 0", "4_k"];
         let too_large = ["16EiB", "99999999999p", "18446744073709551616"];
         for text in units.into_iter().chain(numbers).chain(too_large) {
-            assert_eq!(parse_size(text), None, "{text}");
+            assert_eq!(parse(text), None, "{text}");
         }
     }
 }

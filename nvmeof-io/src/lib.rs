@@ -1,0 +1,37 @@
+//! What the fabrics, the backends and the target of an NVMe over Fabrics stack share.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Hold the data of a command | [`Buffer`], from a [`Pool`] |
+//! | Send a backend's memory without a copy | [`Loan`] and [`Payload`] |
+//! | Share state among the queues or disks of one thread | [`Worker::local`] |
+//! | Find completions in memory, with no system call | [`Worker::spawn_poller`] |
+//! | Keep overlapping reads and writes apart | [`RangeLock`] |
+//!
+//! The target gives each backend and connection the [`Worker`] that it runs on. Here two disks
+//! share one submission queue on it:
+//!
+//! ```
+//! use std::cell::RefCell;
+//!
+//! use nvmeof_io::{Buffer, Worker};
+//!
+//! #[derive(Default)]
+//! struct Submissions(RefCell<Vec<Buffer>>);
+//!
+//! let worker = Worker::new();
+//! let (first, second) = (worker.local(Submissions::default), worker.local(Submissions::default));
+//! first.0.borrow_mut().push(Buffer::zeroed(4096));
+//! assert_eq!(second.0.borrow().len(), 1);
+//! ```
+
+mod buffer;
+pub mod clock;
+mod dynamic_library;
+mod range_lock;
+pub mod size;
+mod worker;
+
+pub use buffer::{Budget, Buffer, Lender, Loan, Owner, Payload, Pool, Reservation};
+pub use range_lock::{Access, RangeGuard, RangeLock};
+pub use worker::{Interest, Registration, Worker};
