@@ -64,6 +64,7 @@
 //! ```
 
 mod backend;
+mod block_io;
 mod bounds;
 #[cfg(feature = "file")]
 mod file;
@@ -78,7 +79,8 @@ mod sharing;
 mod small_blocks;
 
 pub use async_trait::async_trait;
-pub use backend::{Backend, BlockIo, Identity};
+pub use backend::{Backend, Identity};
+pub use block_io::BlockIo;
 #[cfg(feature = "file")]
 pub use file::{DirectIo, Engine, File, FileError, FileOptions};
 pub use handle::Handle;

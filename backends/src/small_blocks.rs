@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use nvmeof_io::{Access, Pool, RangeGuard, RangeLock};
 
-use crate::backend::{chunks, let_others_run};
+use crate::block_io::chunks;
 use crate::bounds::{span, within};
 use crate::{Backend, BlockIo, Buffer, Handle, Identity, Loan, Sharing, Worker};
 
@@ -173,7 +173,7 @@ impl SmallBlocksIo {
             let (mut data, to) = (Buffer::zeroed(length), destination + (offset - source.start));
             self.read_unaligned(offset..offset + length as u64, &mut data).await?;
             self.patch(to..to + length as u64, &data).await?;
-            let_others_run().await;
+            tokio::task::yield_now().await;
         }
         Ok(())
     }

@@ -27,8 +27,6 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Weak};
-
 use nvmeof_transport::host::{Connector, Queue, QueueOptions};
 use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
@@ -38,10 +36,7 @@ pub use statistics::Statistics;
 /// The NVMe/RDMA transport. Clones share their [`Statistics`], and their resources on a worker.
 #[derive(Clone, Debug, Default)]
 pub struct Rdma {
-    tally: Arc<statistics::Tally>,
-    /// The domains of the queues that were established without a worker.
-    lone_domains: Arc<tokio::sync::Mutex<Vec<Weak<ffi::Domain>>>>,
-    avoids_shared_receives: bool,
+    target: target::Settings,
     wants_windows: Option<bool>,
 }
 
@@ -49,8 +44,9 @@ impl Rdma {
     /// Sets whether a target's queues share their receives where the device can, as they do by
     /// default. Receives of their own pin 4 KiB for each slot of each queue.
     #[must_use]
-    pub fn with_shared_receive_queue(self, enabled: bool) -> Self {
-        Self { avoids_shared_receives: !enabled, ..self }
+    pub fn with_shared_receive_queue(mut self, enabled: bool) -> Self {
+        self.target.avoids_shared_receives = !enabled;
+        self
     }
 
     /// Chooses how a host shows a command's buffer to the target: through a memory window if the
@@ -65,7 +61,7 @@ impl Rdma {
 
     /// What the target's workers have done so far, summed. Host queues are not counted.
     pub fn statistics(&self) -> Statistics {
-        self.tally.sum()
+        self.target.tally.sum()
     }
 }
 
@@ -76,7 +72,7 @@ impl Fabric for Rdma {
         address: Address,
         options: &ListenOptions,
     ) -> Result<Box<dyn Listener>, Error> {
-        Ok(Box::new(target::Port::open(self, address, options)?))
+        Ok(Box::new(target::Port::open(&self.target, address, options)?))
     }
 }
 

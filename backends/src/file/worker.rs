@@ -14,7 +14,7 @@ use super::sync::Syncer;
 use super::threads::Threads;
 use super::transfer::{Direction, Transfer};
 use super::watch::Change;
-use crate::backend::{copy_by_reading, zero_by_writing};
+use crate::block_io::{copy_by_reading, zero_by_writing};
 use crate::bounds::{span, within};
 use crate::{BlockIo, Buffer};
 

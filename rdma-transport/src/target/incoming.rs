@@ -1,7 +1,6 @@
 //! From a connection request to a queue.
 
 use std::future::poll_fn;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use nvme_proto::QueueId;
@@ -12,23 +11,14 @@ use nvmeof_transport::{Address, Error, Pool, Worker, async_trait};
 
 use super::capsule::CAPSULE_DATA_SIZE;
 use super::link::Limits;
-use super::memlock::Allowance;
 use super::poll_group::PollGroup;
 use super::queue::Queue;
+use super::settings::Terms;
 use crate::ffi::{ConnectRequest, Device, Id, IdEvent};
-use crate::{Rdma, manager};
+use crate::manager;
 
 /// Hosts open an admin queue of this depth before they can learn our limit.
 const ADMIN_DEPTH: u16 = 32;
-
-/// What a port offers to its connections.
-#[derive(Clone)]
-pub(super) struct Terms {
-    pub(super) fabric: Rdma,
-    pub(super) max_depth: u16,
-    pub(super) tos: Option<u8>,
-    pub(super) allowance: Allowance,
-}
 
 /// A request that we can grant. Dropping it rejects the host for lack of resources.
 pub(super) struct Incoming {
@@ -80,9 +70,9 @@ impl target::Incoming for Incoming {
         Address::new(TransportType::RDMA, self.id.peer())
     }
 
-    async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn target::Queue>, Error> {
-        let group = PollGroup::alone(&self.device, pool, &self.terms).await?;
-        self.accept(&group, false).await
+    async fn establish(mut self: Box<Self>, pool: &Pool) -> Result<Box<dyn target::Queue>, Error> {
+        self.terms.has_worker = false;
+        self.establish_on(pool, &Worker::new()).await
     }
 
     async fn establish_on(
@@ -90,27 +80,17 @@ impl target::Incoming for Incoming {
         pool: &Pool,
         worker: &Worker,
     ) -> Result<Box<dyn target::Queue>, Error> {
-        let group = PollGroup::of(worker, &self.device, pool, &self.terms).await?;
-        self.accept(&group, true).await
-    }
-}
-
-impl Incoming {
-    async fn accept(
-        self,
-        group: &Rc<PollGroup>,
-        is_polled: bool,
-    ) -> Result<Box<dyn target::Queue>, Error> {
-        let peer = target::Incoming::peer(&self);
-        let Self { id, queue_id, limits, terms, .. } = self;
+        let peer = self.peer();
+        let Self { id, device, queue_id, limits, terms } = *self;
         let mut info =
             QueueInfo::new(Address::new(TransportType::RDMA, id.local()), terms.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.keyed_sgls = true;
-        info.is_polled = is_polled;
+        info.is_polled = terms.has_worker;
         info.agreed = Some((queue_id, limits.depth));
 
-        let queue = Queue::new(PollGroup::attach(group, id, limits)?, info, peer);
+        let group = PollGroup::of(worker, &device, pool, &terms).await?;
+        let queue = Queue::new(PollGroup::attach(&group, id, limits)?, info, peer);
         let answer = Accept::new(limits.depth).emit();
         queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, terms.tos)?;
         // Commands that overtake this news wait in the link.

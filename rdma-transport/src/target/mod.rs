@@ -11,5 +11,7 @@ mod memlock;
 mod poll_group;
 mod port;
 mod queue;
+mod settings;
 
 pub(crate) use port::Port;
+pub(crate) use settings::Settings;

@@ -17,13 +17,13 @@ use nvmeof_transport::{Error, Pool, Worker};
 use tokio::sync::OnceCell;
 
 use super::capsule::CAPSULE_SIZE;
-use super::incoming::Terms;
 use super::link::{Limits, Link};
+use super::settings::{Settings, Terms};
 use crate::ffi::{
     CompletionQueue, Device, Domain, Id, QueuePair, Receives, Role, Shape, SharedReceives,
 };
+use crate::manager;
 use crate::statistics::Counters;
-use crate::{Rdma, manager};
 
 /// Room in a send queue for finished requests that no completion has told of yet.
 const SPARE_SENDS: usize = 32;
@@ -35,7 +35,7 @@ pub(super) struct PollGroup {
     /// Empty while the pool is being registered.
     state: OnceCell<RefCell<State>>,
     counters: Arc<Counters>,
-    fabric: Rdma,
+    fabric: Settings,
     device: Arc<Device>,
     pool: Pool,
 }
@@ -90,63 +90,27 @@ impl PollGroup {
                 && group.pool == *pool
         });
         let group = known.unwrap_or_else(|| {
-            let group = Self::new(device, pool, terms);
+            let group = Rc::new(Self {
+                state: OnceCell::new(),
+                counters: terms.fabric.tally.counters(),
+                fabric: terms.fabric.clone(),
+                device: Arc::clone(device),
+                pool: pool.clone(),
+            });
             groups.borrow_mut().push(Rc::downgrade(&group));
             group
         });
-        group.start(worker, terms, manager::new_domain(device, Some(pool), Role::Target)).await?;
-        Ok(group)
-    }
-
-    /// A group for one queue, whose worker is not known. All such groups of a pool share its
-    /// registration, since each would otherwise pin all of it.
-    pub(super) async fn alone(
-        device: &Arc<Device>,
-        pool: &Pool,
-        terms: &Terms,
-    ) -> io::Result<Rc<Self>> {
-        let domain = async {
-            let mut domains = terms.fabric.lone_domains.lock().await;
-            domains.retain(|domain| domain.strong_count() > 0);
-            let mut known = domains.iter().filter_map(std::sync::Weak::upgrade);
-            if let Some(domain) = known.find(|domain| domain.serves(device, pool)) {
-                return Ok(domain);
-            }
-            let domain = manager::new_domain(device, Some(pool), Role::Target).await?;
-            domains.push(Arc::downgrade(&domain));
-            Ok(domain)
-        };
-        // With no shared receives, the completion queue is as large as the one queue needs.
-        let mut terms = terms.clone();
-        terms.allowance.shared_receives = 0;
-        let group = Self::new(device, pool, &terms);
-        group.start(&Worker::new(), &terms, domain).await?;
-        Ok(group)
-    }
-
-    fn new(device: &Arc<Device>, pool: &Pool, terms: &Terms) -> Rc<Self> {
-        Rc::new(Self {
-            state: OnceCell::new(),
-            counters: terms.fabric.tally.counters(),
-            fabric: terms.fabric.clone(),
-            device: Arc::clone(device),
-            pool: pool.clone(),
-        })
-    }
-
-    /// Waits for `domain` and spawns the poller, unless an earlier queue has done so.
-    async fn start(
-        self: &Rc<Self>,
-        worker: &Worker,
-        terms: &Terms,
-        domain: impl Future<Output = io::Result<Arc<Domain>>>,
-    ) -> io::Result<()> {
         let start = || async {
-            let state = State::new(domain.await?, terms);
-            worker.spawn_poller(run(Rc::downgrade(self), worker.clone()));
-            Ok(RefCell::new(state))
+            let domain = match terms.has_worker {
+                true => manager::new_domain(device, Some(pool), Role::Target).await?,
+                false => terms.fabric.common_domain(device, pool).await?,
+            };
+            let state = State::new(domain, terms);
+            worker.spawn_poller(run(Rc::downgrade(&group), worker.clone()));
+            Ok::<_, io::Error>(RefCell::new(state))
         };
-        self.state.get_or_try_init(start).await.map(drop)
+        group.state.get_or_try_init(start).await?;
+        Ok(group)
     }
 
     /// Gives `id` a queue pair whose receives are posted.
@@ -206,7 +170,8 @@ async fn run(group: Weak<PollGroup>, worker: Worker) {
 impl State {
     fn new(domain: Arc<Domain>, terms: &Terms) -> Self {
         let device = domain.device();
-        let allowed = terms.allowance.shared_receives;
+        // A queue that is alone gets receives and a completion queue of just its own size.
+        let allowed = if terms.has_worker { terms.allowance.shared_receives } else { 0 };
         let possible = device.max_shared_receives().min(device.max_completions() / 2);
         let count = allowed.min(possible.try_into().unwrap_or(u16::MAX));
         let shares = count > 0 && !terms.fabric.avoids_shared_receives;

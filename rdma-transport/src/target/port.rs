@@ -13,9 +13,9 @@ use nvmeof_discovery::{AddressSubtype, RdmaProvider};
 use nvmeof_transport::target::{self, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
-use super::incoming::{Incoming, Terms};
+use super::incoming::Incoming;
 use super::memlock::Allowance;
-use crate::Rdma;
+use super::settings::{Settings, Terms};
 use crate::ffi::{Id, IdEvent, Library};
 use crate::manager::{self, HOW_TO_GET_A_DEVICE};
 
@@ -32,7 +32,7 @@ pub(crate) struct Port {
 
 impl Port {
     pub(crate) fn open(
-        fabric: &Rdma,
+        fabric: &Settings,
         address: Address,
         options: &ListenOptions,
     ) -> Result<Self, Error> {
@@ -64,6 +64,7 @@ impl Port {
                 max_depth: options.max_depth,
                 tos: options.tos,
                 allowance,
+                has_worker: true,
             },
         })
     }
