@@ -14,17 +14,30 @@ use crate::{BlockIo, Buffer, Loan};
 /// What [`Backend::open`](crate::Backend::open) returns: a [`BlockIo`] whose type is hidden.
 ///
 /// It is a `BlockIo` itself, so one backend can wrap another.
-pub struct Handle(Box<dyn Erased>);
+pub struct Handle {
+    io: Rc<dyn Erased>,
+    /// The memory of requests that have ended, for the next ones.
+    idle: RefCell<Vec<Box<dyn Slot>>>,
+}
 
 impl Handle {
     /// Wraps `io`.
     pub fn new(io: impl BlockIo) -> Self {
-        Self(Box::new(Adapter { io: Rc::new(io), run, slots: RefCell::default() }))
+        Self { io: Rc::new(io), idle: RefCell::default() }
     }
 
     async fn run(&self, request: Request) -> io::Result<Buffer> {
-        let running = Running { handle: &*self.0, slot: self.0.start(request) };
-        poll_fn(|cx| running.handle.poll(running.slot, cx)).await
+        let mut slot = self.start(request);
+        let result = poll_fn(|cx| slot.poll(cx)).await;
+        self.idle.borrow_mut().push(slot);
+        result
+    }
+
+    fn start(&self, request: Request) -> Box<dyn Slot> {
+        let idle = self.idle.borrow_mut().pop();
+        let Some(mut slot) = idle else { return Rc::clone(&self.io).new_slot(request) };
+        slot.restart(request);
+        slot
     }
 }
 
@@ -59,12 +72,12 @@ impl BlockIo for Handle {
 
     #[inline]
     fn lend(&self, range: Range<u64>) -> Option<Loan> {
-        self.0.lend(range)
+        self.io.lend(range)
     }
 
     #[inline]
     fn try_write(&self, offset: u64, data: &[u8]) -> bool {
-        self.0.try_write(offset, data)
+        self.io.try_write(offset, data)
     }
 }
 
@@ -100,68 +113,43 @@ async fn run<T: BlockIo>(io: Rc<T>, request: Request) -> io::Result<Buffer> {
 }
 
 trait Erased {
-    fn start(&self, request: Request) -> usize;
-    fn poll(&self, slot: usize, cx: &mut Context<'_>) -> Poll<io::Result<Buffer>>;
-    fn release(&self, slot: usize);
+    fn new_slot(self: Rc<Self>, request: Request) -> Box<dyn Slot>;
     fn lend(&self, range: Range<u64>) -> Option<Loan>;
     fn try_write(&self, offset: u64, data: &[u8]) -> bool;
 }
 
-struct Running<'a> {
-    handle: &'a dyn Erased,
-    slot: usize,
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        self.handle.release(self.slot);
-    }
-}
-
-struct Adapter<T, F> {
-    io: Rc<T>,
-    run: fn(Rc<T>, Request) -> F,
-    slots: RefCell<Slots<F>>,
-}
-
-struct Slots<F> {
-    futures: Vec<Pin<Box<Option<F>>>>,
-    free: Vec<usize>,
-}
-
-impl<F> Default for Slots<F> {
-    fn default() -> Self {
-        Self { futures: Vec::new(), free: Vec::new() }
-    }
-}
-
-impl<T: BlockIo, F: Future<Output = io::Result<Buffer>>> Erased for Adapter<T, F> {
-    fn start(&self, request: Request) -> usize {
-        let mut slots = self.slots.borrow_mut();
-        let slot = slots.free.pop().unwrap_or_else(|| {
-            slots.futures.push(Box::pin(None));
-            slots.futures.len() - 1
-        });
-        slots.futures[slot].set(Some((self.run)(Rc::clone(&self.io), request)));
-        slot
-    }
-
-    fn poll(&self, slot: usize, cx: &mut Context<'_>) -> Poll<io::Result<Buffer>> {
-        let mut slots = self.slots.borrow_mut();
-        slots.futures[slot].as_mut().as_pin_mut().expect("a slot is full until released").poll(cx)
-    }
-
-    fn release(&self, slot: usize) {
-        let mut slots = self.slots.borrow_mut();
-        slots.futures[slot].set(None);
-        slots.free.push(slot);
+impl<T: BlockIo> Erased for T {
+    fn new_slot(self: Rc<Self>, request: Request) -> Box<dyn Slot> {
+        Box::new(TypedSlot { future: Box::pin(run(Rc::clone(&self), request)), io: self, run })
     }
 
     fn lend(&self, range: Range<u64>) -> Option<Loan> {
-        self.io.lend(range)
+        BlockIo::lend(self, range)
     }
 
     fn try_write(&self, offset: u64, data: &[u8]) -> bool {
-        self.io.try_write(offset, data)
+        BlockIo::try_write(self, offset, data)
+    }
+}
+
+/// Holds the future of one request after another.
+trait Slot {
+    fn restart(&mut self, request: Request);
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Buffer>>;
+}
+
+struct TypedSlot<T, F> {
+    future: Pin<Box<F>>,
+    io: Rc<T>,
+    run: fn(Rc<T>, Request) -> F,
+}
+
+impl<T, F: Future<Output = io::Result<Buffer>>> Slot for TypedSlot<T, F> {
+    fn restart(&mut self, request: Request) {
+        self.future.set((self.run)(Rc::clone(&self.io), request));
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Buffer>> {
+        self.future.as_mut().poll(cx)
     }
 }

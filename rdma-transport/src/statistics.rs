@@ -1,7 +1,9 @@
 //! Counters that show what a command costs.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 /// A number that one thread adds to and any thread reads.
 #[derive(Debug, Default)]
@@ -66,7 +68,7 @@ pub(crate) struct Tally(Mutex<Vec<Arc<Counters>>>);
 impl Tally {
     /// Counters that nobody else adds to. They may carry on from a worker that has ended.
     pub(crate) fn counters(&self) -> Arc<Counters> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         let unused = all.iter_mut().position(|counters| Arc::get_mut(counters).is_some());
         let index = unused.unwrap_or_else(|| {
             all.push(Arc::default());
@@ -76,7 +78,7 @@ impl Tally {
     }
 
     pub(crate) fn sum(&self) -> Statistics {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = self.0.lock();
         all.iter().fold(Statistics::default(), |sum, counters| sum.plus(counters))
     }
 }

@@ -1,6 +1,5 @@
 //! The open file, and the blocking calls that are made on it.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -27,12 +26,12 @@ pub(super) enum Offload {
 /// Everything in flight keeps this alive, and with it the descriptor and its locks.
 #[derive(Debug)]
 pub(super) struct Disk {
-    file: Exclusive,
-    geometry: Geometry,
-    watch: Watch,
-    is_device: bool,
-    read_only: bool,
-    punches_holes: bool,
+    pub(super) file: Exclusive,
+    pub(super) geometry: Geometry,
+    pub(super) watch: Watch,
+    pub(super) is_device: bool,
+    pub(super) read_only: bool,
+    pub(super) punches_holes: bool,
     #[cfg(test)]
     pub(super) hooks: super::tests::Hooks,
 }
@@ -65,32 +64,8 @@ impl Disk {
         })
     }
 
-    pub(super) fn file(&self) -> &File {
-        &self.file
-    }
-
-    pub(super) fn watch(&self) -> &Watch {
-        &self.watch
-    }
-
-    pub(super) fn geometry(&self) -> Geometry {
-        self.geometry
-    }
-
     pub(super) fn size(&self) -> u64 {
         self.watch.size()
-    }
-
-    pub(super) fn is_device(&self) -> bool {
-        self.is_device
-    }
-
-    pub(super) fn is_read_only(&self) -> bool {
-        self.read_only
-    }
-
-    pub(super) fn punches_holes(&self) -> bool {
-        self.punches_holes
     }
 
     pub(super) fn refresh_size(&self) -> io::Result<()> {
@@ -120,7 +95,7 @@ impl Disk {
 
     /// Only the [`Syncer`](super::sync::Syncer) may call this.
     pub(super) fn sync(&self) -> Result<(), Errno> {
-        let sync = || rustix::fs::fdatasync(self.file());
+        let sync = || rustix::fs::fdatasync(&*self.file);
         #[cfg(test)]
         let sync = || self.hooks.around_sync(sync);
         sync()?;
@@ -132,7 +107,7 @@ impl Disk {
         self.inspect()?;
         for mode in deallocate.then_some(PUNCH).into_iter().chain([ZERO]) {
             let length = range.end - range.start;
-            match retry_on_intr(|| rustix::fs::fallocate(self.file(), mode, range.start, length)) {
+            match retry_on_intr(|| rustix::fs::fallocate(&*self.file, mode, range.start, length)) {
                 Ok(()) => return Ok(Offload::Done),
                 Err(errno) if is_unsupported(errno) => {}
                 Err(errno) => return Err(errno.into()),
@@ -143,7 +118,7 @@ impl Disk {
 
     pub(super) fn discard_on_device(&self, range: Range<u64>) -> io::Result<()> {
         self.inspect()?;
-        match retry_on_intr(|| sys::discard(self.file(), range.clone())) {
+        match retry_on_intr(|| sys::discard(&self.file, range.clone())) {
             Err(errno) if !is_unsupported(errno) => Err(errno.into()),
             _ => Ok(()),
         }
@@ -151,7 +126,7 @@ impl Disk {
 
     pub(super) fn copy(&self, source: Range<u64>, mut destination: u64) -> io::Result<Offload> {
         self.inspect()?;
-        let (file, mut position) = (self.file(), source.start);
+        let (file, mut position) = (&*self.file, source.start);
         while position < source.end {
             let length = (source.end - position).min(1 << 30) as usize;
             let (from, to) = (Some(&mut position), Some(&mut destination));

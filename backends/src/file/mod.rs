@@ -116,8 +116,8 @@ impl File {
         Ok(Self {
             engine: choose_engine(options.engine)?,
             may_fall_back: options.engine == Engine::Auto,
-            identity: identity::of(disk.file(), path).map_err(Cause::Identity)?,
-            serial_number: identity::serial_number(&disk.file().metadata()?),
+            identity: identity::of(&disk.file, path).map_err(Cause::Identity)?,
+            serial_number: identity::serial_number(&disk.file.metadata()?),
             disk: Arc::new(disk),
             threads: Threads::new("nvmeof-file", MAX_THREADS),
             syncer: Arc::new(Syncer::new()),
@@ -131,7 +131,7 @@ impl File {
 
     /// Whether I/O bypasses the page cache.
     pub fn is_direct(&self) -> bool {
-        self.disk.geometry().direct
+        self.disk.geometry.direct
     }
 }
 
@@ -176,11 +176,11 @@ impl Backend for File {
     }
 
     fn block_size(&self) -> u32 {
-        self.disk.geometry().block_size
+        self.disk.geometry.block_size
     }
 
     fn physical_block_size(&self) -> u32 {
-        self.disk.geometry().physical_block_size
+        self.disk.geometry.physical_block_size
     }
 
     fn identity(&self) -> Option<Identity> {
@@ -192,19 +192,19 @@ impl Backend for File {
     }
 
     fn has_write_cache(&self) -> bool {
-        !self.disk.is_read_only() && !self.disk.geometry().writes_through
+        !self.disk.read_only && !self.disk.geometry.writes_through
     }
 
     fn failure(&self) -> Option<String> {
-        self.disk.watch().failure().map(str::to_owned)
+        self.disk.watch.failure().map(str::to_owned)
     }
 
     fn is_read_only(&self) -> bool {
-        self.disk.is_read_only()
+        self.disk.read_only
     }
 
     fn discard_zeroes(&self) -> bool {
-        self.disk.punches_holes()
+        self.disk.punches_holes
     }
 
     fn refresh_size(&self) -> io::Result<()> {

@@ -20,6 +20,7 @@ use std::task::{Context, Poll, Waker};
 
 use io_uring::{IoUring, opcode, squeue, types};
 use rustix::io::Errno;
+use slab::Slab;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -74,11 +75,11 @@ fn errno_of(error: &io::Error) -> Errno {
 /// A reference to a worker's ring, which closes once it has no references and no requests.
 pub(super) struct Ring(Rc<RefCell<State>>);
 
+#[derive(Default)]
 struct State {
     /// `None` once the driver is gone.
     kernel: Option<IoUring>,
-    slots: Vec<Slot>,
-    free: Vec<usize>,
+    slots: Slab<Slot>,
     /// Slots whose next call has not been given to the kernel yet.
     backlog: VecDeque<usize>,
     /// Calls that have been, and whose completions have not been taken.
@@ -109,7 +110,6 @@ impl Glances {
 }
 
 enum Slot {
-    Free,
     Running(Request),
     Finished(io::Result<Buffer>),
 }
@@ -172,7 +172,6 @@ impl Ticket<'_> {
                 Poll::Pending
             }
             Slot::Finished(result) => Poll::Ready(mem::replace(result, Ok(Buffer::default()))),
-            Slot::Free => unreachable!("a slot is kept until its ticket is dropped"),
         }
     }
 }
@@ -182,34 +181,21 @@ impl Drop for Ticket<'_> {
         let mut state = self.state.borrow_mut();
         match &mut state.slots[self.index] {
             Slot::Running(request) => request.waker = None,
-            _ => state.release(self.index),
+            Slot::Finished(_) => drop(state.slots.remove(self.index)),
         }
     }
 }
 
 impl State {
     fn new(kernel: IoUring) -> Self {
-        Self {
-            kernel: Some(kernel),
-            slots: Vec::new(),
-            free: Vec::new(),
-            backlog: VecDeque::new(),
-            in_kernel: 0,
-            failure: None,
-            driver: None,
-            glances: Glances::default(),
-        }
+        Self { kernel: Some(kernel), ..Self::default() }
     }
 
     fn add(&mut self, request: Request) -> io::Result<usize> {
         if self.kernel.is_none() {
             return Err(stopped());
         }
-        let index = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::Free);
-            self.slots.len() - 1
-        });
-        self.slots[index] = Slot::Running(request);
+        let index = self.slots.insert(Slot::Running(request));
         self.backlog.push_back(index);
         self.wake_driver();
         Ok(index)
@@ -221,16 +207,15 @@ impl State {
         }
     }
 
-    fn release(&mut self, index: usize) {
-        self.slots[index] = Slot::Free;
-        self.free.push(index);
-    }
-
-    /// Gives `result` to the future of the slot, if it still has one.
-    fn finish(&mut self, index: usize, waker: Option<Waker>, result: io::Result<Buffer>) {
-        let Some(waker) = waker else { return self.release(index) };
-        self.slots[index] = Slot::Finished(result);
-        waker.wake();
+    /// Takes the request out of a slot, and gives `result` to its future if it still has one.
+    fn finish(&mut self, index: usize, result: io::Result<Buffer>) -> Request {
+        let Slot::Running(mut request) =
+            mem::replace(&mut self.slots[index], Slot::Finished(result))
+        else {
+            unreachable!("a request finishes once");
+        };
+        request.waker.take().map_or_else(|| drop(self.slots.remove(index)), Waker::wake);
+        request
     }
 
     /// Submits a batch and takes all completions. Returns whether there is more to do at once.
@@ -241,7 +226,7 @@ impl State {
         self.glances.start_batch();
         while let Some(&index) = self.backlog.front() {
             if let Slot::Running(request) = &mut self.slots[index] {
-                if queue.len() >= batch && request.disk.geometry().direct {
+                if queue.len() >= batch && request.disk.geometry.direct {
                     break;
                 }
                 if request.transfer.direction() == Direction::Write {
@@ -292,34 +277,27 @@ impl State {
     }
 
     fn complete(&mut self, index: usize, result: Result<usize, Errno>) {
-        let Slot::Running(mut request) = mem::replace(&mut self.slots[index], Slot::Free) else {
+        let Slot::Running(request) = &mut self.slots[index] else {
             unreachable!("a slot runs until its completion");
         };
-        match request.transfer.advance(result) {
-            ControlFlow::Break(result) => {
-                if request.transfer.direction() == Direction::Read {
-                    self.glances.once_for(&request);
-                }
-                self.finish(index, request.waker, result.map(|()| request.transfer.into_buffer()));
-            }
-            ControlFlow::Continue(()) => {
-                self.slots[index] = Slot::Running(request);
-                self.backlog.push_back(index);
-            }
+        let ControlFlow::Break(result) = request.transfer.advance(result) else {
+            return self.backlog.push_back(index);
+        };
+        if request.transfer.direction() == Direction::Read {
+            self.glances.once_for(request);
         }
+        let result = result.map(|()| request.transfer.take_buffer());
+        self.finish(index, result);
     }
 
     /// Fails every request, and leaves what the kernel may still use to a thread that waits for it.
     fn stop(&mut self) {
         let Some(kernel) = self.kernel.take() else { return };
         let mut held = ManuallyDrop::new(Vec::new());
-        for index in 0..self.slots.len() {
-            match mem::replace(&mut self.slots[index], Slot::Free) {
-                Slot::Running(Request { transfer, disk, waker }) => {
-                    held.push((transfer, Arc::clone(&*disk)));
-                    self.finish(index, waker, Err(stopped()));
-                }
-                other => self.slots[index] = other,
+        for index in 0..self.slots.capacity() {
+            if let Some(Slot::Running(_)) = self.slots.get(index) {
+                let Request { transfer, disk, .. } = self.finish(index, Err(stopped()));
+                held.push((transfer, Arc::clone(&*disk)));
             }
         }
         match self.in_kernel {
@@ -337,10 +315,10 @@ impl State {
 impl Request {
     fn entry(&mut self) -> squeue::Entry {
         // This moves no bytes, which fails the transfer.
-        if self.disk.watch().failure().is_some() {
+        if self.disk.watch.failure().is_some() {
             return opcode::Nop::new().build();
         }
-        let file = types::Fd(self.disk.file().as_raw_fd());
+        let file = types::Fd(self.disk.file.as_raw_fd());
         let (direction, offset, bytes) = self.transfer.next_call();
         let (start, length) = (bytes.as_mut_ptr(), bytes.len() as u32);
         match direction {

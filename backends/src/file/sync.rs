@@ -6,8 +6,9 @@
 //! worker being alive.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use tokio::sync::Notify;
 
@@ -63,25 +64,21 @@ impl Syncer {
         let Ok(()) = self.healthy().map(|mut progress| progress.started += 1) else { return };
         let result = disk.sync();
         if let Err(errno) = result {
-            let path = disk.watch().path();
+            let path = disk.watch.path();
             tracing::error!("cannot sync {path:?}, so flushes fail until it is reopened: {errno}");
         }
         // Whoever is woken may close the file and expect its locks to be gone.
         drop(disk);
         match result {
-            Ok(()) => self.progress().succeeded += 1,
-            Err(errno) => self.progress().failure = Some(errno),
+            Ok(()) => self.progress.lock().succeeded += 1,
+            Err(errno) => self.progress.lock().failure = Some(errno),
         }
         self.finished.notify_waiters();
     }
 
     /// The progress, unless a sync has ever failed.
     fn healthy(&self) -> Result<MutexGuard<'_, Progress>, Errno> {
-        let progress = self.progress();
+        let progress = self.progress.lock();
         progress.failure.map_or(Ok(progress), Err)
-    }
-
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

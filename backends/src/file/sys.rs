@@ -99,6 +99,7 @@ pub(super) fn btrfs_subvolume(file: &File) -> io::Result<u64> {
 }
 
 /// The kernel's `struct loop_info64`.
+#[derive(Default)]
 #[repr(C)]
 pub(super) struct LoopStatus {
     pub(super) backing_device: u64,
@@ -111,13 +112,7 @@ pub(super) struct LoopStatus {
 const _: () = assert!(size_of::<LoopStatus>() == 232);
 
 pub(super) fn loop_status(device: &File) -> io::Result<LoopStatus> {
-    let mut status = LoopStatus {
-        backing_device: 0,
-        backing_inode: 0,
-        _backing_rdev: 0,
-        offset: 0,
-        _rest: [0; 25],
-    };
+    let mut status = LoopStatus::default();
     // SAFETY: this request writes one `struct loop_info64`, for which all bytes are valid.
     unsafe { ioctl::ioctl(device, Updater::<LOOP_GET_STATUS64, _>::new(&mut status)) }?;
     Ok(status)

@@ -240,7 +240,7 @@ fn the_alignment_probe_agrees_with_the_kernel() {
     if !rig.file.is_direct() {
         return eprintln!("skipped: the temporary directory has no O_DIRECT");
     }
-    let file = rig.file.disk.file();
+    let file = &*rig.file.disk.file;
     let probe = || geometry::probe_alignment(file, &file.metadata().unwrap()).unwrap();
     assert!(probe() >= rig.file.block_size(), "a hole misled it");
     rig.worker(async |disk| disk.write(0, block(1)).await).join().unwrap().unwrap();

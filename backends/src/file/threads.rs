@@ -3,10 +3,11 @@
 //! Each file has its own, so that one that stalls cannot take the threads of another.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tokio::sync::oneshot;
 
@@ -51,7 +52,7 @@ impl Threads {
 
     /// Queues `job`. It fails only if there is no thread and none can be started.
     pub(super) fn spawn(&self, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
-        let mut state = self.0.state();
+        let mut state = self.0.state.lock();
         if state.busy + state.jobs.len() >= state.threads && state.threads < self.0.limit {
             let shared = Arc::clone(&self.0);
             let thread =
@@ -86,25 +87,16 @@ impl fmt::Debug for Threads {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn work(&self) {
         if let Some(cpus) = &self.cpus {
             let _ = sched_setaffinity(None, cpus);
         }
-        let mut state = self.state();
+        let mut state = self.state.lock();
         loop {
-            (state, _) = self
-                .has_work
-                .wait_timeout_while(state, LINGER, |state| state.jobs.is_empty())
-                .unwrap_or_else(PoisonError::into_inner);
+            self.has_work.wait_while_for(&mut state, |state| state.jobs.is_empty(), LINGER);
             let Some(job) = state.jobs.pop_front() else { break };
             state.busy += 1;
-            drop(state);
-            job();
-            state = self.state();
+            MutexGuard::unlocked(&mut state, job);
             state.busy -= 1;
         }
         state.threads -= 1;
@@ -122,7 +114,7 @@ mod tests {
     fn threads_are_bounded_and_end_when_idle() {
         let (pool, gate) = (Threads::new("test", 3), Arc::new(RwLock::new(())));
         let counts = || {
-            let state = pool.0.state();
+            let state = pool.0.state.lock();
             (state.threads, state.busy, state.jobs.len())
         };
         for _ in 0..2 {

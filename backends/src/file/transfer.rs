@@ -49,7 +49,7 @@ impl Transfer {
     pub(super) fn needs_glance(&self, disk: &Disk) -> bool {
         // Truncation leaves zeros up to the end of each sector that it has touched.
         let may_be_cut = || self.buffer.chunks(SECTOR as usize).any(|it| it.last() == Some(&0));
-        !disk.watch().has_had_its_glances() || self.direction == Direction::Read && may_be_cut()
+        !disk.watch.has_had_its_glances() || self.direction == Direction::Read && may_be_cut()
     }
 
     /// What the next call should move, and to or from where in the file.
@@ -72,8 +72,8 @@ impl Transfer {
         ControlFlow::Continue(())
     }
 
-    pub(super) fn into_buffer(self) -> Buffer {
-        self.buffer
+    pub(super) fn take_buffer(&mut self) -> Buffer {
+        std::mem::take(&mut self.buffer)
     }
 
     /// Carries it out with blocking calls.
@@ -83,11 +83,11 @@ impl Transfer {
                 if self.needs_glance(disk) {
                     disk.glance();
                 }
-                disk.watch().check()?;
+                disk.watch.check()?;
             }
             let result = match self.next_call() {
-                (Direction::Read, offset, bytes) => rustix::io::pread(disk.file(), bytes, offset),
-                (Direction::Write, offset, bytes) => rustix::io::pwrite(disk.file(), bytes, offset),
+                (Direction::Read, offset, bytes) => rustix::io::pread(&*disk.file, bytes, offset),
+                (Direction::Write, offset, bytes) => rustix::io::pwrite(&*disk.file, bytes, offset),
             };
             if let ControlFlow::Break(result) = self.advance(result) {
                 if self.direction == Direction::Read && self.needs_glance(disk) {

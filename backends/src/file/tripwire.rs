@@ -7,45 +7,39 @@
 //! Only the kernel touches the page. It gets an error where this process would get `SIGBUS`.
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
 use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
-use std::ptr;
 
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::param::page_size;
 use uuid::Uuid;
 
 #[derive(Debug)]
 pub(super) struct Tripwire {
-    page: *mut c_void,
+    page: MmapRaw,
     mark: u32,
 }
-
-// SAFETY: the page belongs to no thread, and its address is only ever given to the kernel.
-unsafe impl Send for Tripwire {}
-// SAFETY: as above.
-unsafe impl Sync for Tripwire {}
 
 impl Tripwire {
     /// Marks the page that has the last of the first `size` bytes of `file`, which is not changed.
     pub(super) fn set(file: &File, size: u64) -> io::Result<Self> {
         let length = page_size();
         let offset = size.saturating_sub(1) & !(length as u64 - 1);
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an address that nothing else uses.
-        let page =
-            unsafe { mm::mmap(ptr::null_mut(), length, access, MapFlags::PRIVATE, file, offset) }?;
-        let this = Self { page, mark: Uuid::new_v4().as_fields().0 | 1 };
-        // SAFETY: this advice changes no contents. It only prevents reading ahead.
-        let _ = unsafe { mm::madvise(page, length, Advice::Random) };
+        // SAFETY: no reference to the page is ever made, so changes to the file cannot break one.
+        let page = unsafe { MmapOptions::new().offset(offset).len(length).map_copy(file) }?;
+        let this = Self { page: page.into(), mark: Uuid::new_v4().as_fields().0 | 1 };
+        // This only prevents reading ahead.
+        let _ = this.page.advise(Advice::Random);
 
         let (reader, mut writer) = io::pipe()?;
         writer.write_all(&this.mark.to_ne_bytes())?;
         // SAFETY: the page is this value's own, and nothing refers to it.
-        if unsafe { libc::read(reader.as_raw_fd(), page, size_of::<u32>()) } < 0 {
+        if unsafe {
+            libc::read(reader.as_raw_fd(), this.page.as_mut_ptr().cast(), size_of::<u32>())
+        } < 0
+        {
             return Err(io::Error::last_os_error());
         }
         // Direct writes are faster while the file has nothing in the page cache.
@@ -58,17 +52,11 @@ impl Tripwire {
     pub(super) fn is_intact(&self) -> bool {
         // With nobody to wake or move, this only compares.
         let compare = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+        let word = self.page.as_ptr();
         // SAFETY: the call reads one word of the page, and fails if that cannot be read.
         let result = unsafe {
-            libc::syscall(libc::SYS_futex, self.page, compare, 0usize, 0usize, self.page, self.mark)
+            libc::syscall(libc::SYS_futex, word, compare, 0usize, 0usize, word, self.mark)
         };
         result == 0
-    }
-}
-
-impl Drop for Tripwire {
-    fn drop(&mut self) {
-        // SAFETY: it was mapped in `set`, and nothing refers to it.
-        let _ = unsafe { mm::munmap(self.page, page_size()) };
     }
 }

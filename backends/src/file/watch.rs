@@ -7,10 +7,11 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{OnceLock, PoisonError, RwLock};
 
 use nvmeof_io::clock;
+use parking_lot::RwLock;
 use rustix::fs::{AtFlags, SeekFrom, StatxFlags};
 use rustix::io::Errno;
 
@@ -113,13 +114,11 @@ impl Watch {
     pub(super) fn glance(&self, file: &File) {
         match &self.subject {
             _ if self.failure().is_some() => {}
-            Subject::File { tripwire, .. } => {
-                match &*tripwire.read().unwrap_or_else(PoisonError::into_inner) {
-                    Some(tripwire) if tripwire.is_intact() => self.count_glance(),
-                    Some(_) => self.record(Change::Shrunk),
-                    None => self.glance_at_length(file),
-                }
-            }
+            Subject::File { tripwire, .. } => match &*tripwire.read() {
+                Some(tripwire) if tripwire.is_intact() => self.count_glance(),
+                Some(_) => self.record(Change::Shrunk),
+                None => self.glance_at_length(file),
+            },
             Subject::Device { sequence, is_removable: true } => self.look_at_media(file, *sequence),
             // The kernel itself fails I/O beyond the end of a device.
             Subject::Device { .. } => {}
@@ -202,7 +201,7 @@ impl Watch {
         // The old one is looked at after the new one is set, so that no moment goes unwatched.
         let mut other = Tripwire::set(file, size).ok();
         self.glance(file);
-        let mut tripwire = tripwire.write().unwrap_or_else(PoisonError::into_inner);
+        let mut tripwire = tripwire.write();
         if self.failure().is_none() && self.size.fetch_max(size, Ordering::Release) < size {
             std::mem::swap(&mut *tripwire, &mut other);
         }

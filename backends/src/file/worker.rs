@@ -32,7 +32,7 @@ impl FileIo {
     }
 
     fn check_writable(&self) -> io::Result<()> {
-        if self.disk.is_read_only() { Err(Errno::ROFS.into()) } else { self.disk.watch().check() }
+        if self.disk.read_only { Err(Errno::ROFS.into()) } else { self.disk.watch.check() }
     }
 
     async fn transfer(
@@ -41,10 +41,10 @@ impl FileIo {
         offset: u64,
         buffer: Buffer,
     ) -> io::Result<Buffer> {
-        let (watch, length) = (self.disk.watch(), buffer.len() as u64);
+        let (watch, length) = (&self.disk.watch, buffer.len() as u64);
         let range = span(offset, length, self.disk.size())?;
         if direction == Direction::Write {
-            watch.glance_at_tail(self.disk.file(), range.end);
+            watch.glance_at_tail(&self.disk.file, range.end);
         }
         watch.check()?;
         let transfer = Transfer::new(direction, offset, buffer);
@@ -59,7 +59,7 @@ impl FileIo {
             Ok(_) => {}
             Err(io::ErrorKind::UnexpectedEof) => watch.record(Change::Shrunk),
             // This is also what a device says of a write beyond its end.
-            Err(io::ErrorKind::StorageFull) if self.disk.is_device() => {
+            Err(io::ErrorKind::StorageFull) if self.disk.is_device => {
                 let _ = self.blocking(Disk::inspect).await;
             }
             Err(_) => {}
@@ -89,11 +89,11 @@ impl BlockIo for FileIo {
     }
 
     async fn flush(&self) -> io::Result<()> {
-        self.disk.watch().check()?;
-        if !self.disk.is_read_only() {
+        self.disk.watch.check()?;
+        if !self.disk.read_only {
             self.syncer.flush(&self.disk).await?;
         }
-        self.disk.watch().check()
+        self.disk.watch.check()
     }
 
     async fn write_zeroes(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
@@ -108,9 +108,9 @@ impl BlockIo for FileIo {
     async fn discard(&self, range: Range<u64>) -> io::Result<()> {
         self.check_writable()?;
         let range = within(range, self.disk.size())?;
-        if self.disk.is_device() {
+        if self.disk.is_device {
             self.blocking(move |disk| disk.discard_on_device(range)).await
-        } else if self.disk.punches_holes() {
+        } else if self.disk.punches_holes {
             self.write_zeroes(range, true).await
         } else {
             Ok(())
@@ -121,7 +121,7 @@ impl BlockIo for FileIo {
         self.check_writable()?;
         let checked = within(source.clone(), self.disk.size())?;
         span(destination, source.end - source.start, self.disk.size())?;
-        if !self.disk.is_device()
+        if !self.disk.is_device
             && self.blocking(move |disk| disk.copy(checked, destination)).await? == Offload::Done
         {
             return Ok(());

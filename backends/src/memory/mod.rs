@@ -8,14 +8,15 @@ mod cache;
 
 use std::io;
 use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use memmap2::{MmapMut, MmapRaw};
 use nvmeof_io::{Access, RangeGuard, RangeLock};
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice};
 
 use crate::bounds::{span, within};
 use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
@@ -67,15 +68,10 @@ impl Backend for Memory {
 
 #[derive(Debug)]
 struct Mapping {
-    start: NonNull<u8>,
+    map: MmapRaw,
     size: u64,
     lock: RangeLock,
 }
-
-// SAFETY: the mapping belongs to no thread, and `lock` orders all access to its bytes.
-unsafe impl Send for Mapping {}
-// SAFETY: as above.
-unsafe impl Sync for Mapping {}
 
 impl Mapping {
     fn new(size: u64) -> io::Result<Self> {
@@ -83,21 +79,17 @@ impl Mapping {
         if length == 0 {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a disk cannot be empty"));
         }
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an address that nothing else uses.
-        let start =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, MapFlags::PRIVATE) }?;
-        // SAFETY: this advice changes no contents. Small pages will do where it is refused.
-        let _ = unsafe { mm::madvise(start, length, Advice::LinuxHugepage) };
-        let start = NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self { start, size, lock: RangeLock::new() })
+        let map = MmapRaw::from(MmapMut::map_anon(length)?);
+        // Small pages will do where this is refused.
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self { map, size, lock: RangeLock::new() })
     }
 
     /// The bytes of `range`, which may be used only while it is locked.
     #[inline]
     fn bytes(&self, range: Range<u64>) -> *mut [u8] {
         assert!(range.start <= range.end && range.end <= self.size);
-        let start = self.start.as_ptr().wrapping_add(range.start as usize);
+        let start = self.map.as_mut_ptr().wrapping_add(range.start as usize);
         ptr::slice_from_raw_parts_mut(start, (range.end - range.start) as usize)
     }
 
@@ -173,13 +165,6 @@ fn free(bytes: &mut [u8]) {
     // Locked memory cannot be dropped.
     if drop_pages().is_err() {
         pages.fill(0);
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: mapped in `new`. Handles and loans keep `self` alive, so none is left.
-        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.size as usize) };
     }
 }
 
@@ -276,7 +261,7 @@ mod tests {
         let mut pages = vec![0u8; size / rustix::param::page_size()];
         // SAFETY: the range is mapped, and `pages` has a byte for each of its pages.
         let code =
-            unsafe { libc::mincore(memory.0.start.as_ptr().cast(), size, pages.as_mut_ptr()) };
+            unsafe { libc::mincore(memory.0.map.as_mut_ptr().cast(), size, pages.as_mut_ptr()) };
         assert_eq!(code, 0);
         pages.iter().filter(|&&page| page & 1 == 1).count()
     }

@@ -15,12 +15,13 @@ mod turns;
 mod worker;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use self::connect::Place;
 use self::gate::{Gate, Order};
@@ -151,7 +152,7 @@ impl Drop for Rbd {
         let is_cut_off = self.gate.current().is_none();
         self.gate.order(Order::Stop);
         if !is_cut_off {
-            let keeper = self.keeper.get_mut().unwrap_or_else(PoisonError::into_inner);
+            let keeper = self.keeper.get_mut();
             _ = keeper.recv_timeout(CLOSE_TIMEOUT);
         }
     }

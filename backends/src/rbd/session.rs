@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{SetOnce, oneshot};
 
 use super::ffi::{Image, Request};
@@ -31,7 +31,7 @@ impl Session {
     }
 
     pub(super) fn with_image<T>(&self, use_it: impl FnOnce(&Image) -> T) -> io::Result<T> {
-        let image = self.image.read().unwrap_or_else(PoisonError::into_inner);
+        let image = self.image.read();
         image.as_ref().filter(|_| !self.is_abandoned()).map(use_it).ok_or_else(cut_off)
     }
 
@@ -43,11 +43,7 @@ impl Session {
 
     /// How long its oldest request has been waiting.
     pub(super) fn longest_wait(&self) -> Duration {
-        self.requests().first_key_value().map_or(Duration::ZERO, |(_, since)| since.elapsed())
-    }
-
-    fn requests(&self) -> MutexGuard<'_, BTreeMap<u64, Instant>> {
-        self.requests.lock().unwrap_or_else(PoisonError::into_inner)
+        self.requests.lock().first_key_value().map_or(Duration::ZERO, |(_, since)| since.elapsed())
     }
 
     pub(super) async fn unless_abandoned<T>(&self, mut end: oneshot::Receiver<T>) -> io::Result<T> {
@@ -70,7 +66,7 @@ impl Session {
 
     /// Waits for all requests, which takes for as long as the cluster is away.
     pub(super) fn close(&self) {
-        let image = self.image.write().unwrap_or_else(PoisonError::into_inner).take();
+        let image = self.image.write().take();
         drop(image);
     }
 }
@@ -80,7 +76,7 @@ struct Outstanding<'a>(&'a Session, u64);
 
 impl<'a> Outstanding<'a> {
     fn new(session: &'a Session) -> Self {
-        let mut requests = session.requests();
+        let mut requests = session.requests.lock();
         let number = requests.last_key_value().map_or(0, |(last, _)| last + 1);
         requests.insert(number, Instant::now());
         Self(session, number)
@@ -89,6 +85,6 @@ impl<'a> Outstanding<'a> {
 
 impl Drop for Outstanding<'_> {
     fn drop(&mut self) {
-        self.0.requests().remove(&self.1);
+        self.0.requests.lock().remove(&self.1);
     }
 }

@@ -6,11 +6,13 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::id::RawId;
 use super::sys::*;
-use super::{Library, check, lock};
+use super::{Library, check};
 
 /// One RDMA device. There is one of these for each device that is in use.
 pub(crate) struct Device {
@@ -43,7 +45,7 @@ impl Device {
     pub(super) fn acquire(id: &RawId) -> io::Result<Option<Arc<Self>>> {
         static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
         let Some(context) = NonNull::new(id.fields().verbs) else { return Ok(None) };
-        let mut open = lock(&OPEN);
+        let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
         let known = open.iter().filter_map(Weak::upgrade).find(|known| known.context == context);
         let device = match known {
@@ -55,7 +57,7 @@ impl Device {
                 device
             }
         };
-        let mut users = lock(&device.users);
+        let mut users = device.users.lock();
         *users = Users { ids: users.ids + 1, last_id: None };
         drop(users);
         Ok(Some(device))
@@ -63,7 +65,7 @@ impl Device {
 
     /// Destroys an id that `acquire` was called for, now or when that becomes safe.
     pub(super) fn release(&self, id: RawId) {
-        let mut users = lock(&self.users);
+        let mut users = self.users.lock();
         users.ids -= 1;
         if users.ids == 0 {
             users.last_id = Some(id);

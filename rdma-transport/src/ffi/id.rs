@@ -1,7 +1,5 @@
 //! RDMA CM ids: the sockets of RDMA. Each has an event channel to itself.
 
-mod interface;
-
 use std::ffi::c_int;
 use std::io;
 use std::mem::ManuallyDrop;
@@ -183,11 +181,6 @@ impl Id {
     pub(crate) fn listen(&mut self) -> io::Result<()> {
         // SAFETY: the id is alive.
         check("listen", unsafe { (self.raw.library().rdma_listen)(self.as_ptr(), BACKLOG) })
-    }
-
-    /// The addresses that an id can be bound to, to use the network interface called `name`.
-    pub(crate) fn sources_on(name: &str) -> io::Result<Vec<SocketAddr>> {
-        interface::addresses(name)
     }
 
     /// Starts to look for the device that leads to `peer`, from `source` if one is given.

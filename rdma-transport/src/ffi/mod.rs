@@ -22,7 +22,6 @@ use std::io;
 use std::os::fd::RawFd;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use completion::{Completion, CompletionQueue};
 pub(crate) use device::Device;
@@ -71,11 +70,6 @@ fn provided<F>(operation: Option<F>) -> io::Result<F> {
 fn set_nonblocking(fd: RawFd) -> io::Result<()> {
     // SAFETY: this only changes a flag of the descriptor.
     check("set up an event channel", unsafe { libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK) })
-}
-
-#[inline]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Marks the work requests of one work queue, in the high half of their ids.

@@ -3,13 +3,14 @@
 use std::io;
 use std::ops::Deref;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use nvmeof_transport::Error;
+use parking_lot::Mutex;
 
 use super::memory::{Registration, Slots};
 use super::sys::*;
-use super::{Completion, Domain, Issuer, check, lock};
+use super::{Completion, Domain, Issuer, check};
 
 struct Shelf {
     slots: Slots,
@@ -45,7 +46,7 @@ impl Deref for Received {
 impl Drop for Received {
     #[inline]
     fn drop(&mut self) {
-        lock(&self.shelf.free).push(self.slot);
+        self.shelf.free.lock().push(self.slot);
     }
 }
 
@@ -114,7 +115,7 @@ impl Ring {
         }
         let (slots, lkey) = (&self.shelf.slots, self.region.local_key());
         self.chain.clear();
-        for slot in lock(&self.shelf.free).drain(..) {
+        for slot in self.shelf.free.lock().drain(..) {
             self.postings[usize::from(slot)] =
                 Some(Posting { epoch: self.epoch, time: self.completed });
             let wr_id = self.issuer.request_id(u32::from(self.epoch) << 16 | u32::from(slot));
@@ -188,7 +189,7 @@ impl Ring {
         let Some(old_region) = self.old_region.take() else { return Ok(0) };
         old_region.end()?;
         let old_epoch = self.epoch.wrapping_sub(1);
-        let mut free = lock(&self.shelf.free);
+        let mut free = self.shelf.free.lock();
         let before = free.len();
         for (slot, posting) in (0..=u16::MAX).zip(&mut self.postings) {
             free.extend(posting.take_if(|posting| posting.epoch == old_epoch).map(|_| slot));

@@ -1,11 +1,10 @@
 //! The host's half: opening a connection.
 
-mod pacer;
 mod queue;
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
 use nvme_proto::{CompletionEntry, ControllerId, QueueId, SubmissionEntry};
@@ -89,13 +88,23 @@ fn source(peer: Address, options: &QueueOptions) -> Result<Option<SocketAddr>, E
         None => local.is_ipv4() == peer.is_ipv4(),
     };
     let shared_prefix = |local: &SocketAddr| (bits(local.ip()) ^ bits(peer)).leading_zeros();
-    let nearest = Id::sources_on(name)?.into_iter().rev().filter(fits).max_by_key(shared_prefix);
+    let own = if_addrs::get_if_addrs()?.into_iter().filter(|interface| interface.name == *name);
+    let nearest = own.map(socket_of).rev().filter(fits).max_by_key(shared_prefix);
     nearest.map(Some).ok_or_else(|| {
         Error::Down(match wanted {
             Some(wanted) => format!("no interface {name} has the address {}", wanted.ip()),
             None => format!("no interface {name} has an address that can reach {peer}"),
         })
     })
+}
+
+fn socket_of(interface: if_addrs::Interface) -> SocketAddr {
+    match (interface.ip(), interface.index) {
+        (IpAddr::V6(ip), Some(scope)) if ip.is_unicast_link_local() => {
+            SocketAddrV6::new(ip, 0, 0, scope).into()
+        }
+        (ip, _) => (ip, 0).into(),
+    }
 }
 
 fn bits(address: IpAddr) -> u128 {

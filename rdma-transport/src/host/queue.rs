@@ -12,9 +12,16 @@ use nvmeof_transport::host::{self, Response};
 use nvmeof_transport::{Buffer, Error};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::pacer::{POLLS_PER_TURN, Pacer};
 use crate::ffi::{Access, Completion, CompletionQueue, QueuePair, Received};
 use crate::manager::{self, Failure};
+
+/// Empty polls between two yields to the thread's other tasks.
+const POLLS_PER_YIELD: usize = 16;
+
+/// How often it yields after the last completion before it sleeps. That is meant to cover a round
+/// trip, so that a queue at depth 1 stays awake. It is a count rather than a time because waking up
+/// costs more where the processor is slower, and because it needs no clock.
+const IDLE_YIELDS: u32 = 128;
 
 /// A command that was sent. It ends when it has both an answer and its buffer.
 #[derive(Default)]
@@ -27,7 +34,7 @@ struct Outstanding {
 pub(crate) struct Queue {
     link: Link,
     completions: CompletionQueue,
-    pacer: Pacer,
+    yields_left: u32,
 }
 
 struct Link {
@@ -60,7 +67,7 @@ impl Queue {
             returned: Vec::new(),
             responses: VecDeque::new(),
         };
-        Self { link, completions, pacer: Pacer::default() }
+        Self { link, completions, yields_left: 0 }
     }
 
     fn drain(&mut self) -> bool {
@@ -79,11 +86,12 @@ impl Queue {
     /// Is ready once a completion was handled or the connection has failed.
     fn poll_progress(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
-            if (0..POLLS_PER_TURN).any(|_| self.drain()) {
-                self.pacer.note_work();
+            if (0..POLLS_PER_YIELD).any(|_| self.drain()) {
+                self.yields_left = IDLE_YIELDS;
                 return Poll::Ready(());
             }
-            if self.pacer.keeps_polling() {
+            self.yields_left = self.yields_left.saturating_sub(1);
+            if self.yields_left > 0 {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }

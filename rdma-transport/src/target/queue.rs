@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use nvme_proto::CompletionEntry;
 use nvmeof_transport::target::{self, Event, QueueInfo, Tag};
 use nvmeof_transport::{Address, Buffer, Error, Payload};
+use slab::Slab;
 
 use super::link::{Answer, Arrival, Command, Data, Link};
 use super::poll_group::Attachment;
@@ -14,8 +15,7 @@ use crate::manager;
 
 pub(super) struct Queue {
     /// Indexed by tag.
-    commands: Vec<Command>,
-    free_tags: Vec<Tag>,
+    commands: Slab<Command>,
     /// The commands of this round that came with data, and so may hold a receive.
     holding: Vec<Tag>,
     attachment: Attachment,
@@ -25,14 +25,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn new(attachment: Attachment, info: QueueInfo, peer: Address) -> Self {
-        Self {
-            commands: Vec::new(),
-            free_tags: Vec::new(),
-            holding: Vec::new(),
-            attachment,
-            info,
-            peer,
-        }
+        Self { commands: Slab::new(), holding: Vec::new(), attachment, info, peer }
     }
 
     #[inline]
@@ -44,7 +37,9 @@ impl Queue {
     fn poll_post(&mut self, cx: &mut Context<'_>, is_last: bool) -> Poll<Result<(), Error>> {
         let link = &mut *self.attachment.link().borrow_mut();
         for tag in self.holding.drain(..) {
-            link.set_aside(&mut self.commands[usize::from(tag.0)].data);
+            if let Some(command) = self.commands.get_mut(tag.0.into()) {
+                link.set_aside(&mut command.data);
+            }
         }
         link.failure.check()?;
         if let Err(error) = link.post(is_last, self.attachment.counters()) {
@@ -87,14 +82,11 @@ impl target::Queue for Queue {
             None => return wait(link, cx).map(Err),
             Some(Arrival::Data(tag, buffer)) => Event::data(tag, Ok(buffer)),
             Some(Arrival::Command { entry, length, command }) => {
-                let tag = self.free_tags.pop().unwrap_or_else(|| {
-                    self.commands.push(Command::default());
-                    Tag(self.commands.len() as u16 - 1)
-                });
+                let tag = Tag(self.commands.vacant_key() as u16);
                 if matches!(command.data, Data::Capsule(..)) {
                     self.holding.push(tag);
                 }
-                self.commands[usize::from(tag.0)] = command;
+                self.commands.insert(command);
                 Event::command(tag, entry, length)
             }
         }))
@@ -118,7 +110,7 @@ impl target::Queue for Queue {
 
     fn complete(&mut self, tag: Tag, completion: CompletionEntry, payload: Option<Payload>) {
         let link = &mut *self.attachment.link().borrow_mut();
-        let Command { data: place, invalidate } = mem::take(&mut self.commands[usize::from(tag.0)]);
+        let Command { data: place, invalidate } = self.commands.remove(tag.0.into());
         // The device reads after this round is over, when a loan must have ended.
         let data = match (payload, &place) {
             (Some(payload), &Data::Host { remote, length }) => {
@@ -130,7 +122,6 @@ impl target::Queue for Queue {
         };
         link.recycle(place);
         link.answers.push_back(Answer { completion, data, invalidate });
-        self.free_tags.push(tag);
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use nvme_proto::{Opcode, QueueId};
 
 use super::pair::{assert_success, command};
-use super::rig::{ADMIN_DEPTH, Rig, both};
+use super::rig::{ADMIN_DEPTH, Rig};
 use crate::Error;
 use crate::host::QueueOptions;
 
@@ -52,7 +52,7 @@ pub(super) async fn the_host_gets_last_answers_and_sees_the_target_close(rig: &m
         drop(pair.host.take());
         error
     };
-    let ((), error) = both(close, notice).await;
+    let ((), error) = tokio::join!(biased; close, notice);
     assert!(matches!(error, Error::Closed), "an orderly close is reported as {error:?}");
     assert_eq!(pair.responses.len(), 1, "poll_close sends what is left");
     assert_success(&pair.responses[0]);
@@ -88,7 +88,7 @@ pub(super) async fn a_refused_host_is_told(rig: &mut Rig<'_>) {
     let (address, options) =
         (rig.listener.address(), QueueOptions::new(QueueId::ADMIN, ADMIN_DEPTH));
     let refuse = async { drop(rig.listener.accept().await.expect("accept")) };
-    let (connected, ()) = both(rig.connector.connect(address, &options), refuse).await;
+    let (connected, ()) = tokio::join!(biased; rig.connector.connect(address, &options), refuse);
     assert!(connected.is_err(), "a connection that was never established is reported as open");
     rig.io().await.check_idle().await;
 }

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, Wake, Waker};
 
 use nvme_proto::{CommandId, CompletionEntry, Direction, Nsid, Opcode, Status, SubmissionEntry};
+use parking_lot::Mutex;
 
 use super::pattern;
 use super::rig::Buffers;
@@ -56,7 +57,7 @@ struct Alarm {
 impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
         self.rung.store(true, SeqCst);
-        self.task.lock().unwrap_or_else(PoisonError::into_inner).wake_by_ref();
+        self.task.lock().wake_by_ref();
     }
 }
 
@@ -80,7 +81,7 @@ impl<Q: ?Sized> End<Q> {
         task: &Waker,
         round: impl FnOnce(&mut Q, &mut Context<'_>) -> Result<(), Error>,
     ) {
-        self.alarm.task.lock().unwrap_or_else(PoisonError::into_inner).clone_from(task);
+        self.alarm.task.lock().clone_from(task);
         if let (Some(queue), None) = (&mut self.queue, &self.error)
             && self.alarm.rung.swap(false, SeqCst)
         {

@@ -1,9 +1,6 @@
 //! The port under test, and the memory of its two ends.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::Duration;
 
 use nvme_proto::{ControllerId, QueueId};
@@ -82,7 +79,7 @@ impl<'a> Rig<'a> {
                 .await
                 .expect("establish")
         };
-        let (host, target) = both(connect, establish).await;
+        let (host, target) = tokio::join!(biased; connect, establish);
 
         let mut pair = Pair::new(host, target, Rc::clone(&self.buffers));
         assert_eq!(pair.info.local, address);
@@ -125,22 +122,4 @@ fn take(budget: &Budget, bytes: &[u8]) -> Buffer {
     let mut buffer = room.into_buffer();
     buffer.copy_from_slice(bytes);
     buffer
-}
-
-/// Runs two futures side by side.
-pub(super) async fn both<A, B>(a: impl Future<Output = A>, b: impl Future<Output = B>) -> (A, B) {
-    let (mut a, mut b) = (pin!(a), pin!(b));
-    let (mut first, mut second) = (Poll::Pending, Poll::Pending);
-    poll_fn(|cx| {
-        if first.is_pending() {
-            first = a.as_mut().poll(cx);
-        }
-        if second.is_pending() {
-            second = b.as_mut().poll(cx);
-        }
-        if first.is_ready() && second.is_ready() { Poll::Ready(()) } else { Poll::Pending }
-    })
-    .await;
-    let (Poll::Ready(first), Poll::Ready(second)) = (first, second) else { unreachable!() };
-    (first, second)
 }

@@ -40,7 +40,7 @@ impl Queue for HostQueue {
     }
 
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response, Error>> {
-        let flow = self.link.wire().to_host.receive(&mut self.arriving, cx.waker());
+        let flow = self.link.wire.lock().to_host.receive(&mut self.arriving, cx.waker());
         if flow == Flow::Cut || flow == Flow::Closed && self.arriving.is_empty() {
             return Poll::Ready(Err(Error::Closed));
         }
@@ -51,13 +51,13 @@ impl Queue for HostQueue {
     }
 
     fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.link.wire().to_target.send(&mut self.unsent);
+        self.link.wire.lock().to_target.send(&mut self.unsent);
         Poll::Ready(Ok(()))
     }
 }
 
 impl Drop for HostQueue {
     fn drop(&mut self) {
-        self.link.wire().to_target.stop(Flow::Closed);
+        self.link.wire.lock().to_target.stop(Flow::Closed);
     }
 }

@@ -1,10 +1,10 @@
 //! What the two ends of a connection share.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 use nvme_proto::{CompletionEntry, QueueId, SubmissionEntry};
 use nvmeof_fabrics::psk::Identity;
+use parking_lot::Mutex;
 
 use crate::Address;
 use crate::host::QueueOptions;
@@ -32,7 +32,7 @@ pub(super) struct Link {
     pub(super) depth: u16,
     pub(super) capsule_data_size: usize,
     pub(super) tls: Option<Identity>,
-    wire: Mutex<Wire>,
+    pub(super) wire: Mutex<Wire>,
 }
 
 impl Link {
@@ -40,10 +40,6 @@ impl Link {
         let &QueueOptions { id, depth, capsule_data_size, .. } = options;
         let tls = options.tls.as_ref().map(|key| key.identity().clone());
         Self { local, peer, id, depth, capsule_data_size, tls, wire: Mutex::default() }
-    }
-
-    pub(super) fn wire(&self) -> MutexGuard<'_, Wire> {
-        self.wire.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -13,10 +13,11 @@ mod target_queue;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use nvmeof_fabrics::TransportType;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use self::delay::Chance;
@@ -71,7 +72,7 @@ impl MemoryFabric {
 
     /// Breaks the connections to `address`. Both ends see them close.
     pub fn cut(&self, address: Address) {
-        self.network().each_wire(address, Wire::cut);
+        self.0.lock().each_wire(address, Wire::cut);
     }
 
     /// Breaks the connections to `address` so that only the hosts see them close.
@@ -79,12 +80,12 @@ impl MemoryFabric {
     /// The target still receives and can fetch what was sent, and its answers are lost. A later
     /// [`cut`](Self::cut) tells it.
     pub fn cut_silently(&self, address: Address) {
-        self.network().each_wire(address, Wire::cut_silently);
+        self.0.lock().each_wire(address, Wire::cut_silently);
     }
 
     /// Says whether new connections to `address` get through. Open ones are not affected.
     pub fn set_reachable(&self, address: Address, reachable: bool) {
-        set_listed(&mut self.network().unreachable, address, !reachable);
+        set_listed(&mut self.0.lock().unreachable, address, !reachable);
     }
 
     /// Keeps the data of I/O commands to `address` from arriving until [`release`](Self::release).
@@ -103,18 +104,14 @@ impl MemoryFabric {
     /// How many fetches wait for the [`release`](Self::release) of `address`.
     pub fn held_fetches(&self, address: Address) -> usize {
         let mut count = 0;
-        self.network().each_wire(address, |wire| count += wire.held_fetches);
+        self.0.lock().each_wire(address, |wire| count += wire.held_fetches);
         count
     }
 
     fn set_held(&self, address: Address, held: bool) {
-        let mut network = self.network();
+        let mut network = self.0.lock();
         set_listed(&mut network.held, address, held);
         network.each_wire(address, |wire| wire.set_held(held));
-    }
-
-    fn network(&self) -> MutexGuard<'_, Network> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -122,7 +119,7 @@ impl Network {
     fn each_wire(&self, address: Address, mut action: impl FnMut(&mut Wire)) {
         for link in self.links.iter().filter_map(Weak::upgrade) {
             if covers(address.socket(), link.local.socket()) {
-                action(&mut link.wire());
+                action(&mut link.wire.lock());
             }
         }
     }
@@ -157,7 +154,7 @@ impl Network {
         self.last_peer_port = self.last_peer_port.checked_add(1).unwrap_or(1);
         let peer = SocketAddr::new(socket.ip(), self.last_peer_port);
         let link = Arc::new(Link::new(address, Address::new(address.transport(), peer), options));
-        link.wire().set_held(self.held.iter().any(|&listed| covers(listed, socket)));
+        link.wire.lock().set_held(self.held.iter().any(|&listed| covers(listed, socket)));
         self.links.retain(|link| link.strong_count() > 0);
         self.links.push(Arc::downgrade(&link));
 
@@ -196,7 +193,7 @@ impl Fabric for MemoryFabric {
         options: &ListenOptions,
     ) -> Result<Box<dyn Listener>, Error> {
         check_scheme(address)?;
-        let mut network = self.network();
+        let mut network = self.0.lock();
         let socket = network.bind(address.socket())?;
         let (sender, requests) = mpsc::unbounded_channel();
         network.ports.push(Port { socket, requests: sender });
@@ -218,7 +215,7 @@ impl Connector for MemoryFabric {
         options: &QueueOptions,
     ) -> Result<Box<dyn host::Queue>, Error> {
         check_scheme(address)?;
-        let (queue, established) = self.network().dial(address, options)?;
+        let (queue, established) = self.0.lock().dial(address, options)?;
         established.await.map_err(|_| match options.tls {
             Some(_) => Error::Tls("the target refused the TLS handshake".to_owned()),
             None => Error::Closed,

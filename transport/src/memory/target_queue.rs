@@ -127,7 +127,7 @@ impl Queue for TargetQueue {
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
         self.shown = None;
         self.has_new_fetch = false;
-        let mut wire = self.link.wire();
+        let mut wire = self.link.wire.lock();
         let (flow, held) = (wire.to_target.receive(&mut self.arriving, cx.waker()), wire.held);
         if !held {
             self.fetching.extend(self.held.drain(..));
@@ -163,7 +163,7 @@ impl Queue for TargetQueue {
         }
         slot.fetch = Fetch::UnderWay;
         let opcode = slot.command.entry.opcode();
-        let mut wire = self.link.wire();
+        let mut wire = self.link.wire.lock();
         if wire.held && self.is_io(opcode) {
             self.held.push((tag, buffer));
             wire.held_fetches = self.held.len();
@@ -199,7 +199,7 @@ impl Queue for TargetQueue {
                 self.returning.extend(payload.map(Payload::into_buffer));
             }
         }
-        self.link.wire().to_host.send(&mut answers);
+        self.link.wire.lock().to_host.send(&mut answers);
         self.return_buffers(cx);
         if std::mem::take(&mut self.has_new_fetch) {
             cx.waker().wake_by_ref();
@@ -210,7 +210,7 @@ impl Queue for TargetQueue {
 
 impl Drop for TargetQueue {
     fn drop(&mut self) {
-        let mut wire = self.link.wire();
+        let mut wire = self.link.wire.lock();
         wire.held_fetches = 0;
         wire.to_host.stop(Flow::Closed);
     }

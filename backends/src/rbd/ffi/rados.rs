@@ -2,8 +2,10 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{io, ptr};
+
+use parking_lot::Mutex;
 
 use super::library::{Library, Raw};
 use super::{c_string, check, text_from};
@@ -167,7 +169,7 @@ impl Pool {
     /// Up to `limit` bytes from the start of an object.
     pub(crate) fn read(&self, object: &str, limit: usize) -> io::Result<(Vec<u8>, Version)> {
         let (object, mut bytes) = (c_string(object)?, Vec::with_capacity(limit));
-        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let _calling = self.calling.lock();
         // SAFETY: the handle is live. The call writes as many bytes as it returns, at most `limit`.
         unsafe {
             let read = self.library().rados_read;
@@ -180,7 +182,7 @@ impl Pool {
     /// Calls a method of the OSDs' class `rbd` on an object, and returns its answer.
     pub(crate) fn call(&self, object: &str, method: &CStr, input: &[u8]) -> io::Result<Vec<u8>> {
         let (object, mut answer) = (c_string(object)?, vec![0; 16 << 10]);
-        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let _calling = self.calling.lock();
         // SAFETY: the handle is live, and both buffers are as long as they are said to be.
         let length = check(unsafe {
             (self.library().rados_exec)(
@@ -200,7 +202,7 @@ impl Pool {
 
     pub(crate) fn has_in_trash(&self, image_id: &str) -> io::Result<bool> {
         let (id, library, mut entry) = (c_string(image_id)?, self.library(), MaybeUninit::uninit());
-        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let _calling = self.calling.lock();
         // SAFETY: the handle is live. The entry is cleaned up only once it has been filled.
         unsafe {
             let result = (library.rbd_trash_get)(self.raw, id.as_ptr(), entry.as_mut_ptr());
@@ -222,7 +224,7 @@ impl Pool {
         bytes: &[u8],
     ) -> io::Result<bool> {
         let (object, library) = (c_string(object)?, self.library());
-        let _calling = self.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let _calling = self.calling.lock();
         // SAFETY: the operation lives from its creation to its release, and copies `bytes`.
         let result = unsafe {
             let operation = (library.rados_create_write_op)();

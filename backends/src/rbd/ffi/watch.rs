@@ -1,8 +1,8 @@
 //! Messages between the clients that watch one object.
 
 use std::ffi::{CString, c_int, c_void};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 use std::{io, ptr, slice};
 
 use super::library::Raw;
@@ -34,7 +34,7 @@ impl Watch {
         let (object, is_broken) = (c_string(object)?, AtomicBool::new(false));
         let (context, mut cookie) = (Arc::new(Context { pool, object, listener, is_broken }), 0);
         let (pool, argument) = (&context.pool, Arc::as_ptr(&context).cast_mut().cast());
-        let calling = pool.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let calling = pool.calling.lock();
         // SAFETY: the context outlives the callbacks: it is dropped only after they were flushed.
         let result = unsafe {
             (pool.library().rados_watch3)(
@@ -62,7 +62,7 @@ impl Watch {
         let Context { pool, object, .. } = &*self.context;
         let length = c_int::try_from(message.len()).map_err(io::Error::other)?;
         let (mut reply, mut reply_length) = (ptr::null_mut(), 0);
-        let _calling = pool.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let _calling = pool.calling.lock();
         // SAFETY: `message` is copied. `reply` stays null or gets `reply_length` bytes to free.
         let (result, answers) = unsafe {
             let result = (pool.library().rados_notify2)(
@@ -88,7 +88,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         let pool = &self.context.pool;
-        let calling = pool.calling.lock().unwrap_or_else(PoisonError::into_inner);
+        let calling = pool.calling.lock();
         // SAFETY: the cookie is that of a watch on this pool. It is cancelled even on an error.
         unsafe { (pool.library().rados_unwatch2)(pool.raw, self.cookie) };
         drop(calling);
