@@ -61,7 +61,7 @@ impl Rdma {
 
     /// What the target's workers have done so far, summed. Host queues are not counted.
     pub fn statistics(&self) -> Statistics {
-        self.target.tally.sum()
+        self.target.counters.sum()
     }
 }
 

@@ -63,9 +63,9 @@ statistics! {
 
 /// The counters of all workers, past and present.
 #[derive(Debug, Default)]
-pub(crate) struct Tally(Mutex<Vec<Arc<Counters>>>);
+pub(crate) struct AllCounters(Mutex<Vec<Arc<Counters>>>);
 
-impl Tally {
+impl AllCounters {
     /// Counters that nobody else adds to. They may carry on from a worker that has ended.
     pub(crate) fn counters(&self) -> Arc<Counters> {
         let mut all = self.0.lock();

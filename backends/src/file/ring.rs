@@ -147,8 +147,8 @@ impl Ring {
     pub(super) async fn run(&self, disk: &LocalDisk, transfer: Transfer) -> io::Result<Buffer> {
         let request =
             Request { transfer, disk: Rc::clone(disk), waker: Some(Waker::noop().clone()) };
-        let ticket = Ticket { state: &self.0, index: self.0.borrow_mut().add(request)? };
-        poll_fn(|cx| ticket.poll(cx)).await
+        let in_flight = InFlight { state: &self.0, index: self.0.borrow_mut().add(request)? };
+        poll_fn(|cx| in_flight.poll(cx)).await
     }
 }
 
@@ -159,12 +159,12 @@ impl Drop for Ring {
 }
 
 /// A future's claim on a slot.
-struct Ticket<'a> {
+struct InFlight<'a> {
     state: &'a RefCell<State>,
     index: usize,
 }
 
-impl Ticket<'_> {
+impl InFlight<'_> {
     fn poll(&self, cx: &Context<'_>) -> Poll<io::Result<Buffer>> {
         match &mut self.state.borrow_mut().slots[self.index] {
             Slot::Running(request) => {
@@ -176,7 +176,7 @@ impl Ticket<'_> {
     }
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         let mut state = self.state.borrow_mut();
         match &mut state.slots[self.index] {
@@ -219,7 +219,7 @@ impl State {
     }
 
     /// Submits a batch and takes all completions. Returns whether there is more to do at once.
-    fn turn(&mut self) -> io::Result<bool> {
+    fn submit_and_reap(&mut self) -> io::Result<bool> {
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         let mut queue = kernel.submission();
         let batch = self.in_kernel.max(FIRST_BATCH);
@@ -376,7 +376,7 @@ impl Driver {
             ready?.clear_ready();
         }
         let mut state = self.ring.0.borrow_mut();
-        if state.turn()? {
+        if state.submit_and_reap()? {
             cx.waker().wake_by_ref();
         } else if state.in_kernel == 0 && Rc::strong_count(&self.ring.0) == 1 {
             return Poll::Ready(Ok(()));
@@ -405,7 +405,7 @@ mod tests {
             let transfer = Transfer::new(Direction::Read, 0, Buffer::copy_of(&[0; 4096]));
             state.add(Request { transfer, disk: Rc::clone(&disk), waker: None }).unwrap();
         }
-        state.turn().unwrap();
+        state.submit_and_reap().unwrap();
         let left = state.backlog.len();
         state.stop();
         32 - left

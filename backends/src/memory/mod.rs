@@ -21,11 +21,11 @@ use rustix::mm::{self, Advice};
 use crate::bounds::{span, within};
 use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
 
-/// How much is zeroed or copied between looks at the clock: one huge page on x86-64.
+/// How much is zeroed or copied between readings of the clock: one huge page on x86-64.
 const STEP: u64 = 2 << 20;
 
-/// How long zeroing or copying keeps the worker before others get a turn.
-const TURN: Duration = Duration::from_micros(200);
+/// How long zeroing or copying keeps the worker before it yields.
+const TIME_SLICE: Duration = Duration::from_micros(200);
 
 /// A disk in memory. It starts as zeros, and takes up only the pages that have been written.
 ///
@@ -138,14 +138,14 @@ impl Mapping {
 
 /// Does `work` on each part of `range`, and lets others run when it has taken a while.
 async fn in_steps(Range { mut start, end }: Range<u64>, work: impl Fn(Range<u64>)) {
-    let mut turn_began = Instant::now();
+    let mut slice_began = Instant::now();
     while start < end {
         let next = end.min((start + 1).next_multiple_of(STEP));
         work(start..next);
         start = next;
-        if start < end && turn_began.elapsed() > TURN {
+        if start < end && slice_began.elapsed() > TIME_SLICE {
             tokio::task::yield_now().await;
-            turn_began = Instant::now();
+            slice_began = Instant::now();
         }
     }
 }

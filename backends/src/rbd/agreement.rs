@@ -13,9 +13,9 @@ use uuid::Uuid;
 use super::RbdName;
 use super::connect::Place;
 use super::ffi::Pool;
-use super::gate::Gate;
+use super::lease::Lease;
 use super::presence::found;
-use super::record::{Greeting, MAX_SIZE, Stance};
+use super::record::{MAX_SIZE, Notification, Stance};
 use super::register::{Register, Settings, differences};
 use crate::Terms;
 
@@ -24,7 +24,7 @@ const REVIEW: Duration = Duration::from_secs(10);
 
 pub(super) struct Negotiator {
     pool: Arc<Pool>,
-    gate: Gate,
+    lease: Lease,
     place: Place,
     gateway: String,
     /// The `rados` command for the image's pool.
@@ -46,27 +46,27 @@ impl Negotiator {
         (pool, place): (&Arc<Pool>, &Place),
         name: &RbdName,
         gateway: &str,
-        gate: &Gate,
+        lease: &Lease,
     ) -> Self {
         let rados = match &*name.namespace {
             "" => format!("rados -p {}", name.pool),
             namespace => format!("rados -p {} -N {namespace}", name.pool),
         };
-        let (pool, gate, place) = (Arc::clone(pool), gate.clone(), place.clone());
-        Self { pool, gate, place, gateway: gateway.to_owned(), rados, agreed: None }
+        let (pool, lease, place) = (Arc::clone(pool), lease.clone(), place.clone());
+        Self { pool, lease, place, gateway: gateway.to_owned(), rados, agreed: None }
     }
 
     /// Whether agreed terms should be looked at again.
     pub(super) fn is_due(&self) -> bool {
         let Some((terms, when)) = &self.agreed else { return true };
-        let (own, greetings) = (settings(terms, &self.place), self.gate.greetings());
+        let (own, notifications) = (settings(terms, &self.place), self.lease.notifications());
         let differs = |it: Server<'_>| differences(&it.settings, &own).is_some();
-        when.elapsed() >= REVIEW || servers(&greetings, &own).any(differs)
+        when.elapsed() >= REVIEW || servers(&notifications, &own).any(differs)
     }
 
-    /// Tells the gate whether it may serve on the terms that it has proposed, if any.
+    /// Tells the lease whether it may serve on the terms that it has proposed, if any.
     pub(super) fn settle(&mut self) -> io::Result<()> {
-        let Some(terms) = self.gate.terms() else { return Ok(()) };
+        let Some(terms) = self.lease.terms() else { return Ok(()) };
         let own = settings(&terms, &self.place);
         let namespace = format!("{} {}", terms.subsystem, terms.nsid);
         let namespace = Uuid::new_v5(&Uuid::NAMESPACE_OID, namespace.as_bytes());
@@ -81,14 +81,14 @@ impl Negotiator {
         if objection.is_none() {
             self.agreed = Some((Arc::clone(&terms), Instant::now()));
         }
-        self.gate.settle(&terms, objection.map_or(Ok(own), Err));
+        self.lease.settle(&terms, objection.map_or(Ok(own), Err));
         Ok(())
     }
 
     /// Returns why this gateway may not serve, and the fix, if the register in `object` says so.
     fn enroll(&self, object: &str, terms: &Terms, own: &Settings) -> io::Result<Option<String>> {
         let removal = format!("run `{} rm {object}`", self.rados);
-        let greetings = self.gate.greetings();
+        let notifications = self.lease.notifications();
         let objection = |gateway: &str, settings: &Settings| {
             let differences = differences(settings, own)?;
             Some(format!("the gateway {gateway:?} has {differences}; give all gateways the same"))
@@ -100,7 +100,7 @@ impl Negotiator {
                 Err(error) => return Ok(Some(format!("cannot read {object}: {error}; {removal}"))),
             };
             let mut next = stored.clone();
-            for server in servers(&greetings, own).filter(|it| it.is_unchecked) {
+            for server in servers(&notifications, own).filter(|it| it.is_unchecked) {
                 next.enroll(server.name, &server.settings);
             }
             // Two gateways of one name would otherwise replace each other's settings for ever.
@@ -109,7 +109,7 @@ impl Negotiator {
                 next.enroll(&self.gateway, own);
             }
             let opposes = |it: &Server<'_>| differences(&it.settings, &next.settings).is_some();
-            if servers(&greetings, own).any(|it| !it.is_unchecked && opposes(&it)) {
+            if servers(&notifications, own).any(|it| !it.is_unchecked && opposes(&it)) {
                 next = stored.clone();
             }
             match (next != stored).then(|| self.pool.replace(object, version, &next.emit()?)) {
@@ -119,7 +119,8 @@ impl Negotiator {
                 Some(Err(error)) => return Err(error),
                 Some(Ok(true)) | None => {}
             }
-            let running = servers(&greetings, own).find_map(|it| objection(it.name, &it.settings));
+            let running =
+                servers(&notifications, own).find_map(|it| objection(it.name, &it.settings));
             return Ok(running.or_else(|| {
                 let objection = objection(next.gateways.first()?, &next.settings)?;
                 Some(format!("{objection}, or if that one has left for good, {removal}"))
@@ -136,8 +137,11 @@ fn settings(terms: &Terms, place: &Place) -> Settings {
     settings
 }
 
-fn servers<'a>(greetings: &'a [Greeting], own: &Settings) -> impl Iterator<Item = Server<'a>> {
-    greetings.iter().filter_map(move |Greeting { client, introduction, stance }| {
+fn servers<'a>(
+    notifications: &'a [Notification],
+    own: &Settings,
+) -> impl Iterator<Item = Server<'a>> {
+    notifications.iter().filter_map(move |Notification { client, introduction, stance }| {
         let settings = match stance {
             Stance::Agreed(settings) => settings.clone(),
             Stance::Unchecked => introduced(introduction, own)?,
@@ -165,11 +169,11 @@ mod tests {
     fn the_settings_of_the_first_release_are_read_from_its_greeting() {
         let sent = r#"{"client":{"gateway":"old","address":"192.0.2.1:0/77"},
             "introduction":"{\"subsystem\":\"nqn.a\",\"nsid\":1,\"block_size\":512}"}"#;
-        let greetings = [serde_json::from_str(sent).unwrap()];
+        let notifications = [serde_json::from_str(sent).unwrap()];
         let own =
             [("subsystem", "nqn.a"), ("nsid", "1"), ("block_size", "4096"), ("nguid", "none")];
         let own = own.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        let server = servers(&greetings, &own).next().unwrap();
+        let server = servers(&notifications, &own).next().unwrap();
         assert!(server.is_unchecked);
         assert_eq!(differences(&server.settings, &own).unwrap(), "block_size 512 instead of 4096");
     }

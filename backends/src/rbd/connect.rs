@@ -41,7 +41,7 @@ impl Place {
     }
 }
 
-pub(super) struct Connection {
+pub(super) struct Opened {
     pub(super) pool: Arc<Pool>,
     pub(super) image: Image,
     pub(super) place: Place,
@@ -71,7 +71,7 @@ pub(super) fn connect(
     name: &RbdName,
     options: &RbdOptions,
     known: Option<&Place>,
-) -> Result<Connection, Unconnected> {
+) -> Result<Opened, Unconnected> {
     let cluster = Arc::new(join(options)?);
     let fsid = cluster.fsid()?;
     if known.is_some_and(|place| place.fsid != fsid) {
@@ -113,7 +113,7 @@ pub(super) fn connect(
             return Err(format!("it has no lock to keep other Ceph clients out; {fix}").into());
         }
     }
-    Ok(Connection { place: Place { fsid, pool: pool.id(), image: id, snapshot }, pool, image })
+    Ok(Opened { place: Place { fsid, pool: pool.id(), image: id, snapshot }, pool, image })
 }
 
 fn join(options: &RbdOptions) -> Result<Cluster, String> {

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ffi::{Image, Pool, Version, Watch};
-use super::gate::{Gate, Order, cut_off};
-use super::record::{Client, Greeting, Holders, MAX_SIZE, Record, Stance};
+use super::lease::{Lease, Order, cut_off};
+use super::ownership::{Ownership, Reading, Step};
+use super::record::{Client, Holders, MAX_SIZE, Notification, Record, Stance};
 use super::session::Session;
-use super::turns::{Look, Step, Turns};
 
 /// How often the record is read at rest, and while the image is changing hands. A message from
 /// another gateway makes it sooner.
-pub(super) const AT_REST: Duration = Duration::from_secs(1);
-const IN_MOTION: Duration = Duration::from_millis(100);
+pub(super) const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const HANDOVER_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a fenced client stays blocklisted: a year. Ceph's default of an hour would let a
 /// gateway that was paused for longer write again.
 const FENCE_SECONDS: u32 = 365 * 24 * 3600;
 /// How often a standby asks whether the owner is there. Ceph lets any client break the lock of one
 /// that has been silent for 30 s, and by then the image must have a new owner.
-const ROLL_CALL: Duration = Duration::from_secs(10);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a gateway stands back when Ceph has refused it a lock that no other client has.
 const LOCK_RETRY: Duration = Duration::from_secs(60);
 
@@ -29,12 +29,12 @@ pub(super) struct Member {
     image_id: String,
     object: String,
     pool: Arc<Pool>,
-    gate: Gate,
+    lease: Lease,
     watch: Option<Watch>,
-    turns: Turns,
+    ownership: Ownership,
     alive: Vec<Client>,
     /// When it last asked who is there, unprompted.
-    roll_call: Instant,
+    probed: Instant,
     /// The rival whose claim `alive` was last brought up to date for.
     asked_about: Option<Client>,
     /// Whether it takes the image without waiting for a command.
@@ -53,23 +53,23 @@ impl Member {
     /// `label` names the image in the log.
     pub(super) fn join(
         pool: Arc<Pool>,
-        gate: Gate,
+        lease: Lease,
         (label, image_id): (String, String),
         (gateway, former): (String, Option<Client>),
         shrinks: Option<u32>,
     ) -> io::Result<Self> {
         let me = Client { gateway, address: pool.cluster.address()? };
         let mut member = Self {
-            turns: Turns::new(me.clone(), former.clone()),
+            ownership: Ownership::new(me.clone(), former.clone()),
             object: format!("nvmeof.{image_id}"),
             me,
             label,
             image_id,
             pool,
-            gate,
+            lease,
             watch: None,
             alive: Vec::new(),
-            roll_call: Instant::now(),
+            probed: Instant::now(),
             asked_about: None,
             is_eager: false,
             is_new: former.is_none(),
@@ -84,7 +84,7 @@ impl Member {
             }
             read => read,
         }?;
-        member.greet()?;
+        member.notify()?;
         // One that was fenced does not take the image back unasked, or it might be again and again.
         member.is_eager = former.is_some() && record.holders.owner == former;
         Ok(member)
@@ -93,62 +93,68 @@ impl Member {
     /// Reads the record and takes one step. Returns how long to wait before the next.
     ///
     /// `inspect` is called at the start of each turn, when nobody else can change the image.
-    pub(super) fn look(
+    pub(super) fn refresh(
         &mut self,
         session: &Session,
         inspect: impl FnOnce() -> io::Result<()>,
     ) -> io::Result<Duration> {
         if self.lock_retry.is_some_and(|time| time <= Instant::now()) {
             let obstacle = self.other_user(session)?;
-            self.lock_retry = obstacle.as_ref().map(|_| Instant::now() + AT_REST);
-            self.gate.set_obstacle(obstacle);
+            self.lock_retry = obstacle.as_ref().map(|_| Instant::now() + IDLE_INTERVAL);
+            self.lease.set_obstacle(obstacle);
         }
         if self.watch.as_ref().is_some_and(Watch::is_broken) {
-            self.greet()?;
+            self.notify()?;
         }
         let asked = Instant::now();
         let (record, version) = self.read()?;
         if session.is_abandoned() {
             return Err(cut_off());
         } else if record.shrinks > self.shrinks {
-            return Err(self.gate.fail("another gateway saw it shrink"));
+            return Err(self.lease.fail("another gateway saw it shrink"));
         }
         let (answered, holders) = (Instant::now(), &record.holders);
         let rival = holders.claimant.as_ref().filter(|it| **it != self.me);
-        let (has_waiters, is_busy) = self.gate.demand();
-        let is_stuck = has_waiters && !self.turns.is_owner() && rival != self.asked_about.as_ref();
+        let (has_waiters, is_busy) = self.lease.demand();
+        let is_stuck =
+            has_waiters && !self.ownership.is_owner() && rival != self.asked_about.as_ref();
         let other_owner = holders.owner.as_ref().filter(|it| **it != self.me);
-        let is_due = other_owner.is_some() && self.roll_call.elapsed() >= ROLL_CALL;
+        let is_due = other_owner.is_some() && self.probed.elapsed() >= PROBE_INTERVAL;
         if holders.owner.is_none() || is_stuck || is_due {
-            (self.asked_about, self.roll_call) = (rival.cloned(), asked);
-            self.greet()?;
-            let greetings = self.gate.greetings();
-            let is_there = |owner: &Client| greetings.iter().any(|it| it.client == *owner);
+            (self.asked_about, self.probed) = (rival.cloned(), asked);
+            self.notify()?;
+            let notifications = self.lease.notifications();
+            let is_there = |owner: &Client| notifications.iter().any(|it| it.client == *owner);
             let is_left = holders.owner.is_none() || other_owner.is_some_and(|it| !is_there(it));
             self.is_eager |= is_left && self.is_preferred();
         }
-        let is_agreed = matches!(self.gate.stance(), Stance::Agreed(_));
+        let is_agreed = matches!(self.lease.stance(), Stance::Agreed(_));
         if is_agreed && std::mem::take(&mut self.is_new) {
             self.is_eager |= self.is_preferred();
         }
         // Commands of an earlier connection must not run on into a new turn.
         let is_eager = self.is_eager && is_agreed;
-        let is_wanted = (has_waiters || is_eager) && !is_busy && self.gate.may_serve();
-        let was_owner = self.turns.is_owner();
-        let mut step =
-            self.turns.next(&Look { holders, asked, answered, is_wanted, alive: &self.alive });
-        if self.turns.is_owner() && !was_owner {
+        let is_wanted = (has_waiters || is_eager) && !is_busy && self.lease.may_serve();
+        let was_owner = self.ownership.is_owner();
+        let mut step = self.ownership.next(&Reading {
+            holders,
+            asked,
+            answered,
+            is_wanted,
+            alive: &self.alive,
+        });
+        if self.ownership.is_owner() && !was_owner {
             // Whoever was fenced, by any gateway, must be unable to write after we have.
             self.pool.cluster.wait_for_latest_map()?;
             self.is_eager = false;
             tracing::debug!("this gateway now owns {}", self.label);
         }
-        if matches!(step, Step::Serve(_)) && !self.has_lock && self.gate.may_serve() {
+        if matches!(step, Step::Serve(_)) && !self.has_lock && self.lease.may_serve() {
             self.lock(session)?;
             inspect()?;
-            self.turns.begin(Instant::now());
+            self.ownership.begin(Instant::now());
         }
-        if matches!(step, Step::Serve(_)) && self.gate.stance() == Stance::Refused {
+        if matches!(step, Step::Serve(_)) && self.lease.stance() == Stance::Refused {
             step = Step::HandOver(Holders { owner: rival.cloned(), claimant: None });
         }
         let is_moving = holders.claimant.is_some();
@@ -156,11 +162,11 @@ impl Member {
             Step::Wait => None,
             Step::Serve(until) => {
                 if self.has_lock {
-                    self.gate.open(until);
+                    self.lease.extend(until);
                 }
                 None
             }
-            Step::HandOver(_) if !self.gate.close() => None,
+            Step::HandOver(_) if !self.lease.drain() => None,
             Step::HandOver(next) => {
                 if std::mem::take(&mut self.has_lock) {
                     session.with_image(Image::release_lock)??;
@@ -174,11 +180,13 @@ impl Member {
             }
             Step::Deposed => return Err(io::Error::other("another gateway has taken it over")),
         };
-        let Some(next) = next else { return Ok(if is_moving { IN_MOTION } else { AT_REST }) };
+        let Some(next) = next else {
+            return Ok(if is_moving { HANDOVER_INTERVAL } else { IDLE_INTERVAL });
+        };
         let is_mine = next.owner.as_ref() == Some(&self.me);
         if self.write(&Record { holders: next, ..record }, version)? && !is_mine {
-            self.turns.step_down();
-            self.greet()?;
+            self.ownership.step_down();
+            self.notify()?;
         }
         Ok(Duration::ZERO)
     }
@@ -187,7 +195,7 @@ impl Member {
     /// move it to the trash, and this one does any resizing.
     fn lock(&mut self, session: &Session) -> io::Result<()> {
         let (obstacle, pause) = match self.other_user(session)? {
-            Some(obstacle) => (obstacle, AT_REST),
+            Some(obstacle) => (obstacle, IDLE_INTERVAL),
             None => match session.with_image(Image::acquire_lock)? {
                 Ok(()) => {
                     self.has_lock = true;
@@ -195,14 +203,15 @@ impl Member {
                 }
                 Err(error) if error.raw_os_error() == Some(libc::ESHUTDOWN) => return Err(error),
                 // Another client was quicker.
-                Err(_) if session.with_image(Image::lock_holder)??.is_some() => {
-                    ("another Ceph client has its lock; see `rbd lock ls`".to_owned(), AT_REST)
-                }
+                Err(_) if session.with_image(Image::lock_holder)??.is_some() => (
+                    "another Ceph client has its lock; see `rbd lock ls`".to_owned(),
+                    IDLE_INTERVAL,
+                ),
                 Err(error) => (format!("cannot lock it: {error}; see `rbd info`"), LOCK_RETRY),
             },
         };
         self.lock_retry = Some(Instant::now() + pause);
-        self.gate.set_obstacle(Some(obstacle));
+        self.lease.set_obstacle(Some(obstacle));
         Ok(())
     }
 
@@ -223,7 +232,7 @@ impl Member {
             if record.holders.owner.as_ref() != Some(&self.me) {
                 return Err(io::Error::other("another gateway has taken it over"));
             } else if self.write(&Record { note: note.to_vec(), ..record }, version)? {
-                self.gate.hear(Some(note));
+                self.lease.hear(Some(note));
                 return Ok(());
             }
         }
@@ -239,25 +248,26 @@ impl Member {
                 Some(owner) if owner == self.me => Holders { owner: claimant, claimant: None },
                 owner => Holders { owner, claimant },
             };
-            let shrinks = self.shrinks.saturating_add(self.gate.has_shrunk().into());
+            let shrinks = self.shrinks.saturating_add(self.lease.has_shrunk().into());
             let next = Record { holders, shrinks: shrinks.max(record.shrinks), ..record.clone() };
             if next == record || self.write(&next, version)? {
-                return self.greet();
+                return self.notify();
             }
         }
     }
 
     /// Tells the other gateways to read the record, and learns which of them are there.
-    pub(super) fn greet(&mut self) -> io::Result<()> {
+    pub(super) fn notify(&mut self) -> io::Result<()> {
         let watch = match self.watch.take().filter(|watch| !watch.is_broken()) {
             Some(watch) => watch,
             None => self.listen()?,
         };
-        let answers = self.watch.insert(watch).send(&greeting(&self.me, &self.gate))?;
-        let greetings = answers.iter().filter_map(|it| serde_json::from_slice::<Greeting>(it).ok());
-        let peers: Vec<_> = greetings.filter(|it| it.client != self.me).collect();
-        self.gate.meet(&peers, true);
-        let clients = peers.into_iter().map(|greeting| greeting.client);
+        let answers = self.watch.insert(watch).send(&notification(&self.me, &self.lease))?;
+        let notifications =
+            answers.iter().filter_map(|it| serde_json::from_slice::<Notification>(it).ok());
+        let peers: Vec<_> = notifications.filter(|it| it.client != self.me).collect();
+        self.lease.meet(&peers, true);
+        let clients = peers.into_iter().map(|notification| notification.client);
         self.alive = clients.filter(|it| it.gateway != self.me.gateway).collect();
         Ok(())
     }
@@ -273,20 +283,20 @@ impl Member {
     }
 
     fn listen(&self) -> io::Result<Watch> {
-        let (me, gate) = (self.me.clone(), self.gate.clone());
+        let (me, lease) = (self.me.clone(), self.lease.clone());
         let listener = move |message: &[u8]| {
-            let sender = serde_json::from_slice::<Greeting>(message).ok();
+            let sender = serde_json::from_slice::<Notification>(message).ok();
             if let Some(sender) = sender.filter(|it| it.client != me) {
-                gate.meet(&[sender], false);
-                gate.order(Order::Look);
+                lease.meet(&[sender], false);
+                lease.order(Order::Refresh);
             }
-            greeting(&me, &gate)
+            notification(&me, &lease)
         };
         Watch::new(Arc::clone(&self.pool), &self.object, Box::new(listener))
     }
 
     fn is_preferred(&self) -> bool {
-        self.gate.greetings().iter().all(|Greeting { client, stance, .. }| {
+        self.lease.notifications().iter().all(|Notification { client, stance, .. }| {
             matches!(stance, Stance::Idle | Stance::Refused)
                 || client.gateway == self.me.gateway
                 || client.rank(&self.image_id) < self.me.rank(&self.image_id)
@@ -299,7 +309,7 @@ impl Member {
         };
         let (bytes, version) = self.pool.read(&self.object, MAX_SIZE + 1).map_err(named)?;
         let record = Record::parse(&bytes).map_err(named)?;
-        self.gate.hear(Some(&record.note));
+        self.lease.hear(Some(&record.note));
         self.shrinks = self.shrinks.min(record.shrinks);
         Ok((record, version))
     }
@@ -309,8 +319,8 @@ impl Member {
     }
 }
 
-fn greeting(me: &Client, gate: &Gate) -> Vec<u8> {
-    let (introduction, stance) = (gate.introduction(), gate.stance());
-    let greeting = Greeting { client: me.clone(), introduction, stance };
-    serde_json::to_vec(&greeting).unwrap_or_default()
+fn notification(me: &Client, lease: &Lease) -> Vec<u8> {
+    let (introduction, stance) = (lease.introduction(), lease.stance());
+    let notification = Notification { client: me.clone(), introduction, stance };
+    serde_json::to_vec(&notification).unwrap_or_default()
 }

@@ -3,15 +3,15 @@
 mod agreement;
 mod connect;
 mod ffi;
-mod gate;
-mod keeper;
+mod lease;
 mod member;
 mod name;
+mod ownership;
 mod presence;
 mod record;
 mod register;
 mod session;
-mod turns;
+mod supervisor;
 mod worker;
 
 use std::path::PathBuf;
@@ -24,9 +24,9 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use self::connect::Place;
-use self::gate::{Gate, Order};
-use self::keeper::Keeper;
+use self::lease::{Lease, Order};
 pub use self::name::{RbdName, RbdNameError};
+use self::supervisor::Supervisor;
 use self::worker::RbdIo;
 use crate::{Backend, Handle, Identity, Sharing};
 
@@ -88,38 +88,43 @@ impl From<RbdError> for io::Error {
 /// or replaced, all I/O fails until it is opened anew.
 #[derive(Debug)]
 pub struct Rbd {
-    gate: Gate,
+    lease: Lease,
     place: Place,
-    /// Closes when the keeper has ended.
-    keeper: Mutex<Receiver<Result<Place, String>>>,
+    /// Closes when the supervisor has ended.
+    supervisor: Mutex<Receiver<Result<Place, String>>>,
 }
 
 impl Rbd {
     /// Connects to the cluster and opens the image. This blocks, for up to 15 seconds.
     pub fn open(name: &RbdName, options: &RbdOptions) -> Result<Self, RbdError> {
         let ((sender, orders), (report, reports)) = (mpsc::channel(), mpsc::channel());
-        let gate = Gate::new(sender, name.to_string(), options.gateway.clone());
+        let lease = Lease::new(sender, name.to_string(), options.gateway.clone());
         let failed = |cause| RbdError { name: name.clone(), cause };
-        let keeper =
-            Keeper { name: name.clone(), options: options.clone(), gate: gate.clone(), orders };
-        let started = thread::Builder::new().name("rbd-keeper".into()).spawn(|| keeper.run(report));
+        let supervisor = Supervisor {
+            name: name.clone(),
+            options: options.clone(),
+            lease: lease.clone(),
+            orders,
+        };
+        let started =
+            thread::Builder::new().name("rbd-supervisor".into()).spawn(|| supervisor.run(report));
         started.map_err(|error| failed(format!("cannot start a thread: {error}")))?;
         let place = reports.recv_timeout(OPEN_TIMEOUT).unwrap_or_else(|_| {
-            gate.order(Order::Stop);
+            lease.order(Order::Stop);
             Err("Ceph's OSDs do not answer; see `ceph status`".to_owned())
         });
-        Ok(Self { place: place.map_err(failed)?, gate, keeper: Mutex::new(reports) })
+        Ok(Self { place: place.map_err(failed)?, lease, supervisor: Mutex::new(reports) })
     }
 }
 
 #[async_trait(?Send)]
 impl Backend for Rbd {
     fn size(&self) -> u64 {
-        self.gate.size() & !511
+        self.lease.size() & !511
     }
 
     async fn open(&self) -> io::Result<Handle> {
-        Ok(Handle::new(RbdIo { gate: self.gate.clone(), is_snapshot: self.is_read_only() }))
+        Ok(Handle::new(RbdIo { lease: self.lease.clone(), is_snapshot: self.is_read_only() }))
     }
 
     fn physical_block_size(&self) -> u32 {
@@ -135,7 +140,7 @@ impl Backend for Rbd {
     }
 
     fn failure(&self) -> Option<String> {
-        self.gate.failure()
+        self.lease.failure()
     }
 
     fn is_read_only(&self) -> bool {
@@ -143,17 +148,17 @@ impl Backend for Rbd {
     }
 
     fn sharing(&self) -> Option<Arc<dyn Sharing>> {
-        Some(Arc::new(self.gate.clone()))
+        Some(Arc::new(self.lease.clone()))
     }
 }
 
 impl Drop for Rbd {
     fn drop(&mut self) {
-        let is_cut_off = self.gate.current().is_none();
-        self.gate.order(Order::Stop);
+        let is_cut_off = self.lease.current().is_none();
+        self.lease.order(Order::Stop);
         if !is_cut_off {
-            let keeper = self.keeper.get_mut();
-            _ = keeper.recv_timeout(CLOSE_TIMEOUT);
+            let supervisor = self.supervisor.get_mut();
+            _ = supervisor.recv_timeout(CLOSE_TIMEOUT);
         }
     }
 }

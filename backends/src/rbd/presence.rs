@@ -9,16 +9,16 @@ use std::sync::Arc;
 use super::RbdName;
 use super::connect::Place;
 use super::ffi::{Image, Pool};
-use super::gate::Gate;
+use super::lease::Lease;
 
 /// In the answer to `snapshot_get`, the snapshot's kind follows two headers of 6 bytes and its id.
 const KIND_AT: usize = 20;
 const KIND_TRASH: [u8; 4] = 2_u32.to_le_bytes();
 
-/// Its checks fail the gate for good when they find something gone.
+/// Its checks fail the lease for good when they find something gone.
 pub(super) struct Presence {
     pool: Arc<Pool>,
-    gate: Gate,
+    lease: Lease,
     place: Place,
     name: String,
     data_pool: i64,
@@ -30,11 +30,11 @@ impl Presence {
     pub(super) fn new(
         (pool, image, place): (&Arc<Pool>, &Image, &Place),
         name: &RbdName,
-        gate: &Gate,
+        lease: &Lease,
     ) -> io::Result<Self> {
         Ok(Self {
             pool: Arc::clone(pool),
-            gate: gate.clone(),
+            lease: lease.clone(),
             place: place.clone(),
             name: name.image.clone(),
             data_pool: image.data_pool(),
@@ -45,14 +45,14 @@ impl Presence {
     /// If this passes, no read that ended before it began was of data that had been removed.
     pub(super) fn check_data(&self) -> io::Result<()> {
         if !self.pool.cluster.has_pool(self.data_pool)? {
-            return Err(self.gate.fail("its data pool was removed"));
+            return Err(self.lease.fail("its data pool was removed"));
         }
         let Some(snapshot) = self.place.snapshot else { return Ok(()) };
         let ask = |method| self.pool.call(&header(&self.place), method, &snapshot.to_le_bytes());
         // Removal begins by moving the snapshot to the trash, before any of its data is let go.
         let info = found(ask(c"snapshot_get"))?;
         if info.is_none_or(|it| it.get(KIND_AT..KIND_AT + 4) == Some(&KIND_TRASH)) {
-            return Err(self.gate.fail("the snapshot was removed"));
+            return Err(self.lease.fail("the snapshot was removed"));
         }
         // librbd would go on reading from the parent, which may now be removed.
         if self.has_parent && ask(c"parent_overlap_get")?.first() == Some(&0) {
@@ -74,7 +74,7 @@ impl Presence {
             }
             None => return Ok(()),
         };
-        Err(self.gate.fail(cause))
+        Err(self.lease.fail(cause))
     }
 }
 

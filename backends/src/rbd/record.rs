@@ -51,7 +51,7 @@ struct Head<T> {
 
 /// Every message between gateways, and every answer. It also says "read the record again".
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Greeting {
+pub(super) struct Notification {
     pub(super) client: Client,
     pub(super) introduction: String,
     #[serde(default)]

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{SetOnce, oneshot};
 
 use super::ffi::{Image, Request};
-use super::gate::cut_off;
+use super::lease::cut_off;
 
 pub(super) struct Session {
     /// Closing it blocks, so a worker must never be the one to drop it.

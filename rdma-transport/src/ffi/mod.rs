@@ -7,9 +7,9 @@
 
 mod completion;
 mod device;
-mod exposure;
 mod id;
 pub(crate) mod library;
+mod mapping;
 mod memory;
 mod queue_pair;
 mod receive;
@@ -25,9 +25,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use completion::{Completion, CompletionQueue};
 pub(crate) use device::Device;
-pub(crate) use exposure::Access;
 pub(crate) use id::{ConnectRequest, Id, IdEvent};
 pub(crate) use library::Library;
+pub(crate) use mapping::Access;
 pub(crate) use memory::{Domain, Role};
 pub(crate) use queue_pair::{QueuePair, Receives, Shape};
 pub(crate) use receive::Received;

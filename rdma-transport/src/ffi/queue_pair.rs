@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use nvmeof_transport::{Buffer, Error};
 
 use super::completion::RawCompletionQueue;
-use super::exposure::Exposure;
+use super::mapping::Mapping;
 use super::receive::Ring;
 use super::send::{SendCounts, SendQueue};
 use super::shared_receive::RawSharedQueue;
@@ -38,8 +38,8 @@ pub(crate) struct Shape<'a> {
     /// Whether data is sent with messages.
     pub(crate) gathers: bool,
     pub(crate) receives: Receives<'a>,
-    /// How many buffers can be exposed at a time.
-    pub(crate) exposures: u16,
+    /// How many buffers can be mapped at a time.
+    pub(crate) mappings: u16,
     /// Whether through memory windows, or else by registering each.
     pub(crate) windows: bool,
 }
@@ -67,7 +67,7 @@ impl Drop for Handle {
 pub(crate) struct QueuePair {
     // The order matters: the queue pair is destroyed before any memory is freed.
     handle: Handle,
-    exposures: Box<[Exposure]>,
+    mappings: Box<[Mapping]>,
     sends: SendQueue,
     receives: Option<Ring>,
     is_disconnected: bool,
@@ -88,8 +88,8 @@ impl QueuePair {
             Receives::Own { count, size } => (Some(Ring::new(domain, count, size)?), None),
             Receives::Shared(shared) => (None, Some(Arc::clone(&shared.queue))),
         };
-        let exposures = (0..shape.exposures).map(|_| Exposure::new(domain, shape.windows));
-        let exposures = exposures.collect::<io::Result<_>>()?;
+        let mappings = (0..shape.mappings).map(|_| Mapping::new(domain, shape.windows));
+        let mappings = mappings.collect::<io::Result<_>>()?;
 
         let mut create = |max_inline: usize| {
             let mut attributes = ibv_qp_init_attr {
@@ -128,7 +128,7 @@ impl QueuePair {
         // SAFETY: both go into `Self`, which drops the handle first.
         let sends =
             unsafe { SendQueue::new(raw, domain, shape.sends, shape.message_size, max_inline) }?;
-        let mut this = Self { handle, exposures, sends, receives, is_disconnected: false };
+        let mut this = Self { handle, mappings, sends, receives, is_disconnected: false };
         this.post_receives()?;
         Ok(this)
     }
@@ -282,32 +282,23 @@ impl QueuePair {
     }
 
     /// Lets the peer reach `buffer` from the next SEND on. This stages at most one request.
-    pub(crate) fn expose(
-        &mut self,
-        place: u16,
-        buffer: Buffer,
-        access: Access,
-    ) -> io::Result<Remote> {
-        self.exposures[usize::from(place)].begin(&mut self.sends, buffer, access)
+    pub(crate) fn map(&mut self, place: u16, buffer: Buffer, access: Access) -> io::Result<Remote> {
+        self.mappings[usize::from(place)].begin(&mut self.sends, buffer, access)
     }
 
-    /// The key that the peer may invalidate to end the exposure at `place`.
+    /// The key that the peer may invalidate to end the mapping at `place`.
     pub(crate) fn window_key(&self, place: u16) -> Option<u32> {
-        self.exposures[usize::from(place)].window_key()
+        self.mappings[usize::from(place)].window_key()
     }
 
     /// Takes back the buffer at `place`, unless it is in a window that `message` left open.
-    pub(crate) fn withdraw(
-        &mut self,
-        place: u16,
-        message: &Received,
-    ) -> io::Result<Option<Buffer>> {
-        self.exposures[usize::from(place)].end_with(message)
+    pub(crate) fn unmap(&mut self, place: u16, message: &Received) -> io::Result<Option<Buffer>> {
+        self.mappings[usize::from(place)].end_with(message)
     }
 
     /// Stages a request that closes the window at `place`. Its buffer comes back as `place`.
     pub(crate) fn close_window(&mut self, place: u16) -> io::Result<()> {
-        self.exposures[usize::from(place)].invalidate(&mut self.sends, place)
+        self.mappings[usize::from(place)].invalidate(&mut self.sends, place)
     }
 
     /// Makes the queue pair idle some time after the next `post`, if it has room.
@@ -339,7 +330,7 @@ impl Drop for QueuePair {
     fn drop(&mut self) {
         self.disconnect();
         // Some drivers cannot destroy a queue pair that a window is bound to.
-        self.exposures.iter_mut().for_each(Exposure::free_window);
+        self.mappings.iter_mut().for_each(Mapping::free_window);
     }
 }
 

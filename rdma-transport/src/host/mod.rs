@@ -66,7 +66,7 @@ pub(crate) async fn connect(
             message_size: SubmissionEntry::SIZE,
             gathers: capsule_data_size > 0,
             receives: Receives::Own { count: receives, size: CompletionEntry::SIZE },
-            exposures: depth,
+            mappings: depth,
             windows: wants_windows.unwrap_or(!device.is_soft_roce()) && device.has_windows(),
         },
     )?;

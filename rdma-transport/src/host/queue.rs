@@ -28,7 +28,7 @@ const IDLE_YIELDS: u32 = 128;
 struct Outstanding {
     answer: Option<CompletionEntry>,
     buffer: Option<Buffer>,
-    is_exposed: bool,
+    is_mapped: bool,
 }
 
 pub(crate) struct Queue {
@@ -193,8 +193,8 @@ impl Link {
             Direction::None | Direction::Bidirectional => None,
         };
         let sgl = if let Some(access) = access {
-            let remote = self.queue_pair.expose(id, data, access)?;
-            command.is_exposed = true;
+            let remote = self.queue_pair.map(id, data, access)?;
+            command.is_mapped = true;
             let invalidate = self.queue_pair.window_key(id).is_some();
             Sgl::Keyed { address: remote.address, length, key: remote.key, invalidate }
         } else {
@@ -232,8 +232,8 @@ impl Link {
             return Err(Error::protocol("the target invalidated the key of another command"));
         }
         command.answer = Some(answer);
-        if command.is_exposed {
-            command.buffer = self.queue_pair.withdraw(id, message)?;
+        if command.is_mapped {
+            command.buffer = self.queue_pair.unmap(id, message)?;
             if command.buffer.is_none() {
                 self.left_open.push(id);
             }

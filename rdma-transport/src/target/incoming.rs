@@ -13,7 +13,7 @@ use super::capsule::CAPSULE_DATA_SIZE;
 use super::link::Limits;
 use super::poll_group::PollGroup;
 use super::queue::Queue;
-use super::settings::Terms;
+use super::settings::PortSettings;
 use crate::ffi::{ConnectRequest, Device, Id, IdEvent};
 use crate::manager;
 
@@ -26,18 +26,19 @@ pub(super) struct Incoming {
     device: Arc<Device>,
     queue_id: QueueId,
     limits: Limits,
-    terms: Terms,
+    port: PortSettings,
 }
 
 impl Incoming {
     /// Rejects a request that breaks a rule or asks for too much.
-    pub(super) fn screen(request: ConnectRequest, terms: &Terms) -> Result<Self, Reject> {
+    pub(super) fn screen(request: ConnectRequest, port: &PortSettings) -> Result<Self, Reject> {
         let ConnectRequest { id, private_data, reads_answered } = request;
         let device = Arc::clone(id.device().ok_or(Reject::NO_RESOURCES)?);
-        let terms = Terms { max_depth: terms.max_depth.min(max_depth(&device)), ..terms.clone() };
+        let port =
+            PortSettings { max_depth: port.max_depth.min(max_depth(&device)), ..port.clone() };
         let reads = reads_answered.min(device.max_reads_issued());
-        match check(&private_data, terms.max_depth, reads) {
-            Ok((queue_id, limits)) => Ok(Self { id, device, queue_id, limits, terms }),
+        match check(&private_data, port.max_depth, reads) {
+            Ok((queue_id, limits)) => Ok(Self { id, device, queue_id, limits, port }),
             Err(reason) => {
                 id.reject(reason);
                 Err(reason)
@@ -71,7 +72,7 @@ impl target::Incoming for Incoming {
     }
 
     async fn establish(mut self: Box<Self>, pool: &Pool) -> Result<Box<dyn target::Queue>, Error> {
-        self.terms.has_worker = false;
+        self.port.has_worker = false;
         self.establish_on(pool, &Worker::new()).await
     }
 
@@ -81,18 +82,18 @@ impl target::Incoming for Incoming {
         worker: &Worker,
     ) -> Result<Box<dyn target::Queue>, Error> {
         let peer = self.peer();
-        let Self { id, device, queue_id, limits, terms } = *self;
+        let Self { id, device, queue_id, limits, port } = *self;
         let mut info =
-            QueueInfo::new(Address::new(TransportType::RDMA, id.local()), terms.max_depth);
+            QueueInfo::new(Address::new(TransportType::RDMA, id.local()), port.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.keyed_sgls = true;
-        info.is_polled = terms.has_worker;
+        info.is_polled = port.has_worker;
         info.agreed = Some((queue_id, limits.depth));
 
-        let group = PollGroup::of(worker, &device, pool, &terms).await?;
+        let group = PollGroup::of(worker, &device, pool, &port).await?;
         let queue = Queue::new(PollGroup::attach(&group, id, limits)?, info, peer);
         let answer = Accept::new(limits.depth).emit();
-        queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, terms.tos)?;
+        queue.link().borrow_mut().queue_pair.accept(&answer, limits.reads, port.tos)?;
         // Commands that overtake this news wait in the link.
         loop {
             match poll_fn(|cx| queue.link().borrow_mut().queue_pair.poll_event(cx)).await? {

@@ -61,7 +61,7 @@ pub(super) enum Arrival {
     Data(Tag, Buffer),
 }
 
-pub(super) struct Answer {
+pub(super) struct Response {
     pub(super) completion: CompletionEntry,
     pub(super) data: Option<(Buffer, Remote)>,
     pub(super) invalidate: Option<u32>,
@@ -72,7 +72,7 @@ pub(super) struct Link {
     pub(super) failure: Failure,
     pub(super) arrivals: VecDeque<Arrival>,
     /// Work that is not posted yet. The host's depth bounds both.
-    pub(super) answers: VecDeque<Answer>,
+    pub(super) responses: VecDeque<Response>,
     pub(super) fetches: VecDeque<(Tag, Buffer, Remote)>,
     pub(super) commands: u64,
     pub(super) receive_doorbells: u64,
@@ -95,7 +95,7 @@ impl Link {
             queue_pair,
             failure: Failure::default(),
             arrivals: VecDeque::with_capacity(depth),
-            answers: VecDeque::with_capacity(depth),
+            responses: VecDeque::with_capacity(depth),
             fetches: VecDeque::new(),
             commands: 0,
             receive_doorbells: 0,
@@ -212,7 +212,7 @@ impl Link {
     #[inline]
     pub(super) fn post(&mut self, is_last: bool, counters: &Counters) -> io::Result<()> {
         // An answer lets the host send again, so its receive goes back first.
-        if !self.answers.is_empty() && self.queue_pair.post_receives()? {
+        if !self.responses.is_empty() && self.queue_pair.post_receives()? {
             self.receive_doorbells += 1;
             counters.receive_doorbells.add(1);
         }
@@ -226,7 +226,7 @@ impl Link {
             self.reads_in_flight += 1;
         }
         while self.queue_pair.room() >= 2
-            && let Some(Answer { completion, data, invalidate }) = self.answers.pop_front()
+            && let Some(Response { completion, data, invalidate }) = self.responses.pop_front()
         {
             if let Some((buffer, remote)) = data {
                 self.queue_pair.write(buffer, remote)?;

@@ -14,13 +14,13 @@ const POOL_STEP: usize = 256 << 10;
 
 /// What each worker may pin on each device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Allowance {
+pub(super) struct MemlockShare {
     /// `None` if there is no limit.
     pub(super) pool_size: Option<usize>,
     pub(super) shared_receives: u16,
 }
 
-impl Allowance {
+impl MemlockShare {
     /// Raises the soft limit as far as it goes, and divides it.
     pub(super) fn claim(workers: usize, devices: usize) -> Result<Self, Error> {
         let Rlimit { current, maximum } = getrlimit(Resource::Memlock);
@@ -73,10 +73,10 @@ mod tests {
         for (workers, devices) in [(1, 1), (2, 1), (4, 2), (8, 4)] {
             let shares = workers * devices;
             for limit in (2 << 20..64 << 20).step_by(77_777).map(|share| share * shares) {
-                let allowance = Allowance::within(Some(limit), workers, devices).unwrap();
-                let pool = allowance.pool_size.unwrap();
+                let memlock = MemlockShare::within(Some(limit), workers, devices).unwrap();
+                let pool = memlock.pool_size.unwrap();
                 assert_eq!(Pool::new(pool).size(), pool);
-                let rings = 2 * usize::from(allowance.shared_receives) * CAPSULE_SIZE;
+                let rings = 2 * usize::from(memlock.shared_receives) * CAPSULE_SIZE;
                 assert!((pool + rings + MIN_QUEUE_MEMORY) * shares <= limit);
             }
         }
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn too_low_a_limit_is_named_with_its_fix() {
-        let Err(Error::Unsupported(message)) = Allowance::within(Some(8 << 20), 8, 1) else {
+        let Err(Error::Unsupported(message)) = MemlockShare::within(Some(8 << 20), 8, 1) else {
             panic!("8 MiB cannot hold eight pools and their rings");
         };
         for part in ["memlock limit of 8192 KiB", "8 workers", "ulimit -l", "LimitMEMLOCK"] {

@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 
 use super::capsule::CAPSULE_SIZE;
 use super::link::{Limits, Link};
-use super::settings::{Settings, Terms};
+use super::settings::{PortSettings, Settings};
 use crate::ffi::{
     CompletionQueue, Device, Domain, Id, QueuePair, Receives, Role, Shape, SharedReceives,
 };
@@ -79,21 +79,21 @@ impl PollGroup {
         worker: &Worker,
         device: &Arc<Device>,
         pool: &Pool,
-        terms: &Terms,
+        port: &PortSettings,
     ) -> io::Result<Rc<Self>> {
         let groups = worker.local(PollGroups::default);
         groups.borrow_mut().retain(|group| group.strong_count() > 0);
         let known = groups.borrow().iter().filter_map(Weak::upgrade).find(|group| {
             Arc::ptr_eq(&group.device, device)
-                && Arc::ptr_eq(&group.fabric.tally, &terms.fabric.tally)
-                && group.fabric.avoids_shared_receives == terms.fabric.avoids_shared_receives
+                && Arc::ptr_eq(&group.fabric.counters, &port.fabric.counters)
+                && group.fabric.avoids_shared_receives == port.fabric.avoids_shared_receives
                 && group.pool == *pool
         });
         let group = known.unwrap_or_else(|| {
             let group = Rc::new(Self {
                 state: OnceCell::new(),
-                counters: terms.fabric.tally.counters(),
-                fabric: terms.fabric.clone(),
+                counters: port.fabric.counters.counters(),
+                fabric: port.fabric.clone(),
                 device: Arc::clone(device),
                 pool: pool.clone(),
             });
@@ -101,11 +101,11 @@ impl PollGroup {
             group
         });
         let start = || async {
-            let domain = match terms.has_worker {
+            let domain = match port.has_worker {
                 true => manager::new_domain(device, Some(pool), Role::Target).await?,
-                false => terms.fabric.common_domain(device, pool).await?,
+                false => port.fabric.common_domain(device, pool).await?,
             };
-            let state = State::new(domain, terms);
+            let state = State::new(domain, port);
             worker.spawn_poller(run(Rc::downgrade(&group), worker.clone()));
             Ok::<_, io::Error>(RefCell::new(state))
         };
@@ -130,7 +130,7 @@ impl PollGroup {
                 Some(shared) if shares_receives => Receives::Shared(shared),
                 _ => Receives::Own { count: own_receives, size: CAPSULE_SIZE },
             },
-            exposures: 0,
+            mappings: 0,
             windows: false,
         };
         let queue_pair = QueuePair::new(id, &state.domain, &state.cqs[cq].completions, &shape)?;
@@ -168,13 +168,13 @@ async fn run(group: Weak<PollGroup>, worker: Worker) {
 }
 
 impl State {
-    fn new(domain: Arc<Domain>, terms: &Terms) -> Self {
+    fn new(domain: Arc<Domain>, port: &PortSettings) -> Self {
         let device = domain.device();
         // A queue that is alone gets receives and a completion queue of just its own size.
-        let allowed = if terms.has_worker { terms.allowance.shared_receives } else { 0 };
+        let allowed = if port.has_worker { port.memlock.shared_receives } else { 0 };
         let possible = device.max_shared_receives().min(device.max_completions() / 2);
         let count = allowed.min(possible.try_into().unwrap_or(u16::MAX));
-        let shares = count > 0 && !terms.fabric.avoids_shared_receives;
+        let shares = count > 0 && !port.fabric.avoids_shared_receives;
         let shared = shares.then(|| SharedReceives::new(&domain, count, CAPSULE_SIZE));
         let shared = shared.transpose().unwrap_or_else(|error| {
             tracing::debug!(%error, "each RDMA queue gets its own receives");

@@ -14,8 +14,8 @@ use nvmeof_transport::target::{self, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
 use super::incoming::Incoming;
-use super::memlock::Allowance;
-use super::settings::{Settings, Terms};
+use super::memlock::MemlockShare;
+use super::settings::{PortSettings, Settings};
 use crate::ffi::{Id, IdEvent, Library};
 use crate::manager::{self, HOW_TO_GET_A_DEVICE};
 
@@ -23,10 +23,10 @@ pub(crate) struct Port {
     id: Id,
     /// A wildcard listener is not told when a device is removed, which the kernel may wait for us
     /// to close. So it keeps an id bound to each device that it has served.
-    lookouts: Vec<Id>,
+    device_watchers: Vec<Id>,
     address: Address,
     provider: RdmaProvider,
-    terms: Terms,
+    settings: PortSettings,
     last_warning: Option<Instant>,
 }
 
@@ -38,7 +38,7 @@ impl Port {
     ) -> Result<Self, Error> {
         let socket = address.socket();
         let mut id = manager::new_id(address)?;
-        let allowance = Allowance::claim(options.workers, Library::get()?.device_count())?;
+        let memlock = MemlockShare::claim(options.workers, Library::get()?.device_count())?;
         if let Some(tos) = options.tos {
             id.set_tos(tos)?;
         }
@@ -57,13 +57,13 @@ impl Port {
             address: Address::new(address.transport(), with_port(socket, id.local().port())),
             provider: provider(&id),
             id,
-            lookouts: Vec::new(),
+            device_watchers: Vec::new(),
             last_warning: None,
-            terms: Terms {
+            settings: PortSettings {
                 fabric: fabric.clone(),
                 max_depth: options.max_depth,
                 tos: options.tos,
-                allowance,
+                memlock,
                 has_worker: true,
             },
         })
@@ -71,7 +71,8 @@ impl Port {
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<IdEvent>> {
         // All that a bound id can hear is that its device or address has gone.
-        self.lookouts.retain_mut(|lookout| lookout.poll_event(cx).is_pending());
+        self.device_watchers
+            .retain_mut(|device_watcher| device_watcher.poll_event(cx).is_pending());
         self.id.poll_event(cx)
     }
 
@@ -86,10 +87,11 @@ impl Port {
     fn watch_device_of(&mut self, connection: &Id) {
         let is_same =
             |id: &Id| id.device().map(Arc::as_ptr) == connection.device().map(Arc::as_ptr);
-        if self.id.device().is_none() && !self.lookouts.iter().any(is_same) {
-            let lookout = manager::new_id(self.address).ok();
-            let lookout = lookout.and_then(|id| id.bind(with_port(connection.local(), 0)).ok());
-            self.lookouts.extend(lookout.filter(is_same));
+        if self.id.device().is_none() && !self.device_watchers.iter().any(is_same) {
+            let device_watcher = manager::new_id(self.address).ok();
+            let device_watcher =
+                device_watcher.and_then(|id| id.bind(with_port(connection.local(), 0)).ok());
+            self.device_watchers.extend(device_watcher.filter(is_same));
         }
     }
 }
@@ -105,7 +107,7 @@ impl Listener for Port {
     }
 
     fn max_pool_size(&self) -> Option<usize> {
-        self.terms.allowance.pool_size
+        self.settings.memlock.pool_size
     }
 
     async fn accept(&mut self) -> Result<Box<dyn target::Incoming>, Error> {
@@ -117,7 +119,7 @@ impl Listener for Port {
                     let peer = request.id.peer();
                     // A wildcard listens on every device. Dropping a request rejects it.
                     match request.id.device().map_or(Ok(()), |it| manager::check_device(it)) {
-                        Ok(()) => match Incoming::screen(request, &self.terms) {
+                        Ok(()) => match Incoming::screen(request, &self.settings) {
                             Ok(incoming) => return Ok(Box::new(incoming)),
                             Err(reason) => self.warn_of_rejection(peer, reason),
                         },

@@ -9,7 +9,7 @@ use nvmeof_transport::target::{self, Event, QueueInfo, Tag};
 use nvmeof_transport::{Address, Buffer, Error, Payload};
 use slab::Slab;
 
-use super::link::{Answer, Arrival, Command, Data, Link};
+use super::link::{Arrival, Command, Data, Link, Response};
 use super::poll_group::Attachment;
 use crate::manager;
 
@@ -45,7 +45,7 @@ impl Queue {
         if let Err(error) = link.post(is_last, self.attachment.counters()) {
             link.fail(Error::Io(error));
         }
-        let waits = !link.answers.is_empty() || !link.fetches.is_empty();
+        let waits = !link.responses.is_empty() || !link.fetches.is_empty();
         link.awaits_sends = waits || is_last && !link.queue_pair.is_idle();
         if link.awaits_sends {
             return wait(link, cx).map(Err);
@@ -121,7 +121,7 @@ impl target::Queue for Queue {
             _ => None,
         };
         link.recycle(place);
-        link.answers.push_back(Answer { completion, data, invalidate });
+        link.responses.push_back(Response { completion, data, invalidate });
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -6,25 +6,25 @@ use std::sync::{Arc, Weak};
 use nvmeof_transport::Pool;
 use tokio::sync::Mutex;
 
-use super::memlock::Allowance;
+use super::memlock::MemlockShare;
 use crate::ffi::{Device, Domain, Role};
 use crate::manager;
-use crate::statistics::Tally;
+use crate::statistics::AllCounters;
 
 /// The target's half of a fabric.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
-    pub(crate) tally: Arc<Tally>,
+    pub(crate) counters: Arc<AllCounters>,
     pub(crate) avoids_shared_receives: bool,
     common_domains: Arc<Mutex<Vec<Weak<Domain>>>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Terms {
+pub(super) struct PortSettings {
     pub(super) fabric: Settings,
     pub(super) max_depth: u16,
     pub(super) tos: Option<u8>,
-    pub(super) allowance: Allowance,
+    pub(super) memlock: MemlockShare,
     /// False behind a wrapper that passes on `establish` but not `establish_on`.
     pub(super) has_worker: bool,
 }

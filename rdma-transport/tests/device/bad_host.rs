@@ -36,7 +36,7 @@ fn a_bad_key_or_length_ends_only_that_connection() {
         for (opcode, access) in [(Opcode::WRITE, Access::Read), (Opcode::READ, Access::Write)] {
             for (key_damage, length) in [(0x55, 8192), (0, 8192 + 512)] {
                 let mut host = RawPeer::host(server.address, 8).await;
-                let good = host.queue_pair.expose(0, Buffer::zeroed(8192), access).unwrap();
+                let good = host.queue_pair.map(0, Buffer::zeroed(8192), access).unwrap();
                 host.send_keyed(
                     opcode,
                     Remote { key: good.key ^ key_damage, ..good },
@@ -160,7 +160,7 @@ fn a_key_is_invalidated_only_when_the_host_asks() {
         let server = Server::start(&Rdma::default(), address()).await;
         let (mut host, _) =
             RawPeer::try_host(server.address, &request(8).emit(), (4, 0), true).await.unwrap();
-        let window = host.queue_pair.expose(0, Buffer::zeroed(512), Access::Write).unwrap();
+        let window = host.queue_pair.map(0, Buffer::zeroed(512), Access::Write).unwrap();
         for asks in [false, true] {
             host.send_keyed(Opcode::READ, window, 512, asks);
             assert_eq!(host.receive().await.unwrap().invalidated(), asks.then_some(window.key));

@@ -33,7 +33,7 @@ impl RawPeer {
         let completions = CompletionQueue::new(&device, 511, 0).unwrap();
         let receives = Receives::Own { count: 8, size: 64 };
         let shape =
-            Shape { sends: 300, message_size: 64, gathers: true, receives, exposures: 1, windows };
+            Shape { sends: 300, message_size: 64, gathers: true, receives, mappings: 1, windows };
         let queue_pair = QueuePair::new(id, &domain, &completions, &shape).unwrap();
         Self { queue_pair, completions, inbox: VecDeque::new() }
     }

@@ -30,27 +30,27 @@ impl Chance {
         self.0.as_mut().is_some_and(|random| random.u8(..count) == 0)
     }
 
-    /// Most delays are a few turns of the scheduler, which keeps tests on a real clock quick. Some
+    /// Most delays are a few polls, which keeps tests on a real clock quick. Some
     /// take time, so that timers elsewhere can overtake them.
     fn delay(&mut self) -> Delay {
         match self.0.as_mut().map(|random| random.u8(..32)) {
-            None => Delay::Turns(0),
+            None => Delay::Polls(0),
             Some(0) => Delay::Until(Instant::now() + Duration::from_millis(1)),
-            Some(draw) => Delay::Turns(draw % 4),
+            Some(draw) => Delay::Polls(draw % 4),
         }
     }
 }
 
 #[derive(Clone, Copy)]
 enum Delay {
-    Turns(u8),
+    Polls(u8),
     Until(Instant),
 }
 
 impl Delay {
     fn is_over(self) -> bool {
         match self {
-            Self::Turns(turns) => turns == 0,
+            Self::Polls(polls) => polls == 0,
             Self::Until(instant) => instant <= Instant::now(),
         }
     }
@@ -84,7 +84,7 @@ impl<T> Delayed<T> {
         self.items.push_back((self.chance.delay(), item));
     }
 
-    /// Takes an item whose delay is over. If there is none, a turn passes, and the task is woken
+    /// Takes an item whose delay is over. If there is none, a poll is counted, and the task is woken
     /// when it is worth asking again.
     pub(super) fn pop(&mut self, cx: &mut Context<'_>) -> Option<T> {
         let candidates = match self.order {
@@ -98,8 +98,8 @@ impl<T> Delayed<T> {
         let mut earliest = None;
         for (index, (delay, _)) in self.items.iter_mut().enumerate() {
             match delay {
-                Delay::Turns(turns) => {
-                    *turns = turns.saturating_sub(1);
+                Delay::Polls(polls) => {
+                    *polls = polls.saturating_sub(1);
                     ask_again |= index < candidates;
                 }
                 // Every timed delay is as long, so the first one ends first.

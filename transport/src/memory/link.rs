@@ -45,8 +45,8 @@ impl Link {
 
 #[derive(Default)]
 pub(super) struct Wire {
-    pub(super) to_target: Lane<Command>,
-    pub(super) to_host: Lane<Answer>,
+    pub(super) to_target: Channel<Command>,
+    pub(super) to_host: Channel<Answer>,
     pub(super) held: bool,
     pub(super) held_fetches: usize,
 }
@@ -80,19 +80,19 @@ pub(super) enum Flow {
 }
 
 /// One direction of a wire.
-pub(super) struct Lane<T> {
+pub(super) struct Channel<T> {
     messages: Vec<T>,
     flow: Flow,
     receiver: Option<Waker>,
 }
 
-impl<T> Default for Lane<T> {
+impl<T> Default for Channel<T> {
     fn default() -> Self {
         Self { messages: Vec::new(), flow: Flow::Open, receiver: None }
     }
 }
 
-impl<T> Lane<T> {
+impl<T> Channel<T> {
     pub(super) fn send(&mut self, messages: &mut Vec<T>) {
         if self.flow == Flow::Open && !messages.is_empty() {
             self.messages.append(messages);

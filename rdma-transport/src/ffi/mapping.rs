@@ -45,17 +45,17 @@ impl Drop for Window {
     }
 }
 
-/// The place of one exposed buffer. It lives inside a queue pair, and outlasts it.
-pub(super) struct Exposure {
+/// The place of one mapped buffer. It lives inside a queue pair, and outlasts it.
+pub(super) struct Mapping {
     /// Without one, the buffer has a memory region of its own.
     window: Option<Window>,
     buffer: Option<Pinned>,
 }
 
 // SAFETY: the raw pointers are to thread-safe verbs objects.
-unsafe impl Send for Exposure {}
+unsafe impl Send for Mapping {}
 
-impl Exposure {
+impl Mapping {
     pub(super) fn new(domain: &Arc<Domain>, windowed: bool) -> io::Result<Self> {
         Ok(Self { window: windowed.then(|| Window::new(domain)).transpose()?, buffer: None })
     }

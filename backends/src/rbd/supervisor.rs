@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use super::agreement::Negotiator;
-use super::connect::{Connection, Place, Unconnected, connect};
+use super::connect::{Opened, Place, Unconnected, connect};
 use super::ffi::Image;
-use super::gate::{Gate, Order};
-use super::member::{AT_REST, Member};
+use super::lease::{Lease, Order};
+use super::member::{IDLE_INTERVAL, Member};
+use super::ownership::LEASE;
 use super::presence::Presence;
 use super::record::Client;
 use super::session::Session;
-use super::turns::LEASE;
 use super::{RbdName, RbdOptions};
 use crate::{Agreement, Sharing};
 
@@ -26,15 +26,15 @@ const REJOIN_PAUSE: Duration = Duration::from_secs(1);
 /// While the last connection's requests are stuck, those of a new one would be too.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(300);
 
-pub(super) struct Keeper {
+pub(super) struct Supervisor {
     pub(super) name: RbdName,
     pub(super) options: RbdOptions,
-    pub(super) gate: Gate,
+    pub(super) lease: Lease,
     pub(super) orders: Receiver<Order>,
 }
 
 /// One connection.
-struct Stay {
+struct Connection {
     place: Place,
     session: Arc<Session>,
     /// `None` for a snapshot, which needs no owner.
@@ -52,48 +52,49 @@ struct Past {
     shrinks: Option<u32>,
 }
 
-impl Keeper {
+impl Supervisor {
     /// Reports how the first connection went, and drops `report` as the last thing that it does.
     pub(super) fn run(self, report: Sender<Result<Place, String>>) {
         let joined = self.start_watchdog().and_then(|alive| match self.join(None) {
-            Ok(stay) => Ok((alive, stay)),
+            Ok(connection) => Ok((alive, connection)),
             Err(Unconnected::Removed(cause)) => Err(cause.to_owned()),
             Err(Unconnected::Other(cause)) => Err(cause),
         });
-        let (_alive, mut stay) = match joined {
+        let (_alive, mut connection) = match joined {
             Ok(joined) => joined,
             Err(cause) => return drop(report.send(Err(cause))),
         };
-        _ = report.send(Ok(stay.place.clone()));
-        while let Err(cause) = self.serve(&mut stay)
-            && !self.gate.has_failed()
+        _ = report.send(Ok(connection.place.clone()));
+        while let Err(cause) = self.serve(&mut connection)
+            && !self.lease.has_failed()
         {
-            self.gate.end(&stay.session);
+            self.lease.end(&connection.session);
             tracing::warn!("lost {}, and will join it again: {cause}", self.name);
             let (client, shrinks) =
-                stay.member.as_ref().map(|it| (it.me.clone(), it.shrinks)).unzip();
-            let past = Past { place: stay.place.clone(), client, shrinks };
-            let Some(next) = self.rejoin(&past, stay.discard()) else { return };
+                connection.member.as_ref().map(|it| (it.me.clone(), it.shrinks)).unzip();
+            let past = Past { place: connection.place.clone(), client, shrinks };
+            let Some(next) = self.rejoin(&past, connection.discard()) else { return };
             tracing::info!("joined {} again", self.name);
-            stay = next;
+            connection = next;
         }
-        self.gate.end(&stay.session);
-        stay.session.close();
-        if let Some(Err(cause)) = stay.member.map(Member::leave) {
+        self.lease.end(&connection.session);
+        connection.session.close();
+        if let Some(Err(cause)) = connection.member.map(Member::leave) {
             tracing::warn!("could not hand {} over, so it will be taken: {cause}", self.name);
         }
     }
 
     /// This thread cannot notice the silence itself, since it is the one that waits for an answer.
     fn start_watchdog(&self) -> Result<Sender<()>, String> {
-        let ((alive, ended), gate, name) = (mpsc::channel(), self.gate.clone(), self.name.clone());
+        let ((alive, ended), lease, name) =
+            (mpsc::channel(), self.lease.clone(), self.name.clone());
         let watch = move || {
-            while ended.recv_timeout(AT_REST) == Err(RecvTimeoutError::Timeout) {
-                if let Some((session, silence)) = gate.current()
+            while ended.recv_timeout(IDLE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                if let Some((session, silence)) = lease.current()
                     && (silence >= SILENCE || session.longest_wait() >= STUCK)
                 {
                     tracing::warn!("Ceph does not answer for {name}; its paths are inaccessible");
-                    gate.end(&session);
+                    lease.end(&session);
                 }
             }
         };
@@ -101,29 +102,29 @@ impl Keeper {
         started.map(|_| alive).map_err(|error| format!("cannot start a thread: {error}"))
     }
 
-    fn join(&self, past: Option<&Past>) -> Result<Stay, Unconnected> {
-        let (Self { name, options, gate, .. }, known) = (self, past.map(|it| &it.place));
-        let Connection { pool, mut image, place } = connect(name, options, known)?;
-        let presence = Presence::new((&pool, &image, &place), name, gate)?;
-        let negotiator = Negotiator::new((&pool, &place), name, &options.gateway, gate);
+    fn join(&self, past: Option<&Past>) -> Result<Connection, Unconnected> {
+        let (Self { name, options, lease, .. }, known) = (self, past.map(|it| &it.place));
+        let Opened { pool, mut image, place } = connect(name, options, known)?;
+        let presence = Presence::new((&pool, &image, &place), name, lease)?;
+        let negotiator = Negotiator::new((&pool, &place), name, &options.gateway, lease);
         let mut member = None;
         if place.snapshot.is_none() {
             // It is measured there and then, before it can grow again.
-            let told = gate.clone();
+            let told = lease.clone();
             image.watch_updates(Box::new(move |size| _ = told.measure(size)))?;
             let what = (name.to_string(), place.image.clone());
             let who = (options.gateway.clone(), past.and_then(|it| it.client.clone()));
             let shrinks = past.and_then(|it| it.shrinks);
-            member = Some(Member::join(pool, gate.clone(), what, who, shrinks)?);
+            member = Some(Member::join(pool, lease.clone(), what, who, shrinks)?);
         }
-        gate.measure(|| image.size())?;
+        lease.measure(|| image.size())?;
         let session = Arc::new(Session::new(image));
-        gate.begin(Arc::clone(&session));
-        Ok(Stay { place, session, member, presence, negotiator, inspected: None })
+        lease.begin(Arc::clone(&session));
+        Ok(Connection { place, session, member, presence, negotiator, inspected: None })
     }
 
     /// Tries until it has joined, or is told to stop, or the image has failed.
-    fn rejoin(&self, past: &Past, closed: impl Fn() -> bool) -> Option<Stay> {
+    fn rejoin(&self, past: &Past, closed: impl Fn() -> bool) -> Option<Connection> {
         let (mut last_cause, started) = (String::new(), Instant::now());
         loop {
             thread::sleep(REJOIN_PAUSE);
@@ -134,12 +135,12 @@ impl Keeper {
                 continue;
             }
             match self.join(Some(past)) {
-                Ok(stay) => return Some(stay),
+                Ok(connection) => return Some(connection),
                 Err(Unconnected::Removed(cause)) => {
-                    self.gate.fail(cause);
+                    self.lease.fail(cause);
                     return None;
                 }
-                Err(_) if self.gate.has_failed() => return None,
+                Err(_) if self.lease.has_failed() => return None,
                 Err(Unconnected::Other(cause)) if cause == last_cause => {}
                 Err(Unconnected::Other(cause)) => {
                     tracing::warn!("cannot join {} yet: {cause}", self.name);
@@ -150,54 +151,54 @@ impl Keeper {
     }
 
     /// Serves until it is told to stop, or the connection is of no more use.
-    fn serve(&self, stay: &mut Stay) -> io::Result<()> {
+    fn serve(&self, connection: &mut Connection) -> io::Result<()> {
         loop {
-            if stay.session.is_abandoned() || self.gate.has_failed() {
+            if connection.session.is_abandoned() || self.lease.has_failed() {
                 return Err(io::Error::other("it was fenced, or Ceph did not answer"));
             }
-            let pause = self.look(stay)?;
-            let (first, mut must_greet) = (self.orders.recv_timeout(pause).ok(), false);
+            let pause = self.refresh(connection)?;
+            let (first, mut must_notify) = (self.orders.recv_timeout(pause).ok(), false);
             for order in first.into_iter().chain(self.orders.try_iter()) {
-                match (order, &mut stay.member) {
+                match (order, &mut connection.member) {
                     (Order::Stop, _) => return Ok(()),
-                    // Terms that are pending are about to bring a greeting.
-                    (Order::Greet, _) => must_greet |= !self.is_pending(),
+                    // Terms that are pending are about to bring a notification.
+                    (Order::Notify, _) => must_notify |= !self.is_pending(),
                     (Order::Store(note, done), Some(member)) if !done.is_closed() => {
                         member.store(&note)?;
                         _ = done.send(());
-                        must_greet = true;
+                        must_notify = true;
                     }
-                    (Order::Look | Order::Store(..), _) => {}
+                    (Order::Refresh | Order::Store(..), _) => {}
                 }
             }
-            stay.member.as_mut().filter(|_| must_greet).map_or(Ok(()), Member::greet)?;
+            connection.member.as_mut().filter(|_| must_notify).map_or(Ok(()), Member::notify)?;
         }
     }
 
     fn is_pending(&self) -> bool {
-        self.gate.terms().is_some() && self.gate.agreement() == Agreement::Pending
+        self.lease.terms().is_some() && self.lease.agreement() == Agreement::Pending
     }
 
-    /// Asks Ceph how things stand, and acts on it. Returns how long to wait before the next look.
-    fn look(&self, stay: &mut Stay) -> io::Result<Duration> {
-        let Stay { place, session, member, presence, negotiator, inspected } = stay;
+    /// Asks Ceph how things stand, and acts on it. Returns how long to wait before the next time.
+    fn refresh(&self, connection: &mut Connection) -> io::Result<Duration> {
+        let Connection { place, session, member, presence, negotiator, inspected } = connection;
         let inspect = || {
             presence.check_name()?;
             if place.snapshot.is_none() && !session.with_image(Image::can_be_locked)?? {
                 return Err(io::Error::other("its feature exclusive-lock was disabled"));
             }
-            self.gate.measure(|| session.with_image(Image::size)?)
+            self.lease.measure(|| session.with_image(Image::size)?)
         };
-        let is_time = inspected.is_none_or(|last| last.elapsed() >= AT_REST);
+        let is_time = inspected.is_none_or(|last| last.elapsed() >= IDLE_INTERVAL);
         if is_time {
             *inspected = Some(Instant::now());
             inspect()?;
         }
-        match self.gate.agreement() {
+        match self.lease.agreement() {
             Agreement::Reached if negotiator.is_due() => negotiator.settle()?,
             agreement if self.is_pending() || (agreement == Agreement::Refused && is_time) => {
                 // Only a gateway that answers now counts as running.
-                member.as_mut().map_or(Ok(()), Member::greet)?;
+                member.as_mut().map_or(Ok(()), Member::notify)?;
                 negotiator.settle()?;
             }
             _ => {}
@@ -206,20 +207,20 @@ impl Keeper {
         presence.check_data()?;
         let pause = match member {
             Some(member) => {
-                member.look(session, || inspect().and_then(|()| negotiator.settle()))?
+                member.refresh(session, || inspect().and_then(|()| negotiator.settle()))?
             }
             None => {
-                self.gate.hear(None);
-                self.gate.open(Instant::now() + SILENCE + LEASE);
-                AT_REST
+                self.lease.hear(None);
+                self.lease.extend(Instant::now() + SILENCE + LEASE);
+                IDLE_INTERVAL
             }
         };
-        self.gate.set_confirmed(asked);
+        self.lease.set_confirmed(asked);
         Ok(pause)
     }
 }
 
-impl Stay {
+impl Connection {
     /// Closes the connection on a thread of its own, since that waits for all its requests. The
     /// result says whether that has finished.
     fn discard(self) -> impl Fn() -> bool {

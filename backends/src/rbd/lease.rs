@@ -1,4 +1,4 @@
-//! Where the workers' commands meet the keeper's knowledge of who owns the image.
+//! Where the workers' commands meet the supervisor's knowledge of who owns the image.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
-use super::record::{Greeting, MAX_SIZE, Stance};
+use super::record::{MAX_SIZE, Notification, Stance};
 use super::register::Settings;
 use super::session::Session;
 use crate::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
@@ -18,22 +18,22 @@ use crate::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
 /// Peers that come and go without a word must not fill memory.
 const MAX_PEERS: usize = 1024;
 
-/// What the keeper is asked to do.
+/// What the supervisor is asked to do.
 pub(super) enum Order {
     /// Read the record now.
-    Look,
-    Greet,
+    Refresh,
+    Notify,
     Store(Vec<u8>, oneshot::Sender<()>),
     Stop,
 }
 
 #[derive(Clone)]
-pub(super) struct Gate(Arc<Inner>);
+pub(super) struct Lease(Arc<Inner>);
 
 struct Inner {
     state: Mutex<State>,
     changed: Notify,
-    keeper: Sender<Order>,
+    supervisor: Sender<Order>,
     /// Names the image in the log.
     label: String,
     gateway: String,
@@ -51,7 +51,7 @@ struct State {
     note: Option<Arc<[u8]>>,
     introduction: String,
     /// By address.
-    peers: BTreeMap<String, Greeting>,
+    peers: BTreeMap<String, Notification>,
     revision: u64,
     /// Why all I/O fails for good.
     failure: Option<String>,
@@ -84,10 +84,10 @@ pub(super) fn cut_off() -> io::Error {
     io::Error::new(io::ErrorKind::NotConnected, "this gateway is cut off from the image")
 }
 
-impl Gate {
-    pub(super) fn new(keeper: Sender<Order>, label: String, gateway: String) -> Self {
+impl Lease {
+    pub(super) fn new(supervisor: Sender<Order>, label: String, gateway: String) -> Self {
         let (state, changed) = (Mutex::default(), Notify::new());
-        Self(Arc::new(Inner { state, changed, keeper, label, gateway }))
+        Self(Arc::new(Inner { state, changed, supervisor, label, gateway }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -113,8 +113,8 @@ impl Gate {
     }
 
     pub(super) fn order(&self, order: Order) {
-        // Without a keeper the gate is cut off, which whoever waits will see.
-        _ = self.0.keeper.send(order);
+        // Without a supervisor the lease is cut off, which whoever waits will see.
+        _ = self.0.supervisor.send(order);
     }
 
     /// The session to run I/O in.
@@ -132,10 +132,10 @@ impl Gate {
         self.state().lost()
     }
 
-    /// Waits until the keeper has asked Ceph about the image, from now on and in `session`.
+    /// Waits until the supervisor has asked Ceph about the image, from now on and in `session`.
     pub(super) async fn confirm(&self, session: &Session) -> io::Result<()> {
         let now = Some(Instant::now());
-        self.order(Order::Look);
+        self.order(Order::Refresh);
         let confirmed = self.wait_for(|state| match &state.session {
             Some((current, _)) if std::ptr::eq(&**current, session) => {
                 (state.confirmed > now).then_some(Ok(()))
@@ -226,7 +226,7 @@ impl Gate {
         self.state().may_serve()
     }
 
-    pub(super) fn greetings(&self) -> Vec<Greeting> {
+    pub(super) fn notifications(&self) -> Vec<Notification> {
         self.state().peers.values().cloned().collect()
     }
 
@@ -260,7 +260,7 @@ impl Gate {
             ended.is_some()
         });
         session.abandon();
-        self.order(Order::Look);
+        self.order(Order::Refresh);
     }
 
     /// The session, and how long ago it last read the record.
@@ -292,7 +292,7 @@ impl Gate {
         Ok(())
     }
 
-    pub(super) fn open(&self, until: Instant) {
+    pub(super) fn extend(&self, until: Instant) {
         self.update(|state| {
             if state.session.is_none() {
                 return false;
@@ -303,7 +303,7 @@ impl Gate {
     }
 
     /// Admits no more commands, and gives the image up if none is left. Says whether it did.
-    pub(super) fn close(&self) -> bool {
+    pub(super) fn drain(&self) -> bool {
         let mut is_drained = false;
         self.update(|state| {
             // The requests of a session that has ended may still be on their way.
@@ -314,13 +314,15 @@ impl Gate {
     }
 
     /// Notes peers. With `are_all`, others are forgotten.
-    pub(super) fn meet(&self, greetings: &[Greeting], are_all: bool) {
+    pub(super) fn meet(&self, notifications: &[Notification], are_all: bool) {
         self.update(|state| {
             let mut peers = if are_all { BTreeMap::new() } else { state.peers.clone() };
-            for greeting in greetings {
-                peers.retain(|_, peer| are_all || peer.client.gateway != greeting.client.gateway);
+            for notification in notifications {
+                peers.retain(|_, peer| {
+                    are_all || peer.client.gateway != notification.client.gateway
+                });
                 if peers.len() < MAX_PEERS {
-                    peers.insert(greeting.client.address.clone(), greeting.clone());
+                    peers.insert(notification.client.address.clone(), notification.clone());
                 }
             }
             std::mem::replace(&mut state.peers, peers) != state.peers
@@ -329,7 +331,7 @@ impl Gate {
 }
 
 /// Counts a command as waiting.
-struct Waiting<'a>(&'a Gate);
+struct Waiting<'a>(&'a Lease);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -338,20 +340,20 @@ impl Drop for Waiting<'_> {
 }
 
 /// Counts a command as running.
-struct Admitted(Gate);
+struct Admitted(Lease);
 
 impl Drop for Admitted {
     fn drop(&mut self) {
         let mut state = self.0.state();
         state.tenures -= 1;
         if state.tenures == 0 && state.open_until.is_none() {
-            self.0.order(Order::Look);
+            self.0.order(Order::Refresh);
         }
     }
 }
 
 #[async_trait]
-impl Sharing for Gate {
+impl Sharing for Lease {
     fn standing(&self) -> Standing {
         match &*self.state() {
             // Hosts have to send their commands, to learn that they fail.
@@ -375,7 +377,7 @@ impl Sharing for Gate {
             } else if waiting.is_none() {
                 (waiting, state.waiting) = (Some(Waiting(self)), state.waiting + 1);
                 if state.waiting == 1 {
-                    self.order(Order::Look);
+                    self.order(Order::Refresh);
                 }
             }
             None
@@ -405,7 +407,7 @@ impl Sharing for Gate {
             }
             is_new
         });
-        self.order(Order::Look);
+        self.order(Order::Refresh);
     }
 
     fn agreement(&self) -> Agreement {
@@ -421,12 +423,13 @@ impl Sharing for Gate {
     fn introduce(&self, introduction: String) {
         let before = std::mem::replace(&mut self.state().introduction, introduction.clone());
         if before != introduction {
-            self.order(Order::Greet);
+            self.order(Order::Notify);
         }
     }
 
     fn peers(&self) -> Vec<Peer> {
-        let others = self.greetings().into_iter().filter(|it| it.client.gateway != self.0.gateway);
+        let others =
+            self.notifications().into_iter().filter(|it| it.client.gateway != self.0.gateway);
         others.map(|it| Peer::new(it.client.gateway, it.introduction)).collect()
     }
 
@@ -435,9 +438,9 @@ impl Sharing for Gate {
     }
 }
 
-impl fmt::Debug for Gate {
+impl fmt::Debug for Lease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gate").field(&self.standing()).finish()
+        f.debug_tuple("Lease").field(&self.standing()).finish()
     }
 }
 
@@ -447,8 +450,8 @@ mod tests {
 
     #[test]
     fn a_gateway_that_is_cut_off_never_counts_as_drained() {
-        let gate = Gate::new(std::sync::mpsc::channel().0, String::new(), String::new());
-        assert_eq!((gate.standing(), gate.demand()), (Standing::CutOff, (false, false)));
-        assert!(!gate.close());
+        let lease = Lease::new(std::sync::mpsc::channel().0, String::new(), String::new());
+        assert_eq!((lease.standing(), lease.demand()), (Standing::CutOff, (false, false)));
+        assert!(!lease.drain());
     }
 }

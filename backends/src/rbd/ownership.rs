@@ -3,7 +3,7 @@
 //! A gateway that wants the image writes itself into the record as the claimant. The owner drains
 //! and hands it over. If that does not happen in time, the claimant has Ceph blocklist the owner,
 //! which stops its writes. Reads can be answered without asking Ceph, so they are stopped by a
-//! lease: it runs from the owner's last look at a record with no rival in it, and has ended before
+//! lease: it runs from the owner's last reading of a record with no rival in it, and has ended before
 //! a claimant loses patience.
 
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const STALE_CLAIM: Duration = Duration::from_secs(20);
 /// Hosts that can each reach only one gateway get this much work done between handovers.
 const SHORTEST_TURN: Duration = Duration::from_millis(200);
 
-pub(super) struct Turns {
+pub(super) struct Ownership {
     me: Client,
     /// This gateway's previous connection, whose lease it has ended itself.
     former: Option<Client>,
@@ -28,14 +28,14 @@ pub(super) struct Turns {
     lease: Option<Instant>,
 }
 
-/// One look at the record.
-pub(super) struct Look<'a> {
+/// One reading of the record.
+pub(super) struct Reading<'a> {
     pub(super) holders: &'a Holders,
     pub(super) asked: Instant,
     pub(super) answered: Instant,
     /// Whether this gateway would like to own the image.
     pub(super) is_wanted: bool,
-    /// The clients that answered the last greeting.
+    /// The clients that answered the last notification.
     pub(super) alive: &'a [Client],
 }
 
@@ -53,7 +53,7 @@ pub(super) enum Step {
     Deposed,
 }
 
-impl Turns {
+impl Ownership {
     pub(super) fn new(me: Client, former: Option<Client>) -> Self {
         Self { me, former, seen: None, owned_since: None, lease: None }
     }
@@ -72,27 +72,27 @@ impl Turns {
         self.owned_since = None;
     }
 
-    pub(super) fn next(&mut self, look: &Look<'_>) -> Step {
-        let Holders { owner, claimant } = look.holders;
-        let unchanged = self.seen.take().filter(|(holders, _)| holders == look.holders);
-        let since = unchanged.map_or(look.answered, |(_, since)| since);
-        self.seen = Some((look.holders.clone(), since));
-        let (me, waited) = (&self.me, look.asked.saturating_duration_since(since));
+    pub(super) fn next(&mut self, reading: &Reading<'_>) -> Step {
+        let Holders { owner, claimant } = reading.holders;
+        let unchanged = self.seen.take().filter(|(holders, _)| holders == reading.holders);
+        let since = unchanged.map_or(reading.answered, |(_, since)| since);
+        self.seen = Some((reading.holders.clone(), since));
+        let (me, waited) = (&self.me, reading.asked.saturating_duration_since(since));
         let rival = claimant.as_ref().filter(|claimant| *claimant != me);
         if rival.is_none() {
-            self.lease = Some(look.asked + LEASE);
+            self.lease = Some(reading.asked + LEASE);
         }
         let owned_by = |owner: &Client| Holders { owner: Some(owner.clone()), claimant: None };
 
         let Some(owner) = owner.as_ref().filter(|owner| *owner != me) else {
             return match (owner, rival, self.lease) {
                 (None, ..) if self.is_owner() => Step::Deposed,
-                (None, ..) if look.is_wanted => Step::Write(owned_by(me)),
+                (None, ..) if reading.is_wanted => Step::Write(owned_by(me)),
                 (None, ..) => Step::Wait,
                 (Some(_), rival, lease) => {
-                    let turn = look
-                        .answered
-                        .saturating_duration_since(*self.owned_since.get_or_insert(look.answered));
+                    let turn = look.answered.saturating_duration_since(
+                        *self.owned_since.get_or_insert(reading.answered),
+                    );
                     match rival.filter(|_| turn >= SHORTEST_TURN) {
                         Some(rival) => Step::HandOver(owned_by(rival)),
                         None => lease.map_or(Step::Wait, Step::Serve),
@@ -103,21 +103,21 @@ impl Turns {
         if self.is_owner() {
             return Step::Deposed;
         }
-        let limit = |client, if_alive| match look.alive.contains(client) {
+        let limit = |client, if_alive| match reading.alive.contains(client) {
             _ if self.former.as_ref() == Some(client) => Duration::ZERO,
             true => if_alive,
             false => SILENT_PATIENCE,
         };
         match claimant {
             // The commands that it was for have been dropped.
-            Some(it) if it == me && !look.is_wanted => {
+            Some(it) if it == me && !reading.is_wanted => {
                 Step::Write(Holders { owner: Some(owner.clone()), claimant: None })
             }
             Some(it) if it == me && waited >= limit(owner, PATIENCE) => {
                 Step::Fence(owner.clone(), owned_by(me))
             }
             Some(it) if it == me || waited < limit(it, STALE_CLAIM) => Step::Wait,
-            _ if look.is_wanted => {
+            _ if reading.is_wanted => {
                 Step::Write(Holders { owner: Some(owner.clone()), claimant: Some(me.clone()) })
             }
             _ => Step::Wait,
@@ -135,7 +135,7 @@ mod tests {
 
     /// A gateway that can be paused between reading the record, deciding and writing.
     struct Gateway {
-        turns: Turns,
+        ownership: Ownership,
         read: Option<(Holders, u64, Instant)>,
         write: Option<(Holders, u64)>,
         serves_until: Option<Instant>,
@@ -148,8 +148,8 @@ mod tests {
         let (mut record, mut version) = (Holders::default(), 0);
         let (mut fenced, mut handovers, mut clients) = (Vec::new(), 0, 0..);
         let mut start = |former, paused_until| {
-            let turns = Turns::new(client(clients.next().unwrap()), former);
-            Gateway { turns, read: None, write: None, serves_until: None, paused_until }
+            let ownership = Ownership::new(client(clients.next().unwrap()), former);
+            Gateway { ownership, read: None, write: None, serves_until: None, paused_until }
         };
         let mut gateways = [(); 3].map(|()| start(None, now));
         for _ in 0..20_000 {
@@ -157,7 +157,7 @@ mod tests {
             let serving = gateways.iter().filter(|it| it.serves_until > Some(now));
             assert!(serving.count() <= 1, "two gateways serve at once, with seed {seed}");
             let alive = gateways.iter().filter(|it| it.paused_until <= now);
-            let alive: Vec<_> = alive.map(|it| it.turns.me.clone()).collect();
+            let alive: Vec<_> = alive.map(|it| it.ownership.me.clone()).collect();
             let gateway = &mut gateways[random.usize(..3)];
             if gateway.paused_until > now {
                 continue;
@@ -165,18 +165,18 @@ mod tests {
                 gateway.paused_until =
                     now + Duration::from_millis(random.u64(..longest_pause_millis));
             } else if let Some((holders, read_version, asked)) = gateway.read.take() {
-                let look = Look {
+                let reading = Reading {
                     holders: &holders,
                     asked,
                     answered: now,
                     is_wanted: random.u32(..200) != 0,
                     alive: &alive,
                 };
-                match gateway.turns.next(&look) {
+                match gateway.ownership.next(&reading) {
                     Step::Wait => {}
                     Step::Serve(until) => gateway.serves_until = Some(until),
                     Step::HandOver(next) => {
-                        gateway.turns.step_down();
+                        gateway.ownership.step_down();
                         (gateway.serves_until, gateway.write) = (None, Some((next, read_version)));
                         handovers += 1;
                     }
@@ -187,8 +187,8 @@ mod tests {
                     }
                     Step::Deposed => panic!("a fenced gateway cannot read the record"),
                 }
-            } else if fenced.contains(&gateway.turns.me) {
-                *gateway = start(Some(gateway.turns.me.clone()), now);
+            } else if fenced.contains(&gateway.ownership.me) {
+                *gateway = start(Some(gateway.ownership.me.clone()), now);
             } else if let Some((next, expected)) = gateway.write.take() {
                 if expected == version {
                     (record, version) = (next, version + 1);
@@ -218,10 +218,10 @@ mod tests {
 
     #[test]
     fn a_claim_that_nobody_waits_for_is_withdrawn_and_fences_nobody() {
-        let (mut turns, start) = (Turns::new(client(0), None), Instant::now());
+        let (mut ownership, start) = (Ownership::new(client(0), None), Instant::now());
         let holders = &Holders { owner: Some(client(1)), claimant: Some(client(0)) };
         let mut next = |now, is_wanted| {
-            turns.next(&Look { holders, asked: now, answered: now, is_wanted, alive: &[] })
+            ownership.next(&Reading { holders, asked: now, answered: now, is_wanted, alive: &[] })
         };
         assert_eq!(next(start, true), Step::Wait);
         let withdrawn = Holders { owner: Some(client(1)), claimant: None };
@@ -230,10 +230,16 @@ mod tests {
 
     #[test]
     fn an_owner_that_finds_another_in_its_place_knows_it() {
-        let (mut turns, now) = (Turns::new(client(0), None), Instant::now());
+        let (mut ownership, now) = (Ownership::new(client(0), None), Instant::now());
         let mut next = |owner| {
             let holders = &Holders { owner: Some(client(owner)), claimant: None };
-            turns.next(&Look { holders, asked: now, answered: now, is_wanted: false, alive: &[] })
+            ownership.next(&Reading {
+                holders,
+                asked: now,
+                answered: now,
+                is_wanted: false,
+                alive: &[],
+            })
         };
         assert_eq!(
             [next(1), next(0), next(1)],
