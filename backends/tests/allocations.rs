@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use nvmeof_backends::{Backend, BlockIo, Buffer, DirectIo, Engine};
-use nvmeof_transport::internal::heap::Counting;
+use test_support::Counting;
 
 #[global_allocator]
 static HEAP: Counting = Counting::new();

@@ -41,14 +41,19 @@ fn what_is_no_disk_is_refused_by_name() {
 fn a_file_without_write_permission_opens_only_read_only() {
     let image = image(MIB);
     fs::set_permissions(&image, fs::Permissions::from_mode(0o444)).unwrap();
-    if fs::File::options().write(true).open(&image).is_ok() {
-        return eprintln!("skipped: this user ignores permissions");
-    }
-    assert_refused(&image, &FileOptions::default(), "Permission denied");
-    // It cannot be given an id either.
-    let identity = || File::open(&image, &read_only()).unwrap().identity();
-    assert!(!matches!(identity(), Some(Identity::Global(_))));
-    assert_eq!(identity(), identity());
+    let test = move || {
+        // Root ignores permissions. Capabilities belong to a thread, so no other test loses this.
+        let mut capabilities = rustix::thread::capabilities(None).unwrap();
+        capabilities.effective -= rustix::thread::CapabilitySet::DAC_OVERRIDE;
+        rustix::thread::set_capabilities(None, capabilities).unwrap();
+
+        assert_refused(&image, &FileOptions::default(), "Permission denied");
+        // It cannot be given an id either.
+        let identity = || File::open(&image, &read_only()).unwrap().identity();
+        assert!(!matches!(identity(), Some(Identity::Global(_))));
+        assert_eq!(identity(), identity());
+    };
+    std::thread::spawn(test).join().unwrap();
 }
 
 #[test]
@@ -97,7 +102,7 @@ fn identity_survives_reopening_and_renaming_but_not_copying() {
     fs::write(&first, [1; 4096]).unwrap();
     let original = identity(&first);
     if !matches!(original, Identity::Global(_)) {
-        eprintln!("skipped the stored id: this file system has no user attributes");
+        test_support::skip("this file system has no user attributes to store an id in");
     }
     assert_eq!(identity(&first), original);
     assert_eq!(File::open(&first, &read_only()).unwrap().identity().unwrap(), original);

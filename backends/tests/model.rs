@@ -36,7 +36,7 @@ fn file() {
 #[test]
 fn file_on_tmpfs() {
     let Ok(image) = tempfile::NamedTempFile::new_in("/dev/shm") else {
-        return eprintln!("skipped: there is no /dev/shm");
+        return test_support::skip("there is no /dev/shm");
     };
     image.as_file().set_len(SIZE).unwrap();
     check_file(image.path());

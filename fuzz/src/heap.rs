@@ -1,6 +1,6 @@
 //! Counting the heap, so that memory is bounded and leaks show without a sanitizer.
 
-use nvmeof_transport::internal::heap::Counting;
+use test_support::Counting;
 
 /// The most that may stay allocated between inputs. TCP keeps up to 8 MiB of spare buffers.
 const KEPT_LIMIT: usize = 10 << 20;

@@ -14,7 +14,7 @@ use nvmeof_target::{
     Config, Hosts, NamespaceConfig, Nqn, Options, PortConfig, SubsystemConfig, Target, Workers,
 };
 use nvmeof_tcp::Tcp;
-use nvmeof_transport::internal::heap::Counting;
+use test_support::Counting;
 use tokio::task::JoinSet;
 
 #[global_allocator]
@@ -121,7 +121,7 @@ async fn from_a_file_on_io_uring() {
     options.engine = Engine::IoUring;
     let file = match File::open(image.path(), &options) {
         Err(error) if error.kind() == io::ErrorKind::Unsupported => {
-            return eprintln!("skipped: {error}");
+            return test_support::skip(error);
         }
         opened => opened.unwrap(),
     };

@@ -55,8 +55,6 @@ mod address;
 pub mod conformance;
 mod error;
 pub mod host;
-#[doc(hidden)]
-pub mod internal;
 pub mod memory;
 pub mod target;
 mod tls;

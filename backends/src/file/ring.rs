@@ -415,7 +415,7 @@ mod tests {
     fn an_idle_device_gets_a_small_batch_and_the_page_cache_all() {
         match probe() {
             Ok(()) => assert_eq!([DirectIo::On, DirectIo::Off].map(first_batch), [8, 32]),
-            Err(errno) => eprintln!("skipped io_uring: {errno}"),
+            Err(errno) => test_support::skip(format!("io_uring: {errno}")),
         }
     }
 }

@@ -80,7 +80,8 @@ impl Rig {
     }
 
     fn on_each_engine() -> impl Iterator<Item = Self> {
-        let ring = ring::probe().inspect_err(|errno| eprintln!("skipped io_uring: {errno}"));
+        let ring =
+            ring::probe().inspect_err(|errno| test_support::skip(format!("io_uring: {errno}")));
         [Engine::Threads].into_iter().chain(ring.map(|()| Engine::IoUring)).map(Self::new)
     }
 
@@ -238,7 +239,7 @@ fn a_stalled_file_holds_up_neither_its_worker_nor_another_file() {
 fn the_alignment_probe_agrees_with_the_kernel() {
     let rig = Rig::new(Engine::Threads);
     if !rig.file.is_direct() {
-        return eprintln!("skipped: the temporary directory has no O_DIRECT");
+        return test_support::skip("the temporary directory has no O_DIRECT");
     }
     let file = &*rig.file.disk.file;
     let probe = || geometry::probe_alignment(file, &file.metadata().unwrap()).unwrap();

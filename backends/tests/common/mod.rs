@@ -50,7 +50,7 @@ pub fn open_with(path: &Path, engine: Engine, direct: DirectIo) -> Option<File> 
             Some(file)
         }
         Err(error) if error.kind() == ErrorKind::Unsupported => {
-            eprintln!("skipped: {error}");
+            test_support::skip(error);
             None
         }
         Err(error) => panic!("{error}"),

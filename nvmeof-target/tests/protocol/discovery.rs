@@ -92,7 +92,7 @@ fn twelve_subsystems_read_the_same_for_libnvme_and_spdk_on_every_ipv4_port() {
 fn twelve_subsystems_read_the_same_for_libnvme_and_spdk_on_every_ipv6_port() {
     match std::net::TcpListener::bind("[::1]:0") {
         Ok(_) => in_real_time(twelve_subsystems("::1", 2, "tcp://[::1]:0")),
-        Err(error) => eprintln!("skipped: there is no IPv6 loopback: {error}"),
+        Err(error) => test_support::skip(format!("there is no IPv6 loopback: {error}")),
     }
 }
 

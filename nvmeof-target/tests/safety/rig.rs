@@ -134,7 +134,7 @@ pub(crate) fn engines(directory: &Path) -> Vec<Engine> {
     if File::open(&path, &FileOptions::default()).unwrap().engine() == Engine::IoUring {
         vec![Engine::Threads, Engine::IoUring]
     } else {
-        eprintln!("skipped for io_uring, which is not available here");
+        test_support::skip("io_uring is not available");
         vec![Engine::Threads]
     }
 }

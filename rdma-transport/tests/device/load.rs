@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use nvme_proto::Opcode;
 use nvmeof_rdma::Rdma;
-use nvmeof_transport::internal::heap::Counting;
 use nvmeof_transport::target::{Fabric, ListenOptions};
 use nvmeof_transport::{Worker, conformance};
+use test_support::Counting;
 
 use crate::client::Client;
 use crate::machine::{address, our_objects, run};

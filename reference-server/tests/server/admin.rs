@@ -149,14 +149,14 @@ fn the_file_keeps_its_mode_owner_link_line_endings_and_comments() {
     symlink("real.toml", scratch.path("a.toml")).unwrap();
     fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
     if chown(&real, Some(12), Some(34)).is_err() {
-        eprintln!("skipped another owner for the file: that needs root");
+        test_support::skip("giving the file another owner needs root");
     }
     // The owner, user 56 and the mask, and nothing for the group or others.
     let entries = [[0x6_0001, !0], [0x4_0002, 56], [0x04, !0], [0x4_0010, !0], [0x20, !0]];
     let acl =
         Vec::from_iter([2u32].iter().chain(entries.as_flattened()).flat_map(|it| it.to_le_bytes()));
     if setxattr(&real, ACL, &acl, XattrFlags::empty()).is_err() {
-        eprintln!("skipped an ACL for the file: its file system has none");
+        test_support::skip("this file system has no ACLs");
     }
     let access = || {
         let (found, mut acl) = (fs::metadata(&real).unwrap(), [0; 64]);

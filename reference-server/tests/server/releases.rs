@@ -61,7 +61,7 @@ async fn a_file_keeps_the_uuid_that_each_release_gave_it() {
         let (name, id) = attribute.trim_end().split_once('=').unwrap();
         let stored = setxattr(&path, name, id.as_bytes(), XattrFlags::CREATE);
         let Some(inode) = stored.ok().and_then(|()| describe_inode(&path)) else {
-            return eprintln!("skipped: this needs a file system like ext4 or XFS");
+            return test_support::skip("this needs a file system like ext4 or XFS");
         };
         let expected = Uuid::new_v5(&SPACE, format!("file={id} {inode}").as_bytes());
         let (_host, disk) = scratch.serve(SERVE_BY_FLAGS).open(1).await;

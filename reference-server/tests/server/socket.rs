@@ -3,9 +3,11 @@
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use crate::admin::start;
 use crate::harness::{OPEN_SUBSYSTEM, PORT, Scratch};
@@ -51,10 +53,14 @@ fn another_user_is_refused_even_if_the_mode_is_loosened() {
     let open_up =
         |name, mode| fs::set_permissions(scratch.path(name), Permissions::from_mode(mode));
     open_up("", 0o755).and_then(|()| open_up("state", 0o755)).unwrap();
+    // That user may be unable to reach the program by its path.
+    let program = fs::File::open(env!("CARGO_BIN_EXE_reference-server")).unwrap();
+    let mut command = Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()));
+    command.args(["host", "list", "--state-dir", "state"]).current_dir(scratch.path(""));
     for (mode, cause) in [(0o600, "only for the server's user"), (0o666, "no answer")] {
         open_up("state/admin.sock", mode).unwrap();
-        let Ok(output) = scratch.command("host list --state-dir state").uid(65534).output() else {
-            return eprintln!("skipped: the program cannot be run as another user");
+        let Ok(output) = command.env_clear().uid(65534).output() else {
+            return test_support::skip("the program cannot be run as another user");
         };
         assert!(String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
     }

@@ -6,9 +6,9 @@ use std::task::Poll;
 use nvme_proto::QueueId;
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::host::{Connector, QueueOptions};
-use nvmeof_transport::internal::heap::Counting;
 use nvmeof_transport::target::{Event, Fabric, ListenOptions};
 use nvmeof_transport::{Budget, Pool};
+use test_support::Counting;
 
 use crate::peer::*;
 use crate::setup::*;
