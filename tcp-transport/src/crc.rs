@@ -4,7 +4,8 @@
 //! has both, each takes about half of every 4 KiB, which is nearly twice as fast as either.
 #![allow(unsafe_code)]
 
-pub(crate) fn crc32c(bytes: &[u8]) -> u32 {
+/// The CRC32C of `bytes`, as a header digest or a data digest has it.
+pub fn crc32c(bytes: &[u8]) -> u32 {
     crc32c_before(bytes, &[])
 }
 

@@ -65,6 +65,7 @@ mod spare;
 mod target;
 mod tls;
 
+pub use crc::crc32c;
 pub use nvmeof_fabrics::tcp::Alignment;
 use nvmeof_fabrics::tcp::{Digests, IcRequest};
 use nvmeof_transport::host::{Connector, Queue, QueueOptions};

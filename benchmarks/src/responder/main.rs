@@ -5,8 +5,6 @@
 //! and asks for huge pages. Unlike the server, it receives large writes straight into the disk.
 
 mod admin;
-#[path = "../../../tcp-transport/src/crc.rs"]
-mod crc;
 mod queue;
 
 use std::io;

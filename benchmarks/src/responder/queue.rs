@@ -9,10 +9,10 @@ use memmap2::MmapMut;
 use nvme_proto::identify::Cns;
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
 use rustix::net::{RecvFlags, recv};
+use nvmeof_tcp::crc32c;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::admin::{Session, identify};
-use crate::crc::crc32c;
 use crate::{BLOCK_SIZE, CAPSULE_DATA};
 
 const RECEIVE_BUFFER: usize = 256 << 10;
