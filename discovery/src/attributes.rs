@@ -1,12 +1,14 @@
 //! Extended attributes.
 
 use alloc::vec::Vec;
-use core::{fmt, iter};
+use core::fmt;
 
+use nom::combinator::iterator;
+use nom::multi::length_data;
+use nom::number::complete::le_u16;
+use nom::{IResult, Parser};
 use nvme_proto::code_points;
 use nvmeof_fabrics::HostId;
-
-use crate::{AttributeError, EntryError};
 
 /// The type and the length that come before each value.
 const PREFIX: usize = 4;
@@ -33,6 +35,29 @@ code_points! {
 pub struct Attributes {
     /// As on the wire. Only [`Attributes::push`] adds to it.
     bytes: Vec<u8>,
+}
+
+/// Why an extended attribute is not valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AttributeError {
+    /// Its length is zero, is not a multiple of four, or is wrong for its type.
+    #[error("an attribute of type {kind} cannot be {length} bytes long")]
+    Length {
+        /// Its type.
+        kind: AttributeType,
+        /// The length of its value.
+        length: usize,
+    },
+    /// A label is not UTF-8, or has control characters.
+    #[error("a label must be UTF-8 without control characters")]
+    Label,
+    /// The entry already has a host identifier.
+    #[error("an entry has only one host identifier")]
+    SecondHostId,
+    /// The attributes take more than [`Attributes::MAX_SIZE`] bytes.
+    #[error("an entry's attributes may take at most {} bytes", Attributes::MAX_SIZE)]
+    TooLarge,
 }
 
 impl Attributes {
@@ -86,8 +111,7 @@ impl Attributes {
 
     /// Each attribute's type and value.
     pub fn iter(&self) -> impl Iterator<Item = (AttributeType, &[u8])> {
-        let mut rest = &self.bytes[..];
-        iter::from_fn(move || take(&mut rest))
+        iterator(&self.bytes[..], attribute)
     }
 
     /// Whether there are none.
@@ -99,20 +123,6 @@ impl Attributes {
         let mut attributes = Self::default();
         attributes.append(AttributeType::HOST_ID, &id.0);
         attributes
-    }
-
-    /// Reads `count` attributes that fill `bytes` exactly, or fails with `mismatch`.
-    pub(crate) fn parse(
-        mut bytes: &[u8],
-        count: u16,
-        mismatch: EntryError,
-    ) -> Result<Self, EntryError> {
-        let mut attributes = Self::default();
-        for _ in 0..count {
-            let (kind, value) = take(&mut bytes).ok_or(mismatch)?;
-            attributes.push(kind, value)?;
-        }
-        if bytes.is_empty() { Ok(attributes) } else { Err(mismatch) }
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -132,10 +142,8 @@ impl fmt::Debug for Attributes {
     }
 }
 
-fn take<'a>(bytes: &mut &'a [u8]) -> Option<(AttributeType, &'a [u8])> {
-    let &[kind_low, kind_high, low, high] = bytes.split_off(..PREFIX)? else { return None };
-    let value = bytes.split_off(..usize::from(u16::from_le_bytes([low, high])))?;
-    Some((AttributeType(u16::from_le_bytes([kind_low, kind_high])), value))
+pub(crate) fn attribute(bytes: &[u8]) -> IResult<&[u8], (AttributeType, &[u8]), ()> {
+    (le_u16.map(AttributeType), length_data(le_u16)).parse(bytes)
 }
 
 fn is_label(kind: AttributeType) -> bool {

@@ -3,7 +3,7 @@
 use nvme_proto::AsciiError;
 use nvmeof_fabrics::NqnError;
 
-use crate::{AttributeType, Attributes};
+use crate::AttributeError;
 
 /// Why some bytes are not a discovery log page.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,27 +81,4 @@ pub enum EntryError {
     /// SUBTYPE in a registration has this reserved value.
     #[error("subsystem type {0} is reserved")]
     SubsystemType(u8),
-}
-
-/// Why an extended attribute is not valid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum AttributeError {
-    /// Its length is zero, is not a multiple of four, or is wrong for its type.
-    #[error("an attribute of type {kind} cannot be {length} bytes long")]
-    Length {
-        /// Its type.
-        kind: AttributeType,
-        /// The length of its value.
-        length: usize,
-    },
-    /// A label is not UTF-8, or has control characters.
-    #[error("a label must be UTF-8 without control characters")]
-    Label,
-    /// The entry already has a host identifier.
-    #[error("an entry has only one host identifier")]
-    SecondHostId,
-    /// The attributes take more than [`Attributes::MAX_SIZE`] bytes.
-    #[error("an entry's attributes may take at most {} bytes", Attributes::MAX_SIZE)]
-    TooLarge,
 }

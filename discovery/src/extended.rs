@@ -2,24 +2,21 @@
 
 use alloc::vec::Vec;
 
-use zerocopy::little_endian::{U16, U32};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+use nom::Parser;
+use nom::bytes::complete::take;
+use nom::number::complete::{le_u16, le_u32};
 
+use crate::attributes::attribute;
 use crate::{Attributes, Entry, EntryError};
 
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
-#[repr(C)]
-struct TailLayout {
-    tel: U32,
-    numexat: U16,
-    reserved: [u8; 2],
-}
-
-/// The size of an extended entry without attributes.
-pub(crate) const MIN_EXTENDED: usize = Entry::SIZE + size_of::<TailLayout>();
+/// The size of an extended entry without attributes. It adds TEL, NUMEXAT and two reserved bytes.
+pub(crate) const MIN_EXTENDED: usize = Entry::SIZE + 8;
 pub(crate) const MAX_EXTENDED: usize = MIN_EXTENDED + Attributes::MAX_SIZE;
 
 const _: () = assert!(MIN_EXTENDED == 1032 && MAX_EXTENDED == 4096);
+
+/// The bytes that are left, and what came before them.
+pub(crate) type Parsed<'a, T, E = EntryError> = Result<(&'a [u8], T), E>;
 
 /// Cannot be named outside this crate, which seals `Record::Entry`.
 pub trait Encode {
@@ -34,12 +31,9 @@ pub trait Encode {
     fn encode(&self, extended: bool, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.fixed_part());
         if extended {
-            let tail = TailLayout {
-                tel: U32::new(self.encoded_size(true) as u32),
-                numexat: U16::new(self.tail().iter().count() as u16),
-                reserved: [0; _],
-            };
-            out.extend_from_slice(tail.as_bytes());
+            out.extend((self.encoded_size(true) as u32).to_le_bytes());
+            out.extend((self.tail().iter().count() as u16).to_le_bytes());
+            out.extend([0; 2]);
             out.extend_from_slice(self.tail().as_bytes());
         }
     }
@@ -55,23 +49,42 @@ impl Encode for Entry {
     }
 }
 
-impl Entry {
-    /// Takes one entry off the front of `bytes`.
-    pub(crate) fn take(bytes: &mut &[u8], extended: bool) -> Result<Self, EntryError> {
-        let (fixed, rest) = bytes.split_first_chunk().ok_or(EntryError::Truncated)?;
-        *bytes = rest;
-        let attributes = if extended { take_tail(bytes)? } else { Attributes::default() };
-        Ok(Self { attributes, ..Self::parse(fixed)? })
+/// Reads `count` entries with `one`. It and `fail` are given the position of the entry.
+pub(crate) fn entries<'a, T, E>(
+    mut bytes: &'a [u8],
+    count: u64,
+    one: impl Fn(usize, &'a [u8]) -> Parsed<'a, T>,
+    fail: impl Fn(usize, EntryError) -> E,
+) -> Parsed<'a, Vec<T>, E> {
+    // The count sizes nothing: the list grows only as bytes are used up.
+    let mut entries = Vec::new();
+    for index in (0..).take_while(|&index| (index as u64) < count) {
+        let (rest, entry) = one(index, bytes).map_err(|cause| fail(index, cause))?;
+        entries.push(entry);
+        bytes = rest;
     }
+    Ok((bytes, entries))
 }
 
-fn take_tail(bytes: &mut &[u8]) -> Result<Attributes, EntryError> {
-    let (tail, rest) = TailLayout::ref_from_prefix(bytes).map_err(|_| EntryError::Truncated)?;
-    let mismatch = EntryError::Length(tail.tel.get());
-    let size = (tail.tel.get() as usize).checked_sub(MIN_EXTENDED).ok_or(mismatch)?;
-    let (attributes, rest) = rest.split_at_checked(size).ok_or(EntryError::Truncated)?;
-    *bytes = rest;
-    Attributes::parse(attributes, tail.numexat.get(), mismatch)
+pub(crate) fn entry(bytes: &[u8], extended: bool) -> Parsed<'_, Entry> {
+    let (fixed, rest) = bytes.split_first_chunk().ok_or(EntryError::Truncated)?;
+    let (rest, attributes) = if extended { tail(rest)? } else { (rest, Attributes::default()) };
+    Ok((rest, Entry { attributes, ..Entry::parse(fixed)? }))
+}
+
+fn tail(bytes: &[u8]) -> Parsed<'_, Attributes> {
+    let truncated = |_: nom::Err<()>| EntryError::Truncated;
+    let (rest, (tel, numexat, _)) = (le_u32, le_u16, take(2u8)).parse(bytes).map_err(truncated)?;
+    let mismatch = EntryError::Length(tel);
+    let size = (tel as usize).checked_sub(MIN_EXTENDED).ok_or(mismatch)?;
+    let (rest, mut list) = take(size).parse(rest).map_err(truncated)?;
+    let mut attributes = Attributes::default();
+    for _ in 0..numexat {
+        let (later, (kind, value)) = attribute(list).map_err(|_| mismatch)?;
+        attributes.push(kind, value)?;
+        list = later;
+    }
+    if list.is_empty() { Ok((rest, attributes)) } else { Err(mismatch) }
 }
 
 /// Whether the entry at the front of an extended discovery log has a tail.

@@ -75,9 +75,9 @@ mod txt;
 pub use address_subtype::{
     AddressSubtype, RdmaConnectionManager, RdmaProvider, RdmaQueuePairType, TcpSecurity,
 };
-pub use attributes::{AttributeType, Attributes};
+pub use attributes::{AttributeError, AttributeType, Attributes};
 pub use entry::{Entry, EntryFlags, SubsystemType, TransportRequirements};
-pub use error::{AttributeError, EntryError, LogError};
+pub use error::{EntryError, LogError};
 pub use filter::Filter;
 pub use header::Header;
 pub use host_entry::HostEntry;

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::extended::has_tail;
+use crate::extended::{Parsed, entries, entry, has_tail};
 use crate::{
     DiscoveryForm, Entry, EntryError, Header, HostDiscoveryForm, HostEntry, LogError, Page,
 };
@@ -31,8 +31,8 @@ impl Log {
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {
         let header = Header::parse(bytes)?;
         let extended = header.form().contains(DiscoveryForm::EXTENDED);
-        let entries = parse_entries(&header, extended, bytes, |rest| {
-            Entry::take(rest, extended && has_tail(rest))
+        let entries = parse_entries(&header, extended, bytes, |_, rest| {
+            entry(rest, extended && has_tail(rest))
         })?;
         Ok(Self { generation: header.generation, entries })
     }
@@ -89,8 +89,9 @@ impl HostLog {
     /// Reads a log page. Bytes after the last entry are ignored, and one bad entry fails it all.
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {
         let header = Header::parse(bytes)?;
-        let entries = parse_entries(&header, true, bytes, |rest| {
-            HostEntry::from_entry(Entry::take(rest, true)?)
+        let entries = parse_entries(&header, true, bytes, |_, rest| {
+            let (rest, entry) = entry(rest, true)?;
+            Ok((rest, HostEntry::from_entry(entry)?))
         })?;
         Ok(Self { generation: header.generation, entries })
     }
@@ -110,7 +111,7 @@ fn parse_entries<'a, T>(
     header: &Header,
     extended: bool,
     page: &'a [u8],
-    mut take: impl FnMut(&mut &'a [u8]) -> Result<T, EntryError>,
+    one: impl Fn(usize, &'a [u8]) -> Parsed<'a, T>,
 ) -> Result<Vec<T>, LogError> {
     let (claimed, length) = (header.entry_count, header.length);
     let mut end = page.len();
@@ -118,15 +119,9 @@ fn parse_entries<'a, T>(
         let size = header.host_log_size().ok_or(LogError::Length { length, entries: claimed })?;
         end = end.min(size as usize);
     }
-    let mut rest = page.get(Header::SIZE..end).unwrap_or_default();
-    // The claim sizes nothing: the list grows only as bytes are used up.
-    let mut entries = Vec::new();
-    while (entries.len() as u64) < claimed {
-        let index = entries.len();
-        entries.push(take(&mut rest).map_err(|cause| match cause {
-            EntryError::Truncated => LogError::MissingEntries { claimed, present: index },
-            cause => LogError::Entry { index, cause },
-        })?);
-    }
-    Ok(entries)
+    let fail = |index, cause| match cause {
+        EntryError::Truncated => LogError::MissingEntries { claimed, present: index },
+        cause => LogError::Entry { index, cause },
+    };
+    Ok(entries(page.get(Header::SIZE..end).unwrap_or_default(), claimed, one, fail)?.1)
 }

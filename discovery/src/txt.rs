@@ -3,6 +3,9 @@
 use alloc::{format, vec::Vec};
 use core::fmt;
 
+use nom::combinator::iterator;
+use nom::multi::length_data;
+use nom::number::complete::le_u8;
 use nvmeof_fabrics::{Nqn, NqnError, TransportType};
 
 /// How an announced discovery controller is reached: the value of the key `p`.
@@ -81,14 +84,13 @@ impl TxtRecord {
     }
 
     /// Reads a record's data: strings of the form `key=value`, each after a byte with its length.
-    pub fn parse(mut data: &[u8]) -> Result<Self, TxtError> {
-        let mut pairs = Vec::new();
-        while let Some(&length) = data.split_off_first() {
-            let string = data.split_off(..usize::from(length)).ok_or(TxtError::Truncated)?;
+    pub fn parse(data: &[u8]) -> Result<Self, TxtError> {
+        let mut strings = iterator::<_, (), _>(data, length_data(le_u8));
+        let record = Self::from_pairs(strings.by_ref().map(|string| {
             let mut parts = string.splitn(2, |&byte| byte == b'=');
-            pairs.push((parts.next().unwrap_or_default(), parts.next().unwrap_or_default()));
-        }
-        Self::from_pairs(pairs)
+            (parts.next().unwrap_or_default(), parts.next().unwrap_or_default())
+        }));
+        if matches!(strings.finish(), Ok(([], ()))) { record } else { Err(TxtError::Truncated) }
     }
 
     /// Reads keys and values that a DNS library has taken apart. Case does not matter in a key or

@@ -10,6 +10,7 @@ use clap::Args;
 use nvme_proto::{ControllerId, Status};
 use nvmeof_discovery::{Entry, Log, SubsystemType};
 use nvmeof_fabrics::{ConnectParameter, Nqn, TransportType};
+use nvmeof_host::discovery::address_of;
 use nvmeof_host::{ConnectOptions, Controller, Error};
 use nvmeof_rdma::Rdma;
 use nvmeof_tcp::Tcp;
@@ -136,6 +137,12 @@ impl SubsystemArgs {
     }
 }
 
+/// Where `entry` leads, if this program has its transport.
+pub(crate) fn url(entry: &Entry) -> Option<Address> {
+    address_of(entry)
+        .filter(|it| matches!(it.transport(), TransportType::TCP | TransportType::RDMA))
+}
+
 /// An entry of the one subsystem in the log: for `address`, if there is one.
 fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a Entry> {
     let entries = log.entries.iter().filter(|entry| entry.subsystem_type == SubsystemType::NVM);
@@ -148,7 +155,7 @@ fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a 
             "{address} offers several subsystems, such as {first} and {other}; choose one with --nqn"
         ));
     }
-    Ok(entries.clone().find(|entry| crate::discover::url(entry) == Some(address)).unwrap_or(first))
+    Ok(entries.clone().find(|entry| url(entry) == Some(address)).unwrap_or(first))
 }
 
 pub(crate) fn explain(error: &Error, options: &ConnectOptions) -> String {

@@ -93,12 +93,12 @@ pub struct ConnectData {
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
-pub(crate) struct ConnectDataLayout {
-    pub(crate) hostid: [u8; 16],
-    pub(crate) cntlid: U16,
+struct ConnectDataLayout {
+    hostid: [u8; 16],
+    cntlid: U16,
     reserved18: [u8; 238],
-    pub(crate) subnqn: [u8; Nqn::FIELD_SIZE],
-    pub(crate) hostnqn: [u8; Nqn::FIELD_SIZE],
+    subnqn: [u8; Nqn::FIELD_SIZE],
+    hostnqn: [u8; Nqn::FIELD_SIZE],
     reserved768: [u8; 256],
 }
 

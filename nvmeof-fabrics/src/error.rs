@@ -1,10 +1,8 @@
 //! How a Fabrics command fails.
 
-use core::{fmt, mem::offset_of};
+use core::fmt;
 
 use nvme_proto::{CompletionEntry, Status};
-
-use crate::connect::ConnectDataLayout;
 
 /// The bit of dword 0 (IATTR bit 0) that puts the offset in the data rather than the command.
 const IN_DATA: u32 = 1 << 16;
@@ -87,13 +85,13 @@ impl ConnectParameter {
     /// KATO.
     pub const KEEP_ALIVE_TIMEOUT: Self = Self::command(48);
     /// HOSTID.
-    pub const HOST_ID: Self = Self::data(offset_of!(ConnectDataLayout, hostid) as u16);
+    pub const HOST_ID: Self = Self::data(0);
     /// CNTLID.
-    pub const CONTROLLER_ID: Self = Self::data(offset_of!(ConnectDataLayout, cntlid) as u16);
+    pub const CONTROLLER_ID: Self = Self::data(16);
     /// SUBNQN.
-    pub const SUBSYSTEM_NQN: Self = Self::data(offset_of!(ConnectDataLayout, subnqn) as u16);
+    pub const SUBSYSTEM_NQN: Self = Self::data(256);
     /// HOSTNQN.
-    pub const HOST_NQN: Self = Self::data(offset_of!(ConnectDataLayout, hostnqn) as u16);
+    pub const HOST_NQN: Self = Self::data(512);
 
     /// The parameter at byte `offset` of the submission entry.
     pub const fn command(offset: u16) -> Self {

@@ -44,7 +44,8 @@
 //! # Features
 //!
 //! `auth`, off by default, adds the modules `auth` and `psk`. Their cryptography is pure Rust and
-//! needs no `std` either.
+//! needs no `std` either. `fc`, on by default, adds the information units and link services to the
+//! module [`fc`], which otherwise has only addresses.
 //!
 //! # Specifications
 //!

@@ -60,16 +60,19 @@
 mod controller;
 pub mod discovery;
 mod error;
+mod failover;
 mod multipath;
 mod namespace;
+mod operation;
 mod options;
 mod queue;
 pub mod security;
 
-pub use controller::Controller;
+pub use controller::{Controller, IoQueue};
 pub use discovery::discover;
 pub use error::Error;
-pub use multipath::{Multipath, MultipathOptions, PathState};
+pub use failover::PathState;
+pub use multipath::Multipath;
 pub use namespace::{Namespace, NamespaceInfo, Registrant, Reservations};
 #[doc(no_inline)]
 pub use nvme_proto::{self, ControllerId, Lba, Nsid, Status};
@@ -79,5 +82,5 @@ pub use nvmeof_fabrics::{HostId, Nqn};
 pub use nvmeof_transport::host::{Connector, Response};
 #[doc(no_inline)]
 pub use nvmeof_transport::{Address, Budget, Buffer, Error as TransportError, Pool};
-pub use options::ConnectOptions;
-pub use queue::{IoQueue, QueueFull, RawQueue};
+pub use options::{ConnectOptions, MultipathOptions};
+pub use queue::{QueueFull, RawQueue};

@@ -84,3 +84,38 @@ impl ConnectOptions {
         }
     }
 }
+
+/// How a [`Multipath`](crate::Multipath) connects and fails over.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MultipathOptions {
+    /// How each path connects.
+    pub connect: ConnectOptions,
+    /// The depth of each path's one I/O queue: 64.
+    pub depth: u16,
+    /// The pause before a lost path is tried again: 1 s.
+    pub reconnect_delay: Duration,
+    /// How long a command keeps looking for a path that works: 60 s.
+    pub failover_timeout: Duration,
+    /// The longest that a write which was lost with its path waits to be sent again or reported.
+    ///
+    /// A target that has not noticed the loss can still carry the write out, over newer data. The
+    /// wait ends as soon as a Cross-Controller Reset on another path has ruled that out. The
+    /// default, `None`, follows TP 4129: two keep-alive timeouts, or three if the controller's
+    /// timer is traffic based, and its command quiesce time. With no keep-alive it is
+    /// `failover_timeout`.
+    pub fence_time: Option<Duration>,
+}
+
+impl MultipathOptions {
+    /// The defaults, for paths that connect in this way.
+    pub fn new(connect: ConnectOptions) -> Self {
+        Self {
+            connect,
+            depth: 64,
+            reconnect_delay: Duration::from_secs(1),
+            failover_timeout: Duration::from_secs(60),
+            fence_time: None,
+        }
+    }
+}

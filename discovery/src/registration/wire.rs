@@ -7,7 +7,7 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Entity, Registered, Registration, RegistrationError};
-use crate::extended::Encode;
+use crate::extended::{Encode, Parsed, entries, entry};
 use crate::{DiscoveryTask, Entry, EntryError, HostEntry, KeyType, SubsystemType, Text};
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -47,7 +47,7 @@ impl Registration {
         let (header, _) = HeaderLayout::ref_from_prefix(bytes)
             .map_err(|_| RegistrationError::ShortHeader(bytes.len()))?;
         let claimed = header.tdl.get();
-        let mut rest = bytes
+        let body = bytes
             .get(Self::HEADER_SIZE..claimed as usize)
             .ok_or(RegistrationError::Length { claimed, present: bytes.len() })?;
         let entity = Entity {
@@ -55,7 +55,7 @@ impl Registration {
             name: Text::lossy(header.ename),
             version: Text::lossy(header.ever),
         };
-        let entries = header.take_entries(task, &mut rest)?;
+        let (rest, entries) = header.entries(task, body)?;
         if !rest.is_empty() {
             let present = claimed as usize - rest.len();
             return Err(RegistrationError::Length { claimed, present });
@@ -97,11 +97,7 @@ impl Registration {
 }
 
 impl HeaderLayout {
-    fn take_entries(
-        &self,
-        task: DiscoveryTask,
-        rest: &mut &[u8],
-    ) -> Result<Registered, RegistrationError> {
+    fn entries<'a>(&self, task: DiscoveryTask, body: &'a [u8]) -> Parsed<'a, Registered, RegistrationError> {
         let entity_type = self.etype.get();
         let direct = match entity_type {
             HOST | CENTRAL => false,
@@ -132,37 +128,27 @@ impl HeaderLayout {
             count if count > Registration::MAX_ENTRIES as u64 => {
                 return Err(RegistrationError::TooManyEntries(count));
             }
-            count => count as usize,
+            count => count,
         };
 
+        let fail = |index, cause| RegistrationError::Entry { index, cause };
         if direct {
-            let entries = each(count, |index| {
-                let entry = Entry::take(rest, extended)?;
+            let one = |index, bytes| {
+                let (rest, entry) = entry(bytes, extended)?;
                 // Of an entry that only names another, just the key counts.
                 let only_key = task == DiscoveryTask::Deregister || is_update && index == 0;
-                if only_key { Ok(entry) } else { subsystem(entry) }
-            })?;
-            return Ok(Registered::Direct { entries, key_type, port_local });
+                Ok((rest, if only_key { entry } else { subsystem(entry)? }))
+            };
+            let (rest, entries) = entries(body, count, one, fail)?;
+            return Ok((rest, Registered::Direct { entries, key_type, port_local }));
         }
-        let mut entries = each(count, |_| host(Entry::take(rest, true)?))?;
+        let (rest, mut entries) = entries(body, count, |_, bytes| host(bytes), fail)?;
         if is_update && count == 1 {
             entries.extend_from_within(..);
         }
-        Ok(if entity_type == HOST {
-            Registered::Host(entries)
-        } else {
-            Registered::Central(entries)
-        })
+        let registered = if entity_type == HOST { Registered::Host } else { Registered::Central };
+        Ok((rest, registered(entries)))
     }
-}
-
-fn each<T>(
-    count: usize,
-    mut take: impl FnMut(usize) -> Result<T, EntryError>,
-) -> Result<Vec<T>, RegistrationError> {
-    (0..count)
-        .map(|index| take(index).map_err(|cause| RegistrationError::Entry { index, cause }))
-        .collect()
 }
 
 /// Refuses what would be of no use to the hosts that it is passed on to.
@@ -181,11 +167,12 @@ fn subsystem(entry: Entry) -> Result<Entry, EntryError> {
     }
 }
 
-fn host(entry: Entry) -> Result<HostEntry, EntryError> {
+fn host(bytes: &[u8]) -> Parsed<'_, HostEntry> {
+    let (rest, entry) = entry(bytes, true)?;
     check_address(&entry)?;
     let sent = entry.emit();
     let host = HostEntry::from_entry(entry)?;
-    if host.fixed_part() == sent { Ok(host) } else { Err(EntryError::SubsystemField) }
+    if host.fixed_part() == sent { Ok((rest, host)) } else { Err(EntryError::SubsystemField) }
 }
 
 fn check_address(entry: &Entry) -> Result<(), EntryError> {

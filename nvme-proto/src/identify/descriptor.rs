@@ -1,5 +1,11 @@
 //! The namespace identification descriptor list.
 
+use nom::bytes::complete::take;
+use nom::multi::length_data;
+use nom::number::complete::le_u8;
+use nom::sequence::terminated;
+use nom::{IResult, Parser};
+
 use super::CommandSetId;
 use crate::DataError;
 
@@ -43,11 +49,9 @@ impl NamespaceIdentifiers {
     pub fn parse(mut list: &[u8]) -> Result<Self, DataError> {
         let mut found = Self::default();
         // A length of zero ends the list.
-        while let [kind, length @ 1..=255, ..] = *list {
-            let (descriptor, rest) = list
-                .split_at_checked(HEADER_SIZE + usize::from(length))
-                .ok_or(DataError::truncated("namespace identification descriptor"))?;
-            let value = &descriptor[HEADER_SIZE..];
+        while let [_, length @ 1..=255, ..] = *list {
+            let (rest, (kind, value)) = descriptor(list)
+                .map_err(|_| DataError::truncated("namespace identification descriptor"))?;
             let wrong_length = |_| DataError::DescriptorLength { kind, length };
             match kind {
                 EUI64 => found.eui64 = Some(value.try_into().map_err(wrong_length)?),
@@ -81,4 +85,9 @@ impl NamespaceIdentifiers {
         append(CSI, self.csi.as_ref().map(|csi| core::slice::from_ref(&csi.0)));
         list
     }
+}
+
+/// NIDT and NID.
+fn descriptor(list: &[u8]) -> IResult<&[u8], (u8, &[u8]), ()> {
+    (le_u8, length_data(terminated(le_u8, take(2u8)))).parse(list)
 }

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use nvmeof_discovery::{DiscoveryForm, Entry, HostDiscoveryForm};
-use nvmeof_fabrics::{Nqn, TransportType};
+use nvmeof_discovery::{DiscoveryForm, HostDiscoveryForm};
+use nvmeof_fabrics::Nqn;
 use nvmeof_host::Error;
-use nvmeof_host::discovery::{Service, SurveyOptions, address_of, walk};
+use nvmeof_host::discovery::{Service, SurveyOptions, walk};
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 
@@ -84,12 +84,6 @@ pub(crate) async fn run(args: &Arguments, json: bool) -> Result<()> {
     }
     let discovery = Discovery::new(&findings, announced.as_ref(), args.form(), &options);
     output::print(&discovery, json)
-}
-
-/// Where `entry` leads, if this program has its transport.
-pub(crate) fn url(entry: &Entry) -> Option<Address> {
-    address_of(entry)
-        .filter(|it| matches!(it.transport(), TransportType::TCP | TransportType::RDMA))
 }
 
 impl Arguments {

@@ -5,7 +5,7 @@ use nvmeof_discovery::{Entry, HostEntry, TransportRequirements, mdns};
 use nvmeof_transport::Address;
 use serde::Serialize;
 
-use super::url;
+use crate::remote::url;
 use crate::output::fact;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]

@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::identify::Protection;
 use crate::machine::kernel::Destination;
-use crate::remote::SubsystemArgs;
+use crate::remote::{SubsystemArgs, url};
 
 const SAMPLES: usize = 200;
 const SAMPLING_TIME: Duration = Duration::from_millis(300);
@@ -199,7 +199,7 @@ pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
 
 /// Whether an entry is for `address`. Some targets list the wildcard that they listen on.
 fn is_at(entry: &Entry, address: Address) -> bool {
-    crate::discover::url(entry).is_some_and(|url| {
+    url(entry).is_some_and(|url| {
         let (listed, given) = (url.socket(), address.socket());
         url.transport() == address.transport()
             && listed.port() == given.port()
@@ -218,7 +218,7 @@ impl Listing {
             matches!(entry.subsystem_type, SubsystemType::NVM | SubsystemType::REFERRAL)
                 && !is_at(entry, address)
         };
-        let elsewhere = log.entries.iter().filter(leads_on).filter_map(crate::discover::url);
+        let elsewhere = log.entries.iter().filter(leads_on).filter_map(url);
         Self { subsystems_here: offered(log, address).count(), elsewhere: elsewhere.collect() }
     }
 }

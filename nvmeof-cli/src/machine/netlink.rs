@@ -1,10 +1,15 @@
 //! Netlink requests and their attributes, as far as reading settings needs them.
 
 use std::io::{self, ErrorKind};
-use std::iter;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use nom::branch::alt;
+use nom::bytes::complete::take;
+use nom::combinator::{iterator, rest};
+use nom::number::Endianness::Native;
+use nom::number::complete::{u16 as number16, u32 as number32};
+use nom::{IResult, Parser};
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 
@@ -52,18 +57,18 @@ impl Socket {
         let (mut buffer, mut answers) = (vec![0; 64 << 10], Vec::new());
         loop {
             let (received, _) = net::recv(&self.0, &mut buffer[..], RecvFlags::empty())?;
-            let mut rest = &buffer[..received];
-            while let Some(length) = word(rest).map(|length| length as usize) {
-                let body = rest.get(HEADER..length).ok_or(ErrorKind::InvalidData)?;
-                match half_word(&rest[4..]) {
-                    Some(DONE) => return Ok(answers),
-                    Some(ERROR) => {
+            let mut messages = &buffer[..received];
+            while !messages.is_empty() {
+                let (later, (kind, body)) = message(messages).map_err(|_| ErrorKind::InvalidData)?;
+                match kind {
+                    DONE => return Ok(answers),
+                    ERROR => {
                         let code = word(body).unwrap_or(0).cast_signed().wrapping_neg();
                         return Err(io::Error::from_raw_os_error(code));
                     }
                     _ => answers.push(body.to_vec()),
                 }
-                rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+                messages = later;
             }
             if flags & DUMP == 0 {
                 return Ok(answers);
@@ -84,15 +89,27 @@ pub(super) fn text_attribute(kind: u16, text: &str) -> Vec<u8> {
 }
 
 /// The values of the attributes of one kind, up to the first that is cut short.
-pub(super) fn all(mut bytes: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
-    let attributes = iter::from_fn(move || {
-        let length = usize::from(half_word(bytes)?);
-        let value = bytes.get(4..length)?;
-        let kind = half_word(&bytes[2..])? & KIND_MASK;
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((kind, value))
-    });
-    attributes.filter_map(move |(kind, value)| (kind == wanted).then_some(value))
+pub(super) fn all(bytes: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
+    let attribute = |bytes| {
+        let (bytes, (length, kind)) = (number16(Native), number16(Native)).parse(bytes)?;
+        payload(bytes, kind & KIND_MASK, usize::from(length).checked_sub(4))
+    };
+    iterator(bytes, attribute).filter_map(move |(kind, value)| (kind == wanted).then_some(value))
+}
+
+/// The type and the payload of a message or an attribute.
+type Parsed<'a> = IResult<&'a [u8], (u16, &'a [u8]), ()>;
+
+fn message(bytes: &[u8]) -> Parsed<'_> {
+    let (bytes, (length, kind, _)) = (number32(Native), number16(Native), take(10u8)).parse(bytes)?;
+    payload(bytes, kind, (length as usize).checked_sub(HEADER))
+}
+
+/// It is padded to four bytes, unless it is the last.
+fn payload(bytes: &[u8], kind: u16, length: Option<usize>) -> Parsed<'_> {
+    let length = length.ok_or(nom::Err::Error(()))?;
+    let padding = alt((take(length.wrapping_neg() % 4), rest));
+    (take(length), padding).map(|(payload, _)| (kind, payload)).parse(bytes)
 }
 
 /// The value at the end of a path through nested attributes.

@@ -4,6 +4,9 @@
 
 use alloc::vec::Vec;
 
+use nom::Parser;
+use nom::bytes::complete::take;
+use nom::combinator::cond;
 use zerocopy::little_endian::{U16, U32};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
@@ -225,27 +228,22 @@ fn parse_negotiate(
 }
 
 fn parse_values(kind: [u8; 2], hash_len: u8, bytes: &[u8]) -> Result<Body<'_>, AuthError> {
-    let (fields, mut rest) = Fields::ref_from_prefix(bytes).map_err(|_| TOO_SHORT)?;
-    let mut take = |len: usize| rest.split_off(..len).ok_or(TOO_SHORT);
-    let is_valid = || match fields.first {
-        flag @ (0 | 1) => Ok(flag == 1),
-        _ => Err(AuthError::Malformed("a flag is neither 0 nor 1")),
+    let (fields, values) = Fields::ref_from_prefix(bytes).map_err(|_| TOO_SHORT)?;
+    let sequence = fields.seqnum.get();
+    let (hashed, dh_value) = (|| take(hash_len), take(fields.dhvlen.get()));
+    let parsed = match (kind, fields.first) {
+        (CHALLENGE, hash) => (hashed(), dh_value)
+            .map(|(challenge, dh_value)| {
+                Body::Challenge { hash, group: fields.dhgid, sequence, challenge, dh_value }
+            })
+            .parse(values),
+        (_, 2..) => return Err(AuthError::Malformed("a flag is neither 0 nor 1")),
+        (REPLY, cvalid) => (hashed(), hashed().map(|it| (cvalid == 1).then_some(it)), dh_value)
+            .map(|(response, challenge, dh_value)| Body::Reply { response, sequence, challenge, dh_value })
+            .parse(values),
+        (_, rvalid) => cond(rvalid == 1, hashed())
+            .map(|response| Body::Success1 { hash_len, response })
+            .parse(values),
     };
-    let (len, dh_len, sequence) = (hash_len.into(), fields.dhvlen.into(), fields.seqnum.get());
-    Ok(match kind {
-        CHALLENGE => Body::Challenge {
-            hash: fields.first,
-            group: fields.dhgid,
-            sequence,
-            challenge: take(len)?,
-            dh_value: take(dh_len)?,
-        },
-        REPLY => Body::Reply {
-            response: take(len)?,
-            sequence,
-            challenge: is_valid()?.then_some(take(len)?),
-            dh_value: take(dh_len)?,
-        },
-        _ => Body::Success1 { hash_len, response: is_valid()?.then(|| take(len)).transpose()? },
-    })
+    parsed.map(|(_padding, body)| body).map_err(|_: nom::Err<()>| TOO_SHORT)
 }

@@ -3,10 +3,18 @@
 use alloc::vec::Vec;
 use core::iter;
 
+use nom::branch::alt;
+use nom::bytes::complete::{tag, take};
+use nom::combinator::{all_consuming, eof, iterator};
+use nom::multi::length_data;
+use nom::number::complete::{be_u8, be_u16, be_u24};
+use nom::sequence::{delimited, preceded, terminated};
+use nom::{IResult, Parser};
+
 use super::{Psk, Suite};
 
-const CLIENT_HELLO: u8 = 1;
-const PRE_SHARED_KEY: [u8; 2] = [0, 41];
+const CLIENT_HELLO: &[u8] = &[1];
+const PRE_SHARED_KEY: u16 = 41;
 /// The legacy version and the random value.
 const FIXED_FIELDS_LEN: usize = 2 + 32;
 const TICKET_AGE_LEN: usize = 4;
@@ -50,15 +58,15 @@ impl<'a> ClientHello<'a> {
     /// Reads one whole handshake message, with its header and without that of any record.
     pub fn parse(message: &'a [u8]) -> Result<Self, HelloError> {
         use HelloError::{Malformed, NoKey};
-        let (suites, mut extensions) = split_body(message).ok_or(Malformed)?;
-        while !extensions.0.is_empty() {
-            let kind = extensions.take(2).ok_or(Malformed)?;
-            let data = extensions.vector(2).ok_or(Malformed)?;
+        let (mut extensions, suites) = suites(message).map_err(|_| Malformed)?;
+        while !extensions.is_empty() {
+            let (rest, (kind, data)) = (be_u16, vector).parse(extensions).map_err(|_| Malformed)?;
             if kind == PRE_SHARED_KEY {
                 // It has to be the last, so that the binders cover all the others.
-                let offers = offers(message, data).filter(|_| extensions.0.is_empty());
+                let offers = offers(message, data).filter(|_| rest.is_empty());
                 return Ok(Self { suites, offers: offers.ok_or(Malformed)? });
             }
+            extensions = rest;
         }
         Err(NoKey)
     }
@@ -97,42 +105,28 @@ impl<'a> Offer<'a> {
     }
 }
 
-/// The cipher suites and the extensions.
-fn split_body(message: &[u8]) -> Option<(&[u8], Reader<'_>)> {
-    let mut body = Reader(message.strip_prefix(&[CLIENT_HELLO])?).last_vector(3)?;
-    body.take(FIXED_FIELDS_LEN)?;
-    let (_session_id, suites, _compression) = (body.vector(1)?, body.vector(2)?, body.vector(1)?);
-    // Before TLS 1.3 a hello could end here.
-    Some((suites.0, if body.0.is_empty() { body } else { body.last_vector(2)? }))
+/// The cipher suites. What is left is the extensions.
+fn suites(message: &[u8]) -> IResult<&[u8], &[u8], ()> {
+    let (_, body) = all_consuming(preceded(tag(CLIENT_HELLO), length_data(be_u24))).parse(message)?;
+    let (session_id, compression) = (length_data(be_u8), length_data(be_u8));
+    let suites = delimited((take(FIXED_FIELDS_LEN), session_id), vector, compression);
+    // Before TLS 1.3 a hello could end without extensions.
+    let (_, (suites, extensions)) = all_consuming((suites, alt((eof, vector)))).parse(body)?;
+    Ok((extensions, suites))
 }
 
 /// `extension` is the end of `message`.
-fn offers<'a>(message: &'a [u8], mut extension: Reader<'a>) -> Option<Vec<Offer<'a>>> {
-    let mut identities = extension.vector(2)?;
-    let covered = &message[..message.len() - extension.0.len()];
-    let mut binders = extension.last_vector(2)?;
-    let all = iter::from_fn(|| {
-        let identity = identities.vector(2)?.0;
-        identities.take(TICKET_AGE_LEN)?;
-        Some(Offer { identity, binder: binders.vector(1)?.0, covered })
-    });
+fn offers<'a>(message: &'a [u8], extension: &'a [u8]) -> Option<Vec<Offer<'a>>> {
+    let (rest, identities) = vector(extension).ok()?;
+    let covered = &message[..message.len() - rest.len()];
+    let (_, binders) = all_consuming(vector).parse(rest).ok()?;
+    let all = iterator(identities, terminated(vector, take(TICKET_AGE_LEN)))
+        .zip(iterator::<_, (), _>(binders, length_data(be_u8)))
+        .map(|(identity, binder)| Offer { identity, binder, covered });
     Some(all.take(ClientHello::MAX_OFFERS).collect()).filter(|offers: &Vec<_>| !offers.is_empty())
 }
 
-struct Reader<'a>(&'a [u8]);
-
-impl<'a> Reader<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..length)
-    }
-
-    /// Bytes that follow their length, which is `width` bytes wide.
-    fn vector(&mut self, width: usize) -> Option<Self> {
-        let length = self.take(width)?.iter().fold(0, |sum, &byte| sum << 8 | usize::from(byte));
-        self.take(length).map(Self)
-    }
-
-    fn last_vector(mut self, width: usize) -> Option<Self> {
-        self.vector(width).filter(|_| self.0.is_empty())
-    }
+/// Bytes that follow their length, which takes two bytes.
+fn vector(bytes: &[u8]) -> IResult<&[u8], &[u8], ()> {
+    length_data(be_u16).parse(bytes)
 }

@@ -4,6 +4,7 @@ mod admin;
 mod background;
 mod bring_up;
 mod connect;
+mod io_queue;
 mod security;
 
 use std::collections::VecDeque;
@@ -24,9 +25,10 @@ use self::admin::Admin;
 use self::background::Events;
 use self::bring_up::Facts;
 use self::connect::Endpoint;
+pub use self::io_queue::IoQueue;
 use crate::queue::{Association, SharedQueue};
 use crate::security::Security;
-use crate::{ConnectOptions, Error, IoQueue, RawQueue};
+use crate::{ConnectOptions, Error, RawQueue};
 
 /// More than this is not sent in a capsule, whatever a controller offers.
 const MAX_CAPSULE_DATA: usize = 64 << 10;
@@ -63,7 +65,7 @@ impl Drop for EndOnDrop {
 }
 
 /// Keeps a queue's number taken, and its controller open.
-pub(crate) struct QueueLease {
+struct QueueLease {
     id: QueueId,
     controller: Controller,
 }
@@ -190,7 +192,7 @@ impl Controller {
         self.reauthenticate_queue(self.0.admin.queue.clone(), QueueId::ADMIN).await
     }
 
-    pub(crate) async fn reauthenticate_queue(
+    async fn reauthenticate_queue(
         &self,
         queue: SharedQueue,
         id: QueueId,

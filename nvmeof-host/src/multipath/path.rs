@@ -15,7 +15,7 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::time::sleep;
 
-use super::table::{PathState, Table};
+use crate::failover::{PathState, Table};
 use crate::error::optional;
 use crate::{Controller, Error, IoQueue, MultipathOptions, NamespaceInfo};
 

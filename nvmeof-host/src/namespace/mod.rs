@@ -1,12 +1,11 @@
 //! The I/O commands of a namespace.
 
 mod info;
-mod operation;
 mod reservation;
 
 use std::sync::Arc;
 
-use nvme_proto::Lba;
+use nvme_proto::{Lba, Nsid};
 use nvme_proto::nvm::{
     BlockCommand, BlockCount, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
     DatasetRange, Flush, NvmCommand, RangeCount, WriteZeroes,
@@ -15,9 +14,9 @@ use nvmeof_transport::Buffer;
 use zerocopy::IntoBytes;
 
 pub use self::info::NamespaceInfo;
-pub(crate) use self::operation::{Effect, Operation};
 pub use self::reservation::{Registrant, Reservations};
-use crate::multipath::Router;
+use crate::failover::Router;
+use crate::operation::Operation;
 use crate::{Error, IoQueue};
 
 /// A disk that many tasks can use at once, from [`IoQueue::namespace`] or
@@ -35,6 +34,14 @@ pub struct Namespace {
 pub(crate) enum Route {
     Queue(IoQueue),
     Paths(Arc<Router>),
+}
+
+impl IoQueue {
+    /// Identifies a namespace, and gives a handle that sends its commands on this queue.
+    pub async fn namespace(&self, nsid: Nsid) -> Result<Namespace, Error> {
+        let info = self.controller().namespace_info(nsid).await?;
+        Ok(Namespace::new(info, Route::Queue(self.clone())))
+    }
 }
 
 impl Namespace {

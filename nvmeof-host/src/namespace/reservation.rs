@@ -9,7 +9,7 @@ use nvme_proto::{ControllerId, DataError, Status};
 use nvmeof_fabrics::HostId;
 use zerocopy::IntoBytes;
 
-use super::Operation;
+use crate::operation::Operation;
 use crate::{Error, Namespace};
 
 /// Room for 63 registrants, which is nearly always enough.

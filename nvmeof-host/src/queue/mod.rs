@@ -1,11 +1,9 @@
 //! Queues: one with a single owner, and on top of it one that tasks share.
 
 mod association;
-mod io;
 mod raw;
 mod shared;
 
 pub(crate) use association::Association;
-pub use io::IoQueue;
 pub use raw::{QueueFull, RawQueue};
 pub(crate) use shared::{Failure, SharedQueue};

@@ -16,7 +16,6 @@ use tokio::time::{Sleep, sleep};
 
 use super::Association;
 use crate::Error;
-use crate::controller::QueueLease;
 
 /// Commands age by the ticks of one timer, so that none needs a timer or the clock.
 const TICKS_PER_TIMEOUT: u8 = 4;
@@ -53,7 +52,8 @@ pub struct RawQueue {
     association_end: oneshot::Receiver<Error>,
     /// An outstanding Disconnect, after which the target is right to close the connection.
     disconnect: Option<CommandId>,
-    lease: Option<QueueLease>,
+    /// Keeps the queue's id taken, and its controller open, until it is dropped.
+    lease: Option<Box<dyn Send + Sync>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,8 +93,8 @@ impl RawQueue {
         }
     }
 
-    pub(crate) fn with_lease(self, lease: QueueLease) -> Self {
-        Self { lease: Some(lease), ..self }
+    pub(crate) fn with_lease(self, lease: impl Send + Sync + 'static) -> Self {
+        Self { lease: Some(Box::new(lease)), ..self }
     }
 
     /// The queue's number.

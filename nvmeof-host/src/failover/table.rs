@@ -26,14 +26,14 @@ struct Row {
 }
 
 #[derive(Debug)]
-pub(super) struct Table {
+pub(crate) struct Table {
     rows: watch::Sender<Vec<Row>>,
     /// For each path, a request to read its ANA state again.
     doubts: Vec<Notify>,
 }
 
 impl Table {
-    pub(super) fn new(addresses: &[Address]) -> Self {
+    pub(crate) fn new(addresses: &[Address]) -> Self {
         let row =
             |&address| Row { address, state: PathState::Reconnecting(Error::Closed), queue: None };
         Self {
@@ -42,12 +42,12 @@ impl Table {
         }
     }
 
-    pub(super) fn states(&self) -> Vec<(Address, PathState)> {
+    pub(crate) fn states(&self) -> Vec<(Address, PathState)> {
         self.rows.borrow().iter().map(|row| (row.address, row.state.clone())).collect()
     }
 
     /// Records a path's state, unless it has been retired.
-    pub(super) fn set(&self, index: usize, state: PathState, queue: Option<IoQueue>) {
+    pub(crate) fn set(&self, index: usize, state: PathState, queue: Option<IoQueue>) {
         self.rows.send_modify(|rows| {
             if !rows[index].is_retired() {
                 rows[index] = Row { address: rows[index].address, state, queue };
@@ -55,12 +55,12 @@ impl Table {
         });
     }
 
-    pub(super) fn is_retired(&self, index: usize) -> bool {
+    pub(crate) fn is_retired(&self, index: usize) -> bool {
         self.rows.borrow()[index].is_retired()
     }
 
     /// Takes a path out of use until its ANA state has been read again.
-    pub(super) fn doubt(&self, index: usize, presumed: AnaState) {
+    pub(crate) fn doubt(&self, index: usize, presumed: AnaState) {
         self.rows.send_modify(|rows| {
             if let PathState::Connected(state) = &mut rows[index].state {
                 *state = presumed;
@@ -69,12 +69,12 @@ impl Table {
         self.doubts[index].notify_one();
     }
 
-    pub(super) async fn doubted(&self, index: usize) {
+    pub(crate) async fn doubted(&self, index: usize) {
         self.doubts[index].notified().await;
     }
 
     /// Retires every path, and returns the queues of those that were connected.
-    pub(super) fn close(&self) -> Vec<IoQueue> {
+    pub(crate) fn close(&self) -> Vec<IoQueue> {
         let mut queues = Vec::new();
         self.rows.send_modify(|rows| {
             for row in rows {
@@ -86,14 +86,14 @@ impl Table {
     }
 
     /// The controllers that are connected, whatever their ANA states.
-    pub(super) fn controllers(&self) -> Vec<Controller> {
+    pub(crate) fn controllers(&self) -> Vec<Controller> {
         let rows = self.rows.borrow();
         let all = rows.iter().filter_map(|row| row.queue.as_ref()).map(IoQueue::controller);
         all.filter(|controller| controller.association().cause().is_none()).cloned().collect()
     }
 
     /// The best path that can take a command now.
-    pub(super) fn choose(&self) -> Option<(usize, IoQueue)> {
+    pub(crate) fn choose(&self) -> Option<(usize, IoQueue)> {
         let rows = self.rows.borrow();
         [AnaState::OPTIMIZED, AnaState::NON_OPTIMIZED].into_iter().find_map(|wanted| {
             rows.iter().enumerate().find_map(|(index, row)| {
@@ -106,7 +106,7 @@ impl Table {
     }
 
     /// Waits for a path that can take a command, unless there will never be one.
-    pub(super) async fn wait_for_path(&self) -> Option<(usize, IoQueue)> {
+    pub(crate) async fn wait_for_path(&self) -> Option<(usize, IoQueue)> {
         let mut changes = self.rows.subscribe();
         loop {
             let path = self.choose();
@@ -118,7 +118,7 @@ impl Table {
     }
 
     /// Why the first path cannot be used.
-    pub(super) fn obstacle(&self) -> Option<Error> {
+    pub(crate) fn obstacle(&self) -> Option<Error> {
         self.rows.borrow().iter().find_map(|row| match &row.state {
             PathState::Connected(state) => state.path_error().map(Error::Status),
             PathState::Reconnecting(error) | PathState::Retired(error) => Some(error.clone()),

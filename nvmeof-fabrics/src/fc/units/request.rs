@@ -2,11 +2,12 @@
 
 use alloc::vec::Vec;
 
+use nom::Parser;
 use nvme_proto::{ControllerId, QueueId, code_points};
 use zerocopy::big_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::descriptor::{self, Reader, Writer};
+use super::descriptor::{self, Parsed, Writer, association, connection, exact};
 use super::{AssociationId, ConnectionId, FcError};
 use crate::{HostId, Nqn};
 
@@ -29,6 +30,18 @@ code_points! {
 }
 
 /// A link service request.
+///
+/// ```
+/// use nvmeof_fabrics::fc::{AssociationId, Request, Response};
+///
+/// let request = Request::DisconnectAssociation(AssociationId(0x1122_0000)).emit();
+/// let response = match Request::parse(&request) {
+///     Ok(_) => Response::AssociationDisconnected,
+///     Err(error) => Response::Rejected(error.rejection(&request)),
+/// };
+/// assert_eq!(Response::parse(&response.emit())?, Response::AssociationDisconnected);
+/// # Ok::<(), nvmeof_fabrics::fc::FcError>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Request {
@@ -147,12 +160,17 @@ impl Request {
 
     /// Reads and checks a request. [`FcError::rejection`] gives the answer to one that fails.
     pub fn parse(payload: &[u8]) -> Result<Self, FcError> {
-        let (service, mut list) = Reader::open(payload)?;
-        let request = match service {
+        descriptor::parse(payload, Self::from_descriptors)
+    }
+
+    fn from_descriptors(service: LinkService, list: &[u8]) -> Parsed<'_, Self> {
+        match service {
             LinkService::CREATE_ASSOCIATION => {
-                let layout: AssociationLayout = list.padded(descriptor::CREATE_ASSOCIATION)?;
+                let (rest, body) = descriptor::body(descriptor::CREATE_ASSOCIATION, list)?;
+                let (layout, _padding) = AssociationLayout::ref_from_prefix(body)
+                    .map_err(|_| FcError::Length(body.len() as u32))?;
                 let (response_ratio, queue_size) = layout.queue.ratio_and_size()?;
-                Self::CreateAssociation(CreateAssociation {
+                let create = CreateAssociation {
                     response_ratio,
                     controller_id: ControllerId(layout.queue.id.get()),
                     queue_size,
@@ -160,30 +178,30 @@ impl Request {
                     host_nqn: Nqn::from_field(&layout.hostnqn).map_err(FcError::HostNqn)?,
                     subsystem_nqn: Nqn::from_field(&layout.subnqn)
                         .map_err(FcError::SubsystemNqn)?,
-                })
+                };
+                Ok((rest, Self::CreateAssociation(create)))
             }
             LinkService::CREATE_CONNECTION => {
-                let association = list.association()?;
-                let layout: QueueLayout = list.exact(descriptor::CREATE_CONNECTION)?;
+                let (list, association) = association(list)?;
+                let (rest, layout) = exact::<QueueLayout>(descriptor::CREATE_CONNECTION, list)?;
                 let (response_ratio, queue_size) = layout.ratio_and_size()?;
                 let queue_id = QueueId(layout.id.get());
                 if queue_id == QueueId::ADMIN {
-                    return Err(FcError::AdminQueue);
+                    return Err(FcError::AdminQueue.into());
                 }
                 let create = CreateConnection { association, response_ratio, queue_id, queue_size };
-                Self::CreateConnection(create)
+                Ok((rest, Self::CreateConnection(create)))
             }
             LinkService::DISCONNECT_ASSOCIATION => {
-                let association = list.association()?;
-                list.exact::<DisconnectLayout>(descriptor::DISCONNECT)?;
-                Self::DisconnectAssociation(association)
+                let (list, association) = association(list)?;
+                let (rest, _) = exact::<DisconnectLayout>(descriptor::DISCONNECT, list)?;
+                Ok((rest, Self::DisconnectAssociation(association)))
             }
-            LinkService::DISCONNECT_CONNECTION => {
-                Self::DisconnectConnection(list.association()?, list.connection()?)
-            }
-            other => return Err(FcError::Service(other)),
-        };
-        list.finish().map(|()| request)
+            LinkService::DISCONNECT_CONNECTION => (association, connection)
+                .map(|(id, connection)| Self::DisconnectConnection(id, connection))
+                .parse(list),
+            other => Err(FcError::Service(other).into()),
+        }
     }
 
     /// The bytes to send.

@@ -1,15 +1,14 @@
 //! An I/O queue that tasks share.
 
 use nvme_proto::identify::FabricsCommands;
-use nvme_proto::{Nsid, QueueId, SubmissionEntry};
+use nvme_proto::{QueueId, SubmissionEntry};
 use nvmeof_fabrics::FabricsCommand;
 use nvmeof_transport::Buffer;
 use nvmeof_transport::host::Response;
 
-use super::{Failure, RawQueue, SharedQueue};
 use crate::error::successful;
-use crate::namespace::Route;
-use crate::{Controller, Error, Namespace};
+use crate::queue::{Failure, SharedQueue};
+use crate::{Controller, Error, RawQueue};
 
 /// An I/O queue that many tasks can use at once. Commands beyond its depth wait their turn.
 ///
@@ -24,7 +23,7 @@ pub struct IoQueue {
 }
 
 impl IoQueue {
-    pub(crate) fn new(queue: RawQueue, controller: Controller) -> Self {
+    pub(super) fn new(queue: RawQueue, controller: Controller) -> Self {
         let (id, depth) = (queue.id(), queue.depth());
         Self { shared: SharedQueue::spawn(queue, controller.association()), controller, id, depth }
     }
@@ -42,12 +41,6 @@ impl IoQueue {
     /// The controller that it belongs to.
     pub fn controller(&self) -> &Controller {
         &self.controller
-    }
-
-    /// Identifies a namespace, and gives a handle that sends its commands on this queue.
-    pub async fn namespace(&self, nsid: Nsid) -> Result<Namespace, Error> {
-        let info = self.controller.namespace_info(nsid).await?;
-        Ok(Namespace::new(info, Route::Queue(self.clone())))
     }
 
     /// Sends any command, with the data to send or the room to receive it. A status that is not

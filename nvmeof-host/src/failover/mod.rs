@@ -1,5 +1,8 @@
 //! Sending a command down the best path, and again if that is safe.
 
+mod fence;
+mod table;
+
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -9,22 +12,22 @@ use nvmeof_transport::Buffer;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::fence;
-use super::table::Table;
-use crate::namespace::{Effect, Operation};
+pub use self::table::PathState;
+pub(crate) use self::table::Table;
+use crate::operation::{Effect, Operation};
 use crate::queue::Failure;
 use crate::{Error, IoQueue, MultipathOptions};
 
 #[derive(Debug)]
 pub(crate) struct Router {
-    pub(super) table: Arc<Table>,
+    pub(crate) table: Arc<Table>,
     options: MultipathOptions,
     /// The tasks that keep the paths connected, which end when this is dropped.
     _keepers: JoinSet<()>,
 }
 
 impl Router {
-    pub(super) fn new(table: Arc<Table>, options: &MultipathOptions, keepers: JoinSet<()>) -> Self {
+    pub(crate) fn new(table: Arc<Table>, options: &MultipathOptions, keepers: JoinSet<()>) -> Self {
         Self { table, options: options.clone(), _keepers: keepers }
     }
 

@@ -2,7 +2,9 @@
 
 use alloc::vec::Vec;
 
-use super::descriptor::{self, Reader, Writer};
+use nom::Parser;
+
+use super::descriptor::{self, Parsed, Writer, association, connection, exact};
 use super::{
     AssociationId, ConnectionId, FcError, LinkService, RejectExplanation, RejectReason, Rejection,
 };
@@ -37,26 +39,28 @@ impl Response {
 
     /// Reads an answer.
     pub fn parse(payload: &[u8]) -> Result<Self, FcError> {
-        let (answer, mut list) = Reader::open(payload)?;
+        descriptor::parse(payload, Self::from_descriptors)
+    }
+
+    fn from_descriptors(answer: LinkService, list: &[u8]) -> Parsed<'_, Self> {
         if answer != LinkService::ACCEPT && answer != LinkService::REJECT {
-            return Err(FcError::Service(answer));
+            return Err(FcError::Service(answer).into());
         }
-        let [service, ..]: [u8; 8] = list.exact(descriptor::REQUEST)?;
-        let response = match LinkService(service) {
+        let (list, [service, ..]) = exact::<[u8; 8]>(descriptor::REQUEST, list)?;
+        match LinkService(service) {
             service if answer == LinkService::REJECT => {
-                let [_, reason, why, vendor_code, ..]: [u8; 8] = list.exact(descriptor::REJECT)?;
+                let (rest, [_, reason, why, vendor_code, ..]) = exact::<[u8; 8]>(descriptor::REJECT, list)?;
                 let (reason, explanation) = (RejectReason(reason), RejectExplanation(why));
-                Self::Rejected(Rejection { service, reason, explanation, vendor_code })
+                Ok((rest, Self::Rejected(Rejection { service, reason, explanation, vendor_code })))
             }
-            LinkService::CREATE_ASSOCIATION => {
-                Self::AssociationCreated(list.association()?, list.connection()?)
-            }
-            LinkService::CREATE_CONNECTION => Self::ConnectionCreated(list.connection()?),
-            LinkService::DISCONNECT_ASSOCIATION => Self::AssociationDisconnected,
-            LinkService::DISCONNECT_CONNECTION => Self::ConnectionDisconnected,
-            other => return Err(FcError::Service(other)),
-        };
-        list.finish().map(|()| response)
+            LinkService::CREATE_ASSOCIATION => (association, connection)
+                .map(|(id, connection)| Self::AssociationCreated(id, connection))
+                .parse(list),
+            LinkService::CREATE_CONNECTION => connection.map(Self::ConnectionCreated).parse(list),
+            LinkService::DISCONNECT_ASSOCIATION => Ok((list, Self::AssociationDisconnected)),
+            LinkService::DISCONNECT_CONNECTION => Ok((list, Self::ConnectionDisconnected)),
+            other => Err(FcError::Service(other).into()),
+        }
     }
 
     /// The bytes to send.

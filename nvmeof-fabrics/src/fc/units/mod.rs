@@ -1,0 +1,22 @@
+//! Information units and link services.
+
+mod descriptor;
+mod error;
+mod rejection;
+mod request;
+mod response;
+mod information;
+
+pub use error::FcError;
+pub use rejection::{RejectExplanation, RejectReason, Rejection};
+pub use request::{CreateAssociation, CreateConnection, LinkService, Request};
+pub use response::Response;
+pub use information::{Category, CommandFlags, CommandIu, ExtendedResponse, ResponseResult};
+
+/// Names the link between one host and one controller. The target chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AssociationId(pub u64);
+
+/// Names one queue pair of an association. The target chooses it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
