@@ -1,10 +1,11 @@
 //! The registry behind a running target.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use nvmeof_discovery::{Entry, HostEntry, Registration};
 use nvmeof_target::discovery::{Denial, Directory, Listing, Peer};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -31,7 +32,7 @@ impl Central {
         // A departure flags entries, and so is a change.
         let mut changes = self.changes.subscribe();
         loop {
-            let due = self.registry().next_expiry();
+            let due = self.registry.lock().next_expiry();
             tokio::select! {
                 _ = changes.changed() => {}
                 () = async { sleep_until(due.map_or_else(Instant::now, Into::into)).await },
@@ -52,15 +53,11 @@ impl Central {
 
     /// Each connection that has entries: targets by name, and then hosts.
     pub fn registrants(&self) -> Vec<Registrant> {
-        self.registry().registrants()
-    }
-
-    fn registry(&self) -> MutexGuard<'_, Registry> {
-        self.registry.lock().unwrap_or_else(PoisonError::into_inner)
+        self.registry.lock().registrants()
     }
 
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Registry) -> T) -> T {
-        let mut registry = self.registry();
+        let mut registry = self.registry.lock();
         let before = registry.version();
         let result = change(&mut registry);
         if registry.version() != before {
@@ -72,11 +69,11 @@ impl Central {
 
 impl Directory for Central {
     fn subsystems(&self, peer: &Peer) -> Listing<Entry> {
-        self.registry().subsystems(peer)
+        self.registry.lock().subsystems(peer)
     }
 
     fn hosts(&self, peer: &Peer) -> Listing<HostEntry> {
-        self.registry().hosts(peer)
+        self.registry.lock().hosts(peer)
     }
 
     fn manage(&self, peer: &Peer, registration: Registration) -> Result<(), Denial> {

@@ -76,25 +76,16 @@ impl<const N: usize> fmt::Debug for Ascii<N> {
 }
 
 /// Why a text cannot go into a field of printable ASCII, such as an [`Ascii`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AsciiError {
     /// It does not fit.
+    #[error("longer than {limit} characters")]
     TooLong {
         /// The field's width in bytes.
         limit: usize,
     },
     /// It has a character outside 20h to 7Eh.
+    #[error("not printable ASCII")]
     NotPrintable,
 }
-
-impl fmt::Display for AsciiError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::TooLong { limit } => write!(f, "longer than {limit} characters"),
-            Self::NotPrintable => f.write_str("not printable ASCII"),
-        }
-    }
-}
-
-impl core::error::Error for AsciiError {}

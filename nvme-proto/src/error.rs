@@ -1,11 +1,10 @@
 //! Why a command or a data structure could not be parsed.
 
-use core::fmt;
-
 use crate::Status;
 
 /// A command that is wrong in itself, with what its completion and the error log need.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{status} at byte {offset} of the command")]
 #[non_exhaustive]
 pub struct CommandError {
     /// The status to complete with.
@@ -39,24 +38,18 @@ impl From<CommandError> for Status {
     }
 }
 
-impl fmt::Display for CommandError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at byte {} of the command", self.status, self.offset)
-    }
-}
-
-impl core::error::Error for CommandError {}
-
 /// Data of variable length that contradicts itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DataError {
     /// The bytes end within a structure.
+    #[error("the data ends within the {structure}")]
     Truncated {
         /// What was cut short.
         structure: &'static str,
     },
     /// A namespace identification descriptor has the wrong length for its type.
+    #[error("a namespace identifier of type {kind} cannot be {length} bytes long")]
     DescriptorLength {
         /// The type (NIDT).
         kind: u8,
@@ -70,16 +63,3 @@ impl DataError {
         Self::Truncated { structure }
     }
 }
-
-impl fmt::Display for DataError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Truncated { structure } => write!(f, "the data ends within the {structure}"),
-            Self::DescriptorLength { kind, length } => {
-                write!(f, "a namespace identifier of type {kind} cannot be {length} bytes long")
-            }
-        }
-    }
-}
-
-impl core::error::Error for DataError {}

@@ -63,8 +63,7 @@ macro_rules! flags {
 /// An open set of code points: a newtype with named constants, which keeps other values. `Debug`
 /// shows a constant's name. If each constant is followed by a text, `Display` shows that.
 ///
-/// Exported only for `nvmeof-fabrics` and `nvmeof-discovery`. It is no part of the API, but their
-/// released versions expand it, so what it accepts must stay accepted.
+/// Exported only for `nvmeof-fabrics` and `nvmeof-discovery`. It is no part of the API.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! code_points {

@@ -2,8 +2,8 @@
 
 use core::{fmt, str::FromStr};
 
-/// How many bytes each hyphen-separated group of a UUID holds.
-const GROUPS: [usize; 5] = [4, 2, 2, 2, 6];
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 /// A host's 128-bit identifier (HOSTID), written like a UUID.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,27 +13,15 @@ impl FromStr for HostId {
     type Err = HostIdError;
 
     fn from_str(text: &str) -> Result<Self, HostIdError> {
-        if !text.split('-').map(str::len).eq(GROUPS.map(|bytes| 2 * bytes)) {
-            return Err(HostIdError);
-        }
-        let mut value = 0;
-        for digit in text.chars().filter(|&c| c != '-') {
-            value = value << 4 | u128::from(digit.to_digit(16).ok_or(HostIdError)?);
-        }
-        Ok(Self(value.to_be_bytes()))
+        // The library takes other forms too, each of another length.
+        let uuid = Uuid::try_parse(text).ok().filter(|_| text.len() == Hyphenated::LENGTH);
+        uuid.map(|uuid| Self(uuid.into_bytes())).ok_or(HostIdError)
     }
 }
 
 impl fmt::Display for HostId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = self.0.iter();
-        for (index, len) in GROUPS.into_iter().enumerate() {
-            if index > 0 {
-                f.write_str("-")?;
-            }
-            bytes.by_ref().take(len).try_for_each(|byte| write!(f, "{byte:02x}"))?;
-        }
-        Ok(())
+        Uuid::from_bytes(self.0).fmt(f)
     }
 }
 

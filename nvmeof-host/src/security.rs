@@ -1,7 +1,7 @@
 //! The keys that go in [`ConnectOptions`](crate::ConnectOptions), and what they have achieved.
 
 #[doc(no_inline)]
-pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+pub use nvmeof_fabrics::auth::{DhGroup, Dhchap, DhchapKey, Hash};
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{ConfiguredKey, Derivation, Identity, IdentityVersion};
 
@@ -15,16 +15,4 @@ pub struct Security {
     pub tls_derivation: Option<Derivation>,
     /// How it last authenticated, if it did.
     pub dhchap: Option<Dhchap>,
-}
-
-/// How a controller authenticated by DH-HMAC-CHAP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Dhchap {
-    /// The hash that the target chose.
-    pub hash: Hash,
-    /// The Diffie-Hellman group that it chose.
-    pub group: DhGroup,
-    /// Whether it proved that it has the controller key.
-    pub mutual: bool,
 }

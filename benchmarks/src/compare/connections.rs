@@ -3,18 +3,14 @@
 use std::cell::Cell;
 use std::process::Command;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nvme_proto::{Lba, Nsid};
-use nvmeof_host::{ConnectOptions, Controller, Namespace};
-use nvmeof_tcp::Tcp;
+use nvmeof_benchmarks::{CLIENT_CORE, SERVER_CORE, Server, allow_many_files, on_core, sibling, NQN, Result};
+use nvmeof_host::{Lba, Namespace};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::process::{CLIENT_CORE, SERVER_CORE, Server, allow_many_files, on_core, sibling};
 use crate::spread::Spread;
-use crate::{HOST_NQN, NQN, Result};
 
 const COUNTS: [usize; 2] = [100, 1000];
 const QUEUES_OF_A_HOST: usize = 10;
@@ -49,16 +45,7 @@ pub(crate) fn run() -> Result<()> {
 
 async fn measure(server: &Server, count: usize) -> Result<()> {
     let memory_before = server.memory()?;
-    let (options, nqn) = (ConnectOptions::new(HOST_NQN.parse()?), NQN.parse()?);
-    let (mut controllers, mut disks) = (Vec::new(), Vec::new());
-    for _ in 0..count / QUEUES_OF_A_HOST {
-        let tcp = Arc::new(Tcp::default());
-        let controller = Controller::connect(tcp, server.address, &nqn, &options).await?;
-        for _ in 0..QUEUES_OF_A_HOST {
-            disks.push(controller.open_queue(128).await?.namespace(Nsid(1)).await?);
-        }
-        controllers.push(controller);
-    }
+    let disks = server.open_disks(count / QUEUES_OF_A_HOST, QUEUES_OF_A_HOST).await?;
 
     let (cpu_before, began) = (server.cpu_seconds()?, Instant::now());
     let (mut readers, mut tallies) = (JoinSet::new(), Vec::new());

@@ -2,16 +2,12 @@
 
 use std::fs;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nvme_proto::{Lba, Nsid};
-use nvmeof_host::{ConnectOptions, Controller};
-use nvmeof_tcp::Tcp;
+use nvmeof_benchmarks::{Server, sibling, NQN, Result};
+use nvmeof_host::Lba;
 
-use crate::process::{Server, sibling};
 use crate::spread::Spread;
-use crate::{HOST_NQN, NQN, Result};
 
 const STARTS: usize = 21;
 const HOSTS: usize = 16;
@@ -55,17 +51,9 @@ pub(crate) fn run() -> Result<()> {
 }
 
 async fn idle(server: &Server) -> Result<()> {
-    let (options, nqn) = (ConnectOptions::new(HOST_NQN.parse()?), NQN.parse()?);
-    let (mut controllers, mut disks) = (Vec::new(), Vec::new());
-    for _ in 0..HOSTS {
-        let tcp = Arc::new(Tcp::default());
-        let controller = Controller::connect(tcp, server.address, &nqn, &options).await?;
-        for _ in 0..QUEUES {
-            let disk = controller.open_queue(128).await?.namespace(Nsid(1)).await?;
-            disk.read(Lba(0), 8).await?;
-            disks.push(disk);
-        }
-        controllers.push(controller);
+    let disks = server.open_disks(HOSTS, QUEUES).await?;
+    for disk in &disks {
+        disk.read(Lba(0), 8).await?;
     }
     let before = server.cpu_seconds()?;
     tokio::time::sleep(IDLE).await;

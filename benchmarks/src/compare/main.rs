@@ -2,7 +2,6 @@
 
 mod connections;
 mod footprint;
-mod process;
 mod spdk;
 mod spread;
 mod throughput;
@@ -10,11 +9,6 @@ mod throughput;
 use std::process::ExitCode;
 
 use clap::Parser;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-const NQN: &str = "nqn.2026-12.example:bench";
-const HOST_NQN: &str = "nqn.2026-12.example:bench-host";
 
 /// Measures the server over TCP on loopback. Nothing else should be running.
 #[derive(Parser)]

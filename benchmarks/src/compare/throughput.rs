@@ -4,15 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nvmeof_benchmarks::{CLIENT_CORE, SERVER_CORE, Server, on_core, sibling, HOST_NQN, NQN, Result};
 use clap::Args;
 use nvme_proto::Nsid;
 use nvme_proto::nvm::{PersistChange, ReservationType};
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_tcp::Tcp;
 
-use crate::process::{CLIENT_CORE, SERVER_CORE, Server, on_core, sibling};
 use crate::spread::Spread;
-use crate::{HOST_NQN, NQN, Result};
 
 const PATTERNS: [&str; 2] = ["randread", "randwrite"];
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nvmeof_benchmarks::{Result};
 use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::event::AsyncEvent;
@@ -19,7 +20,6 @@ use nvmeof_transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::Result;
 
 const PREFIX: &str = "nqn.2026-12.example";
 const ENTRIES_PER_HOST: usize = 10;

@@ -1,20 +1,27 @@
 //! Measures a central discovery controller at one size and at a tenth of it.
 
 mod cluster;
-mod server;
 mod tearing;
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use nvmeof_benchmarks::{Result, Server, allow_many_files, sibling};
 
 use crate::cluster::{Cluster, Layout, Size};
-use crate::server::Server;
-
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const CHANGES: usize = 21;
+const SETTINGS: &str = r#"
+state_dir = "state"
+
+[[port]]
+listen = "tcp://127.0.0.1:0"
+
+[[central.target]]
+nqn = "nqn.2026-12.example:target-*"
+from = ["127.0.0.0/8"]
+"#;
 
 /// Measures `reference-server` as a central discovery controller, over TCP on loopback. It fails
 /// if a host misses a change or reads a torn log. Nothing else should be running.
@@ -34,8 +41,7 @@ type Figure = (&'static str, bool, f64);
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    allow_many_files()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (hosts, duration) = (usize::from(options.hosts), Duration::from_secs(options.seconds));
     for layout in [Layout::Open, Layout::Zoned] {
@@ -59,8 +65,11 @@ fn millis(duration: Duration) -> f64 {
 }
 
 async fn measure(layout: Layout, size: Size, duration: Duration) -> Result<Vec<Figure>> {
-    let server = Server::start(&layout.zones(size))?;
-    let empty = server.memory("VmRSS")?;
+    let directory = tempfile::tempdir()?;
+    std::fs::write(directory.path().join("config.toml"), [SETTINGS, &layout.zones(size)].concat())?;
+    let mut command = Command::new(sibling("reference-server")?);
+    let server = Server::start(command.args(["serve", "--config", "config.toml"]).current_dir(&directory))?;
+    let empty = server.memory()?;
     let mut cluster = Cluster::new(server.address, layout, size);
     let started = Instant::now();
     cluster.register().await?;
@@ -68,7 +77,7 @@ async fn measure(layout: Layout, size: Size, duration: Duration) -> Result<Vec<F
     cluster.connect_hosts().await?;
     let connecting = started.elapsed() - registering;
 
-    let (cpu, mut notices, mut reads) = (server.cpu_time()?, Vec::new(), Vec::new());
+    let (cpu, mut notices, mut reads) = (server.cpu_seconds()?, Vec::new(), Vec::new());
     for _ in 0..CHANGES {
         // The server gathers changes that follow each other closely.
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -76,9 +85,9 @@ async fn measure(layout: Layout, size: Size, duration: Duration) -> Result<Vec<F
         notices.push(millis(noticed));
         reads.push(millis(read));
     }
-    let cpu = millis(server.cpu_time()? - cpu) / CHANGES as f64;
+    let cpu = (server.cpu_seconds()? - cpu) * 1000.0 / CHANGES as f64;
     [&mut notices, &mut reads].into_iter().for_each(|times| times.sort_by(f64::total_cmp));
-    let memory = server.memory("VmRSS")?;
+    let memory = server.memory()?;
     let tearing = tearing::check(&cluster, duration).await?;
 
     Ok(vec![
@@ -93,7 +102,7 @@ async fn measure(layout: Layout, size: Size, duration: Duration) -> Result<Vec<F
         ("One host reading all entries, ms", true, millis(tearing.quiet_read)),
         ("Server memory with all hosts connected, MiB", true, memory),
         ("Of that, taken since it started, MiB", true, memory - empty),
-        ("Its peak in the whole run, MiB", true, server.memory("VmHWM")?),
+        ("Its peak in the whole run, MiB", true, server.peak_memory()?),
         ("Reads whose counter held, all found whole", false, tearing.whole as f64),
         ("Reads whose counter moved", false, tearing.moved as f64),
         ("Of those, found torn", false, tearing.torn_and_marked as f64),

@@ -8,6 +8,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use nvmeof_benchmarks::{Result};
 use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::log::LogId;
@@ -16,7 +17,6 @@ use nvmeof_fabrics::{Nqn, PortId};
 use nvmeof_host::Controller;
 use tokio::time::sleep;
 
-use crate::Result;
 use crate::cluster::{Cluster, changing_entry, disk_entry, header};
 
 /// What a whole log is like: the port id of the stamped entries, and how many entries it has.

@@ -3,12 +3,11 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use ipnet::IpNet;
+
 /// An IP address, or a network like `192.0.2.0/24`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Network {
-    address: IpAddr,
-    host_bits: u32,
-}
+pub struct Network(IpNet);
 
 /// Text that is not a [`Network`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,12 +17,7 @@ pub struct NetworkError(String);
 impl Network {
     /// Whether `address` is in it. An IPv4-mapped address counts as IPv4.
     pub fn contains(&self, address: IpAddr) -> bool {
-        let different = match (self.address, address.to_canonical()) {
-            (IpAddr::V4(ours), IpAddr::V4(its)) => (ours.to_bits() ^ its.to_bits()).into(),
-            (IpAddr::V6(ours), IpAddr::V6(its)) => ours.to_bits() ^ its.to_bits(),
-            _ => return false,
-        };
-        different.unbounded_shr(self.host_bits) == 0
+        self.0.contains(&address.to_canonical())
     }
 }
 
@@ -31,15 +25,12 @@ impl FromStr for Network {
     type Err = NetworkError;
 
     fn from_str(text: &str) -> Result<Self, NetworkError> {
-        let parse = || {
-            let (address, length) =
-                text.split_once('/').map_or((text, None), |(a, b)| (a, Some(b)));
-            let address = address.parse::<IpAddr>().ok()?.to_canonical();
-            let width: u32 = if address.is_ipv4() { 32 } else { 128 };
-            let length = length.map_or(Ok(width), str::parse).ok()?;
-            Some(Self { address, host_bits: width.checked_sub(length)? })
+        let ip = |text: &str| Some(text.parse::<IpAddr>().ok()?.to_canonical());
+        let network = match text.split_once('/') {
+            Some((address, length)) => ip(address).and_then(|ip| IpNet::new(ip, length.parse().ok()?).ok()),
+            None => ip(text).map(IpNet::from),
         };
-        parse().ok_or_else(|| NetworkError(text.to_owned()))
+        network.map(Self).ok_or_else(|| NetworkError(text.to_owned()))
     }
 }
 

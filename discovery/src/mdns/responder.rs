@@ -4,10 +4,10 @@ use alloc::string::String;
 use alloc::{sync::Arc, vec::Vec};
 use core::time::Duration;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fs, thread};
 
 use mdns_sd::{BrowseOptions, IfKind, Receiver, ServiceDaemon, ServiceEvent, ServiceInfo};
+use parking_lot::Mutex;
 
 use super::Error;
 
@@ -42,7 +42,7 @@ impl Responder {
         let checker = move || {
             while dropped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 // A failure leaves a stopped daemon, which the next round replaces.
-                _ = lock(&state).replace_if_unwell();
+                _ = state.lock().replace_if_unwell();
             }
         };
         thread::Builder::new()
@@ -54,7 +54,7 @@ impl Responder {
 
     /// Withdraws what is not among `services`, and announces those whose names are new.
     pub(super) fn set_services(&self, services: Vec<ServiceInfo>) -> Result<(), Error> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let old = core::mem::replace(&mut state.services, services);
         let lacks = |list: &[ServiceInfo], service: &ServiceInfo| {
             list.iter().all(|other| other.get_fullname() != service.get_fullname())
@@ -71,7 +71,7 @@ impl Responder {
 
     /// The channel closes if it is not read fast enough, or the daemon is replaced.
     pub(super) fn browse(&self, service_type: &str) -> Result<Receiver<ServiceEvent>, Error> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.replace_if_unwell()?;
         let daemon = state.daemon()?;
         command(|| daemon.browse_with(service_type, BrowseOptions::new().with_live_subtypes(true)))
@@ -80,7 +80,7 @@ impl Responder {
 
 impl Drop for Responder {
     fn drop(&mut self) {
-        lock(&self.state).daemon.take().iter().for_each(stop_daemon);
+        self.state.lock().daemon.take().iter().for_each(stop_daemon);
     }
 }
 
@@ -98,10 +98,6 @@ impl State {
         let new = self.daemon.insert(start_daemon(self.interfaces.as_deref())?);
         self.services.iter().try_for_each(|service| command(|| new.register(service.clone())))
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An interface that is down or has no address yet is taken up when it has one, so only a name that

@@ -66,7 +66,7 @@ pub use host::{HostSettings, HostTransaction};
 pub use key::DhchapKey;
 pub use key_text::KeyError;
 pub use secret::{Secret, SecretText};
-pub use transaction::{Authenticated, Credentials, Entropy, SecureChannel};
+pub use transaction::{Authenticated, Credentials, Dhchap, Entropy, SecureChannel};
 
 /// No message is longer. A host asks for this many bytes, and the controller pads with zeros.
 pub const MAX_MESSAGE_SIZE: usize = 4096;

@@ -87,6 +87,25 @@ pub struct Authenticated {
     pub generated_key: Option<Secret>,
 }
 
+impl Authenticated {
+    /// All of it but the key.
+    pub fn dhchap(&self) -> Dhchap {
+        Dhchap { hash: self.hash, group: self.group, mutual: self.mutual }
+    }
+}
+
+/// How a queue authenticated by DH-HMAC-CHAP. It holds no secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dhchap {
+    /// The hash that the controller chose.
+    pub hash: Hash,
+    /// The Diffie-Hellman group that it chose.
+    pub group: DhGroup,
+    /// Whether it proved that it has the controller key.
+    pub mutual: bool,
+}
+
 /// What Negotiate and Challenge have settled.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Terms {

@@ -9,7 +9,7 @@ mod security;
 
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::identify::{IdentifyController, SglSupport};
@@ -19,6 +19,7 @@ use nvmeof_fabrics::Nqn;
 use nvmeof_fabrics::auth::DhchapKey;
 use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::{Address, Pool};
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
 use self::admin::Admin;
@@ -72,7 +73,7 @@ struct QueueLease {
 
 impl Drop for QueueLease {
     fn drop(&mut self) {
-        self.controller.free_queues().push_back(self.id);
+        self.controller.0.free_queues.lock().push_back(self.id);
     }
 }
 
@@ -161,7 +162,7 @@ impl Controller {
         if let Some(cause) = self.association().cause() {
             return Err(cause);
         }
-        let id = self.free_queues().pop_front().ok_or_else(|| {
+        let id = self.0.free_queues.lock().pop_front().ok_or_else(|| {
             Error::Unsupported(format!(
                 "the controller allows only {} I/O queues",
                 self.io_queues()
@@ -262,10 +263,6 @@ impl Controller {
         let capsule = (identity.ioccsz.get() as usize).saturating_mul(16);
         let room = capsule.saturating_sub(SubmissionEntry::SIZE).min(MAX_CAPSULE_DATA);
         if needs_keys { 0 } else { room }
-    }
-
-    fn free_queues(&self) -> MutexGuard<'_, VecDeque<QueueId>> {
-        self.0.free_queues.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What protects a controller's queues: TLS keys, and DH-HMAC-CHAP.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nvme_proto::{QueueId, SubmissionEntry};
 use nvmeof_fabrics::auth::{
@@ -9,6 +8,7 @@ use nvmeof_fabrics::auth::{
 };
 use nvmeof_fabrics::psk::{Derivation, IdentityVersion, Psk};
 use nvmeof_fabrics::{Authentication, FabricsCommand, Nqn};
+use parking_lot::Mutex;
 use nvmeof_transport::Buffer;
 
 use crate::error::successful;
@@ -61,13 +61,13 @@ impl Keys {
         let (host, subsystem) = (self.options.host_nqn.clone(), self.subsystem.clone());
         let mut credentials = Credentials::new(host, subsystem, host_key);
         credentials.controller_key = controller_key;
-        self.state().credentials = Some(credentials);
+        self.state.lock().credentials = Some(credentials);
     }
 
     /// The options for a new controller, with the DH-HMAC-CHAP keys of now.
     pub(super) fn current_options(&self) -> ConnectOptions {
         let mut options = self.options.clone();
-        if let Some(Credentials { host_key, controller_key, .. }) = self.state().credentials.clone()
+        if let Some(Credentials { host_key, controller_key, .. }) = self.state.lock().credentials.clone()
         {
             (options.dhchap_key, options.dhchap_ctrl_key) = (Some(host_key), controller_key);
         }
@@ -99,16 +99,16 @@ impl Keys {
     }
 
     pub(super) fn set_tls(&self, key: (Psk, Derivation)) {
-        self.state().tls = Some(key);
+        self.state.lock().tls = Some(key);
     }
 
     /// The key for the next connection.
     pub(super) fn tls(&self) -> Option<Psk> {
-        self.state().tls.as_ref().map(|(key, _)| key.clone())
+        self.state.lock().tls.as_ref().map(|(key, _)| key.clone())
     }
 
     pub(super) fn security(&self) -> Security {
-        let state = self.state();
+        let state = self.state.lock();
         Security {
             tls: state.tls.as_ref().map(|(key, _)| key.identity().clone()),
             tls_derivation: state.tls.as_ref().map(|(_, derivation)| *derivation),
@@ -144,7 +144,7 @@ impl Keys {
     /// Whether the target has yet to prove itself. Once is enough, since newer Linux targets
     /// authenticate only the admin queue.
     fn lacks_proof(&self) -> bool {
-        let state = self.state();
+        let state = self.state.lock();
         !state.dhchap.is_some_and(|it| it.mutual)
             && state.credentials.as_ref().is_some_and(|it| it.controller_key.is_some())
     }
@@ -157,7 +157,7 @@ impl Keys {
     }
 
     pub(super) fn has_dhchap_key(&self) -> bool {
-        self.state().credentials.is_some()
+        self.state.lock().credentials.is_some()
     }
 
     async fn authenticate(&self, mut line: Line<'_>, channel: SecureChannel) -> Result<(), Error> {
@@ -186,13 +186,12 @@ impl Keys {
             let key = key.map_err(|error| Error::InvalidRequest(error.to_string()))?;
             self.set_tls((key, Derivation::Rfc));
         }
-        self.state().dhchap =
-            Some(Dhchap { hash: outcome.hash, group: outcome.group, mutual: outcome.mutual });
+        self.state.lock().dhchap = Some(outcome.dhchap());
         Ok(())
     }
 
     fn begin(&self, channel: SecureChannel) -> Result<HostTransaction, Error> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let credentials = state.credentials.clone().ok_or_else(|| {
             Error::Unsupported("the target requires a DH-HMAC-CHAP key of this host".to_owned())
         })?;
@@ -206,10 +205,6 @@ impl Keys {
         settings.secure_channel = channel;
         state.last_transaction = state.last_transaction.wrapping_add(1);
         Ok(HostTransaction::new(credentials, settings, state.last_transaction, entropy))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The fate that the queues of one controller share.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::Error;
@@ -20,7 +21,7 @@ struct State {
 impl Association {
     /// Ends it. Only the first cause is kept.
     pub(crate) fn end(&self, cause: Error) {
-        let State { cause: first, watchers, .. } = &mut *self.state();
+        let State { cause: first, watchers, .. } = &mut *self.0.lock();
         let first = first.get_or_insert(cause);
         for watcher in watchers.drain(..) {
             _ = watcher.send(first.clone());
@@ -30,22 +31,22 @@ impl Association {
     /// Says that a shutdown or a reset has begun. The target may now close I/O queues, and the
     /// admin queue has to outlive them.
     pub(crate) fn wind_down(&self) {
-        self.state().is_winding_down = true;
+        self.0.lock().is_winding_down = true;
     }
 
     pub(crate) fn is_winding_down(&self) -> bool {
-        self.state().is_winding_down
+        self.0.lock().is_winding_down
     }
 
     /// Why it ended, if it has.
     pub(crate) fn cause(&self) -> Option<Error> {
-        self.state().cause.clone()
+        self.0.lock().cause.clone()
     }
 
     /// A channel that gives the cause. Polling it takes no lock.
     pub(crate) fn watch(&self) -> oneshot::Receiver<Error> {
         let (sender, receiver) = oneshot::channel();
-        let mut state = self.state();
+        let mut state = self.0.lock();
         state.watchers.retain(|watcher| !watcher.is_closed());
         match &state.cause {
             Some(cause) => _ = sender.send(cause.clone()),
@@ -56,9 +57,5 @@ impl Association {
 
     pub(crate) async fn ended(&self) -> Error {
         self.watch().await.unwrap_or(Error::Closed)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

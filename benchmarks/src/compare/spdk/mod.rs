@@ -9,14 +9,13 @@ mod servers;
 use std::fs;
 use std::path::PathBuf;
 
+use nvmeof_benchmarks::{Result, SERVER_CORE, Server, on_core, sibling, allow_many_files};
 use clap::{Args, ValueEnum};
 
 use self::cell::{Cell, Set};
 use self::perf::Perf;
 use self::results::{Results, Row, SPDK};
 use self::servers::Stage;
-use crate::Result;
-use crate::process::{SERVER_CORE, Server, on_core, sibling};
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -81,7 +80,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         // The servers inherit this.
         rustix::thread::disable_transparent_huge_pages(true)?;
     }
-    crate::process::allow_many_files()?;
+    allow_many_files()?;
     let sets = if options.sets.is_empty() { Set::value_variants() } else { &options.sets };
     let mut drawn = Vec::new();
     println!("{} A pair of figures is ours / SPDK's.\n", options.settings());

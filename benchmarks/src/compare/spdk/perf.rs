@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nvmeof_benchmarks::{CLIENT_CORE, Server, HOST_NQN, NQN, Result};
+
 use super::cell::{Cell, Set};
 use super::servers::Stage;
-use crate::process::{CLIENT_CORE, Server};
-use crate::{HOST_NQN, NQN, Result};
 
 /// How often the server's CPU time is read.
 const WINDOW: Duration = Duration::from_millis(100);

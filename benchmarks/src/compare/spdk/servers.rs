@@ -6,11 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nvmeof_benchmarks::{SERVER_CORE, Server, on_core, sibling, HOST_NQN, NQN, Result};
 use serde_json::{Value, json};
 
 use super::cell::Set;
-use crate::process::{SERVER_CORE, Server, on_core, sibling};
-use crate::{HOST_NQN, NQN, Result};
 
 const DISK_MEBIBYTES: u64 = 1024;
 /// Room for the most connections that a cell has.

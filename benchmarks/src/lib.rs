@@ -1,4 +1,4 @@
-//! Starting the programs under test, and reading what they use.
+//! What the benchmarks share: starting the programs under test, and reading what they use.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -6,42 +6,55 @@ use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
+use nvmeof_host::{ConnectOptions, Controller, Namespace, Nsid};
+use nvmeof_tcp::Tcp;
 use nvmeof_transport::Address;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
-use crate::{HOST_NQN, NQN, Result};
+/// Any error ends a benchmark.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-pub(crate) const SERVER_CORE: usize = 0;
-pub(crate) const CLIENT_CORE: usize = 1;
+/// The subsystem that is measured.
+pub const NQN: &str = "nqn.2026-12.example:bench";
+/// The host that measures it.
+pub const HOST_NQN: &str = "nqn.2026-12.example:bench-host";
+/// Where a pinned server runs.
+pub const SERVER_CORE: usize = 0;
+/// Where a pinned client runs.
+pub const CLIENT_CORE: usize = 1;
 
 /// A program that was built together with this one.
-pub(crate) fn sibling(name: &str) -> Result<PathBuf> {
+pub fn sibling(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
 }
 
-pub(crate) fn on_core(core: usize, program: impl AsRef<OsStr>) -> Command {
+/// A command that runs `program` on one core.
+pub fn on_core(core: usize, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("taskset");
     command.args(["--cpu-list", &core.to_string()]).arg(program);
     command
 }
 
 /// Lets this process, and those that it starts, have as many connections as they may.
-pub(crate) fn allow_many_files() -> Result<()> {
+pub fn allow_many_files() -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 /// A running server, which is killed when this is dropped.
-pub(crate) struct Server {
+#[derive(Debug)]
+pub struct Server {
     child: Child,
-    pub(crate) address: Address,
+    /// Where it listens.
+    pub address: Address,
 }
 
 impl Server {
     /// Starts `command`, and waits for its `ready` line.
-    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+    pub fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.env("RUST_LOG", "warn").stdout(Stdio::piped()).spawn()?;
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().ok_or("no output")?).read_line(&mut line)?;
@@ -50,7 +63,7 @@ impl Server {
     }
 
     /// Starts a server that prints no such line, and waits until it listens on `address`.
-    pub(crate) fn start_silent(
+    pub fn start_silent(
         command: &mut Command,
         address: SocketAddr,
         log: &Path,
@@ -69,25 +82,25 @@ impl Server {
     }
 
     /// Keeps it off the CPU until the result is dropped.
-    pub(crate) fn pause(&self) -> Result<Pause<'_>> {
+    pub fn pause(&self) -> Result<Pause<'_>> {
         kill_process(Pid::from_child(&self.child), Signal::STOP)?;
         Ok(Pause(self))
     }
 
     /// The time that all its threads have spent on a CPU, in user space and in the kernel.
-    pub(crate) fn cpu_seconds(&self) -> Result<f64> {
+    pub fn cpu_seconds(&self) -> Result<f64> {
         let clock =
             nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.child.id() as i32))?;
         Ok(Duration::from(clock.now()?).as_secs_f64())
     }
 
     /// The most memory that it has had resident, in MiB.
-    pub(crate) fn peak_memory(&self) -> Result<f64> {
+    pub fn peak_memory(&self) -> Result<f64> {
         self.mebibytes("VmHWM:")
     }
 
     /// The memory that it has resident now, in MiB.
-    pub(crate) fn memory(&self) -> Result<f64> {
+    pub fn memory(&self) -> Result<f64> {
         self.mebibytes("VmRSS:")
     }
 
@@ -98,8 +111,22 @@ impl Server {
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 
+    /// Connects `hosts` controllers with `queues` I/O queues each, and gives the disk on each queue.
+    pub async fn open_disks(&self, hosts: usize, queues: usize) -> Result<Vec<Namespace>> {
+        let (options, nqn) = (ConnectOptions::new(HOST_NQN.parse()?), NQN.parse()?);
+        let mut disks = Vec::new();
+        for _ in 0..hosts {
+            let tcp = Arc::new(Tcp::default());
+            let controller = Controller::connect(tcp, self.address, &nqn, &options).await?;
+            for _ in 0..queues {
+                disks.push(controller.open_queue(128).await?.namespace(Nsid(1)).await?);
+            }
+        }
+        Ok(disks)
+    }
+
     /// Runs `nvmeof bench` against it, and returns how many I/Os that made and in what time.
-    pub(crate) fn load(&self, mut client: Command, arguments: &str) -> Result<(f64, f64)> {
+    pub fn load(&self, mut client: Command, arguments: &str) -> Result<(f64, f64)> {
         client.args(["bench", &self.address.to_string(), "--nqn", NQN, "--host-nqn", HOST_NQN]);
         client.args(["--json", "--allow-writes"]).args(arguments.split_whitespace());
         let output = client.stderr(Stdio::inherit()).output()?;
@@ -112,7 +139,9 @@ impl Server {
     }
 }
 
-pub(crate) struct Pause<'a>(&'a Server);
+/// A stopped server, which goes on when this is dropped.
+#[derive(Debug)]
+pub struct Pause<'a>(&'a Server);
 
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
