@@ -86,7 +86,7 @@ impl fmt::Display for LinkState {
 }
 
 /// What is done over a link.
-pub(crate) trait Duty: Send + 'static {
+pub(crate) trait LinkTask: Send + 'static {
     /// For the log, as in "registering with".
     const ACTIVITY: &str;
 
@@ -131,24 +131,24 @@ impl Reporter {
 
 /// The task that keeps a link up. Dropping this ends it.
 #[derive(Debug)]
-pub(crate) struct Running {
+pub(crate) struct LinkHandle {
     task: JoinHandle<()>,
     state: watch::Receiver<LinkState>,
     withdrawing: watch::Sender<bool>,
 }
 
-impl Running {
-    pub(crate) fn spawn<D: Duty>(link: Link, mut duty: D) -> Self {
+impl LinkHandle {
+    pub(crate) fn spawn<D: LinkTask>(link: Link, mut work: D) -> Self {
         let (sender, state) = watch::channel(LinkState::Connecting);
         let (withdrawing, mut asked) = watch::channel(false);
         let title = format!("{} {}", D::ACTIVITY, link.url);
         let mut report = Reporter { title, state: sender, lines: (Instant::now(), 0) };
         let task = tokio::spawn(async move {
             tokio::select! {
-                () = keep_up(&link, &mut duty, &mut report) => {}
+                () = keep_up(&link, &mut work, &mut report) => {}
                 Ok(()) = asked.changed() => {}
             }
-            if let Err(cause) = duty.withdraw(&link).await {
+            if let Err(cause) = work.withdraw(&link).await {
                 tracing::warn!("entries are left to expire at {}: {cause}", link.url);
             }
         });
@@ -165,18 +165,18 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for LinkHandle {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-async fn keep_up(link: &Link, duty: &mut impl Duty, report: &mut Reporter) {
+async fn keep_up(link: &Link, work: &mut impl LinkTask, report: &mut Reporter) {
     let mut pause = FIRST_RETRY;
     loop {
         let started = Instant::now();
         let Err(cause) = match link.connect().await {
-            Ok(controller) => duty.serve(link, &controller, report).await,
+            Ok(controller) => work.serve(link, &controller, report).await,
             Err(cause) => Err(cause),
         };
         report.set(LinkState::Down(cause.to_string()));

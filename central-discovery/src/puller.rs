@@ -9,7 +9,7 @@ use nvmeof_host::Controller;
 use nvmeof_target::discovery::SessionId;
 use tokio::time::{Instant, sleep};
 
-use crate::link::{Duty, Failure, REFRESH, Reporter, Running};
+use crate::link::{LinkTask, Failure, REFRESH, Reporter, LinkHandle};
 use crate::{Central, Link, LinkState, Pattern, Source};
 
 /// The least time between two reads of a log, however many notices come.
@@ -20,13 +20,13 @@ const PAUSE: std::time::Duration = std::time::Duration::from_millis(50);
 /// It stays connected and follows notices. While the link is down, and after this is dropped, the
 /// entries have the NCC flag and wait to expire.
 #[derive(Debug)]
-pub struct Puller(Running);
+pub struct Puller(LinkHandle);
 
 impl Puller {
     /// Starts a task that pulls the entries for `subsystems`, of those that the other controller
     /// shows to the link's host NQN.
     pub fn start(link: Link, central: Arc<Central>, subsystems: Vec<Pattern>) -> Self {
-        Self(Running::spawn(link, Pulling { central, subsystems }))
+        Self(LinkHandle::spawn(link, Pulling { central, subsystems }))
     }
 
     /// How the link is doing.
@@ -54,7 +54,7 @@ impl Drop for Session<'_> {
     }
 }
 
-impl Duty for Pulling {
+impl LinkTask for Pulling {
     const ACTIVITY: &str = "pulling from";
 
     async fn serve(
@@ -78,7 +78,7 @@ impl Duty for Pulling {
             sleep(PAUSE).await;
             tokio::select! {
                 cause = controller.closed() => return Err(cause.into()),
-                () = notice(controller) => {}
+                () = next_aen(controller) => {}
                 () = sleep(REFRESH) => {}
             }
         }
@@ -91,7 +91,7 @@ impl Duty for Pulling {
 }
 
 /// A controller that sends no notices is only read from time to time.
-async fn notice(controller: &Controller) {
+async fn next_aen(controller: &Controller) {
     if controller.next_event().await.is_err() {
         pending().await
     }

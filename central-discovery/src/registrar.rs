@@ -15,7 +15,7 @@ use nvmeof_target::discovery::Offer;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::link::{Duty, Failure, LAST_RETRY, REFRESH, Reporter, Running};
+use crate::link::{LinkTask, Failure, LAST_RETRY, REFRESH, Reporter, LinkHandle};
 use crate::{Link, LinkState};
 
 /// Keeps a target's entries registered with a central discovery controller.
@@ -23,7 +23,7 @@ use crate::{Link, LinkState};
 /// It stays connected, follows changes, and registers again after either side restarts. Dropping
 /// it leaves the entries to expire, so that hosts lose nothing while a target only restarts.
 #[derive(Debug)]
-pub struct Registrar(Running);
+pub struct Registrar(LinkHandle);
 
 impl Registrar {
     /// Starts a task that registers `offer`, which is from
@@ -35,8 +35,8 @@ impl Registrar {
         entity.name = Text::lossy(label);
         entity.version =
             Text::lossy(concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION")));
-        let duty = Registering { offer, entity, sent: BTreeMap::new(), controller: None };
-        Self(Running::spawn(link, duty))
+        let work = Registering { offer, entity, sent: BTreeMap::new(), controller: None };
+        Self(LinkHandle::spawn(link, work))
     }
 
     /// How the link is doing.
@@ -58,7 +58,7 @@ struct Registering {
     controller: Option<Controller>,
 }
 
-impl Duty for Registering {
+impl LinkTask for Registering {
     const ACTIVITY: &str = "registering with";
 
     async fn serve(

@@ -48,19 +48,19 @@ async fn measure(server: &Server, count: usize) -> Result<()> {
     let disks = server.open_disks(count / QUEUES_OF_A_HOST, QUEUES_OF_A_HOST).await?;
 
     let (cpu_before, began) = (server.cpu_seconds()?, Instant::now());
-    let (mut readers, mut tallies) = (JoinSet::new(), Vec::new());
+    let (mut readers, mut all_stats) = (JoinSet::new(), Vec::new());
     for disk in &disks {
-        let tally = Rc::new(Tally::default());
+        let stats = Rc::new(ReadStats::default());
         for _ in 0..DEPTH {
-            readers.spawn_local(read_until(began + BUSY, disk.clone(), Rc::clone(&tally)));
+            readers.spawn_local(read_until(began + BUSY, disk.clone(), Rc::clone(&stats)));
         }
-        tallies.push(tally);
+        all_stats.push(stats);
     }
     readers.join_all().await.into_iter().collect::<Result<()>>()?;
     let (cpu_after, seconds) = (server.cpu_seconds()?, began.elapsed().as_secs_f64());
-    let reads = || tallies.iter().map(|tally| f64::from(tally.reads.get()));
+    let reads = || all_stats.iter().map(|stats| f64::from(stats.reads.get()));
     let (total, each) = (reads().sum::<f64>(), reads().collect::<Spread>());
-    let longest = tallies.iter().map(|tally| tally.longest.get()).max().unwrap_or_default();
+    let longest = all_stats.iter().map(|stats| stats.longest.get()).max().unwrap_or_default();
 
     tokio::time::sleep(IDLE).await;
     let idle_share = (server.cpu_seconds()? - cpu_after) / IDLE.as_secs_f64();
@@ -81,19 +81,19 @@ async fn measure(server: &Server, count: usize) -> Result<()> {
 
 /// What one connection got done.
 #[derive(Default)]
-struct Tally {
+struct ReadStats {
     reads: Cell<u32>,
     longest: Cell<Duration>,
 }
 
-async fn read_until(end: Instant, disk: Namespace, tally: Rc<Tally>) -> Result<()> {
+async fn read_until(end: Instant, disk: Namespace, stats: Rc<ReadStats>) -> Result<()> {
     loop {
         let sent = Instant::now();
         if sent >= end {
             return Ok(());
         }
         disk.read(Lba(fastrand::u64(..PAGES) * 8), 8).await?;
-        tally.reads.update(|count| count + 1);
-        tally.longest.update(|longest| longest.max(sent.elapsed()));
+        stats.reads.update(|count| count + 1);
+        stats.longest.update(|longest| longest.max(sent.elapsed()));
     }
 }

@@ -48,7 +48,7 @@ where
 
 /// Who sees a group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Audience {
+struct Visibility {
     zones: Arc<[usize]>,
     /// A loopback address is of use only to hosts on this machine.
     is_local: bool,
@@ -58,8 +58,8 @@ struct Audience {
 pub(super) struct SubsystemLog {
     hosts: PatternIndex,
     subsystems: PatternIndex,
-    groups: BTreeMap<Audience, Group<Entry>>,
-    by_zone: Vec<BTreeSet<Audience>>,
+    groups: BTreeMap<Visibility, Group<Entry>>,
+    by_zone: Vec<BTreeSet<Visibility>>,
 }
 
 impl SubsystemLog {
@@ -94,11 +94,11 @@ impl SubsystemLog {
 
     pub(super) fn apply(&mut self, change: &Change<Entry>) {
         let entry = &change.entry;
-        let audience = Audience {
+        let visibility = Visibility {
             zones: self.subsystems.find(&entry.nqn).into(),
             is_local: entry.socket_address().is_some_and(|it| is_loopback(it.ip())),
         };
-        let group = self.groups.entry(audience.clone()).or_default();
+        let group = self.groups.entry(visibility.clone()).or_default();
         let was_empty = group.members.is_empty();
         // Referrals are not passed on: hosts would follow them, around the zones.
         let is_present = change.is_present && entry.subsystem_type == SubsystemType::NVM;
@@ -107,10 +107,10 @@ impl SubsystemLog {
             group.apply(&Change { place, entry, is_present });
         }
         if group.members.is_empty() {
-            self.groups.remove(&audience);
-            audience.zones.iter().for_each(|&zone| _ = self.by_zone[zone].remove(&audience));
+            self.groups.remove(&visibility);
+            visibility.zones.iter().for_each(|&zone| _ = self.by_zone[zone].remove(&visibility));
         } else if was_empty {
-            audience.zones.iter().for_each(|&zone| _ = self.by_zone[zone].insert(audience.clone()));
+            visibility.zones.iter().for_each(|&zone| _ = self.by_zone[zone].insert(visibility.clone()));
         }
     }
 
@@ -121,7 +121,7 @@ impl SubsystemLog {
     pub(super) fn sections(&mut self, peer: &Peer) -> Vec<Section<Entry>> {
         let is_local = is_loopback(peer.address.socket().ip());
         let seen = self.hosts.find(&peer.nqn).into_iter().flat_map(|zone| &self.by_zone[zone]);
-        let seen: BTreeSet<_> = seen.filter(|audience| is_local || !audience.is_local).collect();
+        let seen: BTreeSet<_> = seen.filter(|visibility| is_local || !visibility.is_local).collect();
         seen.into_iter().filter_map(|it| self.groups.get_mut(it).map(Group::section)).collect()
     }
 }

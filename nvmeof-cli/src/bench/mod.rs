@@ -27,7 +27,7 @@ use tokio::sync::{Barrier, mpsc};
 use self::link::Link;
 use self::plan::Plan;
 use self::progress::Counter;
-use self::report::{Summary, Tally};
+use self::report::{Summary, IoStats};
 use crate::remote::SubsystemArgs;
 use crate::units::{parse_rate, parse_size, parse_time};
 use crate::{Result, output};
@@ -209,8 +209,8 @@ async fn run_once(
     let mut threads = Vec::new();
     let summary = with_disk(args, target, async |nqn, controller, disk| {
         let plan = Plan::new(args, point, disk, controller)?;
-        let tally = measure(controller, plan, step, &mut threads).await?;
-        Ok(Summary::new(controller, nqn, &plan, &tally, link))
+        let stats = measure(controller, plan, step, &mut threads).await?;
+        Ok(Summary::new(controller, nqn, &plan, &stats, link))
     });
     let summary = summary.await?;
     // Their locked memory must be free before the next measurement asks for its own.
@@ -239,7 +239,7 @@ async fn measure(
     plan: Plan,
     step: &str,
     threads: &mut Vec<JoinHandle<()>>,
-) -> Result<Tally> {
+) -> Result<IoStats> {
     let start = Arc::new(Barrier::new(plan.queues.into()));
     let counters: Vec<Arc<Counter>> = (0..plan.queues).map(|_| Arc::default()).collect();
     let (sender, mut outcomes) = mpsc::unbounded_channel();
@@ -255,7 +255,7 @@ async fn measure(
     }
     drop(sender);
     let collect = async {
-        let mut total = Tally::default();
+        let mut total = IoStats::default();
         for _ in 0..plan.queues {
             total.add(&outcomes.recv().await.ok_or("a worker thread died")??);
         }

@@ -17,7 +17,7 @@ use crate::units::show_size;
 const MAX_LATENCY: Duration = Duration::from_secs(3600);
 
 /// The counts of one queue, or the sum of several.
-pub(super) struct Tally {
+pub(super) struct IoStats {
     writes: u64,
     /// In nanoseconds.
     latency: Histogram<u64>,
@@ -25,7 +25,7 @@ pub(super) struct Tally {
     pub(super) verified: u64,
 }
 
-impl Default for Tally {
+impl Default for IoStats {
     fn default() -> Self {
         let latency = Histogram::new_with_max(MAX_LATENCY.as_nanos() as u64, 3);
         let latency = latency.expect("the bounds are valid");
@@ -33,7 +33,7 @@ impl Default for Tally {
     }
 }
 
-impl Tally {
+impl IoStats {
     #[inline]
     pub(super) fn record(&mut self, is_write: bool, latency: Duration) {
         self.writes += u64::from(is_write);
@@ -94,16 +94,16 @@ impl Summary {
         controller: &Controller,
         nqn: &Nqn,
         plan: &Plan,
-        tally: &Tally,
+        stats: &IoStats,
         link: &Link,
     ) -> Self {
         let (ios, seconds, block_size) =
-            (tally.ios(), tally.elapsed.as_secs_f64(), plan.io_size() as u64);
+            (stats.ios(), stats.elapsed.as_secs_f64(), plan.io_size() as u64);
         let iops = ios as f64 / seconds;
         let micros = |nanos: u64| nanos as f64 / 1000.0;
-        let percentile = |percent| micros(tally.latency.value_at_percentile(percent));
+        let percentile = |percent| micros(stats.latency.value_at_percentile(percent));
         // A link carries reads one way and writes the other.
-        let busier_way = tally.writes.max(ios - tally.writes) as f64 * block_size as f64 / seconds;
+        let busier_way = stats.writes.max(ios - stats.writes) as f64 * block_size as f64 / seconds;
         Self {
             url: controller.address().to_string(),
             nqn: nqn.to_string(),
@@ -116,21 +116,21 @@ impl Summary {
             size_bytes: plan.extents * block_size,
             seconds,
             ios,
-            reads: ios - tally.writes,
-            writes: tally.writes,
+            reads: ios - stats.writes,
+            writes: stats.writes,
             iops,
             bytes_per_second: iops * block_size as f64,
             latency_us: Latency {
-                min: micros(tally.latency.min()),
-                mean: micros(tally.latency.mean() as u64),
+                min: micros(stats.latency.min()),
+                mean: micros(stats.latency.mean() as u64),
                 p50: percentile(50.0),
                 p90: percentile(90.0),
                 p99: percentile(99.0),
                 p99_9: percentile(99.9),
                 p99_99: percentile(99.99),
-                max: micros(tally.latency.max()),
+                max: micros(stats.latency.max()),
             },
-            verified_reads: plan.verify.then_some(tally.verified),
+            verified_reads: plan.verify.then_some(stats.verified),
             link: link.usage(busier_way),
         }
     }

@@ -14,7 +14,7 @@ use tokio::sync::{Barrier, mpsc};
 use super::Pattern;
 use super::plan::Plan;
 use super::progress::{Counter, Phase};
-use super::report::Tally;
+use super::report::IoStats;
 use super::stamp::{self, Version};
 use crate::Result;
 
@@ -34,7 +34,7 @@ impl Job {
     /// Starts a thread that reports once, and ends when the controller closes.
     pub(super) fn spawn(
         self,
-        outcomes: mpsc::UnboundedSender<Result<Tally>>,
+        outcomes: mpsc::UnboundedSender<Result<IoStats>>,
     ) -> Result<JoinHandle<()>> {
         let thread = std::thread::Builder::new().name(format!("queue-{}", self.index + 1));
         let work = move || match crate::runtime() {
@@ -44,7 +44,7 @@ impl Job {
         thread.spawn(work).map_err(|error| format!("cannot start a thread: {error}"))
     }
 
-    async fn run(&self, outcomes: mpsc::UnboundedSender<Result<Tally>>) {
+    async fn run(&self, outcomes: mpsc::UnboundedSender<Result<IoStats>>) {
         let mut worker = match Worker::new(self).await {
             Ok(worker) => worker,
             Err(error) => return drop(outcomes.send(Err(error))),
@@ -55,7 +55,7 @@ impl Job {
         self.controller.closed().await;
     }
 
-    async fn phases(&self, worker: &mut Worker<'_>) -> Result<Tally> {
+    async fn phases(&self, worker: &mut Worker<'_>) -> Result<IoStats> {
         if self.plan.tracks_writes() {
             worker.run(Phase::Fill, Pattern::Write).await?;
         }
@@ -63,18 +63,18 @@ impl Job {
             _ = self.start.wait() => {}
             error = self.controller.closed() => return Err(error.to_string()),
         }
-        let mut tally = worker.run(Phase::Measure, self.plan.pattern).await?;
+        let mut stats = worker.run(Phase::Measure, self.plan.pattern).await?;
         if self.plan.tracks_writes() {
             worker.run(Phase::ReadBack, Pattern::Read).await?;
         }
-        tally.verified = worker.verified;
-        Ok(tally)
+        stats.verified = worker.verified;
+        Ok(stats)
     }
 }
 
 /// An I/O in flight.
 #[derive(Clone, Copy)]
-struct Flight {
+struct InFlight {
     extent: u64,
     is_write: bool,
     since: Instant,
@@ -86,7 +86,7 @@ struct Worker<'a> {
     queue: RawQueue,
     idle_buffers: Vec<Buffer>,
     /// Indexed by command id.
-    flights: Vec<Flight>,
+    in_flight: Vec<InFlight>,
     share: Range<u64>,
     /// Where a sequential pattern goes next.
     next: u64,
@@ -116,8 +116,8 @@ impl<'a> Worker<'a> {
             plan,
             counter: &job.counter,
             idle_buffers: (0..queue.depth()).map(buffer).collect(),
-            flights: vec![
-                Flight { extent: 0, is_write: false, since: Instant::now() };
+            in_flight: vec![
+                InFlight { extent: 0, is_write: false, since: Instant::now() };
                 queue.depth().into()
             ],
             queue,
@@ -130,8 +130,8 @@ impl<'a> Worker<'a> {
     }
 
     /// Runs for the planned time if this is the measurement, and otherwise over the share once.
-    async fn run(&mut self, phase: Phase, pattern: Pattern) -> Result<Tally> {
-        let (mut tally, start) = (Tally::default(), Instant::now());
+    async fn run(&mut self, phase: Phase, pattern: Pattern) -> Result<IoStats> {
+        let (mut stats, start) = (IoStats::default(), Instant::now());
         let (mut unsent, deadline) = match phase {
             Phase::Measure => (u64::MAX, start.checked_add(self.plan.time)),
             Phase::Fill | Phase::ReadBack => (self.share.end - self.share.start, None),
@@ -149,15 +149,15 @@ impl<'a> Worker<'a> {
                 unsent -= 1;
             }
             if self.queue.outstanding() == 0 {
-                tally.elapsed = now - start;
-                return Ok(tally);
+                stats.elapsed = now - start;
+                return Ok(stats);
             }
             let response =
                 self.queue.reap().await.map_err(|error| format!("I/O failed: {error}"))?;
             now = Instant::now();
-            let flight = self.finish(response)?;
-            tally.record(flight.is_write, now - flight.since);
-            self.counter.set(tally.ios());
+            let in_flight = self.finish(response)?;
+            stats.record(in_flight.is_write, now - in_flight.since);
+            self.counter.set(stats.ios());
         }
     }
 
@@ -174,7 +174,7 @@ impl<'a> Worker<'a> {
         let io = self.plan.io(extent);
         let command = if is_write { NvmCommand::Write(io) } else { NvmCommand::Read(io) };
         let id = self.queue.submit(command.emit(), buffer).expect("each buffer has a slot");
-        self.flights[usize::from(id.0)] = Flight { extent, is_write, since };
+        self.in_flight[usize::from(id.0)] = InFlight { extent, is_write, since };
     }
 
     /// Claims the first idle extent from `extent` on, and readies the buffer for it.
@@ -196,25 +196,25 @@ impl<'a> Worker<'a> {
     }
 
     #[inline]
-    fn finish(&mut self, Response { completion, data, .. }: Response) -> Result<Flight> {
-        let flight = self.flights[usize::from(completion.command_id().0)];
-        let (lba, status) = (self.plan.io(flight.extent).lba, completion.status());
+    fn finish(&mut self, Response { completion, data, .. }: Response) -> Result<InFlight> {
+        let in_flight = self.in_flight[usize::from(completion.command_id().0)];
+        let (lba, status) = (self.plan.io(in_flight.extent).lba, completion.status());
         if !status.is_success() {
-            let action = if flight.is_write { "writing" } else { "reading" };
+            let action = if in_flight.is_write { "writing" } else { "reading" };
             return Err(format!("{action} block {lba} failed: {status}"));
         }
         if self.plan.verify {
-            if !flight.is_write {
-                stamp::check(&data, self.plan.lba_size, lba, self.version(flight.extent))
+            if !in_flight.is_write {
+                stamp::check(&data, self.plan.lba_size, lba, self.version(in_flight.extent))
                     .map_err(|fault| format!("verification failed: {fault}"))?;
                 self.verified += 1;
             }
-            if let Some(generation) = self.generation(flight.extent) {
+            if let Some(generation) = self.generation(in_flight.extent) {
                 *generation &= !BUSY;
             }
         }
         self.idle_buffers.push(data);
-        Ok(flight)
+        Ok(in_flight)
     }
 
     #[inline]

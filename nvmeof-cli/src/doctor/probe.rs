@@ -139,13 +139,13 @@ impl Fault {
 
 /// Remembers whether the transport has ever come up.
 #[derive(Debug)]
-struct Witness {
+struct TrackingConnector {
     connector: Arc<dyn Connector>,
     has_reached: AtomicBool,
 }
 
 #[async_trait]
-impl Connector for Witness {
+impl Connector for TrackingConnector {
     async fn connect(
         &self,
         address: Address,
@@ -163,11 +163,11 @@ impl Connector for Witness {
 
 pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
     let (address, mut options) = (target.remote.address, target.remote.options()?);
-    let witness =
-        Arc::new(Witness { connector: target.remote.connector()?, has_reached: false.into() });
-    let fault = |error: Error| Fault::new(&error, address, witness.has_reached.load(Relaxed));
+    let tracker =
+        Arc::new(TrackingConnector { connector: target.remote.connector()?, has_reached: false.into() });
+    let fault = |error: Error| Fault::new(&error, address, tracker.has_reached.load(Relaxed));
 
-    let log = nvmeof_host::discover(witness.clone(), address, &options).await.map_err(fault);
+    let log = nvmeof_host::discover(tracker.clone(), address, &options).await.map_err(fault);
     let is_dead_end = log.as_ref().is_err_and(Fault::is_about_the_path);
     let entry = log
         .iter()
@@ -179,13 +179,13 @@ pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
         .unwrap_or(options.controller_id);
     let visit = match target.nqn.as_ref().or(entry.map(|entry| &entry.nqn)) {
         Some(nqn) if !is_dead_end => {
-            Some(visit(witness.clone(), address, nqn, &options).await.map_err(fault))
+            Some(visit(tracker.clone(), address, nqn, &options).await.map_err(fault))
         }
         _ => None,
     };
 
     let has_segments =
-        address.transport() == TransportType::TCP && witness.has_reached.load(Relaxed);
+        address.transport() == TransportType::TCP && tracker.has_reached.load(Relaxed);
     let destination = Destination::new(address, &options);
     Ok(Probe {
         segment_size: has_segments

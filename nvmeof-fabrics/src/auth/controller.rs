@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::message::{Body, Message};
-use super::transaction::{Prover, Session, Terms};
+use super::transaction::{Prover, Session, Negotiated};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, Secret, SecureChannel};
 
 /// What a controller accepts on one queue.
@@ -51,10 +51,10 @@ pub struct ControllerTransaction {
 #[derive(Debug)]
 enum State {
     ExpectNegotiate,
-    ComputeChallenge(Terms),
-    SendChallenge(Terms, Secret),
-    ExpectReply(Terms),
-    CheckReply(Terms, Reply),
+    ComputeChallenge(Negotiated),
+    SendChallenge(Negotiated, Secret),
+    ExpectReply(Negotiated),
+    CheckReply(Negotiated, Reply),
     SendSuccess1(Authenticated, Option<Secret>),
     ExpectSuccess2(Authenticated),
     SendFailure1(AuthError),
@@ -91,19 +91,19 @@ impl ControllerTransaction {
     pub fn needs_compute(&self) -> bool {
         matches!(
             self.state,
-            State::ComputeChallenge(terms) | State::CheckReply(terms, _)
-                if terms.group != DhGroup::Null
+            State::ComputeChallenge(negotiated) | State::CheckReply(negotiated, _)
+                if negotiated.group != DhGroup::Null
         )
     }
 
     /// Does the arithmetic that the next message needs, which takes milliseconds.
     pub fn compute(&mut self) {
         self.state = match self.take_state() {
-            State::ComputeChallenge(terms) => {
-                State::SendChallenge(terms, terms.group.public_value(self.entropy.exponent()))
+            State::ComputeChallenge(negotiated) => {
+                State::SendChallenge(negotiated, negotiated.group.public_value(self.entropy.exponent()))
             }
-            State::CheckReply(terms, reply) => {
-                self.check_reply(terms, &reply).unwrap_or_else(State::SendFailure1)
+            State::CheckReply(negotiated, reply) => {
+                self.check_reply(negotiated, &reply).unwrap_or_else(State::SendFailure1)
             }
             state => state,
         };
@@ -118,15 +118,15 @@ impl ControllerTransaction {
         let failure = |error: AuthError| emit(Body::Failure1(error.reason()));
         let out_of_turn = AuthError::UnexpectedMessage;
         let (state, message) = match self.take_state() {
-            State::SendChallenge(terms, dh_value) => {
+            State::SendChallenge(negotiated, dh_value) => {
                 let challenge = Body::Challenge {
-                    hash: terms.hash.id(),
-                    group: terms.group.id(),
+                    hash: negotiated.hash.id(),
+                    group: negotiated.group.id(),
                     sequence: self.entropy.sequence(),
-                    challenge: self.entropy.challenge(terms.hash),
+                    challenge: self.entropy.challenge(negotiated.hash),
                     dh_value: dh_value.expose(),
                 };
-                (State::ExpectReply(terms), emit(challenge))
+                (State::ExpectReply(negotiated), emit(challenge))
             }
             State::SendSuccess1(passed, response) => {
                 let message = emit(Body::Success1 {
@@ -177,24 +177,24 @@ impl ControllerTransaction {
                 self.choose(secure_channel, hashes, groups).map(State::ComputeChallenge)
             }
             (
-                State::ExpectReply(terms),
+                State::ExpectReply(negotiated),
                 Body::Reply { response, sequence, challenge, dh_value },
             ) => {
-                if response.len() != terms.hash.output_len() {
+                if response.len() != negotiated.hash.output_len() {
                     return Err(AuthError::Malformed("its hash length is not that of the hash"));
                 }
-                if !terms.group.accepts(dh_value) {
+                if !negotiated.group.accepts(dh_value) {
                     return Err(AuthError::InvalidDhValue);
                 }
-                if challenge == Some(self.entropy.challenge(terms.hash)) {
+                if challenge == Some(self.entropy.challenge(negotiated.hash)) {
                     return Err(AuthError::ReflectedChallenge);
                 }
-                if challenge.is_none() && terms.secure_channel != SecureChannel::NONE {
+                if challenge.is_none() && negotiated.secure_channel != SecureChannel::NONE {
                     return Err(AuthError::Malformed("concatenation needs the host's challenge"));
                 }
                 let (response, challenge) = (Secret::new(response), challenge.map(Vec::from));
                 let reply = Reply { response, sequence, challenge, dh_value: dh_value.into() };
-                Ok(State::CheckReply(terms, reply))
+                Ok(State::CheckReply(negotiated, reply))
             }
             (State::ExpectSuccess2(passed), Body::Success2) => Ok(State::Done(Ok(passed))),
             _ => Err(AuthError::UnexpectedMessage),
@@ -206,7 +206,7 @@ impl ControllerTransaction {
         secure_channel: SecureChannel,
         hashes: &[u8],
         groups: &[u8],
-    ) -> Result<Terms, AuthError> {
+    ) -> Result<Negotiated, AuthError> {
         let settings = &self.settings;
         if secure_channel == SecureChannel::NONE {
             if settings.secure_channel_required {
@@ -215,14 +215,14 @@ impl ControllerTransaction {
         } else if secure_channel != settings.secure_channel {
             return Err(AuthError::ConcatenationNotOffered);
         }
-        let is_allowed = |hash| Terms::allows_hash(secure_channel, hash);
+        let is_allowed = |hash| Negotiated::allows_hash(secure_channel, hash);
         let shortest = if is_allowed(settings.hash) { settings.hash } else { Hash::Sha384 };
         let hashes = hashes.iter().filter_map(|&id| Hash::from_id(id));
         let hash = hashes.filter(|&hash| hash >= shortest && is_allowed(hash)).min();
         let group = (groups.iter().filter_map(|&id| DhGroup::from_id(id)))
-            .filter(|&group| group >= settings.group && Terms::allows_group(secure_channel, group))
+            .filter(|&group| group >= settings.group && Negotiated::allows_group(secure_channel, group))
             .min();
-        Ok(Terms {
+        Ok(Negotiated {
             transaction: self.transaction,
             secure_channel,
             hash: hash.ok_or(AuthError::NoCommonHash)?,
@@ -230,14 +230,14 @@ impl ControllerTransaction {
         })
     }
 
-    fn check_reply(&self, terms: Terms, reply: &Reply) -> Result<State, AuthError> {
-        let session = Session::agree(terms, &reply.dh_value, &self.entropy);
-        let ours = (self.entropy.challenge(terms.hash), self.entropy.sequence());
+    fn check_reply(&self, negotiated: Negotiated, reply: &Reply) -> Result<State, AuthError> {
+        let session = Session::agree(negotiated, &reply.dh_value, &self.entropy);
+        let ours = (self.entropy.challenge(negotiated.hash), self.entropy.sequence());
         let respond = |prover, challenge, hashed_channel| {
             session.response(&self.credentials, prover, challenge, hashed_channel)
         };
         // Linux before 6.18 hashes a zero in place of SC_C, and expects the same of us.
-        let hashed_channel = [terms.secure_channel, SecureChannel::NONE]
+        let hashed_channel = [negotiated.secure_channel, SecureChannel::NONE]
             .into_iter()
             .find(|&channel| respond(Prover::Host, ours, channel) == reply.response)
             .ok_or(AuthError::WrongHostResponse)?;

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::message::{Body, Message};
-use super::transaction::{Prover, Session, Terms};
+use super::transaction::{Prover, Session, Negotiated};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, SecureChannel};
 
 /// What a host offers.
@@ -51,7 +51,7 @@ pub struct HostTransaction {
 enum State {
     SendNegotiate,
     ExpectChallenge,
-    ComputeReply(Terms, Challenge),
+    ComputeReply(Negotiated, Challenge),
     SendReply(Session, Challenge, Vec<u8>),
     ExpectSuccess1(Session, Challenge),
     /// Success2 or Failure2.
@@ -75,8 +75,8 @@ impl HostTransaction {
         entropy: Entropy,
     ) -> Self {
         let secure_channel = settings.secure_channel;
-        settings.hashes.retain(|&hash| Terms::allows_hash(secure_channel, hash));
-        settings.groups.retain(|&group| Terms::allows_group(secure_channel, group));
+        settings.hashes.retain(|&hash| Negotiated::allows_hash(secure_channel, hash));
+        settings.groups.retain(|&group| Negotiated::allows_group(secure_channel, group));
         Self { credentials, settings, entropy, transaction, state: State::SendNegotiate }
     }
 
@@ -90,14 +90,14 @@ impl HostTransaction {
 
     /// Whether [`compute`](Self::compute) has slow work to do.
     pub fn needs_compute(&self) -> bool {
-        matches!(self.state, State::ComputeReply(terms, _) if terms.group != DhGroup::Null)
+        matches!(self.state, State::ComputeReply(negotiated, _) if negotiated.group != DhGroup::Null)
     }
 
     /// Does the arithmetic that the next message needs, which takes milliseconds.
     pub fn compute(&mut self) {
         self.state = match self.take_state() {
-            State::ComputeReply(terms, challenge) => {
-                let session = Session::agree(terms, &challenge.dh_value, &self.entropy);
+            State::ComputeReply(negotiated, challenge) => {
+                let session = Session::agree(negotiated, &challenge.dh_value, &self.entropy);
                 let reply = self.reply(&session, &challenge);
                 State::SendReply(session, challenge, reply)
             }
@@ -149,16 +149,16 @@ impl HostTransaction {
                 State::ExpectChallenge,
                 Body::Challenge { hash, group, sequence, challenge, dh_value },
             ) => {
-                let terms = self.accept(hash, group)?;
-                check_hash_len(terms, challenge.len())?;
-                if !terms.group.accepts(dh_value) {
+                let negotiated = self.accept(hash, group)?;
+                check_hash_len(negotiated, challenge.len())?;
+                if !negotiated.group.accepts(dh_value) {
                     return Err(AuthError::InvalidDhValue);
                 }
                 let (value, dh_value) = (challenge.into(), dh_value.into());
-                Ok(State::ComputeReply(terms, Challenge { value, sequence, dh_value }))
+                Ok(State::ComputeReply(negotiated, Challenge { value, sequence, dh_value }))
             }
             (State::ExpectSuccess1(session, theirs), Body::Success1 { hash_len, response }) => {
-                check_hash_len(session.terms, hash_len.into())?;
+                check_hash_len(session.negotiated, hash_len.into())?;
                 self.check_success(&session, &theirs, response)
             }
             _ => Err(AuthError::UnexpectedMessage),
@@ -174,11 +174,11 @@ impl HostTransaction {
         })
     }
 
-    fn accept(&self, hash: u8, group: u8) -> Result<Terms, AuthError> {
+    fn accept(&self, hash: u8, group: u8) -> Result<Negotiated, AuthError> {
         let HostSettings { hashes, groups, secure_channel, .. } = &self.settings;
         let hash = Hash::from_id(hash).filter(|hash| hashes.contains(hash));
         let group = DhGroup::from_id(group).filter(|group| groups.contains(group));
-        Ok(Terms {
+        Ok(Negotiated {
             transaction: self.transaction,
             secure_channel: *secure_channel,
             hash: hash.ok_or(AuthError::NoCommonHash)?,
@@ -187,7 +187,7 @@ impl HostTransaction {
     }
 
     fn reply(&self, session: &Session, challenge: &Challenge) -> Vec<u8> {
-        let Terms { hash, group, secure_channel, .. } = session.terms;
+        let Negotiated { hash, group, secure_channel, .. } = session.negotiated;
         let is_legacy = self.settings.legacy_concatenation;
         let hashed_channel = if is_legacy { SecureChannel::NONE } else { secure_channel };
         let theirs = (&challenge.value[..], challenge.sequence);
@@ -208,7 +208,7 @@ impl HostTransaction {
         theirs: &Challenge,
         response: Option<&[u8]>,
     ) -> Result<State, AuthError> {
-        let ours = (self.entropy.challenge(session.terms.hash), self.entropy.sequence());
+        let ours = (self.entropy.challenge(session.negotiated.hash), self.entropy.sequence());
         let conclude = |mutual| Ok(session.conclude([&theirs.value, ours.0], mutual));
         let Some(key) = &self.credentials.controller_key else {
             return Ok(State::Done(conclude(false)));
@@ -216,7 +216,7 @@ impl HostTransaction {
         let response = response.ok_or(AuthError::NoControllerResponse)?;
         // Linux before 7.1 hashes a zero in place of SC_C in the controller's response.
         let is_right =
-            [session.terms.secure_channel, SecureChannel::NONE].into_iter().any(|sc_c| {
+            [session.negotiated.secure_channel, SecureChannel::NONE].into_iter().any(|sc_c| {
                 session
                     .response(&self.credentials, Prover::Controller(key), ours, sc_c)
                     .matches(response)
@@ -225,7 +225,7 @@ impl HostTransaction {
     }
 }
 
-fn check_hash_len(terms: Terms, len: usize) -> Result<(), AuthError> {
+fn check_hash_len(negotiated: Negotiated, len: usize) -> Result<(), AuthError> {
     let wrong = AuthError::Malformed("its hash length is not that of the hash");
-    if len == terms.hash.output_len() { Ok(()) } else { Err(wrong) }
+    if len == negotiated.hash.output_len() { Ok(()) } else { Err(wrong) }
 }

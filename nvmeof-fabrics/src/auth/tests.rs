@@ -6,7 +6,7 @@ use core::convert::Infallible;
 use crypto_bigint::{BoxedUint, Limb, NonZero};
 
 use super::message::{Body, Message};
-use super::transaction::{Session, Terms};
+use super::transaction::{Session, Negotiated};
 use super::*;
 use crate::psk::Psk;
 
@@ -199,8 +199,8 @@ fn generated_keys_are_those_of_linux() {
     ] {
         let bytes = |byte: fn(u8) -> u8| (0..hash.output_len() as u8).map(byte).collect::<Vec<_>>();
         let (secure_channel, group) = (SecureChannel::NEW_TLS_KEY, DhGroup::Ffdhe2048);
-        let terms = Terms { transaction: 0, secure_channel, hash, group };
-        let session = Session { terms, key: Some(bytes(|n| b'A' + n).into()) };
+        let negotiated = Negotiated { transaction: 0, secure_channel, hash, group };
+        let session = Session { negotiated, key: Some(bytes(|n| b'A' + n).into()) };
         let passed = session.conclude([&bytes(|n| n), &bytes(|n| !n)], false);
         let key = passed.generated_key.unwrap();
         assert_eq!(hex(&key.expose()[..8]), start);

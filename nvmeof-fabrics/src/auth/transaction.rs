@@ -108,14 +108,14 @@ pub struct Dhchap {
 
 /// What Negotiate and Challenge have settled.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Terms {
+pub(super) struct Negotiated {
     pub(super) transaction: u16,
     pub(super) secure_channel: SecureChannel,
     pub(super) hash: Hash,
     pub(super) group: DhGroup,
 }
 
-impl Terms {
+impl Negotiated {
     /// TLS has no cipher suite with SHA-512.
     pub(super) fn allows_hash(secure_channel: SecureChannel, hash: Hash) -> bool {
         secure_channel == SecureChannel::NONE || hash != Hash::Sha512
@@ -134,20 +134,20 @@ pub(super) enum Prover<'a> {
     Controller(&'a DhchapKey),
 }
 
-/// The terms, and the outcome of the key exchange.
+/// What was negotiated, and the outcome of the key exchange.
 #[derive(Debug)]
 pub(super) struct Session {
-    pub(super) terms: Terms,
+    pub(super) negotiated: Negotiated,
     /// The hash of the shared secret; none with the null group.
     pub(super) key: Option<Secret>,
 }
 
 impl Session {
     /// Slow, unless the group is null.
-    pub(super) fn agree(terms: Terms, peer_value: &[u8], entropy: &Entropy) -> Self {
-        let shared = terms.group.power(peer_value, entropy.exponent());
-        let key = (terms.group != DhGroup::Null).then(|| terms.hash.digest(shared.expose()));
-        Self { terms, key }
+    pub(super) fn agree(negotiated: Negotiated, peer_value: &[u8], entropy: &Entropy) -> Self {
+        let shared = negotiated.group.power(peer_value, entropy.exponent());
+        let key = (negotiated.group != DhGroup::Null).then(|| negotiated.hash.digest(shared.expose()));
+        Self { negotiated, key }
     }
 
     /// The response to `challenge`. `hashed_channel` is the SC_C that goes into it: the real one,
@@ -164,12 +164,12 @@ impl Session {
             Prover::Host => (host_key, "HostHost", host_nqn, subsystem_nqn),
             Prover::Controller(key) => (key, "Controller", subsystem_nqn, host_nqn),
         };
-        let hash = self.terms.hash;
+        let hash = self.negotiated.hash;
         let augmented = self.key.as_ref().map(|key| hash.hmac(key.expose(), &[challenge]));
         let parts = [
             augmented.as_ref().map_or(challenge, Secret::expose),
             &sequence.to_le_bytes(),
-            &self.terms.transaction.to_le_bytes(),
+            &self.negotiated.transaction.to_le_bytes(),
             &[hashed_channel.0],
             label.as_bytes(),
             own.as_str().as_bytes(),
@@ -181,7 +181,7 @@ impl Session {
 
     /// The outcome, given the controller's challenge and the host's.
     pub(super) fn conclude(&self, challenges: [&[u8]; 2], mutual: bool) -> Authenticated {
-        let Terms { hash, group, secure_channel, .. } = self.terms;
+        let Negotiated { hash, group, secure_channel, .. } = self.negotiated;
         let key = self.key.as_ref().filter(|_| secure_channel != SecureChannel::NONE);
         let generated_key = key.map(|key| hash.hmac(key.expose(), &challenges));
         Authenticated { hash, group, mutual, generated_key }

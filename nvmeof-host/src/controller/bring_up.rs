@@ -23,7 +23,7 @@ const TIMEOUT_UNIT: Duration = Duration::from_millis(500);
 const STATUS_POLL: Duration = Duration::from_millis(10);
 
 /// What a controller says about itself as it comes up.
-pub(super) struct Facts {
+pub(super) struct ControllerInfo {
     pub(super) capabilities: Capabilities,
     pub(super) version: Version,
     pub(super) identity: Box<IdentifyController>,
@@ -35,7 +35,7 @@ pub(super) async fn run(
     id: ControllerId,
     endpoint: &Endpoint,
     association: &Association,
-) -> Result<Facts, Error> {
+) -> Result<ControllerInfo, Error> {
     let capabilities = enable(admin).await?;
     let version = Version(admin.property(Property::VS).await? as u32);
     let identity: Box<IdentifyController> = admin.identify(Cns::CONTROLLER, Nsid::NONE).await?;
@@ -57,7 +57,7 @@ pub(super) async fn run(
         wanted @ 1.. if does_io => negotiate_queues(admin, wanted).await?,
         _ => 0,
     };
-    Ok(Facts { capabilities, version, identity, io_queues })
+    Ok(ControllerInfo { capabilities, version, identity, io_queues })
 }
 
 async fn enable(admin: &Admin) -> Result<Capabilities, Error> {

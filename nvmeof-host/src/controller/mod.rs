@@ -23,8 +23,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
 use self::admin::Admin;
-use self::background::Events;
-use self::bring_up::Facts;
+use self::background::Aens;
+use self::bring_up::ControllerInfo;
 use self::connect::Endpoint;
 pub use self::io_queue::IoQueue;
 use crate::queue::{Association, SharedQueue};
@@ -46,8 +46,8 @@ pub struct Controller(Arc<Inner>);
 struct Inner {
     endpoint: Endpoint,
     admin: Admin,
-    facts: Facts,
-    events: Events,
+    info: ControllerInfo,
+    events: Aens,
     /// The longest unused first, since a target needs a moment to notice that a queue is gone.
     free_queues: Mutex<VecDeque<QueueId>>,
     /// Held during a re-authentication, since two on one queue would break each other.
@@ -89,14 +89,14 @@ impl Controller {
         let association = EndOnDrop(Association::default());
         let (queue, id) = endpoint.open_admin_queue(&association.0).await?;
         let admin = Admin::new(queue, &association.0, endpoint.options.command_timeout);
-        let facts = bring_up::run(&admin, id, &endpoint, &association.0).await?;
-        let events = Events::start(&admin, &facts.identity).await?;
-        let free_queues = Mutex::new((1..=facts.io_queues).map(QueueId).collect());
+        let info = bring_up::run(&admin, id, &endpoint, &association.0).await?;
+        let events = Aens::start(&admin, &info.identity).await?;
+        let free_queues = Mutex::new((1..=info.io_queues).map(QueueId).collect());
         let (authenticating, stopped) = (AsyncMutex::new(()), OnceCell::new());
         let inner = Inner {
             endpoint,
             admin,
-            facts,
+            info,
             events,
             free_queues,
             authenticating,
@@ -118,22 +118,22 @@ impl Controller {
 
     /// What Identify Controller returned when it was enabled.
     pub fn identity(&self) -> &IdentifyController {
-        &self.0.facts.identity
+        &self.0.info.identity
     }
 
     /// Its CAP property.
     pub fn capabilities(&self) -> Capabilities {
-        self.0.facts.capabilities
+        self.0.info.capabilities
     }
 
     /// The revision of NVMe that it follows.
     pub fn version(&self) -> Version {
-        self.0.facts.version
+        self.0.info.version
     }
 
     /// How many I/O queues can be open at once.
     pub fn io_queues(&self) -> u16 {
-        self.0.facts.io_queues
+        self.0.info.io_queues
     }
 
     /// The most bytes that one command moves: the controller's limit, and at most 1 MiB.
@@ -227,7 +227,7 @@ impl Controller {
     ///
     /// This also revives one that has failed. The old queues, and other clones, stay closed.
     pub async fn reset(&mut self) -> Result<(), Error> {
-        let old = self.wind_down();
+        let old = self.begin_shutdown();
         // If this fails, closing the connections has the same effect.
         _ = bring_up::disable(&self.0.admin, self.capabilities()).await;
         drop(old);
@@ -239,7 +239,7 @@ impl Controller {
 
     /// Tells the controller to shut down, waits until it has, and closes all its connections.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let _closes_even_if_cancelled = self.wind_down();
+        let _closes_even_if_cancelled = self.begin_shutdown();
         bring_up::shut_down(&self.0.admin, self.capabilities()).await
     }
 
@@ -251,8 +251,8 @@ impl Controller {
         &self.0.stopped
     }
 
-    fn wind_down(&self) -> EndOnDrop {
-        self.association().wind_down();
+    fn begin_shutdown(&self) -> EndOnDrop {
+        self.association().begin_shutdown();
         EndOnDrop(self.association().clone())
     }
 

@@ -31,7 +31,7 @@ struct State {
 }
 
 /// A queue to authenticate on.
-pub(super) enum Line<'a> {
+pub(super) enum AuthQueue<'a> {
     New(&'a mut RawQueue),
     InUse(&'a SharedQueue),
 }
@@ -130,7 +130,7 @@ impl Keys {
         } else if demands.contains(Authentication::REQUIRED) || wants_channel && !has_tls {
             let channel =
                 if wants_new_key { SecureChannel::NEW_TLS_KEY } else { SecureChannel::NONE };
-            return self.authenticate(Line::New(queue), channel).await;
+            return self.authenticate(AuthQueue::New(queue), channel).await;
         } else if wants_new_key {
             "the target does not authenticate this host, so no TLS key can be generated"
         } else if lacks_proof {
@@ -153,18 +153,18 @@ impl Keys {
     pub(super) async fn renew(&self, queue: &SharedQueue, id: QueueId) -> Result<(), Error> {
         let replaces = self.options.concatenate && id == QueueId::ADMIN;
         let channel = if replaces { SecureChannel::REPLACE_TLS_KEY } else { SecureChannel::NONE };
-        self.authenticate(Line::InUse(queue), channel).await
+        self.authenticate(AuthQueue::InUse(queue), channel).await
     }
 
     pub(super) fn has_dhchap_key(&self) -> bool {
         self.state.lock().credentials.is_some()
     }
 
-    async fn authenticate(&self, mut line: Line<'_>, channel: SecureChannel) -> Result<(), Error> {
+    async fn authenticate(&self, mut queue: AuthQueue<'_>, channel: SecureChannel) -> Result<(), Error> {
         let mut transaction = self.begin(channel)?;
         while let Some(message) = transaction.next_message() {
             let send = FabricsCommand::AuthenticationSend { length: message.len() as u32 };
-            let sent = line.execute(send.emit(), Buffer::copy_of(&message)).await;
+            let sent = queue.execute(send.emit(), Buffer::copy_of(&message)).await;
             match transaction.outcome() {
                 // The target may hang up on our Failure2, and that is not the cause.
                 Some(Err(_)) => break,
@@ -173,7 +173,7 @@ impl Keys {
                     sent?;
                     let length = MAX_MESSAGE_SIZE as u32;
                     let receive = FabricsCommand::AuthenticationReceive { length }.emit();
-                    let answer = line.execute(receive, Buffer::zeroed(MAX_MESSAGE_SIZE)).await?;
+                    let answer = queue.execute(receive, Buffer::zeroed(MAX_MESSAGE_SIZE)).await?;
                     transaction.handle_message(&answer);
                     transaction = computed(transaction).await?;
                 }
@@ -220,7 +220,7 @@ async fn computed(mut transaction: HostTransaction) -> Result<HostTransaction, E
     tokio::task::spawn_blocking(compute).await.map_err(|_| Error::Closed)
 }
 
-impl Line<'_> {
+impl AuthQueue<'_> {
     async fn execute(&mut self, entry: SubmissionEntry, data: Buffer) -> Result<Buffer, Error> {
         let response = match self {
             Self::New(queue) => {

@@ -96,7 +96,7 @@ pub async fn walk(
     options: SurveyOptions,
 ) -> Findings {
     let mut survey = Survey::new(connectors, connect_options, options);
-    survey.turns = Some(Arc::new(Semaphore::new(AT_ONCE)));
+    survey.permits = Some(Arc::new(Semaphore::new(AT_ONCE)));
     survey.set_starts(starts);
     while survey.nodes.values().any(|node| !node.is_finished) {
         survey.receive().await;
@@ -113,7 +113,7 @@ pub struct Survey {
     connect_options: ConnectOptions,
     options: SurveyOptions,
     /// Only in a walk, whose visits take turns and end.
-    turns: Option<Arc<Semaphore>>,
+    permits: Option<Arc<Semaphore>>,
     starts: Vec<Service>,
     nodes: HashMap<Address, Node>,
     order: Vec<Address>,
@@ -136,10 +136,10 @@ struct Node {
 struct Message {
     address: Address,
     serial: u64,
-    news: News,
+    update: Update,
 }
 
-enum News {
+enum Update {
     Log(Log, DiscoveryForm),
     Hosts(Result<HostLog, Status>),
     Lost(Error),
@@ -158,7 +158,7 @@ impl Survey {
             connectors: Box::new(connectors),
             connect_options: connect_options.clone(),
             options,
-            turns: None,
+            permits: None,
             starts: Vec::new(),
             nodes: HashMap::new(),
             order: Vec::new(),
@@ -194,7 +194,7 @@ impl Survey {
 
     async fn receive(&mut self) {
         // The survey holds a sender, so the channel never closes.
-        let Some(Message { address, serial, news }) = self.receiver.recv().await else { return };
+        let Some(Message { address, serial, update }) = self.receiver.recv().await else { return };
         let held: usize = self.nodes.values().map(Node::entry_count).sum();
         let Some(node) = self.nodes.get_mut(&address).filter(|node| node.serial == serial) else {
             return;
@@ -202,13 +202,13 @@ impl Survey {
         self.is_reported = false;
         let (before, limit) = (node.entry_count(), self.options.max_entries);
         let mut visit = node.visit.clone();
-        match news {
-            News::Log(log, form) => {
+        match update {
+            Update::Log(log, form) => {
                 (visit.log, visit.form, visit.error) = (Some(Arc::new(log)), form, None);
             }
-            News::Hosts(log) => visit.hosts = Some(log.map(Arc::new)),
-            News::Lost(error) => visit.error = Some(error),
-            News::Finished => node.is_finished = true,
+            Update::Hosts(log) => visit.hosts = Some(log.map(Arc::new)),
+            Update::Lost(error) => visit.error = Some(error),
+            Update::Finished => node.is_finished = true,
         }
         if held - before + entry_count(&visit) > limit {
             let reason = format!("with its log there would be more than {limit} entries");
@@ -269,8 +269,8 @@ impl Survey {
         let task = (self.connectors)(address).map(|connector| {
             let watcher = Watcher::new(connector, address, &self.connect_options, options);
             let reporter = Reporter { sender: self.sender.clone(), address, serial };
-            match self.turns.clone() {
-                Some(turns) => tokio::spawn(reporter.visit(watcher, turns, hosts.is_some())),
+            match self.permits.clone() {
+                Some(permits) => tokio::spawn(reporter.visit(watcher, permits, hosts.is_some())),
                 None => tokio::spawn(reporter.stay(watcher)),
             }
         });
@@ -313,38 +313,38 @@ struct Reporter {
 }
 
 impl Reporter {
-    async fn visit(self, mut watcher: Watcher, turns: Arc<Semaphore>, wants_hosts: bool) {
-        let _turn = turns.acquire().await;
-        let first = next_news(&mut watcher).await;
-        let has_more = wants_hosts && matches!(first, News::Log(..));
+    async fn visit(self, mut watcher: Watcher, permits: Arc<Semaphore>, wants_hosts: bool) {
+        let _permit = permits.acquire().await;
+        let first = next_update(&mut watcher).await;
+        let has_more = wants_hosts && matches!(first, Update::Log(..));
         self.send(first).await;
         if has_more {
-            self.send(next_news(&mut watcher).await).await;
+            self.send(next_update(&mut watcher).await).await;
         }
         // The logs are good however the parting goes.
         _ = watcher.shutdown().await;
-        self.send(News::Finished).await;
+        self.send(Update::Finished).await;
     }
 
     async fn stay(self, mut watcher: Watcher) {
         loop {
-            self.send(next_news(&mut watcher).await).await;
+            self.send(next_update(&mut watcher).await).await;
         }
     }
 
-    async fn send(&self, news: News) {
+    async fn send(&self, update: Update) {
         // If the survey is gone, this task has been aborted.
-        _ = self.sender.send(Message { address: self.address, serial: self.serial, news }).await;
+        _ = self.sender.send(Message { address: self.address, serial: self.serial, update }).await;
     }
 }
 
-async fn next_news(watcher: &mut Watcher) -> News {
+async fn next_update(watcher: &mut Watcher) -> Update {
     loop {
         match watcher.next().await {
             Change::Connected(_) => {}
-            Change::Log(log) => return News::Log(log, watcher.form().unwrap_or_default()),
-            Change::HostLog(log) => return News::Hosts(log),
-            Change::Lost(error) => return News::Lost(error),
+            Change::Log(log) => return Update::Log(log, watcher.form().unwrap_or_default()),
+            Change::HostLog(log) => return Update::Hosts(log),
+            Change::Lost(error) => return Update::Lost(error),
         }
     }
 }

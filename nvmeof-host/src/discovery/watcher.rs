@@ -87,15 +87,15 @@ struct Connection {
     controller: Controller,
     since: Instant,
     form: DiscoveryForm,
-    subsystems: Known,
-    hosts: Known,
+    subsystems: LogState,
+    hosts: LogState,
     has_events: bool,
     polled: Instant,
 }
 
 /// What the caller knows of one log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Known {
+enum LogState {
     Unwanted,
     Stale,
     Generation(u64),
@@ -160,7 +160,7 @@ impl Watcher {
         let controller =
             Controller::connect(connector, self.address, &options.nqn, &self.connect_options)
                 .await?;
-        let known = |wanted| if wanted { Known::Stale } else { Known::Unwanted };
+        let known = |wanted| if wanted { LogState::Stale } else { LogState::Unwanted };
         self.connection = Some(Connection {
             form: controller.offered(options.form).await?,
             controller: controller.clone(),
@@ -195,23 +195,23 @@ impl Connection {
     async fn next(&mut self, options: &WatchOptions) -> Result<Change, Error> {
         let host_form = options.hosts.unwrap_or_default();
         loop {
-            if self.subsystems == Known::Stale {
+            if self.subsystems == LogState::Stale {
                 let log = self.controller.discovery_log_as(self.form).await?;
-                self.subsystems = Known::Generation(log.generation);
+                self.subsystems = LogState::Generation(log.generation);
                 return Ok(Change::Log(log));
             }
-            if self.hosts == Known::Stale {
+            if self.hosts == LogState::Stale {
                 let log = refusable(self.controller.host_discovery_log(host_form).await)?;
                 self.hosts =
-                    log.as_ref().map_or(Known::Unwanted, |it| Known::Generation(it.generation));
+                    log.as_ref().map_or(LogState::Unwanted, |it| LogState::Generation(it.generation));
                 return Ok(Change::HostLog(log));
             }
             tokio::select! {
                 biased;
                 error = self.controller.closed() => return Err(error),
                 event = self.controller.next_event(), if self.has_events => match event {
-                    Ok(AsyncEvent::DISCOVERY_CHANGED) => self.subsystems.spoil(),
-                    Ok(AsyncEvent::HOST_DISCOVERY_CHANGED) => self.hosts.spoil(),
+                    Ok(AsyncEvent::DISCOVERY_CHANGED) => self.subsystems.invalidate(),
+                    Ok(AsyncEvent::HOST_DISCOVERY_CHANGED) => self.hosts.invalidate(),
                     Ok(_) => {}
                     Err(_) => self.has_events = false,
                 },
@@ -225,8 +225,8 @@ impl Connection {
     }
 }
 
-impl Known {
-    fn spoil(&mut self) {
+impl LogState {
+    fn invalidate(&mut self) {
         if *self != Self::Unwanted {
             *self = Self::Stale;
         }
@@ -236,7 +236,7 @@ impl Known {
         if let Self::Generation(known) = *self {
             let header = refusable(controller.log_header(log, form).await)?;
             if !header.is_ok_and(|header| header.generation == known) {
-                self.spoil();
+                self.invalidate();
             }
         }
         Ok(())

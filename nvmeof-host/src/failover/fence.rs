@@ -10,7 +10,7 @@ use nvmeof_transport::Buffer;
 use tokio::time::{sleep, timeout};
 use zerocopy::FromBytes;
 
-use super::table::Table;
+use super::table::PathTable;
 use crate::error::successful;
 use crate::{Controller, Error, MultipathOptions};
 
@@ -21,7 +21,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const KAS_MILLIS: u128 = 100;
 
 /// Waits until another controller has stopped `lost`, or until it must have stopped by itself.
-pub(super) async fn wait(lost: &Controller, table: &Table, options: &MultipathOptions) {
+pub(super) async fn wait(lost: &Controller, table: &PathTable, options: &MultipathOptions) {
     let limit = options.fence_time.unwrap_or_else(|| time_to_stop(lost.identity(), options));
     // All the commands that were lost together share one reset.
     _ = timeout(limit, lost.stopped().get_or_init(|| stop(lost, table))).await;
@@ -41,7 +41,7 @@ fn time_to_stop(identity: &IdentifyController, options: &MultipathOptions) -> Du
 }
 
 /// Ends only if a Cross-Controller Reset of `lost` succeeds.
-async fn stop(lost: &Controller, table: &Table) {
+async fn stop(lost: &Controller, table: &PathTable) {
     if lost.identity().ciu == 0 {
         return std::future::pending().await;
     }

@@ -13,22 +13,22 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub use self::table::PathState;
-pub(crate) use self::table::Table;
+pub(crate) use self::table::PathTable;
 use crate::operation::{Effect, Operation};
 use crate::queue::Failure;
 use crate::{Error, IoQueue, MultipathOptions};
 
 #[derive(Debug)]
 pub(crate) struct Router {
-    pub(crate) table: Arc<Table>,
+    pub(crate) table: Arc<PathTable>,
     options: MultipathOptions,
     /// The tasks that keep the paths connected, which end when this is dropped.
-    _keepers: JoinSet<()>,
+    _reconnect_tasks: JoinSet<()>,
 }
 
 impl Router {
-    pub(crate) fn new(table: Arc<Table>, options: &MultipathOptions, keepers: JoinSet<()>) -> Self {
-        Self { table, options: options.clone(), _keepers: keepers }
+    pub(crate) fn new(table: Arc<PathTable>, options: &MultipathOptions, reconnect_tasks: JoinSet<()>) -> Self {
+        Self { table, options: options.clone(), _reconnect_tasks: reconnect_tasks }
     }
 
     pub(crate) async fn run(&self, operation: Operation<'_>) -> Result<Buffer, Error> {
@@ -59,7 +59,7 @@ impl Router {
                 break;
             }
         }
-        let cause = last_error.or_else(|| self.table.obstacle()).unwrap_or(Error::Closed);
+        let cause = last_error.or_else(|| self.table.path_error()).unwrap_or(Error::Closed);
         Err(Error::NoPath(Box::new(cause)))
     }
 
@@ -74,7 +74,7 @@ impl Router {
         match failure {
             Failure::Final(error @ Error::Status(status)) if status.is_path_error() => {
                 let state = reported_state(status);
-                self.table.doubt(index, state.unwrap_or(AnaState::INACCESSIBLE));
+                self.table.request_scan(index, state.unwrap_or(AnaState::INACCESSIBLE));
                 // Only the ANA statuses promise that the command did nothing.
                 let is_safe = state.is_some() || effect != Effect::Once;
                 if is_safe && !status.do_not_retry() { Ok(error) } else { Err(error) }

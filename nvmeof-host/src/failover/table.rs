@@ -26,19 +26,19 @@ struct Row {
 }
 
 #[derive(Debug)]
-pub(crate) struct Table {
+pub(crate) struct PathTable {
     rows: watch::Sender<Vec<Row>>,
     /// For each path, a request to read its ANA state again.
-    doubts: Vec<Notify>,
+    scan_requests: Vec<Notify>,
 }
 
-impl Table {
+impl PathTable {
     pub(crate) fn new(addresses: &[Address]) -> Self {
         let row =
             |&address| Row { address, state: PathState::Reconnecting(Error::Closed), queue: None };
         Self {
             rows: watch::Sender::new(addresses.iter().map(row).collect()),
-            doubts: addresses.iter().map(|_| Notify::new()).collect(),
+            scan_requests: addresses.iter().map(|_| Notify::new()).collect(),
         }
     }
 
@@ -60,17 +60,17 @@ impl Table {
     }
 
     /// Takes a path out of use until its ANA state has been read again.
-    pub(crate) fn doubt(&self, index: usize, presumed: AnaState) {
+    pub(crate) fn request_scan(&self, index: usize, presumed: AnaState) {
         self.rows.send_modify(|rows| {
             if let PathState::Connected(state) = &mut rows[index].state {
                 *state = presumed;
             }
         });
-        self.doubts[index].notify_one();
+        self.scan_requests[index].notify_one();
     }
 
-    pub(crate) async fn doubted(&self, index: usize) {
-        self.doubts[index].notified().await;
+    pub(crate) async fn scan_requested(&self, index: usize) {
+        self.scan_requests[index].notified().await;
     }
 
     /// Retires every path, and returns the queues of those that were connected.
@@ -118,7 +118,7 @@ impl Table {
     }
 
     /// Why the first path cannot be used.
-    pub(crate) fn obstacle(&self) -> Option<Error> {
+    pub(crate) fn path_error(&self) -> Option<Error> {
         self.rows.borrow().iter().find_map(|row| match &row.state {
             PathState::Connected(state) => state.path_error().map(Error::Status),
             PathState::Reconnecting(error) | PathState::Retired(error) => Some(error.clone()),

@@ -10,8 +10,8 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::task::JoinSet;
 
-use self::path::{Path, Session};
-use crate::failover::{PathState, Router, Table};
+use self::path::{Path, LivePath};
+use crate::failover::{PathState, Router, PathTable};
 use crate::namespace::Route;
 use crate::{Error, MultipathOptions, Namespace, NamespaceInfo};
 
@@ -36,7 +36,7 @@ impl Multipath {
         nsid: Nsid,
         options: &MultipathOptions,
     ) -> Result<Self, Error> {
-        let table = Arc::new(Table::new(addresses));
+        let table = Arc::new(PathTable::new(addresses));
         let mut attempts = JoinSet::new();
         for (index, &address) in addresses.iter().enumerate() {
             let path = Path {
@@ -54,12 +54,12 @@ impl Multipath {
         attempts.sort_by_key(|(_, path)| path.index);
         let disk = common_disk(&attempts)?;
 
-        let mut keepers = JoinSet::new();
-        for (session, path) in attempts {
-            path.publish(session.as_ref());
-            keepers.spawn(path.keep(session, disk.clone()));
+        let mut reconnect_tasks = JoinSet::new();
+        for (live, path) in attempts {
+            path.publish(live.as_ref());
+            reconnect_tasks.spawn(path.keep_connected(live, disk.clone()));
         }
-        let router = Arc::new(Router::new(table, options, keepers));
+        let router = Arc::new(Router::new(table, options, reconnect_tasks));
         Ok(Self { namespace: Namespace::new(disk, Route::Paths(Arc::clone(&router))), router })
     }
 
@@ -84,11 +84,11 @@ impl Multipath {
 }
 
 /// The disk that the connected paths lead to, with the transfer limit of the narrowest.
-fn common_disk(attempts: &[(Result<Session, Error>, Path)]) -> Result<NamespaceInfo, Error> {
+fn common_disk(attempts: &[(Result<LivePath, Error>, Path)]) -> Result<NamespaceInfo, Error> {
     let mut connected =
-        attempts.iter().filter_map(|(session, path)| Some((&session.as_ref().ok()?.disk, path)));
+        attempts.iter().filter_map(|(live, path)| Some((&live.as_ref().ok()?.disk, path)));
     let Some(mut disk) = connected.next().map(|(disk, _)| disk.clone()) else {
-        let failure = attempts.iter().find_map(|(session, _)| session.as_ref().err().cloned());
+        let failure = attempts.iter().find_map(|(live, _)| live.as_ref().err().cloned());
         return Err(failure.unwrap_or(Error::InvalidRequest("no address was given".to_owned())));
     };
     let ids = &disk.identifiers;

@@ -15,12 +15,12 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::time::sleep;
 
-use crate::failover::{PathState, Table};
+use crate::failover::{PathState, PathTable};
 use crate::error::optional;
 use crate::{Controller, Error, IoQueue, MultipathOptions, NamespaceInfo};
 
-/// The least time between two looks at a path, however often it refuses commands or sends notices.
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+/// The least time between two scans of a path, however often it refuses commands or sends AENs.
+const SCAN_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Path {
     pub(super) index: usize,
@@ -29,23 +29,23 @@ pub(super) struct Path {
     pub(super) subsystem: Nqn,
     pub(super) nsid: Nsid,
     pub(super) options: MultipathOptions,
-    pub(super) table: Arc<Table>,
+    pub(super) table: Arc<PathTable>,
 }
 
 /// A path while it is connected.
-pub(super) struct Session {
+pub(super) struct LivePath {
     queue: IoQueue,
     pub(super) disk: NamespaceInfo,
     state: AnaState,
 }
 
 impl Path {
-    pub(super) async fn open(&self) -> Result<Session, Error> {
+    pub(super) async fn open(&self) -> Result<LivePath, Error> {
         let connector = Arc::clone(&self.connector);
         let controller =
             Controller::connect(connector, self.address, &self.subsystem, &self.options.connect)
                 .await?;
-        self.look(controller.open_queue(self.options.depth).await?).await
+        self.scan(controller.open_queue(self.options.depth).await?).await
     }
 
     /// Fails unless `found` is the same disk as `disk`, and takes commands as large.
@@ -64,38 +64,38 @@ impl Path {
         Ok(())
     }
 
-    pub(super) fn publish(&self, session: Result<&Session, &Error>) {
+    pub(super) fn publish(&self, live: Result<&LivePath, &Error>) {
         let is_final = |error: &Error| {
             matches!(error, Error::Refused(_)) && error.status().is_some_and(Status::do_not_retry)
         };
-        let state = match session {
-            Ok(session) => PathState::Connected(session.state),
+        let state = match live {
+            Ok(live) => PathState::Connected(live.state),
             Err(error) if is_final(error) => PathState::Retired(error.clone()),
             Err(error) => PathState::Reconnecting(error.clone()),
         };
-        self.table.set(self.index, state, session.ok().map(|session| session.queue.clone()));
+        self.table.set(self.index, state, live.ok().map(|live| live.queue.clone()));
     }
 
     /// Follows the path and reconnects it until it is retired. `attempt` has been published.
-    pub(super) async fn keep(self, mut attempt: Result<Session, Error>, disk: NamespaceInfo) {
+    pub(super) async fn keep_connected(self, mut attempt: Result<LivePath, Error>, disk: NamespaceInfo) {
         loop {
-            if let Ok(session) = attempt {
-                let controller = session.queue.controller().clone();
+            if let Ok(live) = attempt {
+                let controller = live.queue.controller().clone();
                 let error = tokio::select! {
                     biased;
                     error = controller.closed() => error,
-                    Err(error) = self.follow(session, &disk) => error,
+                    Err(error) = self.follow(live, &disk) => error,
                 };
                 controller.association().end(error.clone());
                 self.publish(Err(&error));
             }
-            sleep(self.options.reconnect_delay.max(LOOK_INTERVAL)).await;
+            sleep(self.options.reconnect_delay.max(SCAN_INTERVAL)).await;
             if self.table.is_retired(self.index) {
                 return;
             }
             attempt = self.open().await;
             attempt =
-                attempt.and_then(|session| self.check(&session.disk, &disk).map(|()| session));
+                attempt.and_then(|live| self.check(&live.disk, &disk).map(|()| live));
             self.publish(attempt.as_ref());
             if self.table.is_retired(self.index) {
                 return;
@@ -105,30 +105,30 @@ impl Path {
 
     async fn follow(
         &self,
-        mut session: Session,
+        mut live: LivePath,
         disk: &NamespaceInfo,
     ) -> Result<Infallible, Error> {
         loop {
-            sleep(LOOK_INTERVAL).await;
-            let controller = session.queue.controller();
-            // A path that cannot be used gets no commands, so only a notice or a look revives it.
-            let is_unusable = session.state.path_error().is_some();
+            sleep(SCAN_INTERVAL).await;
+            let controller = live.queue.controller();
+            // A path that cannot be used gets no commands, so only an AEN or a scan revives it.
+            let is_unusable = live.state.path_error().is_some();
             tokio::select! {
                 biased;
-                outcome = notice(controller) => outcome?,
-                () = self.table.doubted(self.index) => {}
+                outcome = next_aen(controller) => outcome?,
+                () = self.table.scan_requested(self.index) => {}
                 () = sleep(self.options.reconnect_delay), if is_unusable => {}
             }
-            session = self.look(session.queue).await?;
-            self.check(&session.disk, disk)?;
-            self.publish(Ok(&session));
+            live = self.scan(live.queue).await?;
+            self.check(&live.disk, disk)?;
+            self.publish(Ok(&live));
         }
     }
 
     /// Finds out which disk the path leads to, and in what state.
-    async fn look(&self, queue: IoQueue) -> Result<Session, Error> {
+    async fn scan(&self, queue: IoQueue) -> Result<LivePath, Error> {
         let controller = queue.controller();
-        // Reading the logs unmasks their notices, so it comes before Identify: a change that
+        // Reading the logs unmasks their AENs, so it comes before Identify: a change that
         // Identify misses then sends one.
         optional(
             controller.log::<ChangedNamespaces>(LogId::CHANGED_NAMESPACES, Nsid::BROADCAST).await,
@@ -143,16 +143,16 @@ impl Path {
                 group.map_or(AnaState::INACCESSIBLE, |group| group.state())
             }
         };
-        Ok(Session { queue, disk, state })
+        Ok(LivePath { queue, disk, state })
     }
 }
 
-/// Waits for a notice about namespaces or ANA. A controller that reports none never gives one.
-async fn notice(controller: &Controller) -> Result<(), Error> {
+/// Waits for an AEN about namespaces or ANA. A controller that reports none never gives one.
+async fn next_aen(controller: &Controller) -> Result<(), Error> {
     loop {
         match controller.next_event().await {
             Ok(AsyncEvent::ANA_CHANGED | AsyncEvent::NAMESPACE_CHANGED) => return Ok(()),
-            Ok(_) => sleep(LOOK_INTERVAL).await,
+            Ok(_) => sleep(SCAN_INTERVAL).await,
             Err(Error::Status(_) | Error::Unsupported(_)) => pending().await,
             Err(error) => return Err(error),
         }

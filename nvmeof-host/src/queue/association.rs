@@ -14,7 +14,7 @@ pub(crate) struct Association(Arc<Mutex<State>>);
 #[derive(Debug, Default)]
 struct State {
     cause: Option<Error>,
-    is_winding_down: bool,
+    is_shutting_down: bool,
     watchers: Vec<oneshot::Sender<Error>>,
 }
 
@@ -30,12 +30,12 @@ impl Association {
 
     /// Says that a shutdown or a reset has begun. The target may now close I/O queues, and the
     /// admin queue has to outlive them.
-    pub(crate) fn wind_down(&self) {
-        self.0.lock().is_winding_down = true;
+    pub(crate) fn begin_shutdown(&self) {
+        self.0.lock().is_shutting_down = true;
     }
 
-    pub(crate) fn is_winding_down(&self) -> bool {
-        self.0.lock().is_winding_down
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.0.lock().is_shutting_down
     }
 
     /// Why it ended, if it has.

@@ -229,7 +229,7 @@ impl RawQueue {
             return cause;
         }
         let was_expected = self.disconnect.is_some()
-            || self.id != QueueId::ADMIN && self.association.is_winding_down();
+            || self.id != QueueId::ADMIN && self.association.is_shutting_down();
         if !was_expected {
             self.association.end(cause);
         }
