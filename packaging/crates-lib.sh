@@ -6,8 +6,5 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 
 command -v jq >/dev/null || fail "this script needs jq"
 
-# usage: members FILTER   Runs a jq filter on the metadata of each member of the workspace.
-members() { cargo metadata --no-deps --format-version 1 | jq -r ".packages[] | $1"; }
-
-# usage: published FILTER   The same for those that go to crates.io.
-published() { members "select(.publish != []) | $1"; }
+# usage: published FILTER   Runs a jq filter on the metadata of each crate that goes to crates.io.
+published() { cargo metadata --no-deps --format-version 1 | jq -r ".packages[] | select(.publish != []) | $1"; }
