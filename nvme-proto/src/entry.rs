@@ -1,7 +1,5 @@
 //! Submission and completion queue entries.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
-
 use crate::{
     CommandId, Direction, Lba, Le16, Le32, Le64, Nsid, Opcode, QueueId, SglDescriptor, Status,
 };
@@ -9,47 +7,29 @@ use crate::{
 const FUSE_MASK: u8 = 0b11;
 const PSDT_SHIFT: u8 = 6;
 
-/// A command as it travels: 64 bytes, unchecked.
-///
-/// Base 2.2, figure 92, "Common Command Format".
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
-#[repr(C)]
-pub struct SubmissionEntry {
-    opcode: u8,
-    flags: u8,
-    command_id: Le16,
-    nsid: Le32,
-    cdw2: Le32,
-    cdw3: Le32,
-    metadata: Le64,
-    sgl: SglDescriptor,
-    cdw10: Le32,
-    cdw11: Le32,
-    cdw12: Le32,
-    cdw13: Le32,
-    cdw14: Le32,
-    cdw15: Le32,
+wire_struct! {
+    /// A command as it travels: 64 bytes, unchecked.
+    ///
+    /// Base 2.2, figure 92, "Common Command Format".
+    pub struct SubmissionEntry: 64 {
+        opcode: u8,
+        flags: u8,
+        command_id: Le16,
+        nsid: Le32,
+        cdw2: Le32,
+        cdw3: Le32,
+        metadata: Le64,
+        sgl: SglDescriptor,
+        cdw10: Le32,
+        cdw11: Le32,
+        cdw12: Le32,
+        cdw13: Le32,
+        cdw14: Le32,
+        cdw15: Le32,
+    }
 }
 
-const _: () = assert!(size_of::<SubmissionEntry>() == SubmissionEntry::SIZE);
-
 impl SubmissionEntry {
-    /// The size on the wire, in bytes.
-    pub const SIZE: usize = 64;
-
     /// An entry that uses SGLs, as fabrics require, and is otherwise zero.
     #[inline]
     pub fn new(opcode: Opcode) -> Self {
@@ -302,38 +282,20 @@ pub enum Psdt {
     Reserved = 3,
 }
 
-/// A completion as it travels: 16 bytes.
-///
-/// Base 2.2, section 4.2, "Completion Queue Entry".
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
-#[repr(C)]
-pub struct CompletionEntry {
-    result: Le64,
-    sq_head: Le16,
-    sq_id: Le16,
-    command_id: Le16,
-    status: Le16,
+wire_struct! {
+    /// A completion as it travels: 16 bytes.
+    ///
+    /// Base 2.2, section 4.2, "Completion Queue Entry".
+    pub struct CompletionEntry: 16 {
+        result: Le64,
+        sq_head: Le16,
+        sq_id: Le16,
+        command_id: Le16,
+        status: Le16,
+    }
 }
 
-const _: () = assert!(size_of::<CompletionEntry>() == CompletionEntry::SIZE);
-
 impl CompletionEntry {
-    /// The size on the wire, in bytes.
-    pub const SIZE: usize = 16;
-
     /// A completion whose other fields are zero.
     #[inline]
     pub fn new(command_id: CommandId, status: Status) -> Self {

@@ -16,6 +16,7 @@ macro_rules! wire_struct {
         }
 
         impl Default for $name {
+            #[inline]
             fn default() -> Self {
                 zerocopy::FromZeros::new_zeroed()
             }

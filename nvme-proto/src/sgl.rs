@@ -1,7 +1,5 @@
 //! The scatter gather list descriptors that fabrics use.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
-
 use crate::{Le64, Status};
 
 // The descriptor type is in the high nibble, its subtype in the low one.
@@ -11,35 +9,15 @@ const KEYED: u8 = 0x40;
 const KEYED_INVALIDATE: u8 = 0x4f;
 const TRANSPORT: u8 = 0x5a;
 
-/// An SGL descriptor as it travels: 16 bytes, unchecked. [`Sgl`] is its meaning.
-///
-/// Base 2.2, figure 115, "Generic SGL Descriptor Format".
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    FromBytes,
-    IntoBytes,
-    Immutable,
-    KnownLayout,
-    Unaligned,
-)]
-#[repr(C)]
-pub struct SglDescriptor {
-    address: Le64,
-    specific: [u8; 7],
-    identifier: u8,
-}
-
-const _: () = assert!(size_of::<SglDescriptor>() == SglDescriptor::SIZE);
-
-impl SglDescriptor {
-    /// The size on the wire, in bytes.
-    pub const SIZE: usize = 16;
+wire_struct! {
+    /// An SGL descriptor as it travels: 16 bytes, unchecked. [`Sgl`] is its meaning.
+    ///
+    /// Base 2.2, figure 115, "Generic SGL Descriptor Format".
+    pub struct SglDescriptor: 16 {
+        address: Le64,
+        specific: [u8; 7],
+        identifier: u8,
+    }
 }
 
 /// Where a command's data is.
