@@ -63,11 +63,7 @@ impl Server {
     }
 
     /// Starts a server that prints no such line, and waits until it listens on `address`.
-    pub fn start_silent(
-        command: &mut Command,
-        address: SocketAddr,
-        log: &Path,
-    ) -> Result<Self> {
+    pub fn start_silent(command: &mut Command, address: SocketAddr, log: &Path) -> Result<Self> {
         let output = fs::File::create(log)?;
         let address: Address = format!("tcp://{address}").parse()?;
         let child = command.stdout(output.try_clone()?).stderr(output).spawn()?;

@@ -9,7 +9,7 @@ use nvmeof_host::Controller;
 use nvmeof_target::discovery::SessionId;
 use tokio::time::{Instant, sleep};
 
-use crate::link::{LinkTask, Failure, REFRESH, Reporter, LinkHandle};
+use crate::link::{Failure, LinkHandle, LinkTask, REFRESH, Reporter};
 use crate::{Central, Link, LinkState, Pattern, Source};
 
 /// The least time between two reads of a log, however many notices come.

@@ -15,7 +15,7 @@ use nvmeof_target::discovery::Offer;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::link::{LinkTask, Failure, LAST_RETRY, REFRESH, Reporter, LinkHandle};
+use crate::link::{Failure, LAST_RETRY, LinkHandle, LinkTask, REFRESH, Reporter};
 use crate::{Link, LinkState};
 
 /// Keeps a target's entries registered with a central discovery controller.

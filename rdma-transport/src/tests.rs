@@ -44,11 +44,12 @@ async fn addresses_of_other_transports_are_refused() {
 #[test]
 fn statistics_outlive_their_workers() {
     let rdma = Rdma::default();
-    let (first, second) = (rdma.counters.counters(), rdma.clone().counters.counters());
+    let (first, second) =
+        (rdma.target.counters.counters(), rdma.clone().target.counters.counters());
     first.commands.add(1);
     second.commands.add(20);
     drop(first);
-    rdma.counters.counters().commands.add(300);
+    rdma.target.counters.counters().commands.add(300);
     assert_eq!(rdma.statistics(), Statistics { commands: 321, ..Statistics::default() });
 }
 

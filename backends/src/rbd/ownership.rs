@@ -90,7 +90,7 @@ impl Ownership {
                 (None, ..) if reading.is_wanted => Step::Write(owned_by(me)),
                 (None, ..) => Step::Wait,
                 (Some(_), rival, lease) => {
-                    let turn = look.answered.saturating_duration_since(
+                    let turn = reading.answered.saturating_duration_since(
                         *self.owned_since.get_or_insert(reading.answered),
                     );
                     match rival.filter(|_| turn >= SHORTEST_TURN) {

@@ -5,7 +5,9 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use nvmeof_benchmarks::{CLIENT_CORE, SERVER_CORE, Server, allow_many_files, on_core, sibling, NQN, Result};
+use nvmeof_benchmarks::{
+    CLIENT_CORE, NQN, Result, SERVER_CORE, Server, allow_many_files, on_core, sibling,
+};
 use nvmeof_host::{Lba, Namespace};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::task::{JoinSet, LocalSet};

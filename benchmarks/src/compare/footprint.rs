@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use nvmeof_benchmarks::{Server, sibling, NQN, Result};
+use nvmeof_benchmarks::{NQN, Result, Server, sibling};
 use nvmeof_host::Lba;
 
 use crate::spread::Spread;

@@ -4,10 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nvmeof_benchmarks::{CLIENT_CORE, SERVER_CORE, Server, on_core, sibling, HOST_NQN, NQN, Result};
 use clap::Args;
 use nvme_proto::Nsid;
 use nvme_proto::nvm::{PersistChange, ReservationType};
+use nvmeof_benchmarks::{
+    CLIENT_CORE, HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, sibling,
+};
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_tcp::Tcp;
 

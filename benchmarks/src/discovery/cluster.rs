@@ -5,11 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nvmeof_benchmarks::{Result};
 use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::log::LogId;
+use nvmeof_benchmarks::Result;
 use nvmeof_discovery::{
     AddressSubtype, DiscoveryTask, Entity, Entry, Header, Registered, Registration,
 };
@@ -19,7 +19,6 @@ use nvmeof_tcp::Tcp;
 use nvmeof_transport::Address;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-
 
 const PREFIX: &str = "nqn.2026-12.example";
 const ENTRIES_PER_HOST: usize = 10;

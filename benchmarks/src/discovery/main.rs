@@ -68,7 +68,8 @@ async fn measure(layout: Layout, size: Size, duration: Duration) -> Result<Vec<F
     let directory = tempfile::tempdir()?;
     std::fs::write(directory.path().join("config.toml"), [SETTINGS, &layout.zones(size)].concat())?;
     let mut command = Command::new(sibling("reference-server")?);
-    let server = Server::start(command.args(["serve", "--config", "config.toml"]).current_dir(&directory))?;
+    let server =
+        Server::start(command.args(["serve", "--config", "config.toml"]).current_dir(&directory))?;
     let empty = server.memory()?;
     let mut cluster = Cluster::new(server.address, layout, size);
     let started = Instant::now();

@@ -8,10 +8,10 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use nvmeof_benchmarks::{Result};
 use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::log::LogId;
+use nvmeof_benchmarks::Result;
 use nvmeof_discovery::{DiscoveryTask, Entry, Header};
 use nvmeof_fabrics::{Nqn, PortId};
 use nvmeof_host::Controller;

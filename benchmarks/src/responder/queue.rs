@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use memmap2::MmapMut;
 use nvme_proto::identify::Cns;
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
-use rustix::net::{RecvFlags, recv};
 use nvmeof_tcp::crc32c;
+use rustix::net::{RecvFlags, recv};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::admin::{Session, identify};

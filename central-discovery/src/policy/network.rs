@@ -27,7 +27,9 @@ impl FromStr for Network {
     fn from_str(text: &str) -> Result<Self, NetworkError> {
         let ip = |text: &str| Some(text.parse::<IpAddr>().ok()?.to_canonical());
         let network = match text.split_once('/') {
-            Some((address, length)) => ip(address).and_then(|ip| IpNet::new(ip, length.parse().ok()?).ok()),
+            Some((address, length)) => {
+                ip(address).and_then(|ip| IpNet::new(ip, length.parse().ok()?).ok())
+            }
             None => ip(text).map(IpNet::from),
         };
         network.map(Self).ok_or_else(|| NetworkError(text.to_owned()))

@@ -110,7 +110,10 @@ impl SubsystemLog {
             self.groups.remove(&visibility);
             visibility.zones.iter().for_each(|&zone| _ = self.by_zone[zone].remove(&visibility));
         } else if was_empty {
-            visibility.zones.iter().for_each(|&zone| _ = self.by_zone[zone].insert(visibility.clone()));
+            visibility
+                .zones
+                .iter()
+                .for_each(|&zone| _ = self.by_zone[zone].insert(visibility.clone()));
         }
     }
 
@@ -121,7 +124,8 @@ impl SubsystemLog {
     pub(super) fn sections(&mut self, peer: &Peer) -> Vec<Section<Entry>> {
         let is_local = is_loopback(peer.address.socket().ip());
         let seen = self.hosts.find(&peer.nqn).into_iter().flat_map(|zone| &self.by_zone[zone]);
-        let seen: BTreeSet<_> = seen.filter(|visibility| is_local || !visibility.is_local).collect();
+        let seen: BTreeSet<_> =
+            seen.filter(|visibility| is_local || !visibility.is_local).collect();
         seen.into_iter().filter_map(|it| self.groups.get_mut(it).map(Group::section)).collect()
     }
 }

@@ -97,7 +97,11 @@ impl Registration {
 }
 
 impl HeaderLayout {
-    fn entries<'a>(&self, task: DiscoveryTask, body: &'a [u8]) -> Parsed<'a, Registered, RegistrationError> {
+    fn entries<'a>(
+        &self,
+        task: DiscoveryTask,
+        body: &'a [u8],
+    ) -> Parsed<'a, Registered, RegistrationError> {
         let entity_type = self.etype.get();
         let direct = match entity_type {
             HOST | CENTRAL => false,

@@ -27,7 +27,7 @@ use tokio::sync::{Barrier, mpsc};
 use self::link::Link;
 use self::plan::Plan;
 use self::progress::Counter;
-use self::report::{Summary, IoStats};
+use self::report::{IoStats, Summary};
 use crate::remote::SubsystemArgs;
 use crate::units::{parse_rate, parse_size, parse_time};
 use crate::{Result, output};

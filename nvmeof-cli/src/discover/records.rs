@@ -5,8 +5,8 @@ use nvmeof_discovery::{Entry, HostEntry, TransportRequirements, mdns};
 use nvmeof_transport::Address;
 use serde::Serialize;
 
-use crate::remote::url;
 use crate::output::fact;
+use crate::remote::url;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub(super) struct EntryRecord {

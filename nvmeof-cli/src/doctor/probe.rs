@@ -163,8 +163,10 @@ impl Connector for TrackingConnector {
 
 pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
     let (address, mut options) = (target.remote.address, target.remote.options()?);
-    let tracker =
-        Arc::new(TrackingConnector { connector: target.remote.connector()?, has_reached: false.into() });
+    let tracker = Arc::new(TrackingConnector {
+        connector: target.remote.connector()?,
+        has_reached: false.into(),
+    });
     let fault = |error: Error| Fault::new(&error, address, tracker.has_reached.load(Relaxed));
 
     let log = nvmeof_host::discover(tracker.clone(), address, &options).await.map_err(fault);

@@ -59,7 +59,8 @@ impl Socket {
             let (received, _) = net::recv(&self.0, &mut buffer[..], RecvFlags::empty())?;
             let mut messages = &buffer[..received];
             while !messages.is_empty() {
-                let (later, (kind, body)) = message(messages).map_err(|_| ErrorKind::InvalidData)?;
+                let (later, (kind, body)) =
+                    message(messages).map_err(|_| ErrorKind::InvalidData)?;
                 match kind {
                     DONE => return Ok(answers),
                     ERROR => {
@@ -101,7 +102,8 @@ pub(super) fn all(bytes: &[u8], wanted: u16) -> impl Iterator<Item = &[u8]> {
 type Parsed<'a> = IResult<&'a [u8], (u16, &'a [u8]), ()>;
 
 fn message(bytes: &[u8]) -> Parsed<'_> {
-    let (bytes, (length, kind, _)) = (number32(Native), number16(Native), take(10u8)).parse(bytes)?;
+    let (bytes, (length, kind, _)) =
+        (number32(Native), number16(Native), take(10u8)).parse(bytes)?;
     payload(bytes, kind, (length as usize).checked_sub(HEADER))
 }
 

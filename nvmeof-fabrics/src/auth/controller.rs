@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::message::{Body, Message};
-use super::transaction::{Prover, Session, Negotiated};
+use super::transaction::{Negotiated, Prover, Session};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, Secret, SecureChannel};
 
 /// What a controller accepts on one queue.
@@ -99,9 +99,10 @@ impl ControllerTransaction {
     /// Does the arithmetic that the next message needs, which takes milliseconds.
     pub fn compute(&mut self) {
         self.state = match self.take_state() {
-            State::ComputeChallenge(negotiated) => {
-                State::SendChallenge(negotiated, negotiated.group.public_value(self.entropy.exponent()))
-            }
+            State::ComputeChallenge(negotiated) => State::SendChallenge(
+                negotiated,
+                negotiated.group.public_value(self.entropy.exponent()),
+            ),
             State::CheckReply(negotiated, reply) => {
                 self.check_reply(negotiated, &reply).unwrap_or_else(State::SendFailure1)
             }
@@ -220,7 +221,9 @@ impl ControllerTransaction {
         let hashes = hashes.iter().filter_map(|&id| Hash::from_id(id));
         let hash = hashes.filter(|&hash| hash >= shortest && is_allowed(hash)).min();
         let group = (groups.iter().filter_map(|&id| DhGroup::from_id(id)))
-            .filter(|&group| group >= settings.group && Negotiated::allows_group(secure_channel, group))
+            .filter(|&group| {
+                group >= settings.group && Negotiated::allows_group(secure_channel, group)
+            })
             .min();
         Ok(Negotiated {
             transaction: self.transaction,

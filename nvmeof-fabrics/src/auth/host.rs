@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 use super::message::{Body, Message};
-use super::transaction::{Prover, Session, Negotiated};
+use super::transaction::{Negotiated, Prover, Session};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, SecureChannel};
 
 /// What a host offers.

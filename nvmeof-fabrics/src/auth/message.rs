@@ -233,13 +233,22 @@ fn parse_values(kind: [u8; 2], hash_len: u8, bytes: &[u8]) -> Result<Body<'_>, A
     let (hashed, dh_value) = (|| take(hash_len), take(fields.dhvlen.get()));
     let parsed = match (kind, fields.first) {
         (CHALLENGE, hash) => (hashed(), dh_value)
-            .map(|(challenge, dh_value)| {
-                Body::Challenge { hash, group: fields.dhgid, sequence, challenge, dh_value }
+            .map(|(challenge, dh_value)| Body::Challenge {
+                hash,
+                group: fields.dhgid,
+                sequence,
+                challenge,
+                dh_value,
             })
             .parse(values),
         (_, 2..) => return Err(AuthError::Malformed("a flag is neither 0 nor 1")),
         (REPLY, cvalid) => (hashed(), hashed().map(|it| (cvalid == 1).then_some(it)), dh_value)
-            .map(|(response, challenge, dh_value)| Body::Reply { response, sequence, challenge, dh_value })
+            .map(|(response, challenge, dh_value)| Body::Reply {
+                response,
+                sequence,
+                challenge,
+                dh_value,
+            })
             .parse(values),
         (_, rvalid) => cond(rvalid == 1, hashed())
             .map(|response| Body::Success1 { hash_len, response })

@@ -6,7 +6,7 @@ use core::convert::Infallible;
 use crypto_bigint::{BoxedUint, Limb, NonZero};
 
 use super::message::{Body, Message};
-use super::transaction::{Session, Negotiated};
+use super::transaction::{Negotiated, Session};
 use super::*;
 use crate::psk::Psk;
 

@@ -146,7 +146,8 @@ impl Session {
     /// Slow, unless the group is null.
     pub(super) fn agree(negotiated: Negotiated, peer_value: &[u8], entropy: &Entropy) -> Self {
         let shared = negotiated.group.power(peer_value, entropy.exponent());
-        let key = (negotiated.group != DhGroup::Null).then(|| negotiated.hash.digest(shared.expose()));
+        let key =
+            (negotiated.group != DhGroup::Null).then(|| negotiated.hash.digest(shared.expose()));
         Self { negotiated, key }
     }
 

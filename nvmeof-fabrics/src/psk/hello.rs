@@ -107,7 +107,8 @@ impl<'a> Offer<'a> {
 
 /// The cipher suites. What is left is the extensions.
 fn suites(message: &[u8]) -> IResult<&[u8], &[u8], ()> {
-    let (_, body) = all_consuming(preceded(tag(CLIENT_HELLO), length_data(be_u24))).parse(message)?;
+    let (_, body) =
+        all_consuming(preceded(tag(CLIENT_HELLO), length_data(be_u24))).parse(message)?;
     let (session_id, compression) = (length_data(be_u8), length_data(be_u8));
     let suites = delimited((take(FIXED_FIELDS_LEN), session_id), vector, compression);
     // Before TLS 1.3 a hello could end without extensions.

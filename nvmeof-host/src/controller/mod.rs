@@ -193,11 +193,7 @@ impl Controller {
         self.reauthenticate_queue(self.0.admin.queue.clone(), QueueId::ADMIN).await
     }
 
-    async fn reauthenticate_queue(
-        &self,
-        queue: SharedQueue,
-        id: QueueId,
-    ) -> Result<(), Error> {
+    async fn reauthenticate_queue(&self, queue: SharedQueue, id: QueueId) -> Result<(), Error> {
         if !self.0.endpoint.keys.has_dhchap_key() {
             return Err(Error::InvalidRequest("there is no key to authenticate with".to_owned()));
         }

@@ -8,8 +8,8 @@ use nvmeof_fabrics::auth::{
 };
 use nvmeof_fabrics::psk::{Derivation, IdentityVersion, Psk};
 use nvmeof_fabrics::{Authentication, FabricsCommand, Nqn};
-use parking_lot::Mutex;
 use nvmeof_transport::Buffer;
+use parking_lot::Mutex;
 
 use crate::error::successful;
 use crate::queue::SharedQueue;
@@ -67,7 +67,8 @@ impl Keys {
     /// The options for a new controller, with the DH-HMAC-CHAP keys of now.
     pub(super) fn current_options(&self) -> ConnectOptions {
         let mut options = self.options.clone();
-        if let Some(Credentials { host_key, controller_key, .. }) = self.state.lock().credentials.clone()
+        if let Some(Credentials { host_key, controller_key, .. }) =
+            self.state.lock().credentials.clone()
         {
             (options.dhchap_key, options.dhchap_ctrl_key) = (Some(host_key), controller_key);
         }
@@ -160,7 +161,11 @@ impl Keys {
         self.state.lock().credentials.is_some()
     }
 
-    async fn authenticate(&self, mut queue: AuthQueue<'_>, channel: SecureChannel) -> Result<(), Error> {
+    async fn authenticate(
+        &self,
+        mut queue: AuthQueue<'_>,
+        channel: SecureChannel,
+    ) -> Result<(), Error> {
         let mut transaction = self.begin(channel)?;
         while let Some(message) = transaction.next_message() {
             let send = FabricsCommand::AuthenticationSend { length: message.len() as u32 };

@@ -202,8 +202,9 @@ impl Connection {
             }
             if self.hosts == LogState::Stale {
                 let log = refusable(self.controller.host_discovery_log(host_form).await)?;
-                self.hosts =
-                    log.as_ref().map_or(LogState::Unwanted, |it| LogState::Generation(it.generation));
+                self.hosts = log
+                    .as_ref()
+                    .map_or(LogState::Unwanted, |it| LogState::Generation(it.generation));
                 return Ok(Change::HostLog(log));
             }
             tokio::select! {

@@ -27,7 +27,11 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(table: Arc<PathTable>, options: &MultipathOptions, reconnect_tasks: JoinSet<()>) -> Self {
+    pub(crate) fn new(
+        table: Arc<PathTable>,
+        options: &MultipathOptions,
+        reconnect_tasks: JoinSet<()>,
+    ) -> Self {
         Self { table, options: options.clone(), _reconnect_tasks: reconnect_tasks }
     }
 

@@ -10,8 +10,8 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::task::JoinSet;
 
-use self::path::{Path, LivePath};
-use crate::failover::{PathState, Router, PathTable};
+use self::path::{LivePath, Path};
+use crate::failover::{PathState, PathTable, Router};
 use crate::namespace::Route;
 use crate::{Error, MultipathOptions, Namespace, NamespaceInfo};
 

@@ -15,8 +15,8 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::time::sleep;
 
-use crate::failover::{PathState, PathTable};
 use crate::error::optional;
+use crate::failover::{PathState, PathTable};
 use crate::{Controller, Error, IoQueue, MultipathOptions, NamespaceInfo};
 
 /// The least time between two scans of a path, however often it refuses commands or sends AENs.
@@ -77,7 +77,11 @@ impl Path {
     }
 
     /// Follows the path and reconnects it until it is retired. `attempt` has been published.
-    pub(super) async fn keep_connected(self, mut attempt: Result<LivePath, Error>, disk: NamespaceInfo) {
+    pub(super) async fn keep_connected(
+        self,
+        mut attempt: Result<LivePath, Error>,
+        disk: NamespaceInfo,
+    ) {
         loop {
             if let Ok(live) = attempt {
                 let controller = live.queue.controller().clone();
@@ -94,8 +98,7 @@ impl Path {
                 return;
             }
             attempt = self.open().await;
-            attempt =
-                attempt.and_then(|live| self.check(&live.disk, &disk).map(|()| live));
+            attempt = attempt.and_then(|live| self.check(&live.disk, &disk).map(|()| live));
             self.publish(attempt.as_ref());
             if self.table.is_retired(self.index) {
                 return;
@@ -103,11 +106,7 @@ impl Path {
         }
     }
 
-    async fn follow(
-        &self,
-        mut live: LivePath,
-        disk: &NamespaceInfo,
-    ) -> Result<Infallible, Error> {
+    async fn follow(&self, mut live: LivePath, disk: &NamespaceInfo) -> Result<Infallible, Error> {
         loop {
             sleep(SCAN_INTERVAL).await;
             let controller = live.queue.controller();

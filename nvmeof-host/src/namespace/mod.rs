@@ -5,11 +5,11 @@ mod reservation;
 
 use std::sync::Arc;
 
-use nvme_proto::{Lba, Nsid};
 use nvme_proto::nvm::{
     BlockCommand, BlockCount, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement,
     DatasetRange, Flush, NvmCommand, RangeCount, WriteZeroes,
 };
+use nvme_proto::{Lba, Nsid};
 use nvmeof_transport::Buffer;
 use zerocopy::IntoBytes;
 

@@ -9,8 +9,8 @@ mod servers;
 use std::fs;
 use std::path::PathBuf;
 
-use nvmeof_benchmarks::{Result, SERVER_CORE, Server, on_core, sibling, allow_many_files};
 use clap::{Args, ValueEnum};
+use nvmeof_benchmarks::{Result, SERVER_CORE, Server, allow_many_files, on_core, sibling};
 
 use self::cell::{Cell, Set};
 use self::perf::Perf;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nvmeof_benchmarks::{CLIENT_CORE, Server, HOST_NQN, NQN, Result};
+use nvmeof_benchmarks::{CLIENT_CORE, HOST_NQN, NQN, Result, Server};
 
 use super::cell::{Cell, Set};
 use super::servers::Stage;

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nvmeof_benchmarks::{SERVER_CORE, Server, on_core, sibling, HOST_NQN, NQN, Result};
+use nvmeof_benchmarks::{HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, sibling};
 use serde_json::{Value, json};
 
 use super::cell::Set;

@@ -2,16 +2,16 @@
 
 mod descriptor;
 mod error;
+mod information;
 mod rejection;
 mod request;
 mod response;
-mod information;
 
 pub use error::FcError;
+pub use information::{Category, CommandFlags, CommandIu, ExtendedResponse, ResponseResult};
 pub use rejection::{RejectExplanation, RejectReason, Rejection};
 pub use request::{CreateAssociation, CreateConnection, LinkService, Request};
 pub use response::Response;
-pub use information::{Category, CommandFlags, CommandIu, ExtendedResponse, ResponseResult};
 
 /// Names the link between one host and one controller. The target chooses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -49,7 +49,8 @@ impl Response {
         let (list, [service, ..]) = exact::<[u8; 8]>(descriptor::REQUEST, list)?;
         match LinkService(service) {
             service if answer == LinkService::REJECT => {
-                let (rest, [_, reason, why, vendor_code, ..]) = exact::<[u8; 8]>(descriptor::REJECT, list)?;
+                let (rest, [_, reason, why, vendor_code, ..]) =
+                    exact::<[u8; 8]>(descriptor::REJECT, list)?;
                 let (reason, explanation) = (RejectReason(reason), RejectExplanation(why));
                 Ok((rest, Self::Rejected(Rejection { service, reason, explanation, vendor_code })))
             }
