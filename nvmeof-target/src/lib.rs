@@ -41,37 +41,31 @@
 #[macro_use]
 mod throttle;
 
-mod admin;
-mod backlog;
+// The layers. Each imports only those above it; `docs/architecture.md` says what they do.
+mod completion;
 mod config;
-mod connection;
-mod control;
-mod controller;
-pub mod discovery;
-mod disk;
 mod error;
-mod fabrics;
-mod history;
-mod identity;
-mod namespace;
-mod nvm;
-mod options;
-mod port;
-mod reservation;
-pub mod security;
-mod shared;
-mod sharing;
 mod state_dir;
-pub mod status;
-mod subsystem;
-mod target;
+
+mod model;
+
+mod command;
+
+mod queue;
+
 mod worker;
-mod write_intent;
+
+mod control;
+
+pub mod discovery;
+pub mod security;
+pub mod status;
 
 pub use config::{
-    AnaGroup, Config, ConfigError, Hosts, NamespaceConfig, Nguid, Part, PortConfig,
-    StaticController, SubsystemConfig,
+    AnaGroup, Config, ConfigError, Hosts, Limits, NamespaceConfig, Nguid, Options, Part,
+    PortConfig, StaticController, SubsystemConfig, Workers,
 };
+pub use control::Target;
 pub use error::Error;
 #[doc(no_inline)]
 pub use nvme_proto::log::AnaState;
@@ -85,8 +79,6 @@ pub use nvmeof_fabrics::{HostId, Nqn};
 pub use nvmeof_transport::target::{Fabric, TlsPolicy};
 #[doc(no_inline)]
 pub use nvmeof_transport::{Address, Error as TransportError};
-pub use options::{Limits, Options, Workers};
 pub use state_dir::{Adoption, StateDir, StateError};
-pub use target::Target;
 #[doc(no_inline)]
 pub use uuid::Uuid;

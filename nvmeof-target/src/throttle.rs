@@ -1,9 +1,8 @@
 //! A limit on the log lines that peers can cause.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use crate::shared::lock;
+use parking_lot::Mutex;
 
 const BURST: u32 = 20;
 const PERIOD: Duration = Duration::from_secs(60);
@@ -35,7 +34,7 @@ impl Throttle {
 
     /// If a line may be logged now, how many were held back since the last one.
     pub(crate) fn admit(&self, now: Instant) -> Option<u64> {
-        let mut window = lock(&self.0);
+        let mut window = self.0.lock();
         if window.start.is_none_or(|start| now.duration_since(start) >= PERIOD) {
             (window.start, window.admitted) = (Some(now), 0);
         }

@@ -7,15 +7,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nvmeof_fabrics::TransportType;
-use nvmeof_transport::Pool;
+use nvmeof_io::Pool;
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 
-use crate::disk::{Disk, DiskTable};
-use crate::shared::Shared;
-use crate::subsystem::Layout;
+use crate::command::{Channel, Channels};
+use crate::model::TargetState;
+use crate::model::subsystem::Layout;
+use crate::queue::{self, Accepted};
 use crate::{Error, Nqn};
 
 type Job = Box<dyn FnOnce(&Rc<Worker>, &mut JoinSet<()>) + Send>;
@@ -31,14 +32,14 @@ pub(crate) enum Placement {
 
 /// What the connections of one thread share.
 pub(crate) struct Worker {
-    pub(crate) index: usize,
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) io: nvmeof_io::Worker,
+    index: usize,
+    target: Arc<TargetState>,
+    io: nvmeof_io::Worker,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
-    tables: RefCell<BTreeMap<Nqn, Rc<DiskTable>>>,
+    channels: Rc<Channels>,
     /// Opened for a configuration that is not in force yet.
-    staged: RefCell<BTreeMap<Nqn, Vec<Disk>>>,
+    staged: RefCell<BTreeMap<Nqn, Vec<Channel>>>,
 }
 
 /// A worker as other threads see it. It ends when all clones are gone and its jobs have ended.
@@ -51,14 +52,14 @@ impl WorkerHandle {
         name: String,
         index: usize,
         placement: Placement,
-        shared: &Arc<Shared>,
+        target: &Arc<TargetState>,
         alive: mpsc::Sender<()>,
     ) -> Result<Self, Error> {
         let (sender, jobs) = mpsc::unbounded_channel();
-        let shared = Arc::clone(shared);
+        let target = Arc::clone(target);
         if let Placement::Local = placement {
             spawn_local(async move {
-                Rc::new(Worker::new(index, shared)).run(jobs).await;
+                Rc::new(Worker::new(index, target)).run(jobs).await;
                 drop(alive);
             });
             return Ok(Self(sender));
@@ -68,8 +69,8 @@ impl WorkerHandle {
             match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
                 Ok(runtime) => {
                     _ = report.send(Ok(()));
-                    let limit = shared.limits.poll_time;
-                    let worker = Rc::new(Worker::new(index, shared));
+                    let limit = target.limits.poll_time;
+                    let worker = Rc::new(Worker::new(index, target));
                     runtime.block_on(worker.io.clone().run(limit, worker.run(jobs)));
                 }
                 Err(error) => _ = report.send(Err(error)),
@@ -128,13 +129,13 @@ fn died() -> Error {
 }
 
 impl Worker {
-    fn new(index: usize, shared: Arc<Shared>) -> Self {
+    fn new(index: usize, target: Arc<TargetState>) -> Self {
         Self {
             index,
-            shared,
+            target,
             io: nvmeof_io::Worker::new(),
             pools: RefCell::default(),
-            tables: RefCell::default(),
+            channels: Rc::default(),
             staged: RefCell::default(),
         }
     }
@@ -149,34 +150,36 @@ impl Worker {
         while tasks.join_next().await.is_some() {}
     }
 
-    pub(crate) fn pool(&self, transport: TransportType, size: usize) -> Pool {
+    pub(crate) async fn serve(self: Rc<Self>, accepted: Accepted, pool_size: usize) {
+        let pool = self.pool(accepted.incoming.peer().transport(), pool_size);
+        queue::serve(accepted, &self.target, &self.io, &self.channels, pool).await;
+    }
+
+    fn pool(&self, transport: TransportType, size: usize) -> Pool {
         let make = || {
             let pool = Pool::new(size);
-            self.shared.tallies.add_pool(&pool);
+            self.target.stats.add_pool(&pool);
             pool
         };
         self.pools.borrow_mut().entry(transport).or_insert_with(make).clone()
-    }
-
-    pub(crate) fn disks(&self, subsystem: &Nqn) -> Rc<DiskTable> {
-        self.tables.borrow().get(subsystem).cloned().unwrap_or_default()
     }
 
     /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
     pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Layout>) -> Result<(), Error> {
         let mut staged = BTreeMap::new();
         for (nqn, layout) in layouts {
-            let (current, mut disks) = (self.disks(nqn), Vec::new());
+            let (current, mut channels) = (self.channels.of(nqn), Vec::new());
             for (&nsid, export) in &layout.exports {
-                let disk =
-                    Disk::open(Arc::clone(export), current.get(nsid), self.index, &self.io).await;
-                disks.push(disk.map_err(|cause| Error::Open {
+                let channel =
+                    Channel::open(Arc::clone(export), current.get(nsid), self.index, &self.io)
+                        .await;
+                channels.push(channel.map_err(|cause| Error::Open {
                     subsystem: nqn.clone(),
                     nsid,
                     cause,
                 })?);
             }
-            staged.insert(nqn.clone(), disks);
+            staged.insert(nqn.clone(), channels);
         }
         self.staged.replace(staged);
         Ok(())
@@ -188,13 +191,10 @@ impl Worker {
 
     /// Puts in force what was staged, as far as `layouts` still export it.
     pub(crate) fn install(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) {
-        let (staged, mut tables) = (self.staged.take(), self.tables.borrow_mut());
-        for (_, table) in tables.extract_if(.., |nqn, _| !staged.contains_key(nqn)) {
-            table.replace(Vec::new());
+        let mut staged = self.staged.take();
+        for (nqn, channels) in &mut staged {
+            channels.retain(|it| layouts[nqn].exports.contains_key(&it.export.nsid));
         }
-        for (nqn, mut disks) in staged {
-            disks.retain(|disk| layouts[&nqn].exports.contains_key(&disk.export.nsid));
-            tables.entry(nqn).or_default().replace(disks);
-        }
+        self.channels.replace(staged);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nvme_proto::Ascii;
 
 use super::{Config, ConfigError, NamespaceConfig, Nguid, Part, PortConfig, SubsystemConfig};
-use crate::{AnaState, ControllerId, Nsid};
+use crate::{AnaState, ControllerId, Nqn, Nsid, Uuid};
 
 const ANA_STATES: [AnaState; 5] = [
     AnaState::OPTIMIZED,
@@ -52,9 +52,9 @@ impl Config {
             check_namespaces(subsystem)
                 .map_err(|(at, it)| violation(Part::Namespace(index, at), it))?;
         }
-        crate::discovery::check(self)?;
-        crate::security::check(self)?;
-        crate::sharing::check(self)?;
+        super::discovery::check(self)?;
+        super::host::check(self)?;
+        check_ana_groups(self)?;
         self.check_claims()
     }
 
@@ -95,33 +95,70 @@ impl Config {
         Ok(())
     }
 
-    /// What no two namespaces may share, as far as it is set. Default ids are compared later.
+    /// Default identifiers are compared later, when the backends are known.
     fn check_claims(&self) -> Result<(), ConfigError> {
-        let mut claimed = HashMap::new();
+        let mut claims = Claims::default();
         for (index, subsystem) in self.subsystems.iter().enumerate() {
             for (at, (nsid, namespace)) in subsystem.numbered().enumerate() {
-                let uuid = namespace.uuid.map(|uuid| uuid.as_u128());
-                let nguid = match namespace.nguid {
-                    Nguid::Generated => uuid,
-                    Nguid::None => None,
-                    Nguid::Fixed(bytes) => Some(u128::from_be_bytes(bytes)),
-                };
-                let backend = Some(Arc::as_ptr(&namespace.backend).addr() as u128);
-                for (what, value) in [("backend", backend), ("uuid", uuid), ("nguid", nguid)] {
-                    let nqn = &subsystem.nqn;
-                    let earlier = value.and_then(|it| claimed.insert((what, it), (nqn, nsid)));
-                    if let Some((other, other_nsid)) = earlier {
-                        let rule = format!(
-                            "namespace {nsid} of {nqn} has the same {what} as namespace \
-                             {other_nsid} of {other}"
-                        );
-                        return Err(Part::Namespace(index, at).violation(what, rule));
-                    }
-                }
+                claims
+                    .add(&subsystem.nqn, nsid, namespace, namespace.uuid)
+                    .map_err(|(field, rule)| Part::Namespace(index, at).violation(field, rule))?;
             }
         }
         Ok(())
     }
+}
+
+/// What no two namespaces may share. Hosts would take two with one identifier for one disk, and
+/// two on one backend would not lock each other out.
+#[derive(Default)]
+pub(crate) struct Claims<'a>(HashMap<(&'static str, u128), (&'a Nqn, Nsid)>);
+
+impl<'a> Claims<'a> {
+    pub(crate) fn add(
+        &mut self,
+        subsystem: &'a Nqn,
+        nsid: Nsid,
+        namespace: &NamespaceConfig,
+        uuid: Option<Uuid>,
+    ) -> Result<(), Broken> {
+        let claims = [
+            ("backend", Some(Arc::as_ptr(&namespace.backend).addr() as u128)),
+            ("uuid", uuid.map(|uuid| uuid.as_u128())),
+            ("nguid", namespace.nguid.bytes(uuid).map(u128::from_be_bytes)),
+        ];
+        for (what, value) in claims {
+            let earlier = value.and_then(|it| self.0.insert((what, it), (subsystem, nsid)));
+            if let Some((other, other_nsid)) = earlier {
+                let rule = format!(
+                    "namespace {nsid} of {subsystem} has the same {what} as namespace \
+                     {other_nsid} of {other}"
+                );
+                return Err((what, rule));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An ANA state is that of a whole group, and each shared disk has a state of its own.
+fn check_ana_groups(config: &Config) -> Result<(), ConfigError> {
+    for (index, subsystem) in config.subsystems.iter().enumerate() {
+        let all = || subsystem.numbered().enumerate();
+        for (at, (nsid, shared)) in all().filter(|(_, (_, it))| it.backend.sharing().is_some()) {
+            let group = shared.ana_group;
+            if let Some((_, (other, _))) = all().find(|it| it.0 != at && it.1.1.ana_group == group)
+            {
+                let rule = format!(
+                    "subsystem {}: other servers share namespace {nsid}, so it needs an ANA group \
+                     to itself, but namespace {other} is in group {group} too",
+                    subsystem.nqn
+                );
+                return Err(Part::Namespace(index, at).violation("ana_group", rule));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_subsystem(subsystem: &SubsystemConfig) -> Result<(), Broken> {

@@ -1,7 +1,12 @@
 //! What a target serves, as a value that can be replaced while it runs.
 
 mod check;
+mod directory;
+mod discovery;
 mod error;
+mod host;
+mod options;
+mod section;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,9 +16,13 @@ use std::sync::Arc;
 use nvmeof_backends::Backend;
 use nvmeof_transport::target::Fabric;
 
+pub(crate) use self::check::Claims;
+pub use self::directory::{Denial, Directory, Listing, Peer, SessionId};
+pub use self::discovery::{DiscoveryConfig, Referral};
 pub use self::error::{ConfigError, Part};
-use crate::discovery::DiscoveryConfig;
-use crate::security::HostConfig;
+pub use self::host::HostConfig;
+pub use self::options::{Limits, Options, Workers};
+pub use self::section::Section;
 use crate::{Address, AnaState, ControllerId, Nqn, Nsid, TlsPolicy, Uuid};
 
 /// All that a target serves. Every port serves discovery as well.
@@ -258,6 +267,17 @@ pub enum Nguid {
     None,
     /// These bytes.
     Fixed([u8; 16]),
+}
+
+impl Nguid {
+    /// What it is on a namespace with this UUID.
+    pub(crate) fn bytes(self, uuid: Option<Uuid>) -> Option<[u8; 16]> {
+        match self {
+            Self::Generated => uuid.map(Uuid::into_bytes),
+            Self::None => None,
+            Self::Fixed(bytes) => Some(bytes),
+        }
+    }
 }
 
 /// Namespaces that are in the same ANA state on each port.

@@ -5,29 +5,30 @@ use std::sync::Arc;
 
 use nvmeof_backends::Backend;
 
-use crate::namespace::{Export, Namespace};
-use crate::shared::{Shared, Topology};
-use crate::subsystem::Layout;
+use crate::config::Claims;
+use crate::model::namespace::{Export, Namespace};
+use crate::model::subsystem::Layout;
+use crate::model::{TargetState, Topology};
 use crate::{Config, Error, NamespaceConfig, Nqn, Nsid};
 
 pub(super) fn resolve(
     config: &Config,
     old: &Topology,
-    shared: &Shared,
+    target: &TargetState,
 ) -> Result<BTreeMap<Nqn, Layout>, Error> {
     let mut running = HashMap::new();
     for subsystem in old.subsystems.values() {
-        for export in subsystem.layout.get().exports.values() {
+        for export in subsystem.layout.load_full().exports.values() {
             running.insert(address_of(export.namespace.backend()), Arc::clone(&export.namespace));
         }
     }
 
     let (mut layouts, mut claims) = (BTreeMap::new(), Claims::default());
     for subsystem in &config.subsystems {
-        let (nqn, mut layout) = (&subsystem.nqn, Layout::new(subsystem)?);
+        let (nqn, mut layout) = (&subsystem.nqn, Layout::new(subsystem));
         let previous = old.subsystems.get(nqn);
         for (nsid, settings) in subsystem.numbered() {
-            let here = previous.and_then(|it| it.layout.get().exports.get(&nsid).cloned());
+            let here = previous.and_then(|it| it.layout.load_full().exports.get(&nsid).cloned());
             let namespace = match here {
                 Some(export) if export.namespace.is(settings) => Arc::clone(&export.namespace),
                 Some(_) if previous.is_some_and(|it| !it.controllers().is_empty()) => {
@@ -38,10 +39,12 @@ pub(super) fn resolve(
                 }
                 _ => {
                     let earlier = running.get(&address_of(&settings.backend));
-                    Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), shared)?)
+                    Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?)
                 }
             };
-            claims.add(nqn, nsid, &namespace)?;
+            claims
+                .add(nqn, nsid, settings, Some(namespace.uuid))
+                .map_err(|(_, rule)| Error::Invalid(rule))?;
             layout.exports.insert(nsid, Arc::new(export(nqn, nsid, namespace, settings)?));
         }
         layouts.insert(nqn.clone(), layout);
@@ -66,41 +69,9 @@ fn export(
             "namespace {nsid} of {subsystem} has {size} bytes, less than one block of {block_size}"
         )));
     }
-    Ok(Export {
-        nsid,
-        blocks: size / u64::from(block_size),
-        ana_group: settings.ana_group,
-        read_only: settings.read_only || storage.is_read_only(),
-        writes_through: !settings.write_cache && storage.has_write_cache(),
-        hosts: settings.hosts.clone(),
-        namespace,
-    })
+    Ok(Export::new(nsid, namespace, settings))
 }
 
 fn address_of(backend: &Arc<dyn Backend>) -> usize {
     Arc::as_ptr(backend).addr()
-}
-
-/// What no two namespaces may share. Hosts would take two with one identifier for one disk, and
-/// two on one backend would not lock each other out.
-#[derive(Default)]
-struct Claims(HashMap<(&'static str, u128), (Nqn, Nsid)>);
-
-impl Claims {
-    fn add(&mut self, subsystem: &Nqn, nsid: Nsid, namespace: &Namespace) -> Result<(), Error> {
-        let claims = [
-            Some(("backend", address_of(namespace.backend()) as u128)),
-            Some(("uuid", namespace.uuid.as_u128())),
-            namespace.nguid.map(|nguid| ("nguid", u128::from_be_bytes(nguid))),
-        ];
-        for claim @ (what, _) in claims.into_iter().flatten() {
-            if let Some((other, other_nsid)) = self.0.insert(claim, (subsystem.clone(), nsid)) {
-                return Err(Error::Invalid(format!(
-                    "namespace {nsid} of {subsystem} has the same {what} as namespace \
-                     {other_nsid} of {other}"
-                )));
-            }
-        }
-        Ok(())
-    }
 }

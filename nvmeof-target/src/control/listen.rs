@@ -12,11 +12,11 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
-use crate::connection::{self, Arrival};
-use crate::port::{Listening, Port};
-use crate::security::PortKeys;
-use crate::shared::Shared;
-use crate::status::Fault;
+use crate::model::port::{Listening, Port};
+use crate::model::security::PortKeys;
+use crate::model::stats::Fault;
+use crate::model::{TargetState, discovery};
+use crate::queue::Accepted;
 use crate::worker::WorkerHandle;
 use crate::{Error, PortConfig};
 
@@ -129,7 +129,7 @@ fn record(port: &Port, listener: Result<&dyn Listener, &TransportError>) -> bool
     let state = listener
         .map(|listener| Listening { address: listener.address(), subtype: listener.subtype() })
         .map_err(TransportError::to_string);
-    let before = port.listening.get();
+    let before = port.listening.load_full();
     match &state {
         Ok(listening) => tracing::info!("listening on {}", listening.address),
         Err(cause) if before.as_ref().as_ref().err() == Some(cause) => {}
@@ -138,13 +138,13 @@ fn record(port: &Port, listener: Result<&dyn Listener, &TransportError>) -> bool
         }
     }
     let changed = before.is_ok() != state.is_ok();
-    port.listening.replace(state);
+    port.listening.store(Arc::new(state));
     changed
 }
 
 /// Spreads connections over the workers.
 pub(super) struct Dispatcher {
-    shared: Arc<Shared>,
+    target: Arc<TargetState>,
     workers: Vec<WorkerHandle>,
     /// A host opens its queues one after the other, so taking turns spreads each host's load.
     turn: AtomicUsize,
@@ -152,18 +152,18 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(shared: Arc<Shared>, workers: Vec<WorkerHandle>) -> Self {
-        let places = Semaphore::new(shared.limits.connections.min(Semaphore::MAX_PERMITS));
-        Self { shared, workers, turn: AtomicUsize::new(0), places: Arc::new(places) }
+    pub(super) fn new(target: Arc<TargetState>, workers: Vec<WorkerHandle>) -> Self {
+        let places = Semaphore::new(target.limits.connections.min(Semaphore::MAX_PERMITS));
+        Self { target, workers, turn: AtomicUsize::new(0), places: Arc::new(places) }
     }
 
     async fn listen(&self, port: &Arc<Port>) -> Result<Box<dyn Listener>, TransportError> {
-        let (config, keyring) = (port.config(), Arc::clone(&self.shared.keyring));
+        let (config, keyring) = (port.config(), Arc::clone(&self.target.keyring));
         let mut options = ListenOptions::default();
         options.tos = config.tos;
-        options.max_depth = self.shared.limits.queue_depth;
+        options.max_depth = self.target.limits.queue_depth;
         options.workers = self.workers.len();
-        options.pool_size = self.shared.limits.worker_memory;
+        options.pool_size = self.target.limits.worker_memory;
         if config.fabric.supports_tls() {
             options.tls = Some(Arc::new(PortKeys { port: Arc::clone(port), keyring }));
         }
@@ -173,7 +173,7 @@ impl Dispatcher {
     async fn keep_open(self: Arc<Self>, port: Arc<Port>, mut listener: Option<Box<dyn Listener>>) {
         let note = |state: Result<&dyn Listener, &TransportError>| {
             if record(&port, state) {
-                self.shared.discovery_changed();
+                discovery::ports_changed(&self.target);
             }
         };
         loop {
@@ -196,13 +196,13 @@ impl Dispatcher {
         mut listener: Box<dyn Listener>,
     ) -> TransportError {
         let pool_size =
-            self.shared.limits.worker_memory.min(listener.max_pool_size().unwrap_or(usize::MAX));
+            self.target.limits.worker_memory.min(listener.max_pool_size().unwrap_or(usize::MAX));
         loop {
             match listener.accept().await {
                 Ok(incoming) => self.dispatch(port, incoming, pool_size),
                 Err(error @ TransportError::Down(_)) => return error,
                 Err(error) => {
-                    self.shared.tallies.count(Fault::Overload);
+                    self.target.stats.count(Fault::Overload);
                     throttled!(warn, "cannot accept on {}: {error}", listener.address());
                     sleep(ACCEPT_RETRY).await;
                 }
@@ -212,13 +212,13 @@ impl Dispatcher {
 
     fn dispatch(&self, port: &Arc<Port>, incoming: Box<dyn Incoming>, pool_size: usize) {
         let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else {
-            let (peer, limit) = (incoming.peer(), self.shared.limits.connections);
-            self.shared.tallies.count(Fault::Overload);
+            let (peer, limit) = (incoming.peer(), self.target.limits.connections);
+            self.target.stats.count(Fault::Overload);
             throttled!(warn, "refused {peer}: there are {limit} connections already");
             return;
         };
-        let arrival = Arrival::new(Arc::clone(port), incoming, pool_size, place);
+        let accepted = Accepted::new(port, incoming, place);
         let worker = &self.workers[self.turn.fetch_add(1, Relaxed) % self.workers.len()];
-        worker.spawn(|worker| connection::serve(worker, arrival));
+        worker.spawn(move |worker| worker.serve(accepted, pool_size));
     }
 }

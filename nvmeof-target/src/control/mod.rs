@@ -2,10 +2,13 @@
 //!
 //! All that can fail is done first, where no host sees it. Only then is anything changed.
 
+mod aens;
 mod layouts;
 mod listen;
-mod notices;
 mod report;
+mod sharing;
+pub(crate) mod snapshot;
+mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -15,18 +18,21 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use self::listen::{Dispatcher, Ports, Prepared};
-use crate::namespace::Export;
-use crate::reservation::Keeping;
-use crate::shared::{Shared, Topology, lock};
-use crate::sharing::Followers;
-use crate::subsystem::{Layout, Subsystem};
+use self::sharing::Followers;
+pub use self::target::Target;
+use crate::model::namespace::Export;
+use crate::model::reservation::PtplStore;
+use crate::model::security::policy;
+use crate::model::subsystem::{Layout, Subsystem};
+use crate::model::{TargetState, Topology};
+use crate::model::{discovery, write_intent};
 use crate::worker::{Worker, WorkerHandle};
-use crate::{Config, Error, Nqn, Nsid, discovery, security, write_intent};
+use crate::{Config, Error, Nqn, Nsid};
 
 type Layouts = BTreeMap<Nqn, Arc<Layout>>;
 
 pub(crate) struct Control {
-    shared: Arc<Shared>,
+    target: Arc<TargetState>,
     workers: Vec<WorkerHandle>,
     ports: Ports,
     /// The one in force, with all its ids.
@@ -38,13 +44,13 @@ pub(crate) struct Control {
 
 impl Control {
     pub(crate) fn new(
-        shared: Arc<Shared>,
+        target: Arc<TargetState>,
         workers: Vec<WorkerHandle>,
         this: Weak<Mutex<Self>>,
     ) -> Self {
-        let ports = Ports::new(Dispatcher::new(Arc::clone(&shared), workers.clone()));
+        let ports = Ports::new(Dispatcher::new(Arc::clone(&target), workers.clone()));
         let (config, followers, keeper) = (Config::default(), Followers::new(this), JoinSet::new());
-        Self { shared, workers, ports, config, followers, keeper }
+        Self { target, workers, ports, config, followers, keeper }
     }
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
@@ -58,7 +64,7 @@ impl Control {
 
     /// Says whether there was anything to accept.
     pub(crate) async fn accept(&mut self, (nqn, nsid): (Nqn, Nsid)) -> Result<bool, Error> {
-        let layout = self.shared.subsystem(&nqn).map(|it| it.layout.get());
+        let layout = self.target.subsystem(&nqn).map(|it| it.layout.load_full());
         if layout.as_ref().is_some_and(|it| it.down.contains_key(&nsid)) {
             drop(layout);
             return self.change(self.config.clone(), Some(&(nqn, nsid))).await.map(|()| true);
@@ -74,8 +80,8 @@ impl Control {
         let flushed = self.apply(Config::default()).await;
         if !self.keeper.is_empty() {
             self.keeper.shutdown().await;
-            self.shared.history.save().await;
-            if let Err(error) = self.shared.write_intents.save(false).await {
+            self.target.history.save().await;
+            if let Err(error) = self.target.write_intents.save(false).await {
                 tracing::error!("{error}");
             }
         }
@@ -101,20 +107,20 @@ impl Control {
         mut config: Config,
         accepted: Option<&(Nqn, Nsid)>,
     ) -> Result<(), Error> {
-        let shared = Arc::clone(&self.shared);
-        shared.history.assign_ids(&mut config)?;
+        let target = Arc::clone(&self.target);
+        target.history.assign_ids(&mut config)?;
         config.check()?;
-        let old = shared.topology.get();
-        let unique_nqn = config.discovery.unique_nqn(shared.state_dir.as_ref());
-        let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn)).transpose()?;
-        let mut layouts = layouts::resolve(&config, &old, &shared)?;
+        let old = target.topology.load_full();
+        let unique_nqn = config.discovery.unique_nqn(target.state_dir.as_ref());
+        let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn));
+        let mut layouts = layouts::resolve(&config, &old, &target)?;
         // Without a port no host sees a change. So a target that stops has removed no namespace.
         let is_seen = !config.ports.is_empty();
         let prepared = async {
             let ports = self.prepare(&config, &layouts).await?;
-            let switching = shared.history.begin_switch().await;
+            let switching = target.history.begin_switch().await;
             if is_seen {
-                shared.history.commit(&mut layouts, accepted).await?;
+                target.history.commit(&mut layouts, accepted).await?;
             }
             Ok((ports, switching))
         };
@@ -128,14 +134,14 @@ impl Control {
         let layouts: Layouts = layouts.into_iter().map(|(nqn, it)| (nqn, Arc::new(it))).collect();
         let layouts = Arc::new(layouts);
         report::log_news(&old, &layouts);
-        keep_reservations(&config, &layouts, &shared).await;
+        keep_reservations(&config, &layouts, &target).await;
         self.config = config.clone();
 
-        let before = notices::Before::of(&old);
+        let before = aens::Before::of(&old);
         // Hosts go before their disks do. A lost connection makes them try another path, while
         // "invalid namespace" would make them fail the I/O.
         self.ports.close_all_but(&ports).await;
-        security::apply(&self.shared, config.hosts);
+        policy::apply(&self.target, config.hosts);
         let staying = dismiss_hosts(&old, &layouts);
         let installed = Arc::clone(&layouts);
         self.on_each_worker(move |worker| worker.install(&installed)).await?;
@@ -149,29 +155,29 @@ impl Control {
             ports: self.ports.open(ports),
             unique_discovery,
         };
-        self.shared.topology.replace(topology);
+        self.target.topology.store(Arc::new(topology));
         drop(switching);
         if is_seen && self.keeper.is_empty() {
-            self.keeper.spawn_local(write_intent::keep(Arc::clone(&shared)));
+            self.keeper.spawn_local(write_intent::keep(Arc::clone(&target)));
         }
-        shared.write_intents.save_soon();
+        target.write_intents.save_soon();
 
         // A connection that is slow to close must not keep the backends open.
         for (_, gone) in old.subsystems.iter().filter(|(nqn, _)| !staying.contains_key(nqn)) {
-            gone.layout.replace(gone.layout.get().without_exports());
+            gone.layout.store(Arc::new(gone.layout.load().without_exports()));
         }
 
-        let new = self.shared.topology.get();
+        let new = self.target.topology.load_full();
         if let Some(renamed) = &old.unique_discovery
             && new.unique_discovery.as_ref().is_none_or(|it| it.nqn != renamed.nqn)
         {
             renamed.remove();
         }
-        for subsystem in new.subsystems.values().cloned().chain(self.shared.discovery_subsystems())
+        for subsystem in new.subsystems.values().cloned().chain(self.target.discovery_subsystems())
         {
             before.tell_hosts(&subsystem);
         }
-        discovery::apply(&self.shared, config.discovery);
+        discovery::apply(&self.target, config.discovery);
         self.followers.follow(&new);
         close(removed).await
     }
@@ -192,21 +198,21 @@ impl Control {
     }
 }
 
-fn discovery_subsystem(old: &Topology, nqn: Nqn) -> Result<Arc<Subsystem>, Error> {
+fn discovery_subsystem(old: &Topology, nqn: Nqn) -> Arc<Subsystem> {
     match &old.unique_discovery {
-        Some(running) if running.nqn == nqn => Ok(Arc::clone(running)),
-        _ => Subsystem::discovery(nqn).map(Arc::new),
+        Some(running) if running.nqn == nqn => Arc::clone(running),
+        _ => Arc::new(Subsystem::discovery(nqn)),
     }
 }
 
 /// A disk that had a new UUID at each start may just have been given one that lasts.
-async fn keep_reservations(config: &Config, layouts: &Layouts, shared: &Shared) {
+async fn keep_reservations(config: &Config, layouts: &Layouts, target: &TargetState) {
     for subsystem in &config.subsystems {
         for (nsid, settings) in subsystem.numbered() {
             let export = layouts[&subsystem.nqn].exports.get(&nsid);
             let Some((export, uuid)) = export.zip(settings.uuid) else { continue };
-            let keeping = Keeping::lasting(shared.state_dir.as_ref(), uuid);
-            if let Err(error) = export.namespace.reservations.start_keeping(keeping).await {
+            let store = PtplStore::lasting(target.state_dir.as_ref(), uuid);
+            if let Err(error) = export.namespace.reservations.start_storing(store).await {
                 tracing::error!("namespace {nsid} of {}: {error}", subsystem.nqn);
             }
         }
@@ -223,7 +229,7 @@ fn dismiss_hosts<'a>(
 ) -> BTreeMap<&'a Nqn, &'a Arc<Subsystem>> {
     let mut staying = BTreeMap::new();
     for (nqn, subsystem) in &old.subsystems {
-        let current = subsystem.layout.get();
+        let current = subsystem.layout.load_full();
         let Some(next) = layouts.get(nqn).filter(|next| !swaps_a_disk(&current, next)) else {
             subsystem.remove();
             continue;
@@ -232,7 +238,7 @@ fn dismiss_hosts<'a>(
         // not only once every worker has the new layout.
         let hosts = current.hosts.intersection(&next.hosts);
         if hosts != current.hosts {
-            subsystem.layout.replace(Layout { hosts, ..Layout::clone(&current) });
+            subsystem.layout.store(Arc::new(Layout { hosts, ..Layout::clone(&current) }));
         }
         for controller in subsystem.controllers() {
             if let Err(refusal) = next.admits(nqn, &controller.host.nqn, &controller.port.config())
@@ -258,7 +264,7 @@ fn removed_exports(old: &Topology, layouts: &Layouts) -> Vec<(Nqn, Arc<Export>)>
     let kept: BTreeSet<u64> = exports.map(|export| export.namespace.serial).collect();
     let mut removed = Vec::new();
     for (nqn, subsystem) in &old.subsystems {
-        let layout = subsystem.layout.get();
+        let layout = subsystem.layout.load_full();
         let gone = layout.exports.values().filter(|it| !kept.contains(&it.namespace.serial));
         removed.extend(gone.map(|export| (nqn.clone(), Arc::clone(export))));
     }
@@ -274,11 +280,11 @@ fn publish(
     let Some(subsystem) = running else {
         return Arc::new(Subsystem::new(nqn.clone(), Arc::clone(layout)));
     };
-    let mut past_usage = lock(&subsystem.past_usage);
+    let mut past_usage = subsystem.past_usage.lock();
     for (_, export) in removed.iter().filter(|(from, _)| from == nqn) {
         *past_usage = *past_usage + export.namespace.usage();
     }
-    subsystem.layout.replace(Arc::clone(layout));
+    subsystem.layout.store(Arc::clone(layout));
     Arc::clone(subsystem)
 }
 

@@ -1,12 +1,12 @@
 //! Telling the operator of the namespaces that need a decision.
 
 use super::Layouts;
-use crate::shared::Topology;
+use crate::model::Topology;
 
 /// Logs the namespaces that are down in `layouts`, or have lost writes, unless `old` had them so.
 pub(super) fn log_news(old: &Topology, layouts: &Layouts) {
     for (nqn, layout) in layouts {
-        let before = old.subsystems.get(nqn).map(|it| it.layout.get());
+        let before = old.subsystems.get(nqn).map(|it| it.layout.load_full());
         for (nsid, down) in &layout.down {
             if before
                 .as_ref()

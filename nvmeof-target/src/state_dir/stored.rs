@@ -2,13 +2,13 @@
 
 use std::ops::{Deref, DerefMut};
 use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{StateDir, StateError};
-use crate::shared::lock;
 
 /// Counts the changes of a [`Stored`] value. What was read from the file has the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,7 +41,7 @@ impl<T: Clone + Default + Serialize + DeserializeOwned + Send + 'static> Stored<
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Current<T>> {
-        lock(&self.current)
+        self.current.lock()
     }
 
     /// Returns once the file has `wanted`, or a later version, on stable storage.

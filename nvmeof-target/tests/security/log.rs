@@ -6,16 +6,17 @@ use std::sync::{Arc, Mutex};
 use nvmeof_target::TlsPolicy;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 
 use crate::rig::*;
 
-/// Keeps every event, at every level, as a line.
-struct Recorder(Arc<Mutex<String>>);
+/// Keeps every event as a line, those at `trace` level apart from the others.
+struct Recorder(Arc<Mutex<[String; 2]>>);
 
 impl Subscriber for Recorder {
     fn event(&self, event: &Event<'_>) {
-        let mut log = self.0.lock().unwrap();
+        let log =
+            &mut self.0.lock().unwrap()[usize::from(*event.metadata().level() == Level::TRACE)];
         event.record(&mut |_: &Field, value: &dyn Debug| write!(log, "{value:?} ").unwrap());
         log.push('\n');
     }
@@ -69,7 +70,7 @@ fn refusals_are_logged_with_their_cause_at_a_limited_rate_and_without_keys() {
         tracing::info!("{:?} {:?} {:?}", rig.config, rig.target, rig.target.monitor().snapshot());
     });
 
-    let log = log.lock().unwrap();
+    let [log, trace] = &*log.lock().unwrap();
     for (cause, count) in [
         ("left without trying", 1),
         ("it has not authenticated", 1),
@@ -82,6 +83,10 @@ fn refusals_are_logged_with_their_cause_at_a_limited_rate_and_without_keys() {
     ] {
         assert_eq!(log.matches(cause).count(), count, "{cause}\n{log}");
     }
+    let lines = |start| trace.lines().filter(move |line| line.starts_with(start));
+    assert_eq!(lines("arrived").count(), lines("succeeded").chain(lines("failed")).count());
+    assert!(lines("failed").any(|line| line.contains("the port requires TLS")), "{trace}");
+    let log = format!("{log}{trace}");
     for number in [HOST_KEY, OTHER_HOST_KEY, CONTROLLER_KEY] {
         let (text, bytes) = (key(number).to_text(), format!("{:?}", [number; 8]));
         let forms = [&text.expose()[10..30], &bytes[1..20], &format!("{number:02x}").repeat(8)];

@@ -12,13 +12,14 @@ use workspace::{Kind, crates};
 /// The top-level modules of `nvmeof-target`, one layer in each row. A module may import those in
 /// its own row and in the rows before it.
 const TARGET_LAYERS: &[&[&str]] = &[
-    &["error", "options", "throttle"],
-    &["config"],
+    &["throttle", "completion", "state_dir"],
+    &["config", "error"],
     &["model"],
     &["command"],
     &["queue"],
     &["worker"],
     &["control"],
+    &["discovery", "security", "status"],
 ];
 
 const MAX_HIDDEN_ITEMS: usize = 5;

@@ -1,0 +1,241 @@
+//! Identify. Whatever is claimed here is done elsewhere in this crate, and tested.
+
+use nvme_proto::admin::Identify;
+use nvme_proto::identify::{
+    AnaCapabilities, Cns, CommandSetCombinations, CommandSetId, ControllerAttributes,
+    ControllerType, CopyFormats, DeallocateFeatures, DiscoveryControllerType, FabricsAttributes,
+    FabricsCommands, FusedOperations, IdentifyController, IdentifyNamespace, IndependentNamespace,
+    LbaFormat, LogPageAttributes, MultipathCapabilities, NamespaceAttributes, NamespaceFeatures,
+    NamespaceIdentifiers, NamespaceList, NamespaceSharing, NamespaceStatus, NvmController,
+    OptionalEvents, OptionalNvmCommands, ReservationCapabilities, SglSupport, WriteCache,
+};
+use nvme_proto::{Ascii, CompletionEntry, SubmissionEntry};
+
+use super::put;
+use crate::command::io::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS};
+use crate::command::{MAX_TRANSFER, opcodes};
+use crate::completion::{Failure, field};
+use crate::model::TargetState;
+use crate::model::controller::{
+    ABORTS, CQT, CROSS_RESETS, Controller, ENTRY_SIZES, ErrorLog, KAS, MAX_AERS, VERSION,
+};
+use crate::model::namespace::Export;
+use crate::model::subsystem::Layout;
+use crate::{AnaGroup, NamespaceConfig, Nsid};
+
+/// Transfer limits count in pages of this size.
+const PAGE_SIZE: usize = 4096;
+/// What one Write Zeroes can cover with 512-byte blocks. Without it Linux stops at MDTS.
+const MAX_WRITE_ZEROES: usize = 32 << 20;
+/// How long an ANA group may stay in the "change" state before hosts should worry.
+const ANA_TRANSITION_SECONDS: u8 = 10;
+/// There is no sensor, but these must not be zero. They are the values that the standard suggests.
+pub(super) const WARNING_KELVINS: u16 = 343;
+const CRITICAL_KELVINS: u16 = 358;
+
+pub(super) fn firmware_revision() -> Ascii<8> {
+    Ascii::new(env!("CARGO_PKG_VERSION")).unwrap_or_default()
+}
+
+pub(super) fn fill(
+    target: &TargetState,
+    controller: &Controller,
+    command: &Identify,
+    out: &mut [u8],
+) -> Result<(), Failure> {
+    let (layout, host, nsid) =
+        (controller.subsystem.layout.load_full(), &controller.host.nqn, command.nsid);
+    // A valid id with no namespace behind it reads as zeros.
+    let export = || match nsid {
+        _ if nsid == Nsid::NONE || nsid > NamespaceConfig::MAX_NSID => {
+            Err(Failure::INVALID_NAMESPACE)
+        }
+        _ => Ok(layout.export(nsid, host).filter(|it| it.is_active())),
+    };
+    let names_command_set = [
+        Cns::COMMAND_SET_NAMESPACE,
+        Cns::COMMAND_SET_CONTROLLER,
+        Cns::COMMAND_SET_ACTIVE_NAMESPACES,
+    ];
+    match command.cns {
+        Cns::CONTROLLER => put(out, &describe_controller(target, controller, &layout)),
+        _ if controller.is_discovery() => return Err(Failure::invalid_field(field::CDW10)),
+        cns if names_command_set.contains(&cns) && command.csi != CommandSetId::NVM => {
+            return Err(Failure::invalid_field(field::CDW11 + 3));
+        }
+        Cns::NAMESPACE => {
+            if let Some(export) = export()? {
+                put(out, &describe_namespace(controller, export));
+            }
+        }
+        Cns::INDEPENDENT_NAMESPACE => {
+            if let Some(export) = export()? {
+                put(out, &describe_independently(&describe_namespace(controller, export)));
+            }
+        }
+        // With no protection information, all of this structure is zero.
+        Cns::COMMAND_SET_NAMESPACE => _ = export()?,
+        Cns::NAMESPACE_DESCRIPTORS => {
+            let namespace = &export()?.ok_or(Failure::INVALID_NAMESPACE)?.namespace;
+            let mut identifiers = NamespaceIdentifiers::default();
+            identifiers.nguid = namespace.nguid;
+            identifiers.uuid = Some(namespace.uuid.into_bytes());
+            identifiers.csi = Some(CommandSetId::NVM);
+            put(out, &identifiers.emit());
+        }
+        Cns::ACTIVE_NAMESPACES | Cns::COMMAND_SET_ACTIVE_NAMESPACES => {
+            if nsid.0 >= Nsid::BROADCAST.0 - 1 {
+                return Err(Failure::INVALID_NAMESPACE);
+            }
+            let active = layout.visible(host).filter(|it| it.is_active());
+            let later = active.map(|export| export.nsid).filter(|&it| it > nsid);
+            let later: Vec<_> = later.collect();
+            let is_last = later.len() < size_of::<NamespaceList>() / size_of::<u32>();
+            if let Some(attachment) = &mut controller.state().attachment {
+                attachment.note_list(layout.generation, nsid == Nsid::NONE, is_last);
+            }
+            put(out, &later.into_iter().collect::<NamespaceList>());
+        }
+        Cns::COMMAND_SET_CONTROLLER => {
+            let mut limits = NvmController::default();
+            limits.wzsl = pages_exponent(MAX_WRITE_ZEROES);
+            put(out, &limits);
+        }
+        Cns::COMMAND_SET_COMBINATIONS => {
+            let mut combinations = CommandSetCombinations::default();
+            combinations.iocsc[0] = (1 << CommandSetId::NVM.0).into();
+            put(out, &combinations);
+        }
+        _ => return Err(Failure::invalid_field(field::CDW10)),
+    }
+    Ok(())
+}
+
+fn pages_exponent(bytes: usize) -> u8 {
+    (bytes / PAGE_SIZE).ilog2() as u8
+}
+
+fn describe_controller(
+    target: &TargetState,
+    controller: &Controller,
+    layout: &Layout,
+) -> IdentifyController {
+    let fabric = &controller.fabric;
+    let mut it = IdentifyController::default();
+    (it.sn, it.mn, it.fr) = (layout.serial, layout.model, firmware_revision());
+    it.subnqn = controller.subsystem.nqn.to_field();
+    it.cntlid = controller.id.0.into();
+    it.ver = VERSION.0.into();
+    it.mdts = pages_exponent(MAX_TRANSFER);
+    it.maxcmd = fabric.max_depth.into();
+    it.aerl = MAX_AERS - 1;
+    it.kas = ((KAS.as_millis() / 100) as u16).into();
+    it.lpa = LogPageAttributes::EXTENDED_DATA;
+    it.ctratt.set(ControllerAttributes::HOST_ID_128);
+
+    let mut sgls = SglSupport::SUPPORTED;
+    sgls |= if fabric.keyed_sgls { SglSupport::KEYED } else { SglSupport::TRANSPORT };
+    sgls.set(SglSupport::OFFSET, fabric.capsule_data_size > 0);
+    it.sgls.set(sgls);
+    it.msdbd = 1;
+    it.ioccsz = (((SubmissionEntry::SIZE + fabric.capsule_data_size) / 16) as u32).into();
+    it.iorcsz = ((CompletionEntry::SIZE / 16) as u32).into();
+
+    if controller.is_discovery() {
+        describe_discovery(&mut it, target.discovery_service.is_central());
+    } else {
+        describe_io(&mut it);
+        if let Some(instance) = controller.instance() {
+            (it.ciu, it.cirn, it.ccrl) = (instance.ciu, instance.cirn.into(), CROSS_RESETS);
+        }
+        it.fcatt.set(FabricsAttributes::STATIC_CONTROLLERS, controller.is_static);
+    }
+    it
+}
+
+fn describe_discovery(it: &mut IdentifyController, is_central: bool) {
+    it.cntrltype = ControllerType::DISCOVERY;
+    // Linux groups the controllers of a unique name, and refuses a second one without this.
+    it.cmic = MultipathCapabilities::MULTIPLE_PORTS | MultipathCapabilities::MULTIPLE_CONTROLLERS;
+    it.oaes.set(OptionalEvents::DISCOVERY_CHANGE);
+    it.dctype =
+        if is_central { DiscoveryControllerType::CENTRAL } else { DiscoveryControllerType::DIRECT };
+}
+
+fn describe_io(it: &mut IdentifyController) {
+    it.cntrltype = ControllerType::IO;
+    it.oaes.set(
+        OptionalEvents::NAMESPACE_ATTRIBUTES
+            | OptionalEvents::ANA_CHANGE
+            | OptionalEvents::CROSS_CONTROLLER_RESET,
+    );
+    it.acl = ABORTS - 1;
+    it.cqt = (CQT.as_millis() as u16).into();
+    // One slot, which is read-only.
+    it.frmw = 0b11;
+    it.lpa |= LogPageAttributes::SMART_PER_NAMESPACE
+        | LogPageAttributes::COMMAND_EFFECTS
+        | LogPageAttributes::SUPPORT_LOGS;
+    it.elpe = (ErrorLog::CAPACITY - 1) as u8;
+    (it.wctemp, it.cctemp) = (WARNING_KELVINS.into(), CRITICAL_KELVINS.into());
+    // Both the least and the largest size, in a nibble each.
+    (it.sqes, it.cqes) = (ENTRY_SIZES.0 * 0x11, ENTRY_SIZES.1 * 0x11);
+    it.ofcs.set(FabricsCommands::DISCONNECT);
+
+    it.cmic = MultipathCapabilities::MULTIPLE_PORTS
+        | MultipathCapabilities::MULTIPLE_CONTROLLERS
+        | MultipathCapabilities::ANA;
+    it.anatt = ANA_TRANSITION_SECONDS;
+    it.anacap = AnaCapabilities::OPTIMIZED
+        | AnaCapabilities::NON_OPTIMIZED
+        | AnaCapabilities::INACCESSIBLE
+        | AnaCapabilities::PERSISTENT_LOSS
+        | AnaCapabilities::CHANGE;
+    (it.anagrpmax, it.nanagrpid) = (AnaGroup::LAST.get().into(), AnaGroup::LAST.get().into());
+    (it.nn, it.mnan) = (NamespaceConfig::MAX_NSID.0.into(), NamespaceConfig::MAX_NSID.0.into());
+
+    it.oncs.set(opcodes::oncs() | OptionalNvmCommands::SAVE_AND_SELECT);
+    it.fuses.set(FusedOperations::COMPARE_AND_WRITE);
+    it.ocfs.set(CopyFormats::FORMAT_0);
+    it.vwc = WriteCache::PRESENT | WriteCache::BROADCAST_FLUSH;
+    // AWUPF stays at one block: nothing keeps a larger write whole when the power fails.
+    (it.awun, it.acwu) = ((ATOMIC_BLOCKS - 1).into(), (ATOMIC_BLOCKS - 1).into());
+}
+
+fn describe_namespace(controller: &Controller, export: &Export) -> IdentifyNamespace {
+    let namespace = &export.namespace;
+    let mut it = IdentifyNamespace::default();
+    (it.nsze, it.ncap) = (export.blocks.into(), export.blocks.into());
+    if export.ana_state(&controller.port).path_error().is_none() {
+        it.nuse = it.nsze;
+        it.nvmcap = (u128::from(export.blocks) * u128::from(namespace.block_size)).into();
+    }
+    it.lbaf[0] = LbaFormat::new(namespace.block_size).unwrap_or_default();
+    it.nguid = namespace.nguid.unwrap_or_default();
+    it.nmic = NamespaceSharing::SHARED;
+    it.anagrpid = export.ana_group.get().into();
+    it.nsattr.set(NamespaceAttributes::WRITE_PROTECTED, export.read_only);
+    it.rescap.set(ReservationCapabilities::all(), namespace.reservations.are_supported());
+    it.rescap.set(
+        ReservationCapabilities::PERSIST_THROUGH_POWER_LOSS,
+        namespace.reservations.can_persist(),
+    );
+    if namespace.storage.discard_zeroes() {
+        it.dlfeat = DeallocateFeatures::READS_ZEROES | DeallocateFeatures::WRITE_ZEROES_DEALLOCATES;
+    }
+    let per_physical = namespace.storage.physical_block_size() / namespace.block_size;
+    if let Ok(granule @ 1..) = u16::try_from(per_physical.saturating_sub(1)) {
+        it.nsfeat = NamespaceFeatures::OPTIMAL_PERFORMANCE;
+        [it.npwg, it.npwa, it.npdg, it.npda] = [granule.into(); 4];
+    }
+    (it.msrc, it.mssrl, it.mcl) = (u8::MAX, u16::MAX.into(), MAX_COPY_BLOCKS.into());
+    it
+}
+
+fn describe_independently(namespace: &IdentifyNamespace) -> IndependentNamespace {
+    let mut it = IndependentNamespace::default();
+    (it.nmic, it.rescap, it.nsattr) = (namespace.nmic, namespace.rescap, namespace.nsattr);
+    it.anagrpid = namespace.anagrpid;
+    it.nstat = NamespaceStatus::READY;
+    it
+}

@@ -1,0 +1,153 @@
+//! One worker's view of namespaces. The data path reads it with no lock or atomic operation.
+
+use std::cell::{Ref, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use nvmeof_backends::Handle;
+use nvmeof_io::{Pool, Worker};
+use tokio::sync::OwnedRwLockReadGuard;
+
+use super::backlog::Backlog;
+use crate::model::namespace::{Counters, Export, Namespace};
+use crate::model::reservation::Snapshot;
+use crate::model::stats::{Meter, TargetStats};
+use crate::{Nqn, Nsid};
+
+/// A namespace as one worker has it open.
+pub(crate) struct Channel {
+    pub(crate) export: Arc<Export>,
+    /// Outlasts reloads that change only the export.
+    open: Rc<Open>,
+    worker: usize,
+    is_shared: bool,
+}
+
+struct Open {
+    handle: Handle,
+    reservations: RefCell<Arc<Snapshot>>,
+    /// One for each pool that it has been reached through.
+    backlogs: RefCell<Vec<(Pool, Rc<Backlog>)>>,
+    _in_use: OwnedRwLockReadGuard<()>,
+}
+
+impl Channel {
+    /// Opens `export`, or shares the handle of `earlier` if that is the same namespace.
+    pub(crate) async fn open(
+        export: Arc<Export>,
+        earlier: Option<Rc<Self>>,
+        worker: usize,
+        io: &Worker,
+    ) -> io::Result<Self> {
+        let namespace = &export.namespace;
+        let open = match earlier.filter(|channel| channel.namespace().serial == namespace.serial) {
+            Some(channel) => Rc::clone(&channel.open),
+            None => Rc::new(Open {
+                handle: namespace.storage.open_on(io).await?,
+                reservations: RefCell::new(namespace.reservations.snapshot()),
+                backlogs: RefCell::default(),
+                _in_use: Arc::clone(&namespace.in_use).read_owned().await,
+            }),
+        };
+        Ok(Self { is_shared: namespace.sharing.is_some(), export, open, worker })
+    }
+
+    #[inline]
+    pub(crate) fn namespace(&self) -> &Namespace {
+        &self.export.namespace
+    }
+
+    #[inline]
+    pub(crate) fn io(&self) -> &Handle {
+        &self.open.handle
+    }
+
+    /// Whether other servers export it too.
+    #[inline]
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    /// The backend, if a command may use it in line. That skips taking over a shared disk, and
+    /// with it the check of that disk's reservations.
+    #[inline]
+    pub(super) fn inline_io(&self) -> Option<&Handle> {
+        (!self.is_shared).then(|| self.io())
+    }
+
+    pub(crate) fn meter(&self, host: &Nqn, stats: &TargetStats) -> Arc<Meter> {
+        self.namespace().meters.get(host, self.worker, &stats.places)
+    }
+
+    #[inline]
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.namespace().counters[self.worker]
+    }
+
+    pub(crate) fn backlog(&self, pool: &Pool) -> Rc<Backlog> {
+        let mut backlogs = self.open.backlogs.borrow_mut();
+        let index = backlogs.iter().position(|(known, _)| known == pool).unwrap_or_else(|| {
+            backlogs.push((pool.clone(), Rc::new(Backlog::new(pool))));
+            backlogs.len() - 1
+        });
+        Rc::clone(&backlogs[index].1)
+    }
+
+    /// The current reservations, from this worker's copy unless they have changed.
+    #[inline]
+    pub(crate) fn reservations(&self) -> Ref<'_, Arc<Snapshot>> {
+        let (shared, copy) = (&self.namespace().reservations, &self.open.reservations);
+        if copy.borrow().version != shared.version() {
+            copy.replace(shared.snapshot());
+        }
+        copy.borrow()
+    }
+}
+
+/// The channels of one subsystem, indexed by namespace id.
+#[derive(Default)]
+pub(crate) struct ChannelTable(RefCell<Vec<Option<Rc<Channel>>>>);
+
+impl ChannelTable {
+    #[inline]
+    pub(crate) fn get(&self, nsid: Nsid) -> Option<Rc<Channel>> {
+        self.0.borrow().get(nsid.0 as usize)?.clone()
+    }
+
+    pub(crate) fn nsids(&self) -> Vec<Nsid> {
+        self.0.borrow().iter().flatten().map(|channel| channel.export.nsid).collect()
+    }
+
+    fn replace(&self, channels: Vec<Channel>) {
+        let mut table = Vec::new();
+        for channel in channels {
+            let index = channel.export.nsid.0 as usize;
+            table.resize(table.len().max(index + 1), None);
+            table[index] = Some(Rc::new(channel));
+        }
+        self.0.replace(table);
+    }
+}
+
+/// One worker's tables, by subsystem.
+#[derive(Default)]
+pub(crate) struct Channels(RefCell<BTreeMap<Nqn, Rc<ChannelTable>>>);
+
+impl Channels {
+    pub(crate) fn of(&self, subsystem: &Nqn) -> Rc<ChannelTable> {
+        self.0.borrow().get(subsystem).cloned().unwrap_or_default()
+    }
+
+    /// Puts `next` in force. Queues keep their tables, which change under them.
+    pub(crate) fn replace(&self, next: BTreeMap<Nqn, Vec<Channel>>) {
+        let mut tables = self.0.borrow_mut();
+        for (_, table) in tables.extract_if(.., |nqn, _| !next.contains_key(nqn)) {
+            table.replace(Vec::new());
+        }
+        for (nqn, channels) in next {
+            tables.entry(nqn).or_default().replace(channels);
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Whether a host may use a namespace. That is checked when a command arrives, and again under
+//! the command's lock, since other threads change the answer.
+
+use std::rc::Rc;
+
+use nvme_proto::Status;
+
+use crate::Nsid;
+use crate::command::opcodes::AccessClass;
+use crate::command::{Channel, LiveQueue};
+use crate::completion::Failure;
+use crate::model::reservation::Intent;
+
+/// The namespace that the host of `queue` knows as `nsid`.
+#[inline]
+pub(super) fn find_namespace(queue: &LiveQueue, nsid: Nsid) -> Result<Rc<Channel>, Failure> {
+    let is_visible = |it: &Rc<Channel>| it.export.hosts.admits(&queue.controller.host.nqn);
+    queue.channels.get(nsid).filter(is_visible).ok_or_else(|| not_found(queue, nsid))
+}
+
+/// Another server may have the right disk for a namespace that is down here.
+#[cold]
+fn not_found(queue: &LiveQueue, nsid: Nsid) -> Failure {
+    let layout = queue.controller.subsystem.layout.load_full();
+    match layout.down.get(&nsid).filter(|it| it.export.hosts.admits(&queue.controller.host.nqn)) {
+        Some(down) => Failure::path_error(&down.cause),
+        None => Failure::INVALID_NAMESPACE,
+    }
+}
+
+/// The access that a command was given when it arrived.
+///
+/// It does not hold the namespace, so a host that stalls cannot keep one from being removed. Nor
+/// can the command be led to another disk that has taken its id.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    nsid: Nsid,
+    class: AccessClass,
+    namespace_serial: u64,
+    reservation_version: u64,
+}
+
+impl Grant {
+    #[inline]
+    pub(super) fn new(
+        queue: &LiveQueue,
+        channel: &Channel,
+        class: AccessClass,
+    ) -> Result<Self, Failure> {
+        let grant = Self {
+            nsid: channel.export.nsid,
+            class,
+            namespace_serial: channel.namespace().serial,
+            reservation_version: channel.reservations().version,
+        };
+        grant.check(queue, channel).map(|()| grant)
+    }
+
+    pub(super) fn is_for_reservations(&self) -> bool {
+        self.class == AccessClass::Reservation
+    }
+
+    /// The same namespace with the settings that it has now, unless it has gone.
+    #[inline]
+    pub(super) fn channel(&self, queue: &LiveQueue) -> Result<Rc<Channel>, Failure> {
+        let channel = find_namespace(queue, self.nsid)?;
+        let is_same = channel.namespace().serial == self.namespace_serial;
+        if is_same { Ok(channel) } else { Err(Failure::INVALID_NAMESPACE) }
+    }
+
+    /// Checks the ANA state, the reservations and write protection, in that order.
+    #[inline]
+    pub(super) fn check(&self, queue: &LiveQueue, channel: &Channel) -> Result<(), Failure> {
+        let export = &channel.export;
+        if let Some(status) = queue.controller.port.ana_state(export.ana_group).path_error() {
+            return Err(Failure::retryable(status));
+        }
+        // What is known of a shared disk's reservations outside a tenure may be out of date.
+        if !channel.is_shared() {
+            self.check_reservations(queue, channel)?;
+        }
+        if self.class == AccessClass::Write && export.read_only {
+            return Err(Failure::do_not_retry(Status::NAMESPACE_WRITE_PROTECTED));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_reservations(
+        &self,
+        queue: &LiveQueue,
+        channel: &Channel,
+    ) -> Result<(), Failure> {
+        let (reservations, host) = (channel.reservations(), &queue.controller.reservation_host);
+        if reservations.has_aborted(host, self.reservation_version) {
+            return Err(Failure::do_not_retry(Status::ABORTED_PREEMPT));
+        }
+        let intent = match self.class {
+            _ if reservations.state.held.is_none() => return Ok(()),
+            AccessClass::Reservation => return Ok(()),
+            AccessClass::Read => Intent::Read,
+            AccessClass::Write | AccessClass::Flush => Intent::Write,
+        };
+        match queue.access.allows(self.namespace_serial, &reservations, host, intent) {
+            true => Ok(()),
+            false => Err(Failure::do_not_retry(Status::RESERVATION_CONFLICT)),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The pipeline of every I/O command: find the namespace, check access, admit, and hand over to
+//! the command set.
+
+mod access;
+mod backend;
+mod durability;
+mod nvm;
+mod task;
+
+use nvme_proto::nvm::NvmCommand;
+use nvmeof_backends::BlockIo as _;
+
+use self::access::{Grant, find_namespace};
+use self::backend::Attempt;
+pub(super) use self::durability::forgive_lost_writes;
+pub(super) use self::nvm::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS, set_persistence};
+pub(crate) use self::nvm::{FusedPair, PairFailure};
+use self::task::Task;
+use super::opcodes::{self, AccessClass};
+use super::{Command, LiveQueue, QueueContext, Request};
+use crate::Nsid;
+use crate::completion::{Failure, Outcome, Reply};
+
+pub(crate) enum Started {
+    Done(Reply),
+    Later(Accepted),
+}
+
+/// A command that has passed every check that needs none of its data.
+pub(crate) enum Accepted {
+    /// With the size of the buffer that it will give to the backend, which may be zero.
+    Nvm {
+        command: NvmCommand,
+        grant: Grant,
+        buffer_size: usize,
+    },
+    FlushAll,
+}
+
+/// Checks a command that has just arrived, and carries it out if that needs no waiting. `capsule`
+/// is its data, if all of that came with it.
+#[inline]
+pub(crate) fn start(
+    context: &impl QueueContext,
+    queue: &LiveQueue,
+    command: &Command,
+    capsule: Option<&[u8]>,
+) -> Result<Started, Failure> {
+    let nsid = command.entry.nsid();
+    let Some(opcode) = opcodes::io(command.entry.opcode()) else {
+        return Err(Failure::INVALID_OPCODE);
+    };
+    if nsid == Nsid::BROADCAST && opcode.access == AccessClass::Flush {
+        return Ok(Started::Later(Accepted::FlushAll));
+    }
+    let channel = find_namespace(queue, nsid)?;
+    let grant = Grant::new(queue, &channel, opcode.access)?;
+    nvm::start(&nvm::Arrived { context, queue, channel: &channel, grant, command }, capsule)
+}
+
+/// Runs a command that has to wait.
+pub(crate) async fn execute(
+    request: Request<'_>,
+    queue: &LiveQueue,
+    accepted: Accepted,
+) -> Outcome {
+    let Accepted::Nvm { command, grant, buffer_size } = accepted else {
+        return Box::pin(flush_broadcast(request, queue)).await;
+    };
+    let task = Task::new(request, queue, grant);
+    let permit = if buffer_size > 0 { Some(task.admit(buffer_size).await?) } else { None };
+    nvm::execute(&task, command, permit).await
+}
+
+/// A Flush that names no namespace. It acts like one for each, and reports the first failure.
+async fn flush_broadcast(request: Request<'_>, queue: &LiveQueue) -> Outcome {
+    let mut result = Ok(Reply::default());
+    for nsid in queue.channels.nsids() {
+        if let Ok(channel) = find_namespace(queue, nsid) {
+            let flushed = async {
+                let grant = Grant::new(queue, &channel, AccessClass::Flush)?;
+                nvm::flush(&Task::new(request, queue, grant)).await
+            };
+            result = result.and(flushed.await);
+        }
+    }
+    result
+}
+
+/// Flushes all that the controller could have written to, whatever it may do now.
+pub(super) async fn flush_all(request: Request<'_>, queue: &LiveQueue) -> Result<(), Failure> {
+    let mut result = Ok(());
+    for nsid in queue.channels.nsids() {
+        if let Ok(channel) = find_namespace(queue, nsid) {
+            request.submit()?;
+            result = result.and(Attempt::Sync.judge(&channel, channel.io().flush().await));
+        }
+    }
+    result
+}

@@ -1,0 +1,140 @@
+//! The steps that I/O commands share on their way to a backend.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use nvmeof_backends::{BlockIo as _, Tenure};
+use nvmeof_io::{Access, RangeGuard, Reservation};
+
+use super::access::Grant;
+use super::backend::{self, Attempt};
+use super::durability::{check_nothing_lost, is_covered, may_cache};
+use crate::command::backlog::Share;
+use crate::command::{Channel, LiveQueue, Phase, Request};
+use crate::completion::Failure;
+
+/// A locked range, of a disk that no other server can take meanwhile.
+type Hold<'a> = (RangeGuard<'a>, Option<Tenure>);
+
+/// An accepted command while it runs.
+pub(super) struct Task<'a> {
+    pub(super) request: Request<'a>,
+    pub(super) queue: &'a LiveQueue,
+    grant: Grant,
+    share: RefCell<Option<Share>>,
+}
+
+impl<'t> Task<'t> {
+    pub(super) fn new(request: Request<'t>, queue: &'t LiveQueue, grant: Grant) -> Self {
+        Self { request, queue, grant, share: RefCell::new(None) }
+    }
+
+    /// Waits for the buffer that the command will give to the backend.
+    pub(super) async fn admit(&self, length: usize) -> Result<Reservation, Failure> {
+        let (context, command) = (self.request.context, self.request.command());
+        let (admission, stats) = (context.admission(), &context.target().stats);
+        let backlog = self.channel()?.backlog(admission.pool());
+        let (permit, share) = admission.admit_to_backend(command, length, backlog, stats).await;
+        self.share.replace(Some(share));
+        Ok(permit)
+    }
+
+    /// Its namespace. Do not hold this while waiting for the host.
+    pub(super) fn channel(&self) -> Result<Rc<Channel>, Failure> {
+        self.grant.channel(self.queue)
+    }
+
+    /// Checks its access again, and returns its namespace as that is configured now.
+    pub(super) fn recheck(&self) -> Result<Rc<Channel>, Failure> {
+        let channel = self.channel()?;
+        self.grant.check(self.queue, &channel).map(|()| channel)
+    }
+
+    /// Takes a shared disk from the other servers, unless the command would be refused anyway.
+    pub(super) async fn own(&self, channel: &Channel) -> Result<Option<Tenure>, Failure> {
+        if channel.is_shared() {
+            self.recheck()?;
+        }
+        backend::own(self.request, channel).await
+    }
+
+    /// The reservations of a disk that servers share count only once this one owns it.
+    pub(super) fn check_as_owner(&self, channel: &Channel, _: &Tenure) -> Result<(), Failure> {
+        self.grant.check_reservations(self.queue, channel)
+    }
+
+    /// Locks `range`, and lets the command through to the backend if it still may.
+    pub(super) async fn lock<'a>(
+        &self,
+        channel: &'a Channel,
+        range: Range<u64>,
+        access: Access,
+    ) -> Result<Hold<'a>, Failure> {
+        let namespace = channel.namespace();
+        let lock = || namespace.ranges.lock(namespace.widen(&range), access);
+        self.submit_under(channel, range.end, lock).await
+    }
+
+    /// Takes a `lock` on bytes before `end`, and lets the command through if it still may.
+    ///
+    /// The order matters. A write that passes holds the lock, so every newer write waits for it;
+    /// one whose controller died while it waited does not pass.
+    pub(super) async fn submit_under<F: Future>(
+        &self,
+        channel: &Channel,
+        end: u64,
+        lock: impl FnOnce() -> F,
+    ) -> Result<(F::Output, Option<Tenure>), Failure> {
+        self.request.record.advance(Phase::Locking);
+        if let Some(share) = &mut *self.share.borrow_mut() {
+            share.enter_storage();
+        }
+        let tenure = self.own(channel).await?;
+        let guard = lock().await;
+        if let Some(tenure) = &tenure {
+            self.check_as_owner(channel, tenure)?;
+        }
+        if end > self.recheck()?.export.size() {
+            return Err(Failure::OUT_OF_RANGE);
+        }
+        self.request.submit()?;
+        Ok((guard, tenure))
+    }
+
+    /// Locks `range` for reading. With `fua` what is read is what is on stable storage, so the
+    /// flush comes under the lock.
+    pub(super) async fn lock_to_read<'a>(
+        &self,
+        channel: &'a Channel,
+        range: Range<u64>,
+        fua: bool,
+    ) -> Result<Hold<'a>, Failure> {
+        let guard = self.lock(channel, range, Access::Shared).await?;
+        if fua {
+            self.sync(channel).await?;
+        }
+        Ok(guard)
+    }
+
+    /// Whether a change must be on stable storage before the command completes.
+    pub(super) fn must_be_durable(&self, channel: &Channel, fua: bool) -> bool {
+        fua || !may_cache(self.queue, channel)
+    }
+
+    /// Follows a change that need not be durable. If its loss would go unnoticed, it is flushed.
+    pub(super) async fn cover(&self, channel: &Channel) -> Result<(), Failure> {
+        if is_covered(self.queue, channel) { Ok(()) } else { self.flush(channel).await }
+    }
+
+    /// Flushes the namespace for a host that relies on that.
+    pub(super) async fn sync(&self, channel: &Channel) -> Result<(), Failure> {
+        check_nothing_lost(self.queue, channel)?;
+        self.flush(channel).await
+    }
+
+    async fn flush(&self, channel: &Channel) -> Result<(), Failure> {
+        self.request.submit()?;
+        Attempt::Sync.judge(channel, channel.io().flush().await)
+    }
+}

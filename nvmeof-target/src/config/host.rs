@@ -1,0 +1,86 @@
+//! A host's keys as they are configured, and the rules that they must keep.
+
+use std::collections::HashSet;
+
+use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+use nvmeof_fabrics::psk::ConfiguredKey;
+
+use crate::{Config, ConfigError, Nqn, Part, TlsPolicy};
+
+/// A host's keys. `Debug` does not show them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HostConfig {
+    /// Its name.
+    pub nqn: Nqn,
+    /// The key that it must prove by DH-HMAC-CHAP.
+    pub dhchap_key: Option<DhchapKey>,
+    /// The key that the target proves if the host asks it to.
+    pub dhchap_ctrl_key: Option<DhchapKey>,
+    /// The hash to authenticate with, unless the host offers only longer ones. Default: SHA-256.
+    pub dhchap_hash: Hash,
+    /// The group to authenticate with, unless the host offers only larger ones. Default: ffdhe2048.
+    pub dhchap_group: DhGroup,
+    /// Whether it must prove a key, of either kind, to read the discovery log. nvme-cli 2.x cannot
+    /// authenticate for that. Default: yes.
+    pub dhchap_discovery: bool,
+    /// Its pre-shared key for the ports that have TLS.
+    pub tls_key: Option<ConfiguredKey>,
+    /// Refuses its name everywhere, as for a host that has lost its key. Default: no.
+    pub locked: bool,
+}
+
+impl HostConfig {
+    /// A host that has no keys yet.
+    pub fn new(nqn: Nqn) -> Self {
+        Self {
+            nqn,
+            dhchap_key: None,
+            dhchap_ctrl_key: None,
+            dhchap_hash: Hash::Sha256,
+            dhchap_group: DhGroup::Ffdhe2048,
+            dhchap_discovery: true,
+            tls_key: None,
+            locked: false,
+        }
+    }
+
+    /// Whether it has a key with which to prove its name. A controller key proves the target's.
+    pub fn has_key(&self) -> bool {
+        self.dhchap_key.is_some() || self.tls_key.is_some()
+    }
+
+    pub(crate) fn must_authenticate(&self, is_discovery: bool) -> bool {
+        self.dhchap_key.is_some() && self.must_prove_key(is_discovery)
+    }
+
+    pub(crate) fn must_use_tls(&self, is_discovery: bool) -> bool {
+        self.dhchap_key.is_none() && self.must_prove_key(is_discovery)
+    }
+
+    fn must_prove_key(&self, is_discovery: bool) -> bool {
+        self.has_key() && (self.dhchap_discovery || !is_discovery)
+    }
+}
+
+pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
+    for (index, port) in config.ports.iter().enumerate() {
+        if port.tls != TlsPolicy::Off && !port.fabric.supports_tls() {
+            let (address, transport) = (port.address, port.address.scheme());
+            let rule = format!("port {address}: its transport, {transport}, has no TLS");
+            return Err(Part::Port(index).violation("tls", rule));
+        }
+    }
+    let mut seen = HashSet::new();
+    for (index, host) in config.hosts.iter().enumerate() {
+        let (part, nqn) = (Part::Host(index), &host.nqn);
+        if !seen.insert(nqn) {
+            return Err(part.violation("nqn", format!("host {nqn} is listed twice")));
+        }
+        if host.dhchap_ctrl_key.is_some() && host.dhchap_key.is_none() {
+            let rule = format!("host {nqn}: a controller key needs a dhchap_key beside it");
+            return Err(part.violation("dhchap_ctrl_key", rule));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! The state of a target at one moment.
+
+use std::fmt;
+use std::sync::Weak;
+use std::time::Duration;
+
+use nvmeof_fabrics::HostId;
+
+use crate::model::TargetState;
+use crate::model::controller::Controller;
+use crate::model::namespace::Export;
+use crate::model::port::PortStatus;
+use crate::model::security::Security;
+use crate::model::stats::{Activity, BufferStatus, Fault, HostActivity};
+use crate::model::subsystem::Subsystem;
+use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, Uuid};
+
+/// Watches a target. It does not keep the target running.
+#[derive(Clone)]
+pub struct Monitor(pub(super) Weak<TargetState>);
+
+impl Monitor {
+    /// The state of the target now. It is empty once the target has stopped.
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.upgrade().map(|target| Snapshot::of(&target)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
+
+/// The state of a target. Its parts are read one after the other, while I/O goes on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// How long it has been running.
+    pub uptime: Duration,
+    /// Its ports, in the order of the configuration.
+    pub ports: Vec<PortStatus>,
+    /// Its subsystems, by name.
+    pub subsystems: Vec<SubsystemStatus>,
+    /// The hosts that are connected for discovery.
+    pub discovery_controllers: Vec<ControllerStatus>,
+    /// How many connections it has accepted.
+    pub connections_accepted: u64,
+    /// Every kind of error, with how often it has happened.
+    pub faults: Vec<(Fault, u64)>,
+    /// Its data buffers.
+    pub buffers: BufferStatus,
+}
+
+/// A subsystem and who uses it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SubsystemStatus {
+    /// Its name.
+    pub nqn: Nqn,
+    /// Its disks, by id.
+    pub namespaces: Vec<NamespaceStatus>,
+    /// The hosts that are connected, by controller id.
+    pub controllers: Vec<ControllerStatus>,
+}
+
+/// A namespace and what has been done with it since it was added.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NamespaceStatus {
+    /// Its id.
+    pub nsid: Nsid,
+    /// What hosts know it by.
+    pub uuid: Uuid,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The size of its blocks in bytes.
+    pub block_size: u32,
+    /// The group whose state on a port says whether it can be reached there.
+    pub ana_group: AnaGroup,
+    /// Whether writes are refused.
+    pub read_only: bool,
+    /// Why it serves no I/O, if it does not.
+    pub down: Option<Outage>,
+    /// The hosts whose unflushed writes may have been lost, to a loss of power or a failed sync.
+    /// Their flushes fail until they disconnect in order, or the namespace is
+    /// [accepted](crate::Target::accept).
+    pub lost_writes: Vec<Nqn>,
+    /// Each host that has sent it a command, connected or not.
+    pub hosts: Vec<HostActivity>,
+}
+
+/// Why a namespace is down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outage {
+    /// The kind of cause.
+    pub kind: OutageKind,
+    /// The cause, and what to do about it.
+    pub message: String,
+}
+
+/// What can take a namespace down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutageKind {
+    /// It is not the disk that hosts may take it for, and waits to be
+    /// [accepted](crate::Target::accept).
+    Changed,
+    /// Its backend has failed for good.
+    Failed,
+}
+
+impl OutageKind {
+    /// Its name in lower case, for labels.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Changed => "changed",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// One host's association with one subsystem, through one port.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ControllerStatus {
+    /// Its id within the subsystem.
+    pub id: ControllerId,
+    /// The name that the host gave.
+    pub host: Nqn,
+    /// The identifier that the host gave.
+    pub host_id: HostId,
+    /// Where its admin queue comes from.
+    pub peer: Address,
+    /// The address that the host connected to.
+    pub local: Address,
+    /// How many I/O queues it has.
+    pub io_queues: usize,
+    /// How long it has been connected.
+    pub age: Duration,
+    /// How its admin queue is secured. Its I/O queues are secured no less.
+    pub security: Security,
+}
+
+impl Snapshot {
+    fn of(target: &TargetState) -> Self {
+        let topology = target.topology.load_full();
+        let discovery = target.discovery_subsystems();
+        Self {
+            uptime: target.started.elapsed(),
+            ports: topology.ports.iter().map(|port| port.status()).collect(),
+            subsystems: topology.subsystems.values().map(|it| SubsystemStatus::of(it)).collect(),
+            discovery_controllers: discovery.flat_map(|it| controllers(&it)).collect(),
+            connections_accepted: target.stats.connections_accepted(),
+            faults: target.stats.faults(),
+            buffers: target.stats.buffers(),
+        }
+    }
+}
+
+impl SubsystemStatus {
+    fn of(subsystem: &Subsystem) -> Self {
+        let layout = subsystem.layout.load_full();
+        let changed = layout.down.values().map(|it| NamespaceStatus {
+            down: Some(Outage { kind: OutageKind::Changed, message: it.advice() }),
+            ..NamespaceStatus::of(&it.export)
+        });
+        let served = layout.exports.values().map(|it| NamespaceStatus::of(it));
+        let mut namespaces: Vec<_> = served.chain(changed).collect();
+        namespaces.sort_by_key(|it| it.nsid);
+        Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(subsystem) }
+    }
+}
+
+impl NamespaceStatus {
+    fn of(export: &Export) -> Self {
+        let failure = export.namespace.storage.failure();
+        Self {
+            nsid: export.nsid,
+            uuid: export.namespace.uuid,
+            size: export.size(),
+            block_size: export.namespace.block_size,
+            ana_group: export.ana_group,
+            read_only: export.read_only,
+            down: failure.map(|message| Outage { kind: OutageKind::Failed, message }),
+            lost_writes: export.namespace.hosts_with_lost_writes(),
+            hosts: export.namespace.meters.read(),
+        }
+    }
+
+    /// What all hosts together have done with it.
+    pub fn activity(&self) -> Activity {
+        let mut sum = Activity::default();
+        self.hosts.iter().for_each(|host| sum += &host.activity);
+        sum
+    }
+}
+
+impl ControllerStatus {
+    fn of(controller: &Controller) -> Self {
+        Self {
+            id: controller.id,
+            host: controller.host.nqn.clone(),
+            host_id: controller.host.id,
+            peer: controller.peer,
+            local: controller.fabric.local,
+            io_queues: controller.io_queue_count(),
+            age: controller.connected.elapsed(),
+            security: (*controller.security.load_full()).clone(),
+        }
+    }
+}
+
+fn controllers(subsystem: &Subsystem) -> Vec<ControllerStatus> {
+    subsystem.controllers().iter().map(|controller| ControllerStatus::of(controller)).collect()
+}

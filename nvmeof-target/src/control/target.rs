@@ -1,0 +1,159 @@
+//! The handle on a running target.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, mpsc, watch};
+
+use super::Control;
+use super::snapshot::Monitor;
+use crate::model::TargetState;
+use crate::model::discovery::Offer;
+use crate::model::port::PortStatus;
+use crate::worker::{Placement, WorkerHandle};
+use crate::{Config, Error, Nqn, Nsid, Options, Workers};
+
+/// A running target.
+///
+/// Dropping it stops it in the background. [`shutdown`](Self::shutdown) waits for that, and says
+/// whether all data reached stable storage.
+pub struct Target {
+    state: Arc<TargetState>,
+    /// Listens and reloads, so that neither pauses I/O.
+    control_worker: WorkerHandle,
+    control: Arc<Mutex<Control>>,
+    /// Closes when every worker has ended.
+    workers_alive: Option<mpsc::Receiver<()>>,
+}
+
+impl Target {
+    /// Starts the workers, opens the backends, and only then listens.
+    ///
+    /// A port whose address or device is not there yet is no error: it shows as down in
+    /// [`ports`](Self::ports) and is tried again every second.
+    pub async fn start(options: Options, config: Config) -> Result<Self, Error> {
+        options.check()?;
+        let state = Arc::new(TargetState::load(&options)?);
+        let (unpinned, placements) = match options.workers {
+            Workers::Threads(count) => (Placement::Thread, vec![Placement::Thread; count]),
+            Workers::Local(count) => (Placement::Local, vec![Placement::Local; count]),
+            Workers::Pinned(cores) => {
+                (Placement::Thread, cores.into_iter().map(Placement::Pinned).collect())
+            }
+        };
+        let (alive, workers_alive) = mpsc::channel(1);
+        let mut workers = Vec::new();
+        for (index, placement) in placements.into_iter().enumerate() {
+            let name = format!("nvmeof-io-{index}");
+            workers.push(WorkerHandle::start(name, index, placement, &state, alive.clone()).await?);
+        }
+        let name = "nvmeof-control".to_owned();
+        let target = Self {
+            control_worker: WorkerHandle::start(name, 0, unpinned, &state, alive).await?,
+            control: Arc::new_cyclic(|control| {
+                Mutex::new(Control::new(Arc::clone(&state), workers, control.clone()))
+            }),
+            state,
+            workers_alive: Some(workers_alive),
+        };
+        match target.apply(config).await {
+            Ok(()) => Ok(target),
+            Err(error) => {
+                // Nothing was served, so there is nothing whose flush could fail.
+                _ = target.shutdown().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Makes the target serve `config`, changing only what differs.
+    ///
+    /// Backends are measured again. Hosts get a notice of each change that they can see, and those
+    /// that have lost access are disconnected. The call returns when the I/O of removed namespaces
+    /// has ended and they are flushed and closed.
+    ///
+    /// After any error but [`Error::Flush`] nothing has changed. It is an error to put another disk
+    /// under a namespace id while hosts are connected, since their writes would land on it. If only
+    /// absent hosts may hold the id, the namespace is [down](crate::status::NamespaceStatus::down)
+    /// until it is [accepted](Self::accept).
+    pub async fn apply(&self, config: Config) -> Result<(), Error> {
+        let control = Arc::clone(&self.control);
+        self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
+    }
+
+    /// Fills in the ids that [`apply`](Self::apply) would give the namespaces of `config`, for a
+    /// caller that needs them first.
+    pub fn assign_ids(&self, config: &mut Config) -> Result<(), Error> {
+        self.state.history.assign_ids(config)
+    }
+
+    /// Says that a namespace is the disk that its hosts mean, and returns whether that was in doubt.
+    ///
+    /// One that is down because its storage or block size has changed comes up, and the commands
+    /// that absent hosts have waiting will reach it. On one that is up, the hosts that
+    /// [have lost writes](crate::status::NamespaceStatus::lost_writes) can flush again.
+    pub async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<bool, Error> {
+        let (control, namespace) = (Arc::clone(&self.control), (subsystem.clone(), nsid));
+        self.control_worker.run(async move |_| control.lock().await.accept(namespace).await).await
+    }
+
+    /// How each port is doing, in the order of the configuration.
+    pub fn ports(&self) -> Vec<PortStatus> {
+        self.state.topology.load_full().ports.iter().map(|port| port.status()).collect()
+    }
+
+    /// A handle that reports on this target.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(Arc::downgrade(&self.state))
+    }
+
+    /// What it offers now, and after each change. Stopping the target empties the offer, so stop
+    /// whatever passes it on first, unless the entries are to be withdrawn.
+    pub fn offer(&self) -> watch::Receiver<Arc<Offer>> {
+        self.state.discovery_service.offers.subscribe()
+    }
+
+    /// Closes the controllers that `host` has on `subsystem`, or on all subsystems and discovery,
+    /// and says how many there were. The host may connect again for as long as it is allowed.
+    pub fn disconnect(&self, host: &Nqn, subsystem: Option<&Nqn>) -> usize {
+        let mut controllers = self.state.controllers();
+        controllers.retain(|it| {
+            it.host.nqn == *host && subsystem.is_none_or(|nqn| it.subsystem.nqn == *nqn)
+        });
+        for controller in &controllers {
+            tracing::info!("disconnecting {controller}: that was asked for");
+            controller.close();
+        }
+        controllers.len()
+    }
+
+    /// Closes all ports and connections, waits for I/O in flight, and flushes every namespace.
+    pub async fn shutdown(mut self) -> Result<(), Error> {
+        let control = Arc::clone(&self.control);
+        let flushed =
+            self.control_worker.run(async move |_| control.lock().await.stop().await).await;
+        let workers_alive = self.workers_alive.take();
+        drop(self);
+        if let Some(mut workers_alive) = workers_alive {
+            workers_alive.recv().await;
+        }
+        flushed
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        let control = Arc::clone(&self.control);
+        self.control_worker.spawn(async move |_| {
+            if let Err(error) = control.lock().await.stop().await {
+                tracing::error!("{error}");
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Target").field("ports", &self.ports()).finish_non_exhaustive()
+    }
+}

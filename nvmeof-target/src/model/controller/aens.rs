@@ -1,0 +1,107 @@
+//! Asynchronous event notifications (AENs), and the logs that say what they were about.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use nvme_proto::event::AsyncEvent;
+use nvme_proto::feature::AsyncEventConfiguration as Enabled;
+use nvme_proto::log::{
+    ChangedNamespaces, LogId, ReservationNotification, ReservationNotificationType,
+};
+
+use crate::Nsid;
+
+/// The log page can count no more than 255 behind the one that is read.
+const MAX_NOTIFICATIONS: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Aens {
+    pub(crate) enabled: Enabled,
+    /// Not reported yet, oldest first. Each is here once at most.
+    pending: Vec<AsyncEvent>,
+    /// Reported, and not to be reported again before the host has read their logs.
+    masked: Vec<AsyncEvent>,
+    changed_namespaces: BTreeSet<Nsid>,
+    pub(crate) ana_changes: u64,
+    notifications: VecDeque<ReservationNotification>,
+    notification_count: u64,
+}
+
+impl Aens {
+    pub(crate) fn raise(&mut self, event: AsyncEvent) {
+        let needs = match event {
+            AsyncEvent::NAMESPACE_CHANGED => Enabled::NAMESPACE_ATTRIBUTES,
+            AsyncEvent::ANA_CHANGED => Enabled::ANA_CHANGE,
+            AsyncEvent::DISCOVERY_CHANGED => Enabled::DISCOVERY_CHANGE,
+            AsyncEvent::HOST_DISCOVERY_CHANGED => Enabled::HOST_DISCOVERY_CHANGE,
+            AsyncEvent::CROSS_CONTROLLER_RESET_COMPLETED => Enabled::CROSS_CONTROLLER_RESET,
+            _ => Enabled::empty(),
+        };
+        let is_known = self.pending.contains(&event) || self.masked.contains(&event);
+        if self.enabled.contains(needs) && !is_known {
+            self.pending.push(event);
+        }
+    }
+
+    /// The next event to report.
+    pub(crate) fn take(&mut self) -> Option<AsyncEvent> {
+        let event = (!self.pending.is_empty()).then(|| self.pending.remove(0))?;
+        self.masked.push(event);
+        Some(event)
+    }
+
+    /// The host has read `log` without asking to retain its event.
+    pub(crate) fn acknowledge(&mut self, log: LogId) {
+        self.pending.retain(|event| event.log() != log);
+        self.masked.retain(|event| event.log() != log);
+        if log == LogId::RESERVATION_NOTIFICATION && !self.notifications.is_empty() {
+            self.raise(AsyncEvent::RESERVATION_LOG_AVAILABLE);
+        }
+    }
+
+    pub(crate) fn namespace_changed(&mut self, nsid: Nsid) {
+        self.changed_namespaces.insert(nsid);
+        self.raise(AsyncEvent::NAMESPACE_CHANGED);
+    }
+
+    /// The list, which starts afresh unless `retain` is set.
+    pub(crate) fn read_changed_namespaces(&mut self, retain: bool) -> ChangedNamespaces {
+        let list = self.changed_namespaces.iter().copied().collect();
+        if !retain {
+            self.changed_namespaces.clear();
+            self.acknowledge(LogId::CHANGED_NAMESPACES);
+        }
+        list
+    }
+
+    pub(crate) fn ana_changed(&mut self) {
+        self.ana_changes += 1;
+        self.raise(AsyncEvent::ANA_CHANGED);
+    }
+
+    pub(crate) fn reservation_changed(&mut self, nsid: Nsid, kind: ReservationNotificationType) {
+        self.notification_count += 1;
+        if self.notifications.len() < MAX_NOTIFICATIONS {
+            let mut page = ReservationNotification::default();
+            (page.notification_type, page.nsid) = (kind, nsid.0.into());
+            self.notifications.push_back(page);
+        }
+        // When the queue is full, the jump in the last count tells the host what it has missed.
+        if let Some(last) = self.notifications.back_mut() {
+            last.log_page_count = self.notification_count.into();
+        }
+        self.raise(AsyncEvent::RESERVATION_LOG_AVAILABLE);
+    }
+
+    /// Removes the oldest notification. With none left it is an empty page.
+    pub(crate) fn read_reservation_notification(
+        &mut self,
+        retain: bool,
+    ) -> ReservationNotification {
+        let mut page = self.notifications.pop_front().unwrap_or_default();
+        page.available_log_pages = self.notifications.len() as u8;
+        if !retain {
+            self.acknowledge(LogId::RESERVATION_NOTIFICATION);
+        }
+        page
+    }
+}

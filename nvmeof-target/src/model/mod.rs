@@ -1,0 +1,95 @@
+//! What all threads of a target share: subsystems, namespaces, controllers, ports, keys and logs.
+//! Nothing here knows a connection or a worker.
+
+pub(crate) mod controller;
+pub(crate) mod discovery;
+pub(crate) mod history;
+mod identity;
+pub(crate) mod namespace;
+pub(crate) mod port;
+pub(crate) mod queue;
+pub(crate) mod reservation;
+pub(crate) mod security;
+pub(crate) mod stats;
+pub(crate) mod subsystem;
+pub(crate) mod write_intent;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tokio::time::Instant;
+
+use self::controller::Controller;
+use self::history::History;
+use self::port::Port;
+use self::security::Keyring;
+use self::stats::TargetStats;
+use self::subsystem::Subsystem;
+use self::write_intent::WriteIntents;
+use crate::{Limits, Nqn, Options, StateDir, StateError};
+
+pub(crate) struct TargetState {
+    pub(crate) limits: Limits,
+    pub(crate) worker_count: usize,
+    pub(crate) state_dir: Option<StateDir>,
+    pub(crate) history: History,
+    pub(crate) write_intents: WriteIntents,
+    pub(crate) started: Instant,
+    pub(crate) topology: ArcSwap<Topology>,
+    /// Discovery controllers belong to this subsystem, which has no namespaces.
+    pub(crate) discovery: Arc<Subsystem>,
+    pub(crate) discovery_service: discovery::Service,
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) stats: TargetStats,
+}
+
+/// The ports and subsystems that exist.
+#[derive(Default)]
+pub(crate) struct Topology {
+    pub(crate) ports: Vec<Arc<Port>>,
+    pub(crate) subsystems: BTreeMap<Nqn, Arc<Subsystem>>,
+    /// The discovery subsystem under its unique name.
+    pub(crate) unique_discovery: Option<Arc<Subsystem>>,
+}
+
+impl TargetState {
+    /// A target that serves nothing yet, with what the state directory remembers.
+    pub(crate) fn load(options: &Options) -> Result<Self, StateError> {
+        Ok(Self {
+            limits: options.limits.clone(),
+            worker_count: options.workers.count(),
+            history: History::load(options.state_dir.as_ref())?,
+            write_intents: WriteIntents::load(options.state_dir.as_ref())?,
+            state_dir: options.state_dir.clone(),
+            started: Instant::now(),
+            topology: ArcSwap::default(),
+            discovery: Arc::new(Subsystem::discovery(Nqn::discovery())),
+            discovery_service: discovery::Service::default(),
+            keyring: Arc::new(Keyring::new(&options.workers)),
+            stats: TargetStats::default(),
+        })
+    }
+
+    pub(crate) fn subsystem(&self, nqn: &Nqn) -> Option<Arc<Subsystem>> {
+        if nqn.is_discovery() {
+            return Some(Arc::clone(&self.discovery));
+        }
+        let topology = self.topology.load_full();
+        let unique = topology.unique_discovery.as_ref().filter(|it| it.nqn == *nqn);
+        unique.or_else(|| topology.subsystems.get(nqn)).cloned()
+    }
+
+    /// The discovery subsystem under each of its names.
+    pub(crate) fn discovery_subsystems(&self) -> impl Iterator<Item = Arc<Subsystem>> + use<> {
+        let unique = self.topology.load_full().unique_discovery.clone();
+        [Arc::clone(&self.discovery)].into_iter().chain(unique)
+    }
+
+    /// The controllers of all subsystems and of discovery.
+    pub(crate) fn controllers(&self) -> Vec<Arc<Controller>> {
+        let topology = self.topology.load_full();
+        let subsystems = topology.subsystems.values().cloned().chain(self.discovery_subsystems());
+        subsystems.flat_map(|subsystem| subsystem.controllers()).collect()
+    }
+}

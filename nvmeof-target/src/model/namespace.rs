@@ -1,0 +1,287 @@
+//! A namespace of a running target, as all workers share it.
+
+use std::io;
+use std::ops::{Add, Range};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nvme_proto::Lba;
+use nvmeof_backends::{Agreement, Backend, BlockIo as _, Sharing, SmallBlocks, Standing};
+use nvmeof_io::RangeLock;
+use parking_lot::Mutex;
+use tokio::sync::RwLock;
+
+use crate::model::TargetState;
+use crate::model::identity::{Fingerprint, default_uuid};
+use crate::model::port::Port;
+use crate::model::reservation::{PtplStore, Reservations};
+use crate::model::stats::Meters;
+use crate::model::write_intent::DiskIntents;
+use crate::{AnaGroup, AnaState, Hosts, NamespaceConfig, Nqn, Nsid, StateError, Uuid};
+
+/// What stays the same for as long as a disk is exported.
+pub(crate) struct Namespace {
+    /// Differs from that of every other namespace that this process has had.
+    pub(crate) serial: u64,
+    origin: NamespaceConfig,
+    /// The configured backend, or an adapter over it that has smaller blocks.
+    pub(crate) storage: Arc<dyn Backend>,
+    pub(crate) block_size: u32,
+    backend_block_size: u32,
+    pub(crate) uuid: Uuid,
+    pub(crate) nguid: Option<[u8; 16]>,
+    pub(crate) fingerprint: Option<Fingerprint>,
+    /// `None` unless hosts can come back to it after a loss of power that has undone their writes.
+    pub(crate) intents: Option<Arc<DiskIntents>>,
+    pub(crate) ranges: Arc<RangeLock>,
+    /// Cloned by each command that changes blocks in several steps, for as long as it does.
+    pub(crate) stepwise: Arc<()>,
+    pub(crate) reservations: Arc<Reservations>,
+    /// If other servers export it too, with the standing that hosts were last told of.
+    pub(crate) sharing: Option<Arc<dyn Sharing>>,
+    pub(crate) reported_standing: Mutex<Option<Standing>>,
+    /// One for each worker.
+    pub(crate) counters: Box<[Counters]>,
+    pub(crate) meters: Meters,
+    /// Each open handle holds this for reading, so removal can wait for them all.
+    pub(crate) in_use: Arc<RwLock<()>>,
+}
+
+/// A namespace together with what a reload can change.
+pub(crate) struct Export {
+    pub(crate) nsid: Nsid,
+    pub(crate) namespace: Arc<Namespace>,
+    pub(crate) blocks: u64,
+    pub(crate) ana_group: AnaGroup,
+    pub(crate) read_only: bool,
+    /// Whether every change is flushed before it completes.
+    pub(crate) writes_through: bool,
+    pub(crate) hosts: Hosts,
+}
+
+impl Namespace {
+    /// `earlier` is the namespace that the backend has had so far, if any.
+    pub(crate) fn new(
+        config: &NamespaceConfig,
+        earlier: Option<&Self>,
+        target: &TargetState,
+    ) -> Result<Self, StateError> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
+        let backend = Arc::clone(&config.backend);
+        let state_dir = target.state_dir.as_ref();
+        let lasting_uuid = config.uuid.or_else(|| default_uuid(&*backend, state_dir));
+        let store =
+            lasting_uuid.map_or(PtplStore::Needless, |it| PtplStore::lasting(state_dir, it));
+        let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
+        let (block_size, sharing) = (block_size(config), backend.sharing());
+        let fingerprint = Fingerprint::of(config);
+        let is_volatile = state_dir.is_some() && backend.has_write_cache();
+        let marked = fingerprint.as_ref().filter(|_| is_volatile);
+        Ok(Self {
+            intents: marked
+                .map(|it| target.write_intents.disk(Uuid::new_v5(&it.id, uuid.as_bytes()))),
+            fingerprint,
+            serial: NEXT_SERIAL.fetch_add(1, Relaxed),
+            origin: config.clone(),
+            backend_block_size: backend.block_size(),
+            storage: if block_size < backend.block_size() {
+                Arc::new(SmallBlocks::new(backend, block_size))
+            } else {
+                backend
+            },
+            block_size,
+            uuid,
+            nguid: config.nguid.bytes(Some(uuid)),
+            // Writes still in flight under the backend's old name stay ahead of new ones.
+            ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
+            stepwise: Arc::default(),
+            reservations: match earlier.filter(|it| it.uuid == uuid) {
+                Some(same_disk) => Arc::clone(&same_disk.reservations),
+                None => Arc::new(match &sharing {
+                    Some(sharing) => Reservations::shared(Arc::clone(sharing)),
+                    None => Reservations::load(store)?,
+                }),
+            },
+            sharing,
+            reported_standing: Mutex::new(None),
+            counters: (0..target.worker_count).map(|_| Counters::default()).collect(),
+            meters: Meters::default(),
+            in_use: Arc::default(),
+        })
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
+        &self.origin.backend
+    }
+
+    /// The backend's blocks that `range` touches, which are what has to be locked: a namespace
+    /// that takes over the backend shares `ranges`, but not the adapter in `storage`.
+    #[inline]
+    pub(crate) fn widen(&self, range: &Range<u64>) -> Range<u64> {
+        let within_block = u64::from(self.backend_block_size) - 1;
+        range.start & !within_block..range.end.saturating_add(within_block) & !within_block
+    }
+
+    /// Whether hosts would see `config` as this very disk.
+    pub(crate) fn is(&self, config: &NamespaceConfig) -> bool {
+        // Writing out the UUID that a disk has by default changes nothing.
+        let same_uuid = config.uuid == self.origin.uuid || config.uuid == Some(self.uuid);
+        Arc::ptr_eq(self.backend(), &config.backend)
+            && self.block_size == block_size(config)
+            && same_uuid
+            && self.nguid == config.nguid.bytes(Some(self.uuid))
+    }
+
+    /// Flushes it from a thread that does not have it open.
+    pub(crate) async fn flush(&self) -> io::Result<()> {
+        self.storage.open().await?.flush().await
+    }
+
+    /// Waits until no worker has it open, and flushes it.
+    pub(crate) async fn close(&self) -> io::Result<()> {
+        drop(self.in_use.write().await);
+        match &self.intents {
+            Some(intents) => intents.close(self.flush()).await,
+            None => self.flush().await,
+        }
+    }
+
+    pub(crate) fn hosts_with_lost_writes(&self) -> Vec<Nqn> {
+        self.intents.as_ref().map(|it| it.hosts_with_lost_writes()).unwrap_or_default()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.counters.iter().fold(Usage::default(), |sum, counters| sum + counters.usage())
+    }
+}
+
+fn block_size(config: &NamespaceConfig) -> u32 {
+    config.block_size.unwrap_or(config.backend.block_size().min(4096))
+}
+
+impl Export {
+    /// With the size that its storage has now.
+    pub(crate) fn new(nsid: Nsid, namespace: Arc<Namespace>, config: &NamespaceConfig) -> Self {
+        let storage = &namespace.storage;
+        Self {
+            nsid,
+            blocks: storage.size() / u64::from(namespace.block_size),
+            ana_group: config.ana_group,
+            read_only: config.read_only || storage.is_read_only(),
+            writes_through: !config.write_cache && storage.has_write_cache(),
+            hosts: config.hosts.clone(),
+            namespace,
+        }
+    }
+
+    /// The bytes that these blocks are, unless some are past the end.
+    #[inline]
+    pub(crate) fn byte_range(&self, first: Lba, blocks: u32) -> Option<Range<u64>> {
+        let end = first.0.checked_add(blocks.into()).filter(|&end| end <= self.blocks)?;
+        let block_size = u64::from(self.namespace.block_size);
+        Some(first.0 * block_size..end * block_size)
+    }
+
+    /// In bytes.
+    #[inline]
+    pub(crate) fn size(&self) -> u64 {
+        self.blocks * u64::from(self.namespace.block_size)
+    }
+
+    /// Whether it has as many blocks as storage of `size` bytes would give it.
+    pub(crate) fn has_size(&self, size: u64) -> bool {
+        self.blocks == size / u64::from(self.namespace.block_size)
+    }
+
+    /// The state that hosts are told it has through `port`.
+    pub(crate) fn ana_state(&self, port: &Port) -> AnaState {
+        let configured = port.ana_state(self.ana_group);
+        match self.namespace.sharing.as_ref().map(|sharing| sharing.standing()) {
+            _ if configured.path_error().is_some() => configured,
+            None | Some(Standing::Owner) => configured,
+            Some(Standing::Standby) => AnaState::NON_OPTIMIZED,
+            Some(_) => AnaState::INACCESSIBLE,
+        }
+    }
+
+    /// Whether Identify may show it. Linux gives all paths of a disk the block size of the one that
+    /// it has identified last, even if that one is inaccessible.
+    pub(crate) fn is_active(&self) -> bool {
+        self.namespace.sharing.as_ref().is_none_or(|it| it.agreement() == Agreement::Reached)
+    }
+
+    /// Whether Identify Namespace is the same for both.
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        let facts = |it: &Self| (it.namespace.serial, it.blocks, it.ana_group, it.read_only);
+        facts(self) == facts(other)
+    }
+}
+
+/// What one worker has done with a namespace, as the SMART log counts it. Only that worker writes here.
+#[derive(Default)]
+#[repr(align(64))]
+pub(crate) struct Counters {
+    reads: AtomicU64,
+    bytes_read: AtomicU64,
+    writes: AtomicU64,
+    bytes_written: AtomicU64,
+    media_errors: AtomicU64,
+}
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count_read(&self, bytes: u64) {
+        increase(&self.reads, 1);
+        increase(&self.bytes_read, bytes);
+    }
+
+    #[inline]
+    pub(crate) fn count_write(&self, bytes: u64) {
+        increase(&self.writes, 1);
+        increase(&self.bytes_written, bytes);
+    }
+
+    pub(crate) fn count_media_error(&self) {
+        increase(&self.media_errors, 1);
+    }
+
+    fn usage(&self) -> Usage {
+        Usage {
+            reads: self.reads.load(Relaxed).into(),
+            bytes_read: self.bytes_read.load(Relaxed).into(),
+            writes: self.writes.load(Relaxed).into(),
+            bytes_written: self.bytes_written.load(Relaxed).into(),
+            media_errors: self.media_errors.load(Relaxed).into(),
+        }
+    }
+}
+
+/// With one writer there is no need for an atomic addition.
+#[inline]
+pub(crate) fn increase(counter: &AtomicU64, amount: u64) {
+    counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+}
+
+/// A sum of [`Counters`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub(crate) reads: u128,
+    pub(crate) bytes_read: u128,
+    pub(crate) writes: u128,
+    pub(crate) bytes_written: u128,
+    pub(crate) media_errors: u128,
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            reads: self.reads + other.reads,
+            bytes_read: self.bytes_read + other.bytes_read,
+            writes: self.writes + other.writes,
+            bytes_written: self.bytes_written + other.bytes_written,
+            media_errors: self.media_errors + other.media_errors,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The keys of a running target.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use nvmeof_fabrics::psk::Psk;
+use nvmeof_transport::target::TlsSource;
+
+use super::dh_threads::DhThreads;
+use super::generated::GeneratedKeys;
+use super::{Denial, DhchapKey, HostConfig, Identity};
+use crate::model::port::Port;
+use crate::{Nqn, TlsPolicy, Workers};
+
+pub(crate) struct Keyring {
+    table: ArcSwap<Table>,
+    pub(crate) generated: GeneratedKeys,
+    pub(crate) dh_threads: DhThreads,
+}
+
+/// The keys of one configuration.
+#[derive(Default)]
+pub(crate) struct Table {
+    /// Counts the configurations.
+    pub(crate) generation: u64,
+    hosts: HashMap<Nqn, Entry>,
+    has_dhchap: bool,
+}
+
+struct Entry {
+    config: HostConfig,
+    /// The generation that brought its TLS key.
+    tls_since: u64,
+}
+
+impl Table {
+    pub(crate) fn host(&self, nqn: &Nqn) -> Option<&HostConfig> {
+        self.hosts.get(nqn).map(|entry| &entry.config)
+    }
+
+    pub(crate) fn dhchap_key(&self, host: &Nqn) -> Option<&DhchapKey> {
+        self.host(host)?.dhchap_key.as_ref()
+    }
+
+    /// Whether `host` still has the TLS key that it had in `generation`.
+    pub(crate) fn keeps_tls_key(&self, host: &Nqn, generation: u64) -> bool {
+        self.hosts.get(host).is_some_and(|entry| entry.tls_since <= generation)
+    }
+}
+
+impl Keyring {
+    pub(crate) fn new(workers: &Workers) -> Self {
+        let (table, dh_threads) =
+            (ArcSwap::from_pointee(Table::default()), DhThreads::new(workers));
+        Self { table, generated: GeneratedKeys::default(), dh_threads }
+    }
+
+    pub(crate) fn table(&self) -> Arc<Table> {
+        self.table.load_full()
+    }
+
+    pub(crate) fn has_key(&self, host: &Nqn) -> bool {
+        self.table().host(host).is_some_and(HostConfig::has_key)
+    }
+
+    pub(crate) fn replace(&self, hosts: Vec<HostConfig>) {
+        let old = self.table();
+        let generation = old.generation + 1;
+        let has_dhchap = hosts.iter().any(|host| host.dhchap_key.is_some());
+        if has_dhchap {
+            self.dh_threads.start();
+        }
+        let hosts = hosts.into_iter().map(|config| {
+            let same = old.hosts.get(&config.nqn).filter(|it| it.config.tls_key == config.tls_key);
+            let tls_since = same.map_or(generation, |entry| entry.tls_since);
+            (config.nqn.clone(), Entry { config, tls_since })
+        });
+        let new = Arc::new(Table { generation, hosts: hosts.collect(), has_dhchap });
+        self.table.store(Arc::clone(&new));
+        self.generated.revoke(|host, key| new.dhchap_key(host) == Some(key));
+    }
+}
+
+/// What a port's transport needs for TLS, always as it is configured now.
+pub(crate) struct PortKeys {
+    pub(crate) port: Arc<Port>,
+    pub(crate) keyring: Arc<Keyring>,
+}
+
+impl TlsSource for PortKeys {
+    fn policy(&self) -> TlsPolicy {
+        match self.port.config().tls {
+            // Concatenation starts in plain text. Connect then refuses all else.
+            TlsPolicy::Required if self.keyring.table().has_dhchap => TlsPolicy::Optional,
+            policy => policy,
+        }
+    }
+
+    fn keys(&self, identity: &Identity) -> Result<Vec<Psk>, String> {
+        let found = if identity.is_generated() {
+            let key = self.keyring.generated.find(identity);
+            key.map(|key| vec![key.psk.clone()]).ok_or(Denial::UnknownGeneratedKey)
+        } else {
+            let table = self.keyring.table();
+            let key = table.host(identity.host()).and_then(|host| host.tls_key.as_ref());
+            key.ok_or(Denial::NoTlsKey).and_then(|key| {
+                let candidates = key.candidates(identity);
+                if candidates.is_empty() { Err(Denial::OtherTlsKey) } else { Ok(candidates) }
+            })
+        };
+        found.map_err(|denial| denial.to_string())
+    }
+}
+
+impl fmt::Debug for PortKeys {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PortKeys").field("port", &self.port.id).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,316 @@
+//! A subsystem of a running target: its layout, and who is connected to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use nvme_proto::Ascii;
+use nvmeof_backends::Agreement;
+use parking_lot::Mutex;
+
+use crate::model::controller::{Aens, Controller};
+use crate::model::history::Generation;
+use crate::model::namespace::{Export, Usage};
+use crate::model::port::Port;
+use crate::model::reservation::{Notices, ReservationHost};
+use crate::{ControllerId, Hosts, Nqn, Nsid, PortConfig, StaticController, SubsystemConfig, Uuid};
+
+const DEFAULT_MODEL: &str = "NVMe-oF Target";
+
+pub(crate) struct Subsystem {
+    pub(crate) nqn: Nqn,
+    is_discovery: bool,
+    pub(crate) layout: ArcSwap<Layout>,
+    registry: Mutex<Registry>,
+    /// What namespaces that have been removed did, so that the totals never fall.
+    pub(crate) past_usage: Mutex<Usage>,
+}
+
+#[derive(Default)]
+struct Registry {
+    controllers: BTreeMap<ControllerId, Arc<Controller>>,
+    last_dynamic: Option<ControllerId>,
+    removed: bool,
+}
+
+/// A subsystem's configuration, with all defaults worked out.
+#[derive(Clone)]
+pub(crate) struct Layout {
+    pub(crate) hosts: Hosts,
+    pub(crate) controller_ids: RangeInclusive<ControllerId>,
+    pub(crate) static_controllers: Vec<StaticController>,
+    pub(crate) serial: Ascii<20>,
+    pub(crate) model: Ascii<40>,
+    pub(crate) exports: BTreeMap<Nsid, Arc<Export>>,
+    /// The namespaces that hosts do not see until they are accepted.
+    pub(crate) down: BTreeMap<Nsid, Down>,
+    pub(crate) generation: Generation,
+}
+
+/// A namespace that is configured, but not served.
+#[derive(Clone)]
+pub(crate) struct Down {
+    pub(crate) export: Arc<Export>,
+    pub(crate) cause: String,
+}
+
+impl Down {
+    /// The cause, and what to do about it.
+    pub(crate) fn advice(&self) -> String {
+        format!(
+            "{}; put the old disk back, or use `namespace accept` if this is the one that is meant",
+            self.cause
+        )
+    }
+}
+
+/// Why a host gets no controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("the port is retired")]
+    Retired,
+    #[error("the port serves no such subsystem")]
+    NoSubsystem,
+    #[error("the host is not allowed")]
+    HostNotAllowed,
+    #[error("the host has no such controller on this port")]
+    NoController,
+    #[error("no controller is free")]
+    Busy,
+}
+
+impl Layout {
+    /// The layout of `config`, which has been checked, still without its namespaces.
+    pub(crate) fn new(config: &SubsystemConfig) -> Self {
+        // Servers that share an NQN must show the same serial number.
+        let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, config.nqn.as_str().as_bytes());
+        let default_serial = format!("{:016X}", digest.as_u64_pair().0);
+        Self {
+            hosts: config.hosts.clone(),
+            controller_ids: config.controller_ids.clone(),
+            static_controllers: config.static_controllers.clone(),
+            serial: Ascii::new(config.serial.as_deref().unwrap_or(&default_serial))
+                .unwrap_or_default(),
+            model: Ascii::new(config.model.as_deref().unwrap_or(DEFAULT_MODEL)).unwrap_or_default(),
+            exports: BTreeMap::new(),
+            down: BTreeMap::new(),
+            generation: Generation::default(),
+        }
+    }
+
+    pub(crate) fn without_exports(&self) -> Self {
+        Self { exports: BTreeMap::new(), down: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Whether `host` may be connected through `port`, if this is the layout of `subsystem`.
+    pub(crate) fn admits(
+        &self,
+        subsystem: &Nqn,
+        host: &Nqn,
+        port: &PortConfig,
+    ) -> Result<(), Refusal> {
+        if port.retired {
+            Err(Refusal::Retired)
+        } else if !port.serves(subsystem) {
+            Err(Refusal::NoSubsystem)
+        } else if !self.hosts.admits(host) {
+            Err(Refusal::HostNotAllowed)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The namespaces that `host` sees, in order.
+    pub(crate) fn visible<'a>(&'a self, host: &'a Nqn) -> impl Iterator<Item = &'a Export> {
+        self.exports.values().map(|export| &**export).filter(|export| export.hosts.admits(host))
+    }
+
+    pub(crate) fn export(&self, nsid: Nsid, host: &Nqn) -> Option<&Export> {
+        self.exports.get(&nsid).map(|export| &**export).filter(|export| export.hosts.admits(host))
+    }
+
+    /// The static controllers that `host` has on `port`.
+    pub(crate) fn static_ids(
+        &self,
+        host: &Nqn,
+        port: &PortConfig,
+    ) -> impl Iterator<Item = ControllerId> {
+        self.static_controllers_on(port).filter(move |it| it.host == *host).map(|it| it.id)
+    }
+
+    pub(crate) fn static_controllers_on(
+        &self,
+        port: &PortConfig,
+    ) -> impl Iterator<Item = &StaticController> {
+        self.static_controllers.iter().filter(|it| it.port.is_none_or(|at| at == port.address))
+    }
+}
+
+impl Subsystem {
+    pub(crate) fn new(nqn: Nqn, layout: Arc<Layout>) -> Self {
+        Self {
+            nqn,
+            is_discovery: false,
+            layout: ArcSwap::new(layout),
+            registry: Mutex::default(),
+            past_usage: Mutex::default(),
+        }
+    }
+
+    /// A discovery subsystem. It has no namespaces, and every host finds it on every port.
+    pub(crate) fn discovery(nqn: Nqn) -> Self {
+        let layout = Layout::new(&SubsystemConfig::new(nqn.clone(), Hosts::Any));
+        Self { is_discovery: true, ..Self::new(nqn, Arc::new(layout)) }
+    }
+
+    /// Whether this is a discovery subsystem, under the well-known name or the unique one.
+    pub(crate) fn is_discovery(&self) -> bool {
+        self.is_discovery
+    }
+
+    /// Whether `host` may be connected through `port`.
+    pub(crate) fn admits(&self, host: &Nqn, port: &PortConfig) -> Result<(), Refusal> {
+        if self.is_discovery && !port.retired {
+            return Ok(());
+        }
+        self.layout.load_full().admits(&self.nqn, host, port)
+    }
+
+    /// Finds `host` the controller id that it asks for, and registers what `make` builds with it.
+    /// If it has been `offered` an id, no other will do.
+    pub(crate) fn add_controller(
+        &self,
+        host: &Nqn,
+        port: &Port,
+        wanted: ControllerId,
+        offered: Option<ControllerId>,
+        make: impl FnOnce(ControllerId) -> Controller,
+    ) -> Result<Arc<Controller>, Refusal> {
+        // A reload publishes its rules and then looks at the registry. Reading them under this
+        // lock means that either we see the new rules or it sees the new controller.
+        let mut registry = self.registry.lock();
+        let id = self.find_id(&mut registry, host, port, wanted, offered)?;
+        let controller = Arc::new(make(id));
+        registry.controllers.insert(id, Arc::clone(&controller));
+        Ok(controller)
+    }
+
+    /// The id that `host` would get now. It is not kept for it, since anyone can claim its name.
+    pub(crate) fn offer_id(
+        &self,
+        host: &Nqn,
+        port: &Port,
+        wanted: ControllerId,
+    ) -> Result<ControllerId, Refusal> {
+        self.find_id(&mut self.registry.lock(), host, port, wanted, None)
+    }
+
+    fn find_id(
+        &self,
+        registry: &mut Registry,
+        host: &Nqn,
+        port: &Port,
+        wanted: ControllerId,
+        offered: Option<ControllerId>,
+    ) -> Result<ControllerId, Refusal> {
+        let (layout, port) = (self.layout.load_full(), port.config());
+        if registry.removed {
+            return Err(Refusal::NoSubsystem);
+        }
+        self.admits(host, &port)?;
+        if wanted == ControllerId::DYNAMIC {
+            let id = registry.next_dynamic(&layout, offered).ok_or(Refusal::Busy)?;
+            if offered.is_none() {
+                registry.last_dynamic = Some(id);
+            }
+            return Ok(id);
+        }
+        let wanted = offered.unwrap_or(wanted);
+        let matches = |id: &_| wanted == ControllerId::ANY_STATIC || wanted == *id;
+        let mut own = layout.static_ids(host, &port).filter(matches).peekable();
+        own.peek().ok_or(Refusal::NoController)?;
+        own.find(|id| !registry.controllers.contains_key(id)).ok_or(Refusal::Busy)
+    }
+
+    pub(crate) fn remove_controller(&self, controller: &Controller) {
+        let controllers = &mut self.registry.lock().controllers;
+        if controllers.get(&controller.id).is_some_and(|it| std::ptr::eq(&**it, controller)) {
+            controllers.remove(&controller.id);
+        }
+    }
+
+    pub(crate) fn controller(&self, id: ControllerId) -> Option<Arc<Controller>> {
+        self.registry.lock().controllers.get(&id).cloned()
+    }
+
+    pub(crate) fn controllers(&self) -> Vec<Arc<Controller>> {
+        self.registry.lock().controllers.values().cloned().collect()
+    }
+
+    /// Raises AENs on the controllers whose hosts see `nsid`.
+    pub(crate) fn notify(&self, nsid: Nsid, raise: impl Fn(&mut Aens)) {
+        self.controllers_with(nsid).for_each(|controller| controller.notify(&raise));
+    }
+
+    pub(crate) fn notify_of_reservations(&self, nsid: Nsid, notices: &Notices) {
+        if notices.is_empty() {
+            return;
+        }
+        for controller in self.controllers_with(nsid) {
+            let ReservationHost { id, alias } = controller.reservation_host;
+            for &(_, notice) in notices.iter().filter(|(host, _)| [id, alias].contains(host)) {
+                if !controller.state().features.masks(nsid, notice) {
+                    controller.notify(|aens| aens.reservation_changed(nsid, notice));
+                }
+            }
+        }
+    }
+
+    fn controllers_with(&self, nsid: Nsid) -> impl Iterator<Item = Arc<Controller>> {
+        let layout = self.layout.load_full();
+        self.controllers().into_iter().filter(move |it| layout.export(nsid, &it.host.nqn).is_some())
+    }
+
+    /// Waits until [`Export::is_active`] is known, so that a host that reconnects keeps its disks.
+    pub(crate) async fn wait_for_agreement(&self) {
+        let layout = self.layout.load_full();
+        let shared = layout.exports.values().filter_map(|it| it.namespace.sharing.clone());
+        let shared = Vec::from_iter(shared);
+        drop(layout);
+        for sharing in shared {
+            let mut seen = 0;
+            while sharing.agreement() == Agreement::Pending {
+                seen = sharing.changed(seen).await;
+            }
+        }
+    }
+
+    /// Closes every controller, and admits no more.
+    pub(crate) fn remove(&self) {
+        self.registry.lock().removed = true;
+        self.controllers().iter().for_each(|controller| controller.close());
+    }
+
+    /// What its namespaces have done, those that are gone included.
+    pub(crate) fn usage(&self) -> Usage {
+        let past = self.past_usage.lock();
+        self.layout.load_full().exports.values().fold(*past, |sum, it| sum + it.namespace.usage())
+    }
+}
+
+impl Registry {
+    /// The next free id after the last one given out, so that a late I/O queue of a controller
+    /// that has gone does not find a new one under its id.
+    fn next_dynamic(&self, layout: &Layout, only: Option<ControllerId>) -> Option<ControllerId> {
+        let kept: BTreeSet<_> = layout.static_controllers.iter().map(|it| it.id).collect();
+        let (first, last) = (layout.controller_ids.start().0, layout.controller_ids.end().0);
+        let next = self.last_dynamic.map_or(first, |id| first.max(id.0.saturating_add(1)));
+        let mut ids = (next..=last).chain(first..=last).map(ControllerId);
+        let is_free = |id: &ControllerId| !self.controllers.contains_key(id) && !kept.contains(id);
+        match only {
+            Some(id) => (layout.controller_ids.contains(&id) && is_free(&id)).then_some(id),
+            None => ids.find(is_free),
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The loop of one connection: take all that has arrived, run it, and send the completions together.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use nvme_proto::Status;
+use nvmeof_io::{Interest, Registration};
+use nvmeof_transport::Error as TransportError;
+use nvmeof_transport::target::Event;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use super::Connection;
+use super::dispatch::{Dispatcher, Work};
+use super::panics::{Panic, catch};
+use super::requests::Requests;
+use super::timeouts::{Active, Expiry, Progress, Timeouts, next_tick};
+use crate::command::{Command, Phase, Record};
+use crate::model::queue::Order;
+
+/// After this many events the worker's other connections get a turn.
+const EVENTS_PER_ROUND: usize = 256;
+/// Completions leave once there are this many, or as many bytes as the fabric wants, even if more
+/// commands wait. The host then works on them while we do the rest.
+const BATCH_COMPLETIONS: usize = 64;
+/// How long each step of closing may take before the host is cut off.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum End {
+    #[error("the target closed it")]
+    Closed,
+    #[error(transparent)]
+    Expired(Expiry),
+    #[error(transparent)]
+    Transport(TransportError),
+    #[error(transparent)]
+    Panic(#[from] Panic),
+}
+
+pub(super) struct Driver<F> {
+    connection: Rc<Connection>,
+    registration: Registration,
+    orders: mpsc::UnboundedReceiver<Order>,
+    dispatcher: Dispatcher,
+    /// Makes the future of a command, whose type cannot be named.
+    run: fn(Rc<Connection>, Rc<Record>, Work) -> F,
+    requests: Requests<F>,
+    timeouts: Timeouts,
+    timer: Pin<Box<Sleep>>,
+    /// The interval that the timer was set for, while it runs.
+    armed: Option<Duration>,
+}
+
+impl<F: Future<Output = ()>> Driver<F> {
+    pub(super) fn new(
+        connection: Rc<Connection>,
+        registration: Registration,
+        orders: mpsc::UnboundedReceiver<Order>,
+        accepted: Instant,
+        run: fn(Rc<Connection>, Rc<Record>, Work) -> F,
+    ) -> Self {
+        Self {
+            timeouts: Timeouts::new(accepted, &connection.target.limits),
+            connection,
+            registration,
+            orders,
+            dispatcher: Dispatcher::default(),
+            run,
+            requests: Requests::new(),
+            timer: Box::pin(sleep(Duration::ZERO)),
+            armed: None,
+        }
+    }
+
+    pub(super) async fn serve(&mut self) -> End {
+        poll_fn(|cx| match catch(|| self.round(cx)) {
+            Ok(Ok(())) => Poll::Pending,
+            Ok(Err(end)) => Poll::Ready(end),
+            Err(panic) => Poll::Ready(panic.into()),
+        })
+        .await
+    }
+
+    fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        self.obey_orders(cx)?;
+        let mut events = 0;
+        while events < EVENTS_PER_ROUND {
+            // Matched where it lies: each move of a command costs a stall in the store buffer.
+            let event = match &mut *self.connection.fabric.borrow_mut() {
+                Some(queue) => queue.poll_event(cx),
+                None => return Err(End::Closed),
+            };
+            match event {
+                Poll::Ready(Ok(Event::Command { tag, ref entry, length, .. })) => {
+                    let command =
+                        Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
+                    self.accept(&command, length.map(drop))?;
+                }
+                Poll::Ready(Ok(Event::Data { tag, data, .. })) => self.requests.deliver(tag, data),
+                Poll::Ready(Ok(_)) => {}
+                Poll::Ready(Err(error)) => return Err(End::Transport(error)),
+                Poll::Pending => break,
+            }
+            events += 1;
+            let (completions, bytes) = self.connection.unflushed.get();
+            if completions >= BATCH_COMPLETIONS
+                || bytes >= self.connection.life.endpoint.fabric.batch_size
+            {
+                self.flush(cx)?;
+            }
+        }
+        let has_resumed = self.requests.run_woken(cx);
+        self.flush(cx)?;
+        if self.connection.life.state().is_disconnecting() {
+            match self.requests.len() {
+                0 => return Err(End::Closed),
+                1 => self.connection.life.drained.notify_one(),
+                _ => {}
+            }
+        }
+        if events == EVENTS_PER_ROUND {
+            cx.waker().wake_by_ref();
+        }
+        self.check_timeouts(cx)?;
+        self.tell_worker(cx, events > 0 || has_resumed);
+        Ok(())
+    }
+
+    /// Says what this round did, and what the next one waits for.
+    fn tell_worker(&self, cx: &Context<'_>, has_worked: bool) {
+        let (connection, registration) = (&self.connection, &self.registration);
+        registration.set_interest(match self.requests.has_submitted() {
+            true => Interest::Backend,
+            false if connection.life.endpoint.fabric.is_polled => Interest::Timers,
+            false => Interest::Socket,
+        });
+        if has_worked {
+            registration.note_work();
+        }
+        if registration.is_alone() && connection.with_fabric(|it| it.expect_event()) == Some(true) {
+            registration.poll_directly(cx.waker());
+        }
+    }
+
+    #[inline]
+    fn accept(&mut self, command: &Command, sgl: Result<(), Status>) -> Result<(), End> {
+        let connection = &self.connection;
+        if !connection.count_arrival(command) {
+            return Err(End::Closed);
+        }
+        if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
+            let first_half = self.dispatcher.first_half.take();
+            let record =
+                Record { first_half, ..Record::new(*command, connection.metering.arrival()) };
+            self.requests.start(record, |record| (self.run)(Rc::clone(connection), record, work));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        if let Some(panic) = self.requests.panic.take() {
+            return Err(panic.into());
+        }
+        self.connection.prepare_flush();
+        match self.connection.with_fabric(|queue| queue.poll_flush(cx)) {
+            Some(Poll::Ready(Err(error))) => Err(End::Transport(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn obey_orders(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        while !self.connection.life.endpoint.handle.is_closed() {
+            let Poll::Ready(Some(Order::Abort(id, answer))) = self.orders.poll_recv(cx) else {
+                break;
+            };
+            let is_aborted = self.requests.abort(id);
+            // The aborted command's completion must be on its way before that of the Abort.
+            self.flush(cx)?;
+            _ = answer.send(is_aborted);
+        }
+        if self.connection.life.endpoint.handle.is_closed() { Err(End::Closed) } else { Ok(()) }
+    }
+
+    fn check_timeouts(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        loop {
+            let (connection, state) = (&self.connection, self.connection.life.state());
+            let keep_alive = state.live().filter(|it| it.is_admin());
+            let keep_alive = keep_alive.map(|queue| &queue.controller.keep_alive);
+            let active = Active {
+                connect: state.is_connecting(),
+                kato: keep_alive.and_then(|timer| timer.kato()),
+                holds_buffers: connection.admission.holds_buffers(),
+                lone_fuse: self.dispatcher.lone_half(),
+            };
+            let Some(interval) = active.interval() else { return Ok(()) };
+            if self.armed.is_none_or(|armed| interval < armed) {
+                let epoch = self.connection.target.started;
+                self.timer.as_mut().reset(next_tick(epoch, interval, Instant::now()));
+                self.armed = Some(interval);
+            }
+            if self.timer.as_mut().poll(cx).is_pending() {
+                return Ok(());
+            }
+            self.armed = None;
+            let in_storage = |phase| matches!(phase, Phase::Locking | Phase::Submitted);
+            let fetch =
+                |phase| if let Phase::Fetching(number) = phase { Some(number) } else { None };
+            let progress = Progress {
+                is_silent: keep_alive.is_some_and(|timer| !timer.check()),
+                buffers_returned: connection.admission.returned(),
+                waits_for_storage: self.requests.phases().any(in_storage),
+                oldest_fetch: self.requests.phases().filter_map(fetch).min(),
+                others_need_buffers: connection.admission.holds_others_up()
+                    || connection.with_fabric(|queue| queue.holds_others_up()) == Some(true),
+            };
+            drop(state);
+            match self.timeouts.check(Instant::now(), active, progress) {
+                None => {}
+                Some(Expiry::Fuse) => {
+                    self.dispatcher.give_up_on_second_half(&self.connection);
+                    self.flush(cx)?;
+                }
+                Some(expiry) => return Err(End::Expired(expiry)),
+            }
+        }
+    }
+
+    /// Drops the commands that no backend has, closes the connection, and waits for the rest.
+    pub(super) async fn close(&mut self, end: &End) {
+        let connection = Rc::clone(&self.connection);
+        self.registration.set_interest(Interest::Backend);
+        self.requests.cancel_unsubmitted();
+        self.orders.close();
+        while self.orders.try_recv().is_ok() {}
+
+        if let End::Closed = end {
+            // The host is still there, and is spared a retry for each completion that reaches it.
+            _ = timeout(CLOSE_TIMEOUT, poll_fn(|cx| self.poll_completions(cx))).await;
+        }
+        // From here on completions go nowhere.
+        if let Some(mut queue) = connection.fabric.take() {
+            let closed = poll_fn(|cx| {
+                // A fabric that has panicked is only dropped.
+                let is_usable = !matches!(end, End::Panic(_));
+                let closed =
+                    if is_usable { catch(|| queue.poll_close(cx))? } else { Poll::Ready(()) };
+                self.poll_submitted(cx);
+                closed.map(Ok)
+            });
+            if let Ok(Err(panic)) = timeout(CLOSE_TIMEOUT, closed).await {
+                self.report(&panic);
+            }
+            _ = catch(|| drop(queue)).inspect_err(|panic| self.report(panic));
+        }
+        poll_fn(|cx| {
+            self.poll_submitted(cx);
+            connection.prepare_flush();
+            if self.requests.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    fn poll_completions(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.poll_submitted(cx);
+        let flushed = catch(|| self.flush(cx)).inspect_err(|panic| self.report(panic));
+        let has_failed = !matches!(flushed, Ok(Ok(())));
+        if has_failed || self.requests.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Gets on with the commands that outlive the connection.
+    fn poll_submitted(&mut self, cx: &Context<'_>) {
+        self.requests.run_woken(cx);
+        if let Some(panic) = self.requests.panic.take() {
+            self.report(&panic);
+        }
+        if self.requests.is_empty()
+            && let Some(queue) = self.connection.life.state().live()
+        {
+            queue.instance.take();
+        }
+    }
+
+    fn report(&self, panic: &Panic) {
+        panic.report(&self.connection.target.stats, self.connection.life.endpoint.peer);
+    }
+}
