@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use nvmeof_admin::{Error, plain};
 use nvmeof_target::{Adoption, StateDir, StateError};
 
-use crate::{Error, plain};
+use crate::output;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,7 +29,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
     let how = if arguments.cloned { Adoption::Cloned } else { Adoption::Moved };
     let nqn = StateDir::adopt(&path, how)?.default_nqn();
     let path = plain::text(&path.to_string_lossy());
-    crate::print(&match how {
+    output::print(&match how {
         Adoption::Cloned => format!(
             "{path} is now a server of its own, with the default NQN {nqn}\n\
              Change each `nqn` and `uuid` that the configuration shares with the original.\n"

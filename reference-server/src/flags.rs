@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use nvmeof_target::{Address, Nqn};
-
-use crate::Error;
-use crate::settings::{
-    BackendName, BlockSize, Cores, Namespace, Parsed, Port, Settings, Subsystem,
+use nvmeof_admin::schema::{
+    BackendName, Cores, Fault, Namespace, Patch, Port, Settings, Size, Subsystem,
 };
+use nvmeof_admin::{Address, Error, Nqn};
 
 const DEFAULT_ADDRESS: &str = "tcp://127.0.0.1:4420";
 const DEFAULT_BACKEND: BackendName = BackendName::Memory(1 << 30);
@@ -37,7 +35,7 @@ pub(crate) struct ServeFlags {
 
     /// 512, 1024, 2048 or 4096 [default: 512, unless a device has larger blocks]
     #[arg(long, value_name = "N")]
-    block_size: Option<BlockSize>,
+    block_size: Option<Size>,
 
     /// Run a worker on each of these CPUs, like 0,2-3 [default: one for each CPU, up to 8]
     #[arg(long, value_name = "LIST")]
@@ -68,25 +66,25 @@ impl ServeFlags {
     }
 
     /// The settings that the flags stand for, once they have passed [`Self::check`].
-    pub(crate) fn settings(&self, default_nqn: Nqn) -> Settings {
+    pub(crate) fn settings(&self, default_nqn: Nqn) -> Result<Settings, Fault> {
         let backends =
             if self.backends.is_empty() { &[DEFAULT_BACKEND][..] } else { &self.backends };
-        let namespaces = backends.iter().map(|backend| Namespace {
-            block_size: self.block_size,
-            ..Namespace::new(backend.clone())
+        let namespaces = backends.iter().map(|backend| {
+            Patch::<Namespace>::default()
+                .backend(backend.clone())
+                .block_size(self.block_size)
+                .build()
         });
-        let subsystem = Subsystem {
-            hosts: self.allow_host.iter().cloned().map(Parsed).collect(),
-            allow_any_host: self.allow_host.is_empty(),
-            namespaces: namespaces.collect(),
-            ..Subsystem::new(self.nqn.clone().unwrap_or(default_nqn))
-        };
-        Settings {
-            state_dir: self.state_dir.clone(),
-            cores: self.cores.clone(),
-            ports: self.listen.iter().copied().map(Port::new).collect(),
-            subsystems: vec![subsystem],
-            ..Settings::default()
-        }
+        let subsystem = Patch::<Subsystem>::default()
+            .nqn(self.nqn.clone().unwrap_or(default_nqn))
+            .hosts(self.allow_host.clone())
+            .allow_any_host(self.allow_host.is_empty())
+            .namespaces(namespaces.collect::<Result<_, _>>()?);
+        let ports = self.listen.iter().map(|&url| Patch::<Port>::default().listen(url).build());
+        Patch::<Settings>::default()
+            .cores(self.cores.clone())
+            .ports(ports.collect::<Result<_, _>>()?)
+            .subsystems(vec![subsystem.build()?])
+            .build()
     }
 }

@@ -4,8 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use clap_complete::Shell;
-
-use crate::Error;
+use nvmeof_admin::Error;
 
 pub(crate) fn run(command: clap::Command, directory: &Path) -> Result<(), Error> {
     write(command, directory)

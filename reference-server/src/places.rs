@@ -3,10 +3,8 @@
 use std::env;
 use std::path::PathBuf;
 
-use crate::Error;
+use nvmeof_admin::Error;
 
-/// The name of the admin socket in a state directory.
-pub(crate) const SOCKET_NAME: &str = "admin.sock";
 /// The file of the packaged systemd unit.
 pub(crate) const PACKAGED_CONFIG: &str = "/etc/reference-server/config.toml";
 /// The state directory that systemd gives that unit.

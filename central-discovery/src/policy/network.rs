@@ -1,5 +1,6 @@
 //! Ranges of IP addresses.
 
+use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -33,6 +34,12 @@ impl FromStr for Network {
             None => ip(text).map(IpNet::from),
         };
         network.map(Self).ok_or_else(|| NetworkError(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

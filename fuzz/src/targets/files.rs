@@ -1,17 +1,17 @@
 //! Every file that the server reads: its configuration, changes to that through the API, the
 //! kernel target's saved configuration, and the state directory.
 //!
-//! The first three check their own invariants, in `reference_server::fuzzing`. A state file is
+//! The first three check their own invariants, in `nvmeof_admin::fuzzing`. A state file is
 //! loaded or refused by name, and is left as it was.
 
 use std::fs;
 use std::sync::Arc;
 
+use nvmeof_admin::fuzzing;
 use nvmeof_backends::Memory;
 use nvmeof_target::{
     Config, Hosts, NamespaceConfig, Options, StateDir, SubsystemConfig, Uuid, Workers,
 };
-use reference_server::fuzzing;
 
 use crate::Target;
 use crate::parser::{self, Parser};
@@ -32,7 +32,7 @@ const ALL: &[Parser] = &[
     Parser { check: fuzzing::edit, seeds: edits },
     Parser {
         check: fuzzing::import,
-        seeds: || vec![seed("../../reference-server/tests/import/lab.json").into()],
+        seeds: || vec![seed("../../nvmeof-admin/tests/import/lab.json").into()],
     },
     Parser {
         check: |bytes| state("server", bytes),

@@ -1,72 +1,122 @@
 //! The commands that talk to a running server. Each is one request to its admin API.
 
+mod answers;
 mod arguments;
-mod connection;
-mod requests;
+mod settings;
 mod tables;
+mod which;
 
-use std::io::{self, IsTerminal, Write};
-
-use serde_json::Value;
+use nvmeof_admin::api::Change;
+use nvmeof_admin::schema::{Host, Patch, Table};
+use nvmeof_admin::{Error, Nsid};
 
 pub(crate) use self::arguments::Command;
-use self::arguments::Common;
-use self::requests::{Answer, Request};
-use crate::server::Outcome;
-use crate::{Error, plain};
+use self::arguments::{HostVerb, NamespaceVerb, Noun, PortVerb, SubsystemVerb};
+use crate::core_dumps::forbid_core_dumps;
 
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-
-pub(crate) fn run(command: &Command) -> Result<(), Error> {
-    let (request, common) = match command {
-        Command::Status { interval, watch: true, .. } if *interval < 0.1 => {
-            return Err("--watch needs an interval of at least 0.1 seconds".into());
-        }
-        Command::Status { interval, common, .. } => {
-            (Request::list(format!("status?interval={interval}"), tables::status), common)
-        }
-        Command::Reload(common) => {
-            let answer = Answer::Words("applied", "applied; the file is as it was");
-            (Request::post("reload", answer), common)
-        }
-        Command::Subsystem(noun) => (requests::subsystem(&noun.verb), &noun.common),
-        Command::Namespace(noun) => (requests::namespace(&noun.verb)?, &noun.common),
-        Command::Host(noun) => (requests::host(&noun.verb)?, &noun.common),
-        Command::Port(noun) => (requests::port(&noun.verb), &noun.common),
-    };
-    let watch = matches!(command, Command::Status { watch: true, .. });
+pub(crate) fn run(command: Command) -> Result<(), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(ask(&request, common, watch))
-}
-
-async fn ask(request: &Request, common: &Common, watch: bool) -> Result<(), Error> {
-    let client = common.which.find().await?;
-    let clear = if watch && !common.json && io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-    loop {
-        let answer = client.send(request.method.clone(), &request.route, &request.body).await?;
-        let text = if common.json { plain::json(&answer) } else { show(&request.answer, answer)? };
-        if !watch {
-            return crate::print(&text);
+    runtime.block_on(async {
+        match command {
+            Command::Status { interval, watch, common } => common.status(interval, watch).await,
+            Command::Reload(common) => {
+                let words = ["applied", "applied; the file is as it was"];
+                common.act(async |it| it.reload().await, words).await
+            }
+            Command::Subsystem(noun) => subsystem(noun).await,
+            Command::Namespace(noun) => namespace(noun).await,
+            Command::Host(noun) => host(noun).await,
+            Command::Port(noun) => port(noun).await,
         }
-        if writeln!(io::stdout(), "{clear}{text}").is_err() {
-            return Ok(());
-        }
-    }
-}
-
-fn show(kind: &Answer, answer: Value) -> serde_json::Result<String> {
-    let (changed, unchanged) = match kind {
-        Answer::Table(show) => return show(answer),
-        Answer::Words(changed, unchanged) => (changed, unchanged),
-    };
-    let outcome: Outcome = serde_json::from_value(answer)?;
-    for warning in &outcome.warnings {
-        _ = writeln!(io::stderr(), "warning: {}", plain::text(warning));
-    }
-    let words = if outcome.changed { changed } else { unchanged };
-    Ok(match (outcome.nsid, outcome.disconnected) {
-        (Some(nsid), _) => format!("{words}: namespace {nsid}\n"),
-        (_, Some(count @ 1..)) => format!("{words}: {}\n", plain::count(count, "controller")),
-        _ => format!("{words}\n"),
     })
+}
+
+async fn subsystem(Noun { verb, common }: Noun<SubsystemVerb>) -> Result<(), Error> {
+    match verb {
+        SubsystemVerb::List => {
+            common.show(async |it| it.subsystems().await, tables::subsystems).await
+        }
+        SubsystemVerb::Add { nqn, allow_host, allow_any_host, settings } => {
+            let mut patch = settings.into_patch()?;
+            if allow_any_host {
+                patch = patch.allow_any_host(true).unset("hosts");
+            } else if !allow_host.is_empty() {
+                patch = patch.allow(&allow_host).unset("allow_any_host");
+            }
+            common.set(Change::SetSubsystem(nqn, patch)).await
+        }
+        SubsystemVerb::Remove { nqn, force } => {
+            common.remove(Change::RemoveSubsystem { nqn, force }).await
+        }
+    }
+}
+
+async fn namespace(Noun { verb, common }: Noun<NamespaceVerb>) -> Result<(), Error> {
+    match verb {
+        NamespaceVerb::List { subsystem: None } => {
+            common.show(async |it| it.subsystems().await, tables::all_namespaces).await
+        }
+        NamespaceVerb::List { subsystem: Some(nqn) } => {
+            common.show(async |it| it.namespaces(&nqn).await, tables::namespaces).await
+        }
+        NamespaceVerb::Add { subsystem, backend, nsid, settings } => {
+            // This makes a path absolute, since the server has another working directory.
+            let patch = settings.into_patch()?.parse("backend", &[&backend.to_string()])?;
+            common.set(Change::SetNamespace { subsystem, nsid: nsid.map(Nsid), patch }).await
+        }
+        NamespaceVerb::Remove { subsystem, nsid, force } => {
+            common.remove(Change::RemoveNamespace { subsystem, nsid: Nsid(nsid), force }).await
+        }
+        NamespaceVerb::Accept { subsystem, nsid } => {
+            let words = ["accepted", "there was nothing to accept"];
+            common.act(async |it| it.accept(&subsystem, Nsid(nsid)).await, words).await
+        }
+    }
+}
+
+async fn host(Noun { verb, common }: Noun<HostVerb>) -> Result<(), Error> {
+    match verb {
+        HostVerb::List => common.show(async |it| it.hosts().await, tables::hosts).await,
+        HostVerb::Add { nqn, subsystem, settings } => {
+            forbid_core_dumps()?;
+            let patch = settings.into_patch()?;
+            if patch.is_empty() && subsystem.is_empty() {
+                return Err("say what the host gets: --subsystem NQN, a key, or both".into());
+            }
+            common.set(Change::SetHost(nqn, patch.allow(&subsystem))).await
+        }
+        HostVerb::Remove { nqn: host, subsystem: Some(subsystem), .. } => {
+            common.remove(Change::SetAccess { subsystem, host, allowed: false }).await
+        }
+        HostVerb::Remove { nqn, keys: true, allow_without_key, .. } => {
+            let names =
+                Host::key_settings().chain(["dhchap_hash", "dhchap_group", "dhchap_discovery"]);
+            let patch = names.fold(Patch::<Host>::default(), Patch::unset);
+            let patch = if allow_without_key { patch.allow_without_key(true) } else { patch };
+            common.remove(Change::SetHost(nqn, patch)).await
+        }
+        HostVerb::Remove { nqn, .. } => common.remove(Change::RemoveHost(nqn)).await,
+        HostVerb::Disconnect { nqn, subsystem } => {
+            let words = ["disconnected", "not connected"];
+            common.act(async |it| it.disconnect(&nqn, subsystem.as_ref()).await, words).await
+        }
+    }
+}
+
+async fn port(Noun { verb, common }: Noun<PortVerb>) -> Result<(), Error> {
+    match verb {
+        PortVerb::List => common.show(async |it| it.ports().await, tables::ports).await,
+        PortVerb::Add { url, all_subsystems, discovery_only, settings } => {
+            let mut patch = settings.into_patch()?;
+            if all_subsystems || discovery_only {
+                patch = patch.subsystems(discovery_only.then(Vec::new));
+            }
+            common.set(Change::SetPort(url, patch)).await
+        }
+        PortVerb::Remove { url } => common.remove(Change::RemovePort(url)).await,
+        PortVerb::Ana { url, state, group } => {
+            let states = group.into_iter().map(|group| (group, Some(state))).collect();
+            common.set(Change::SetAnaStates(url, states)).await
+        }
+    }
 }

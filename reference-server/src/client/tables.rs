@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use serde_json::{Result, Value, from_value};
-
-use crate::admin::status::{self, Controller, Io, Status};
-use crate::listing::{Host, Namespace, Port, Subsystem};
-use crate::plain;
+use nvmeof_admin::api::HostEntry;
+use nvmeof_admin::api::status::{self, Controller, Discovery, Io, Link, Status};
+use nvmeof_admin::schema::{Namespace, Port, Subsystem, Word};
+use nvmeof_admin::{Nqn, plain};
 
 type Row = Vec<String>;
 
@@ -14,56 +13,52 @@ macro_rules! row {
     ($($cell:expr),* $(,)?) => { vec![$($cell.to_string()),*] };
 }
 
-pub(super) fn ports(answer: Value) -> Result<String> {
-    let rows = from_value::<Vec<Port>>(answer)?.into_iter().map(|port| {
-        let states = port.ana.iter().map(|(group, state)| format!("{group}={state}"));
+pub(super) fn ports(ports: Vec<Port>) -> String {
+    let rows = ports.into_iter().map(|port| {
+        let states = port.ana.iter().map(|(group, state)| format!("{group}={}", state.word()));
         let subsystems = port.subsystems.map_or("all".to_owned(), |names| list(&names));
         let (tos, states) = (optional(port.tos), list(&Vec::from_iter(states)));
-        row![port.listen, port.tls, tos, states, yes(port.retired), subsystems]
+        row![port.listen, port.tls.word(), tos, states, yes(port.retired), subsystems]
     });
-    Ok(table("PORT|TLS|TOS|ANA|RETIRED|SUBSYSTEMS", rows))
+    table("PORT|TLS|TOS|ANA|RETIRED|SUBSYSTEMS", rows)
 }
 
-pub(super) fn subsystems(answer: Value) -> Result<String> {
-    let rows = from_value::<Vec<Subsystem>>(answer)?.into_iter().map(|it| {
+pub(super) fn subsystems(subsystems: Vec<Subsystem>) -> String {
+    let rows = subsystems.into_iter().map(|it| {
         let hosts = if it.allow_any_host { "any".to_owned() } else { list(&it.hosts) };
         row![it.nqn, it.namespaces.len(), optional(it.serial), hosts]
     });
-    Ok(table("SUBSYSTEM|NAMESPACES|SERIAL|HOSTS", rows))
+    table("SUBSYSTEM|NAMESPACES|SERIAL|HOSTS", rows)
 }
 
 const NAMESPACE: &str = "NSID|BACKEND|ANA GROUP|READ-ONLY|HOSTS";
 
-pub(super) fn namespaces(answer: Value) -> Result<String> {
-    Ok(table(NAMESPACE, from_value::<Vec<Namespace>>(answer)?.iter().map(namespace)))
+pub(super) fn namespaces(namespaces: Vec<Namespace>) -> String {
+    table(NAMESPACE, namespaces.iter().map(namespace))
 }
 
-pub(super) fn all_namespaces(answer: Value) -> Result<String> {
-    let subsystems: Vec<Subsystem> = from_value(answer)?;
+pub(super) fn all_namespaces(subsystems: Vec<Subsystem>) -> String {
     let rows = subsystems.iter().flat_map(|subsystem| {
         subsystem.namespaces.iter().map(|it| [row![subsystem.nqn], namespace(it)].concat())
     });
-    Ok(table(&format!("SUBSYSTEM|{NAMESPACE}"), rows))
+    table(&format!("SUBSYSTEM|{NAMESPACE}"), rows)
 }
 
 fn namespace(it: &Namespace) -> Row {
     let hosts = it.hosts.as_deref().map_or("all".to_owned(), list);
-    row![it.nsid, it.backend, it.ana_group, yes(it.read_only), hosts]
+    let group = optional(it.ana_group.map(|group| group.0));
+    row![optional(it.nsid), it.backend, group, yes(it.read_only), hosts]
 }
 
-pub(super) fn hosts(answer: Value) -> Result<String> {
-    let hosts = from_value::<Vec<Host>>(answer)?.into_iter();
-    Ok(table(
-        "HOST|KEYS|SUBSYSTEMS",
-        hosts.map(|it| {
-            let keys = if it.locked { "lost: locked out".to_owned() } else { list(&it.keys) };
-            row![it.nqn, keys, list(&it.subsystems)]
-        }),
-    ))
+pub(super) fn hosts(hosts: Vec<HostEntry>) -> String {
+    let rows = hosts.into_iter().map(|it| {
+        let keys = if it.locked { "lost: locked out".to_owned() } else { list(&it.keys) };
+        row![it.nqn, keys, list(&it.subsystems)]
+    });
+    table("HOST|KEYS|SUBSYSTEMS", rows)
 }
 
-pub(super) fn status(answer: Value) -> Result<String> {
-    let status: Status = from_value(answer)?;
+pub(super) fn status(status: Status) -> String {
     let ports = status.ports.iter().map(|port| {
         let state = match &port.down {
             Some(cause) => format!("down: {cause}"),
@@ -80,11 +75,12 @@ pub(super) fn status(answer: Value) -> Result<String> {
             let name = format!("{}{mode}", optional(it.backend.as_ref()));
             rows.push([row![it.nsid, name, bytes(it.size)], rates(&it.io)].concat());
             for busy in it.hosts.iter().filter(|host| is_busy(&host.io)) {
-                let name = format!("  by {}", busy.host.as_deref().unwrap_or("other hosts"));
+                let name =
+                    format!("  by {}", busy.host.as_ref().map_or("other hosts", Nqn::as_str));
                 rows.push([row!["", name, ""], rates(&busy.io)].concat());
             }
         }
-        _ = writeln!(text, "\nSubsystem {}", plain::text(&subsystem.nqn));
+        _ = writeln!(text, "\nSubsystem {}", plain::text(subsystem.nqn.as_str()));
         let header = "NSID|BACKEND|SIZE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
         for line in subsystem.namespaces.iter().flat_map(troubles) {
@@ -92,8 +88,8 @@ pub(super) fn status(answer: Value) -> Result<String> {
         }
         text += &controllers(&subsystem.controllers);
     }
-    for line in format!("\n{}", status.discovery).lines() {
-        _ = writeln!(text, "{}", plain::text(line));
+    for line in discovery(&status.discovery) {
+        _ = writeln!(text, "{}", plain::text(&line));
     }
     if !status.discovery_controllers.is_empty() {
         text += &controllers(&status.discovery_controllers);
@@ -103,7 +99,7 @@ pub(super) fn status(answer: Value) -> Result<String> {
     if !errors.is_empty() {
         _ = writeln!(text, "\nErrors since the start: {}", plain::text(&errors.join(", ")));
     }
-    Ok(text)
+    text
 }
 
 fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
@@ -119,35 +115,55 @@ fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
 
 fn controllers(controllers: &[Controller]) -> String {
     let rows = controllers.iter().map(|it| {
-        row![
-            it.cntlid,
-            it.port,
-            it.peer,
-            it.io_queues,
-            age(it.connected_seconds),
-            it.security,
-            it.host
-        ]
+        let age = age(it.connected_seconds);
+        row![it.cntlid, it.port, it.peer, it.io_queues, age, it.security, it.host]
     });
-    section(
-        "CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|SECURITY|HOST",
-        rows.collect(),
-        "no host is connected",
-    )
+    let header = "CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|SECURITY|HOST";
+    section(header, rows.collect(), "no host is connected")
+}
+
+/// Hosts may be thousands, so they are only counted.
+fn discovery(status: &Discovery) -> Vec<String> {
+    let role = if status.registrations.is_some() { "central discovery" } else { "discovery" };
+    let name = status.nqn.as_ref().map_or("is starting", Nqn::as_str);
+    let mut lines = vec![String::new(), format!("{role} {name}")];
+    for (activity, links) in
+        [("registering with", &status.register), ("pulling from", &status.pull)]
+    {
+        lines.extend(
+            links
+                .iter()
+                .map(|Link { address, state, .. }| format!("  {activity} {address}: {state}")),
+        );
+    }
+    let Some(registrations) = &status.registrations else { return lines };
+    let (hosts, targets): (Vec<_>, Vec<_>) = registrations.iter().partition(|it| it.kind == "host");
+    for it in targets.iter().filter(|it| it.kind == "target" || !it.connected) {
+        let place = it.address.map(|at| format!(" ({:?} at {at})", it.label)).unwrap_or_default();
+        let noun = if it.entries == 1 { "entry" } else { "entries" };
+        let note = if it.connected { "" } else { ", gone and about to expire" };
+        lines.push(format!("  target {}{place}: {} {noun}{note}", it.name, it.entries));
+    }
+    lines.push(format!("  hosts that have registered: {}", hosts.len()));
+    lines
 }
 
 fn is_busy(io: &Io) -> bool {
-    io.values().filter_map(|counters| counters.rate).any(|rate| rate.commands_per_second > 0.0)
+    io.values()
+        .filter_map(|counters| counters.rate.as_ref())
+        .any(|rate| rate.commands_per_second > 0.0)
 }
 
 fn rates(io: &Io) -> Row {
-    let cells = ["read", "write"].map(|operation| match io.get(operation).and_then(|it| it.rate) {
-        Some(rate) => row![
-            format!("{:.0}", rate.commands_per_second),
-            format!("{:.1} MB/s", rate.bytes_per_second / 1e6),
-            optional(rate.mean_latency_seconds.map(|it| format!("{:.0} us", it * 1e6))),
-        ],
-        None => row!["-", "-", "-"],
+    let cells = ["read", "write"].map(|operation| {
+        match io.get(operation).and_then(|it| it.rate.as_ref()) {
+            Some(rate) => row![
+                format!("{:.0}", rate.commands_per_second),
+                format!("{:.1} MB/s", rate.bytes_per_second / 1e6),
+                optional(rate.mean_latency_seconds.map(|it| format!("{:.0} us", it * 1e6))),
+            ],
+            None => row!["-", "-", "-"],
+        }
     });
     cells.concat()
 }
@@ -175,7 +191,8 @@ fn table(header: &str, rows: impl Iterator<Item = Row>) -> String {
     text
 }
 
-fn list(names: &[String]) -> String {
+fn list(names: &[impl AsRef<str>]) -> String {
+    let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
     if names.is_empty() { "-".to_owned() } else { names.join(", ") }
 }
 

@@ -1,0 +1,72 @@
+//! Why an admin request failed.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plain;
+
+/// Why a request failed. Nothing has changed, unless the code is [`Code::FlushFailed`].
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Refusal {
+    /// The kind of cause, for programs.
+    pub code: Code,
+    /// The cause, for people. It quotes no key.
+    pub message: String,
+}
+
+/// A kind of [`Refusal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// The URL or the body makes no sense.
+    BadRequest,
+    /// There is no such route, subsystem or port.
+    NotFound,
+    /// The route takes another method.
+    WrongMethod,
+    /// The body was too slow.
+    Timeout,
+    /// Something is in the way, such as an edit by hand.
+    Conflict,
+    /// Namespaces, or the data in memory, would go too.
+    NeedsForce,
+    /// The server has no configuration file to change.
+    NoFile,
+    /// The body was too large.
+    TooLarge,
+    /// The result breaks a rule, or a disk or port cannot be opened.
+    Invalid,
+    /// The file cannot be replaced.
+    Unwritable,
+    /// The change is made, but a disk that it removed could not be flushed.
+    FlushFailed,
+    /// The server is stopping.
+    Stopping,
+    /// A code from a later version.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Code {
+    pub(crate) fn because(self, cause: impl Display) -> Refusal {
+        Refusal { code: self, message: plain::without_keys(&cause.to_string()) }
+    }
+
+    pub(crate) fn http_status(self) -> u16 {
+        match self {
+            Self::BadRequest => 400,
+            Self::NotFound => 404,
+            Self::WrongMethod => 405,
+            Self::Timeout => 408,
+            Self::Conflict | Self::NeedsForce | Self::NoFile => 409,
+            Self::TooLarge => 413,
+            Self::Invalid => 422,
+            Self::Unwritable | Self::FlushFailed | Self::Unknown => 500,
+            Self::Stopping => 503,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What a request asks for, by its method, path and body.
+
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Map, Value as Json};
+
+use super::{Change, Code, Refusal};
+use crate::schema::{Origin, Patch, Reader, Table, Value};
+use crate::{Address, Nqn, Nsid};
+
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Debug)]
+pub(crate) enum Call {
+    Server,
+    /// With rates, if there is a time to measure them over.
+    Status(Option<Duration>),
+    Ports,
+    Subsystems,
+    Namespaces(Nqn),
+    Hosts,
+    Do(Task),
+}
+
+/// What changes a server. It does one at a time.
+#[derive(Debug)]
+pub(crate) enum Task {
+    Reload,
+    Change(Change),
+    Accept { subsystem: Nqn, nsid: Nsid },
+    Disconnect { host: Nqn, subsystem: Option<Nqn> },
+}
+
+/// `target` is the path and the query.
+pub(crate) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Refusal> {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let unknown = || Code::NotFound.because("there is no such route; each starts with /v1/");
+    let segments = path.strip_prefix("/v1/").ok_or_else(unknown)?.split('/');
+    let segments = segments.map(decode).collect::<Result<Vec<_>, _>>()?;
+    let segments: Vec<_> = segments.iter().map(String::as_str).collect();
+
+    let mut request =
+        Request { query: query.split('&').filter(|it| !it.is_empty()).collect(), body };
+    let Some(call) = request.call(method, &segments)? else {
+        let mut probe = Request { query: Vec::new(), body: b"" };
+        let mut methods = vec!["GET", "PUT", "POST", "DELETE"];
+        methods.retain(|method| !matches!(probe.call(method, &segments), Ok(None)));
+        return Err(match methods[..] {
+            [] => unknown(),
+            _ => Code::WrongMethod.because(format!("this route takes {}", methods.join(" or "))),
+        });
+    };
+    // What is ignored may have been meant to narrow the request.
+    if let Some(parameter) = request.query.first() {
+        return Err(Code::BadRequest.because(format!("this route takes no parameter {parameter}")));
+    }
+    if !request.body()?.is_empty() {
+        return Err(Code::BadRequest.because("this route takes no body"));
+    }
+    Ok(call)
+}
+
+/// The parts of a request that have not been used yet.
+struct Request<'a> {
+    query: Vec<&'a str>,
+    body: &'a [u8],
+}
+
+impl Request<'_> {
+    fn call(&mut self, method: &str, segments: &[&str]) -> Result<Option<Call>, Refusal> {
+        Ok(Some(match (method, segments) {
+            ("GET", ["server"]) => Call::Server,
+            ("GET", ["status"]) => Call::Status(self.interval()?),
+            ("GET", ["ports"]) => Call::Ports,
+            ("GET", ["subsystems"]) => Call::Subsystems,
+            ("GET", ["subsystems", nqn, "namespaces"]) => Call::Namespaces(parse(nqn)?),
+            ("GET", ["hosts"]) => Call::Hosts,
+            ("POST", ["reload"]) => Call::Do(Task::Reload),
+            ("POST", ["hosts", host, "disconnect"]) => {
+                let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
+                Call::Do(Task::Disconnect { host, subsystem })
+            }
+            ("POST", ["subsystems", nqn, "namespaces", id, "accept"]) => {
+                Call::Do(Task::Accept { subsystem: parse(nqn)?, nsid: Nsid(parse(id)?) })
+            }
+            _ => return Ok(self.change(method, segments)?.map(Task::Change).map(Call::Do)),
+        }))
+    }
+
+    fn change(&mut self, method: &str, segments: &[&str]) -> Result<Option<Change>, Refusal> {
+        let port = |scheme, socket| parse::<Address>(&format!("{scheme}://{socket}"));
+        Ok(Some(match (method, segments) {
+            ("PUT", ["ports", scheme, socket]) => {
+                Change::SetPort(port(scheme, socket)?, self.patch()?)
+            }
+            ("DELETE", ["ports", scheme, socket]) => Change::RemovePort(port(scheme, socket)?),
+            ("PUT", ["ports", scheme, socket, "ana"]) => {
+                let (body, at) = (self.body()?.into(), Reader::new(Origin::Api).key("ana"));
+                let states = Value::read(&body, &at).map_err(|it| Code::Invalid.because(it))?;
+                Change::SetAnaStates(port(scheme, socket)?, states)
+            }
+            ("PUT", ["subsystems", nqn]) => Change::SetSubsystem(parse(nqn)?, self.patch()?),
+            ("DELETE", ["subsystems", nqn]) => {
+                Change::RemoveSubsystem { nqn: parse(nqn)?, force: self.force()? }
+            }
+            ("POST", ["subsystems", nqn, "namespaces"]) => {
+                Change::SetNamespace { subsystem: parse(nqn)?, nsid: None, patch: self.patch()? }
+            }
+            ("PUT", ["subsystems", nqn, "namespaces", id]) => {
+                let (subsystem, nsid) = (parse(nqn)?, Some(Nsid(parse(id)?)));
+                Change::SetNamespace { subsystem, nsid, patch: self.patch()? }
+            }
+            ("DELETE", ["subsystems", nqn, "namespaces", id]) => {
+                let (subsystem, nsid) = (parse(nqn)?, Nsid(parse(id)?));
+                Change::RemoveNamespace { subsystem, nsid, force: self.force()? }
+            }
+            ("PUT" | "DELETE", ["subsystems", nqn, "hosts", host]) => {
+                let (subsystem, host) = (parse(nqn)?, parse(host)?);
+                Change::SetAccess { subsystem, host, allowed: method == "PUT" }
+            }
+            ("PUT", ["hosts", host]) => Change::SetHost(parse(host)?, self.patch()?),
+            ("DELETE", ["hosts", host]) => Change::RemoveHost(parse(host)?),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn patch<T: Table>(&mut self) -> Result<Patch<T>, Refusal> {
+        self.body().map(Patch::new)
+    }
+
+    fn body(&mut self) -> Result<Map<String, Json>, Refusal> {
+        let body = std::mem::take(&mut self.body);
+        if body.trim_ascii().is_empty() {
+            return Ok(Map::new());
+        }
+        // Read as any value first, since an error about its type would quote it.
+        match serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)) {
+            Ok(Json::Object(settings)) => Ok(settings),
+            Ok(_) => Err(Code::BadRequest.because("the body must be a JSON object")),
+            Err(cause) => Err(Code::BadRequest.because(format!("the body is not JSON: {cause}"))),
+        }
+    }
+
+    fn parameter<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, Refusal> {
+        let prefix = format!("{name}=");
+        let found = self.query.iter().position(|parameter| parameter.starts_with(&prefix));
+        found.map(|index| parse(&decode(&self.query.remove(index)[prefix.len()..])?)).transpose()
+    }
+
+    fn force(&mut self) -> Result<bool, Refusal> {
+        Ok(self.parameter("force")?.unwrap_or(false))
+    }
+
+    fn interval(&mut self) -> Result<Option<Duration>, Refusal> {
+        match Duration::try_from_secs_f64(self.parameter("interval")?.unwrap_or(0.0)) {
+            Ok(interval) if interval <= MAX_INTERVAL => {
+                Ok(Some(interval).filter(|it| !it.is_zero()))
+            }
+            _ => Err(Code::BadRequest.because("the interval is from 0 to 60 seconds")),
+        }
+    }
+}
+
+fn decode(text: &str) -> Result<String, Refusal> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    decoded.map(Into::into).map_err(|_| Code::BadRequest.because("the URL is not UTF-8"))
+}
+
+fn parse<T: FromStr<Err: Display>>(text: &str) -> Result<T, Refusal> {
+    text.trim().parse().map_err(|cause| Code::BadRequest.because(format!("{text:?}: {cause}")))
+}

@@ -1,0 +1,165 @@
+//! Making requests of a running server.
+
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use hyper::client::conn::http1;
+use hyper::{Method, Request};
+use hyper_util::rt::TokioIo;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use crate::api::status::Status;
+use crate::api::{About, Change, HostEntry, Outcome, Refusal};
+use crate::schema::{Namespace, Patch, Port, Subsystem, Value};
+use crate::{Address, Error, Nqn, Nsid, socket};
+
+/// A server, by its admin socket. It needs a tokio runtime.
+///
+/// Each request has a connection of its own, so a client outlasts a restart of the server. None has
+/// a time limit, and a change that the server has taken on is finished even if its future is dropped.
+#[derive(Clone, Debug)]
+pub struct Client(PathBuf);
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// The server said no.
+    #[error(transparent)]
+    Refused(Refusal),
+    /// The server on this socket gave no answer that makes sense. A change may have been made.
+    #[error("no answer from the server on {path}: {1}", path = .0.display())]
+    NoAnswer(PathBuf, Error),
+}
+
+impl Client {
+    /// Fails if nothing listens on `socket`, or if this user may not use it.
+    pub async fn connect(socket: impl Into<PathBuf>) -> io::Result<Self> {
+        let path = socket.into();
+        socket::connect(&path).await.map(|_| Self(path))
+    }
+
+    /// Which server it is.
+    pub async fn about(&self) -> Result<About, ClientError> {
+        self.ask(Method::GET, "server", None).await
+    }
+
+    /// What it is doing. Rates are measured for `interval`, from zero for none to a minute.
+    pub async fn status(&self, interval: Duration) -> Result<Status, ClientError> {
+        self.ask(Method::GET, &format!("status?interval={}", interval.as_secs_f64()), None).await
+    }
+
+    /// The ports in force.
+    pub async fn ports(&self) -> Result<Vec<Port>, ClientError> {
+        self.ask(Method::GET, "ports", None).await
+    }
+
+    /// The subsystems in force. Each namespace has its `nsid` and `ana_group`.
+    pub async fn subsystems(&self) -> Result<Vec<Subsystem>, ClientError> {
+        self.ask(Method::GET, "subsystems", None).await
+    }
+
+    /// The namespaces of one subsystem.
+    pub async fn namespaces(&self, subsystem: &Nqn) -> Result<Vec<Namespace>, ClientError> {
+        self.ask(Method::GET, &namespaces(subsystem), None).await
+    }
+
+    /// The hosts that have access or keys.
+    pub async fn hosts(&self) -> Result<Vec<HostEntry>, ClientError> {
+        self.ask(Method::GET, "hosts", None).await
+    }
+
+    /// Has it apply its file again.
+    pub async fn reload(&self) -> Result<Outcome, ClientError> {
+        self.ask(Method::POST, "reload", None).await
+    }
+
+    /// Has it edit its file and apply the result, or else leave both as they are.
+    pub async fn change(&self, change: &Change) -> Result<Outcome, ClientError> {
+        let (method, route, body) = request(change);
+        self.ask(method, &route, body).await
+    }
+
+    /// Says that this is the disk that its hosts mean, after it has changed or lost writes.
+    pub async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<Outcome, ClientError> {
+        self.ask(Method::POST, &format!("{}/{nsid}/accept", namespaces(subsystem)), None).await
+    }
+
+    /// Closes the controllers of `host`, or `only` those of one subsystem. It may connect again.
+    pub async fn disconnect(&self, host: &Nqn, only: Option<&Nqn>) -> Result<Outcome, ClientError> {
+        let only = only.map(|it| format!("?subsystem={}", segment(it))).unwrap_or_default();
+        self.ask(Method::POST, &format!("hosts/{}/disconnect{only}", segment(host)), None).await
+    }
+
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        route: &str,
+        body: Option<Json>,
+    ) -> Result<T, ClientError> {
+        let exchange = async {
+            let request = Request::builder().method(method).uri(format!("/v1/{route}"));
+            let request =
+                request.header("host", "localhost").header("content-type", "application/json");
+            let request = request.body(body.map(|it| it.to_string()).unwrap_or_default())?;
+            let stream = TokioIo::new(socket::connect(&self.0).await?);
+            let (mut sender, connection) = http1::handshake(stream).await?;
+            tokio::spawn(connection);
+            let (head, body) = sender.send_request(request).await?.into_parts();
+            let answer: Json = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+            Ok(match head.status.is_success() {
+                true => Ok(T::deserialize(answer)?),
+                false => Err(ClientError::Refused(Refusal::deserialize(&answer["error"])?)),
+            })
+        };
+        exchange.await.map_err(|cause| ClientError::NoAnswer(self.0.clone(), cause))?
+    }
+}
+
+fn request(change: &Change) -> (Method, String, Option<Json>) {
+    fn body<T>(patch: &Patch<T>) -> Option<Json> {
+        Some(patch.settings.clone().into())
+    }
+    let port = |url: &Address| format!("ports/{}/{}", url.scheme(), segment(url.socket()));
+    let host = |nqn| format!("hosts/{}", segment(nqn));
+    match change {
+        Change::SetPort(url, patch) => (Method::PUT, port(url), body(patch)),
+        Change::SetAnaStates(url, all) => (Method::PUT, port(url) + "/ana", Some(all.write())),
+        Change::RemovePort(url) => (Method::DELETE, port(url), None),
+        Change::SetSubsystem(nqn, patch) => (Method::PUT, subsystem(nqn), body(patch)),
+        Change::RemoveSubsystem { nqn, force } => {
+            (Method::DELETE, format!("{}?force={force}", subsystem(nqn)), None)
+        }
+        Change::SetNamespace { subsystem, nsid, patch } => match nsid {
+            Some(nsid) => (Method::PUT, format!("{}/{nsid}", namespaces(subsystem)), body(patch)),
+            None => (Method::POST, namespaces(subsystem), body(patch)),
+        },
+        Change::RemoveNamespace { subsystem, nsid, force } => {
+            (Method::DELETE, format!("{}/{nsid}?force={force}", namespaces(subsystem)), None)
+        }
+        Change::SetHost(nqn, patch) => (Method::PUT, host(nqn), body(patch)),
+        Change::RemoveHost(nqn) => (Method::DELETE, host(nqn), None),
+        Change::SetAccess { subsystem: of, host: nqn, allowed } => {
+            let method = if *allowed { Method::PUT } else { Method::DELETE };
+            (method, format!("{}/{}", subsystem(of), host(nqn)), None)
+        }
+    }
+}
+
+fn subsystem(nqn: &Nqn) -> String {
+    format!("subsystems/{}", segment(nqn))
+}
+
+fn namespaces(nqn: &Nqn) -> String {
+    subsystem(nqn) + "/namespaces"
+}
+
+fn segment(name: impl Display) -> String {
+    utf8_percent_encode(&name.to_string(), NON_ALPHANUMERIC).to_string()
+}

@@ -1,0 +1,225 @@
+//! Turning settings into what the target library takes.
+
+mod ceph;
+mod storage;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nvmeof_rdma::Rdma;
+use nvmeof_target::{
+    AnaGroup, Backend, Config, ConfigError, Error as TargetError, Fabric, Hosts, Limits,
+    NamespaceConfig, Nguid, Nqn, Options, Part, PortConfig, StaticController, SubsystemConfig,
+    Workers,
+};
+use nvmeof_tcp::Tcp;
+
+pub(crate) use self::storage::{Access, Storage};
+use crate::discovery::Discovery;
+use crate::schema::{Fault, Namespace, Place, Settings, Size, Subsystem};
+use crate::{Error, keys};
+
+/// What a target is started with. The state directory is left for the caller to open.
+pub fn options(settings: &Settings) -> Options {
+    let mut options = Options::default();
+    if let Some(cores) = &settings.cores {
+        options.workers = Workers::Pinned(cores.0.clone());
+    }
+    options.limits = limits(settings);
+    options
+}
+
+pub(crate) fn limits(settings: &Settings) -> Limits {
+    let (set, mut limits) = (&settings.limits, Limits::default());
+    let bytes = |size: Size| size.0.try_into().unwrap_or(usize::MAX);
+    let seconds = |count: u32| Duration::from_secs(count.into());
+    limits.connections = set.connections.unwrap_or(limits.connections);
+    limits.io_queues = set.io_queues.unwrap_or(limits.io_queues);
+    limits.queue_depth = set.queue_depth.unwrap_or(limits.queue_depth);
+    limits.worker_memory = set.worker_memory.map_or(limits.worker_memory, bytes);
+    limits.connection_memory = set.connection_memory.map_or(limits.connection_memory, bytes);
+    limits.connect_timeout = set.connect_timeout_seconds.map_or(limits.connect_timeout, seconds);
+    limits.stall_timeout = set.stall_timeout_seconds.map_or(limits.stall_timeout, seconds);
+    let microseconds = |count: u32| Duration::from_micros(count.into());
+    limits.poll_time = set.poll_microseconds.map_or(limits.poll_time, microseconds);
+    limits
+}
+
+/// What a target is to serve, with its backends open and its keys read. This blocks.
+///
+/// It takes a [`Server`](crate::server::Server) to keep those open from one configuration to the
+/// next, to lock out a host that loses its key, and to announce, register or pull.
+pub fn config(settings: &Settings) -> Result<Config, Error> {
+    checked(settings, Access::Open)
+}
+
+/// The configuration of a first start.
+pub(crate) fn checked(settings: &Settings, access: Access) -> Result<Config, Error> {
+    let (mut config, _) = open(settings, &Storage::default(), access)?;
+    finish(settings, &mut config)?;
+    Ok(config)
+}
+
+/// The configuration as far as it needs no namespace ids, and its backends. Those in `running` are
+/// not opened again.
+pub(crate) fn open(
+    settings: &Settings,
+    running: &Storage,
+    access: Access,
+) -> Result<(Config, Storage), Error> {
+    options(settings).check().map_err(fault)?;
+    let (mut config, mut storage) = (Config::default(), Storage::new(settings));
+    for index in 0..settings.ports.len() {
+        config.ports.push(port(settings, index)?);
+    }
+    for (index, settings) in settings.subsystems.iter().enumerate() {
+        let (nqn, mut subsystem) = (&settings.nqn, subsystem(settings, index)?);
+        for (at, settings) in settings.namespaces.iter().enumerate() {
+            let (backend, block_size) = storage
+                .open(running, nqn, settings, access)
+                .map_err(|cause| Place::namespace(index, at).key("backend").fault(cause))?;
+            subsystem.namespaces.push(namespace(settings, backend, block_size));
+        }
+        config.subsystems.push(subsystem);
+    }
+    keys::configure(&settings.hosts, &mut config)?;
+    // A running server puts its own in place of this, which has the registrations.
+    config.discovery = Discovery::default().prepare(settings)?.config();
+    Ok((config, storage))
+}
+
+/// Adds to `config` what follows from the ids in `settings`, and checks it.
+pub(crate) fn finish(settings: &Settings, config: &mut Config) -> Result<(), Fault> {
+    for (index, (settings, subsystem)) in
+        settings.subsystems.iter().zip(&mut config.subsystems).enumerate()
+    {
+        for (at, ((nsid, settings), namespace)) in
+            settings.numbered().zip(&mut subsystem.namespaces).enumerate()
+        {
+            let no_group = || format!("an image with nsid {nsid} needs an `ana_group` of its own");
+            namespace.ana_group = AnaGroup::new(settings.ana_group_as(nsid).0)
+                .ok_or_else(|| Place::namespace(index, at).fault(no_group()))?;
+        }
+    }
+    config.check().map_err(fault)
+}
+
+/// Finds the setting behind a rule of the target's, whose fields mostly have the same names.
+fn fault(violation: ConfigError) -> Fault {
+    let subsystem = |index| Place::of("subsystem").item(index);
+    let table = match violation.part {
+        Part::Limits => Place::of("limits"),
+        Part::Port(index) => Place::of("port").item(index),
+        Part::Host(index) => Place::of("host").item(index),
+        Part::Discovery => Place::of("discovery"),
+        Part::Referral(index) => Place::of("referral").item(index),
+        Part::Subsystem(index) => subsystem(index),
+        Part::Controller(index, at) => subsystem(index).key("controller").item(at),
+        Part::Namespace(index, at) => Place::namespace(index, at),
+        _ => Place::default(),
+    };
+    let key = match (violation.part, violation.field) {
+        (Part::Port(_), "address") => "listen",
+        (_, "workers") => "cores",
+        (_, "controller_ids" | "id") => "cntlid",
+        (_, "connect_timeout") => "connect_timeout_seconds",
+        (_, "stall_timeout") => "stall_timeout_seconds",
+        (_, "poll_time") => "poll_microseconds",
+        (_, same) => same,
+    };
+    table.key(key).fault(violation)
+}
+
+/// Finds the setting behind an error of a target that was given `settings`, if it names one.
+pub(crate) fn trace(error: TargetError, settings: &Settings) -> Error {
+    let place = match &error {
+        TargetError::Listen { address, .. } => {
+            let index = settings.ports.iter().rposition(|port| port.listen == *address);
+            index.map(|index| Place::of("port").item(index).key("listen"))
+        }
+        TargetError::Open { subsystem, nsid, .. } => {
+            settings.subsystem(subsystem).ok().and_then(|(index, subsystem)| {
+                let at = subsystem.numbered().position(|(it, _)| it == *nsid)?;
+                Some(Place::namespace(index, at).key("backend"))
+            })
+        }
+        _ => None,
+    };
+    match place {
+        Some(place) => place.fault(error).into(),
+        None => error.into(),
+    }
+}
+
+fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
+    let (settings, place) = (&all.ports[index], Place::of("port").item(index));
+    let address = settings.listen;
+    for (item, nqn) in settings.subsystems.iter().flatten().enumerate() {
+        all.subsystem(nqn).map_err(|cause| place.key("subsystems").item(item).fault(cause))?;
+    }
+    let fabric: Arc<dyn Fabric> = match address.scheme() {
+        "tcp" => Arc::new(Tcp::default()),
+        "rdma" => Arc::new(Rdma::default()),
+        _ => {
+            let cause = format!("cannot listen on {address}: use tcp or rdma");
+            return Err(place.key("listen").fault(cause));
+        }
+    };
+    let mut port = PortConfig::new(fabric, address);
+    port.subsystems = all.served_by(settings).map(FromIterator::from_iter);
+    port.tos = settings.tos;
+    port.tls = settings.tls;
+    for (&id, &state) in &settings.ana {
+        let no_group = || format!("`ana`: an ANA group is from 1 to {}, not {id}", AnaGroup::LAST);
+        let place = place.key("ana").key(&id.to_string());
+        port.ana.insert(AnaGroup::new(id).ok_or_else(|| place.fault(no_group()))?, state);
+    }
+    port.retired = settings.retired;
+    port.retry_oversized = settings.retry_oversized;
+    Ok(port)
+}
+
+/// A subsystem, still without its namespaces.
+fn subsystem(settings: &Subsystem, index: usize) -> Result<SubsystemConfig, Fault> {
+    let nqn = &settings.nqn;
+    let hosts = match (settings.allow_any_host, &settings.hosts[..]) {
+        (true, []) => Hosts::Any,
+        (true, _) => {
+            let place = Place::of("subsystem").item(index).key("allow_any_host");
+            return Err(place.fault(format!("{nqn} has both `hosts` and `allow_any_host`")));
+        }
+        (false, hosts) => only(hosts),
+    };
+    let mut subsystem = SubsystemConfig::new(nqn.clone(), hosts);
+    subsystem.controller_ids = settings.cntlid.clone().unwrap_or(subsystem.controller_ids);
+    subsystem.serial.clone_from(&settings.serial);
+    subsystem.model.clone_from(&settings.model);
+    for settings in &settings.controllers {
+        let mut controller = StaticController::new(settings.cntlid, settings.host.clone());
+        controller.port = settings.port;
+        subsystem.static_controllers.push(controller);
+    }
+    Ok(subsystem)
+}
+
+fn namespace(
+    settings: &Namespace,
+    backend: Arc<dyn Backend>,
+    block_size: Option<u32>,
+) -> NamespaceConfig {
+    let mut namespace = NamespaceConfig::new(backend);
+    namespace.nsid = settings.nsid;
+    let bytes = |size: Size| size.0.try_into().unwrap_or(u32::MAX);
+    namespace.block_size = settings.block_size.map(bytes).or(block_size);
+    namespace.uuid = settings.uuid;
+    namespace.nguid =
+        settings.nguid.map_or(namespace.nguid, |it| it.0.map_or(Nguid::None, Nguid::Fixed));
+    namespace.read_only = settings.read_only;
+    namespace.write_cache = settings.write_cache.unwrap_or(namespace.write_cache);
+    namespace.hosts = settings.hosts.as_deref().map_or(Hosts::Any, only);
+    namespace
+}
+
+fn only(hosts: &[Nqn]) -> Hosts {
+    Hosts::Only(hosts.iter().cloned().collect())
+}

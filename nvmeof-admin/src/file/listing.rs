@@ -1,0 +1,38 @@
+//! Settings as the admin API lists them.
+
+use std::collections::BTreeMap;
+
+use nvmeof_target::Config;
+
+use crate::Nqn;
+use crate::api::{HostEntry, Listing};
+use crate::schema::{Port, Settings};
+
+impl Listing {
+    /// The settings with all that follows from them written out. `config` was made from them.
+    pub(crate) fn of(settings: &Settings, config: &Config) -> Self {
+        fn entry<'a>(all: &'a mut BTreeMap<Nqn, HostEntry>, nqn: &Nqn) -> &'a mut HostEntry {
+            let new =
+                HostEntry { nqn: nqn.clone(), subsystems: vec![], keys: vec![], locked: false };
+            all.entry(nqn.clone()).or_insert(new)
+        }
+        let (mut subsystems, mut hosts) = (settings.subsystems.clone(), BTreeMap::new());
+        for (listed, subsystem) in subsystems.iter_mut().zip(&settings.subsystems) {
+            for (listed, (nsid, it)) in listed.namespaces.iter_mut().zip(subsystem.numbered()) {
+                (listed.nsid, listed.ana_group) = (Some(nsid), Some(it.ana_group_as(nsid)));
+            }
+            for host in &subsystem.hosts {
+                entry(&mut hosts, host).subsystems.push(subsystem.nqn.clone());
+            }
+        }
+        for host in &settings.hosts {
+            entry(&mut hosts, &host.nqn).keys = host.key_names().map(str::to_owned).collect();
+        }
+        for host in config.hosts.iter().filter(|host| host.locked) {
+            entry(&mut hosts, &host.nqn).locked = true;
+        }
+        let port = |it: &Port| Port { subsystems: settings.served_by(it), ..it.clone() };
+        let ports = settings.ports.iter().map(port).collect();
+        Self { ports, subsystems, hosts: hosts.into_values().collect() }
+    }
+}

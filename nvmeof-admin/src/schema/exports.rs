@@ -1,0 +1,158 @@
+//! What is served, where, and to whom: the tables that the admin API changes.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use super::{AnaGroup, BackendName, Engine, Key, Nguid, Patch, Size, Value};
+use crate::{Address, AnaState, ControllerId, DhGroup, Hash, Nqn, Nsid, TlsPolicy, Uuid};
+
+tables! {
+    /// An address to listen on: `[[port]]`.
+    pub struct Port {
+        /// Where to listen.
+        listen: Address,
+        /// Serve only these subsystems, and not all.
+        subsystems: Option<Vec<Nqn>>,
+        /// The DSCP and ECN bits of its packets.
+        tos: Option<u8>,
+        /// The state of each ANA group that is not optimized.
+        ana: BTreeMap<u32, AnaState>,
+        /// End this path for good, so that hosts stop trying it.
+        retired: bool,
+        /// Let a host that comes from nvmet send a command of over 1 MiB again, in pieces.
+        retry_oversized: bool,
+        /// Whether its connections use TLS: off, optional or required.
+        tls: TlsPolicy,
+    }
+
+    /// A set of namespaces under one name: `[[subsystem]]`.
+    pub struct Subsystem {
+        /// Its name.
+        nqn: Nqn,
+        /// The hosts that may connect.
+        hosts: Vec<Nqn>,
+        /// Admit every host that can reach a port, in place of a list.
+        allow_any_host: bool,
+        /// Its first and last controller id.
+        cntlid: Option<RangeInclusive<ControllerId>>,
+        /// Its serial number, of up to 20 ASCII characters.
+        serial: Option<String>,
+        /// Its model, of up to 40 ASCII characters.
+        model: Option<String>,
+        /// Its static controllers.
+        controllers as "controller": Vec<Controller>,
+        /// Its disks.
+        namespaces as "namespace": Vec<Namespace>,
+    }
+
+    /// A controller with a fixed id: `[[subsystem.controller]]`.
+    pub struct Controller {
+        /// Its id.
+        cntlid: ControllerId,
+        /// The host that it is for.
+        host: Nqn,
+        /// The port that it is on, by default any.
+        port: Option<Address>,
+    }
+
+    /// A disk in a subsystem: `[[subsystem.namespace]]`.
+    pub struct Namespace {
+        /// Its storage.
+        backend: BackendName,
+        /// Its id, by default the one that this disk has or had, or else one that no host can hold.
+        nsid: Option<Nsid>,
+        /// The size of its blocks: 512, 1024, 2048 or 4096.
+        block_size: Option<Size>,
+        /// What hosts know the disk by.
+        uuid: Option<Uuid>,
+        /// Its other identifier: 32 hexadecimal digits, or none.
+        nguid: Option<Nguid>,
+        /// Its ANA group, from 1 to 128.
+        ana_group: Option<AnaGroup>,
+        /// Refuse writes.
+        read_only: bool,
+        /// With false, make every write durable before it completes.
+        write_cache: Option<bool>,
+        /// Show it only to these of the subsystem's hosts.
+        hosts: Option<Vec<Nqn>>,
+        /// Demand O_DIRECT, or with false use the page cache.
+        direct: Option<bool>,
+        /// What carries out its I/O: io_uring, threads or auto.
+        engine: Option<Engine>,
+    }
+
+    /// The keys of a host: `[[host]]`. They admit it to nothing.
+    pub struct Host {
+        /// Its name.
+        nqn: Nqn,
+        /// The key with which the host proves who it is.
+        dhchap_key: Option<Key>,
+        /// A file that the server reads that key from.
+        dhchap_key_file: Option<PathBuf>,
+        /// The key with which the server proves who it is.
+        dhchap_ctrl_key: Option<Key>,
+        /// A file that the server reads that key from.
+        dhchap_ctrl_key_file: Option<PathBuf>,
+        /// The hash for DH-HMAC-CHAP: sha256, sha384 or sha512.
+        dhchap_hash: Option<Hash>,
+        /// The group for DH-HMAC-CHAP: null, or ffdhe2048 to ffdhe8192.
+        dhchap_group: Option<DhGroup>,
+        /// With false, let it read the discovery log without a key.
+        dhchap_discovery: Option<bool>,
+        /// Its key for TLS.
+        tls_key: Option<Key>,
+        /// A file that the server reads that key from.
+        tls_key_file: Option<PathBuf>,
+        /// Let in anyone who claims its name, although it has had a key.
+        allow_without_key: bool,
+    }
+}
+
+impl Patch<Subsystem> {
+    /// Admits these hosts, beside those that it admits already.
+    #[must_use]
+    pub fn allow(self, hosts: &[Nqn]) -> Self {
+        self.with("allow", hosts.to_vec().write())
+    }
+}
+
+impl Patch<Host> {
+    /// Admits it to these subsystems too, in the same step that sets its keys.
+    #[must_use]
+    pub fn allow(self, subsystems: &[Nqn]) -> Self {
+        self.with("allow", subsystems.to_vec().write())
+    }
+}
+
+impl Host {
+    /// Each key's name, and the values of that setting and of the one that ends in `_file`.
+    pub(crate) fn keys(&self) -> [(&'static str, Option<&Key>, Option<&Path>); 3] {
+        [
+            ("dhchap_key", &self.dhchap_key, &self.dhchap_key_file),
+            ("dhchap_ctrl_key", &self.dhchap_ctrl_key, &self.dhchap_ctrl_key_file),
+            ("tls_key", &self.tls_key, &self.tls_key_file),
+        ]
+        .map(|(name, key, file)| (name, key.as_ref(), file.as_deref()))
+    }
+
+    /// The names of the keys that it has.
+    pub(crate) fn key_names(&self) -> impl Iterator<Item = &'static str> {
+        self.keys().into_iter().filter(|it| it.1.is_some() || it.2.is_some()).map(|it| it.0)
+    }
+}
+
+impl Subsystem {
+    /// The namespaces with their ids, or with their positions until they have been given ids.
+    pub fn numbered(&self) -> impl Iterator<Item = (Nsid, &Namespace)> {
+        (1..).zip(&self.namespaces).map(|(position, it)| (it.nsid.unwrap_or(Nsid(position)), it))
+    }
+}
+
+impl Namespace {
+    /// Its ANA group if it has this id. Each Ceph image needs one to itself, the same on all gateways.
+    pub fn ana_group_as(&self, nsid: Nsid) -> AnaGroup {
+        let is_image = matches!(self.backend, BackendName::Rbd(_));
+        self.ana_group.unwrap_or(AnaGroup(if is_image { nsid.0.saturating_add(1) } else { 1 }))
+    }
+}

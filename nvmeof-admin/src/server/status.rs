@@ -1,0 +1,130 @@
+//! The answer to `GET /v1/status`.
+
+use std::collections::BTreeMap;
+
+use nvmeof_target::status::{
+    Activity, ControllerStatus, NamespaceStatus, Operation, Snapshot, SubsystemStatus, Transfers,
+};
+
+use crate::Uuid;
+use crate::api::Listing;
+use crate::api::status::{
+    Buffers, Controller, Counters, Discovery, HostIo, Io, Namespace, Port, Rate, Status, Subsystem,
+};
+use crate::schema::BackendName;
+
+/// It has rates if there is a snapshot from `before`.
+pub(super) fn of(
+    now: &Snapshot,
+    before: Option<&Snapshot>,
+    listing: &Listing,
+    discovery: Discovery,
+) -> Status {
+    // In the middle of a reload, the listing may not be that of these ports.
+    let is_listed = listing.ports.len() == now.ports.len();
+    let ports = now.ports.iter().enumerate().map(|(index, port)| Port {
+        address: port.address,
+        down: port.down.clone(),
+        retired: is_listed && listing.ports[index].retired,
+        connections: port.connections,
+    });
+    let seconds = before.map(|before| now.uptime.saturating_sub(before.uptime).as_secs_f64());
+    let subsystems = now.subsystems.iter().map(|now| {
+        let before = before.and_then(|it| it.subsystems.iter().find(|it| it.nqn == now.nqn));
+        subsystem(now, before, seconds.filter(|&it| it > 0.0), listing)
+    });
+    let buffers = now.buffers;
+    Status {
+        uptime_seconds: now.uptime.as_secs(),
+        ports: ports.collect(),
+        subsystems: subsystems.collect(),
+        discovery_controllers: now.discovery_controllers.iter().map(controller).collect(),
+        discovery,
+        errors: now.faults.iter().map(|(kind, count)| (kind.name().into(), *count)).collect(),
+        buffers: Buffers {
+            bytes: buffers.size,
+            bytes_in_use: buffers.in_use,
+            waits: buffers.waits,
+        },
+    }
+}
+
+fn subsystem(
+    now: &SubsystemStatus,
+    before: Option<&SubsystemStatus>,
+    seconds: Option<f64>,
+    listing: &Listing,
+) -> Subsystem {
+    let listed = listing.subsystems.iter().find(|it| it.nqn == now.nqn);
+    let namespaces = now.namespaces.iter().map(|now| {
+        let before = before.and_then(|it| it.namespaces.iter().find(|it| it.uuid == now.uuid));
+        let listed =
+            listed.and_then(|it| it.namespaces.iter().find(|it| it.nsid == Some(now.nsid)));
+        namespace(now, before, seconds, listed.map(|it| it.backend.clone()))
+    });
+    Subsystem {
+        nqn: now.nqn.clone(),
+        namespaces: namespaces.collect(),
+        controllers: now.controllers.iter().map(controller).collect(),
+    }
+}
+
+fn namespace(
+    now: &NamespaceStatus,
+    before: Option<&NamespaceStatus>,
+    seconds: Option<f64>,
+    backend: Option<BackendName>,
+) -> Namespace {
+    let earlier = before.iter().flat_map(|it| &it.hosts);
+    let earlier: BTreeMap<_, _> = earlier.map(|it| (&it.host, &it.activity)).collect();
+    let hosts = now.hosts.iter().map(|now| HostIo {
+        host: now.host.clone(),
+        io: io(&now.activity, earlier.get(&now.host).copied(), seconds),
+    });
+    Namespace {
+        nsid: now.nsid,
+        backend,
+        uuid: now.uuid,
+        size: now.size,
+        block_size: now.block_size,
+        ana_group: now.ana_group.get(),
+        read_only: now.read_only,
+        state: now.down.as_ref().map_or("up", |it| it.kind.name()).to_owned(),
+        down: now.down.as_ref().map(|it| it.message.clone()),
+        lost_writes: now.lost_writes.clone(),
+        io: io(&now.activity(), before.map(NamespaceStatus::activity).as_ref(), seconds),
+        hosts: hosts.collect(),
+    }
+}
+
+fn io(now: &Activity, before: Option<&Activity>, seconds: Option<f64>) -> Io {
+    let counters = |(operation, now): (Operation, &Transfers)| {
+        let before = before.map(|before| *before.of(operation)).unwrap_or_default();
+        let commands = now.commands.saturating_sub(before.commands) as f64;
+        let waited = now.latency.total().saturating_sub(before.latency.total());
+        let rate = seconds.map(|seconds| Rate {
+            commands_per_second: commands / seconds,
+            bytes_per_second: now.bytes.saturating_sub(before.bytes) as f64 / seconds,
+            mean_latency_seconds: (commands > 0.0).then(|| waited.as_secs_f64() / commands),
+        });
+        let Transfers { commands, bytes, errors, .. } = *now;
+        (operation.name().to_owned(), Counters { commands, bytes, errors, rate })
+    };
+    now.iter().map(counters).collect()
+}
+
+fn controller(controller: &ControllerStatus) -> Controller {
+    let security = &controller.security;
+    Controller {
+        cntlid: controller.id,
+        host: controller.host.clone(),
+        host_id: Uuid::from_bytes(controller.host_id.0),
+        peer: controller.peer.socket(),
+        port: controller.local,
+        security: security.to_string(),
+        tls: security.tls.is_some(),
+        authenticated: security.tls.is_some() || security.dhchap.is_some(),
+        io_queues: controller.io_queues,
+        connected_seconds: controller.age.as_secs(),
+    }
+}
