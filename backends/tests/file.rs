@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use common::*;
 use nvmeof_backends::{Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity};
-use nvmeof_io::{Budget, Pool, Worker};
+use nvmeof_io::{Pool, Worker};
 
 fn directory() -> tempfile::TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
@@ -198,9 +198,8 @@ fn an_abandoned_read_keeps_its_buffer_until_the_kernel_is_done() {
     fs::write(&image, vec![7; MIB as usize]).unwrap();
     image.as_file().sync_all().unwrap();
     let pool = Pool::new(MIB as usize);
-    let budget = Budget::new(&pool, MIB as usize);
     let take_and_wipe = async || {
-        let mut buffer = budget.reserve(MIB as usize).await.into_buffer();
+        let mut buffer = pool.quota().acquire(MIB as usize).await.into_buffer();
         buffer.fill(0);
         buffer
     };

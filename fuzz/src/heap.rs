@@ -2,7 +2,7 @@
 
 use test_support::Counting;
 
-/// The most that may stay allocated between inputs. TCP keeps up to 8 MiB of spare buffers.
+/// The most that may stay allocated between inputs.
 const KEPT_LIMIT: usize = 10 << 20;
 
 #[global_allocator]

@@ -81,6 +81,6 @@ pub use nvmeof_fabrics::{HostId, Nqn};
 #[doc(no_inline)]
 pub use nvmeof_transport::host::{Connector, Response};
 #[doc(no_inline)]
-pub use nvmeof_transport::{Address, Budget, Buffer, Error as TransportError, Pool};
+pub use nvmeof_transport::{Address, Buffer, Error as TransportError, Pool};
 pub use options::{ConnectOptions, MultipathOptions};
 pub use queue::{QueueFull, RawQueue};

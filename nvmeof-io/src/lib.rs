@@ -3,6 +3,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Hold the data of a command | [`Buffer`], from a [`Pool`] |
+//! | Share memory or any other resource fairly | [`Quota`] |
 //! | Send a backend's memory without a copy | [`Loan`] and [`Payload`] |
 //! | Share state among the queues or disks of one thread | [`Worker::local`] |
 //! | Find completions in memory, with no system call | [`Worker::spawn_poller`] |
@@ -28,10 +29,14 @@
 mod buffer;
 pub mod clock;
 mod dynamic_library;
+mod pages;
+mod quota;
 mod range_lock;
 pub mod size;
 mod worker;
 
-pub use buffer::{Budget, Buffer, Lender, Loan, Owner, Payload, Pool, Reservation};
+pub use buffer::{Buffer, Lender, Loan, Payload, Pool};
+pub use pages::Owner;
+pub use quota::{Acquire, Permit, Quota};
 pub use range_lock::{Access, RangeGuard, RangeLock};
 pub use worker::{Interest, Registration, Worker};

@@ -3,29 +3,29 @@
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 
-use crate::allowance::Standing;
+use crate::memory::Memory;
 use crate::socket::Socket;
 use crate::tls::Records;
 
 /// What the PDUs travel in. The methods are those of [`Socket`].
 pub(crate) struct Channel {
     pub(crate) socket: Socket,
-    pub(crate) standing: Standing,
+    pub(crate) memory: Memory,
     tls: Option<Box<Records>>,
     /// Whether TLS has delivered bytes since [`Self::ask_for_the_rest`].
     has_new_records: bool,
 }
 
 impl Channel {
-    pub(crate) fn new(socket: Socket, standing: Standing, tls: Option<Records>) -> Self {
-        Self { socket, standing, tls: tls.map(Box::new), has_new_records: false }
+    pub(crate) fn new(socket: Socket, memory: Memory, tls: Option<Records>) -> Self {
+        Self { socket, memory, tls: tls.map(Box::new), has_new_records: false }
     }
 
     #[inline]
     pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.tls {
             None => self.socket.poll_readable(cx),
-            Some(tls) => tls.poll_readable(cx, &mut self.socket),
+            Some(tls) => tls.poll_readable(cx, &mut self.socket, &self.memory),
         }
     }
 
@@ -34,7 +34,7 @@ impl Channel {
         match &mut self.tls {
             None => self.socket.try_read(first, second),
             Some(tls) => tls
-                .try_read(&mut self.socket, self.standing, [first, second])
+                .try_read(&mut self.socket, &self.memory, [first, second])
                 .inspect(|&count| self.has_new_records |= count > 0),
         }
     }
@@ -58,7 +58,7 @@ impl Channel {
     ) -> Poll<io::Result<usize>> {
         match &mut self.tls {
             None => self.socket.poll_write(cx, slices, length),
-            Some(tls) => tls.poll_write(cx, &mut self.socket, self.standing, slices, length),
+            Some(tls) => tls.poll_write(cx, &mut self.socket, &self.memory, slices, length),
         }
     }
 
@@ -66,7 +66,7 @@ impl Channel {
     pub(crate) fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.tls {
             None => Poll::Ready(Ok(())),
-            Some(tls) => tls.poll_drain(cx, &mut self.socket),
+            Some(tls) => tls.poll_drain(cx, &mut self.socket, &self.memory),
         }
     }
 

@@ -47,21 +47,23 @@
 //!
 //! # Memory
 //!
-//! An idle connection holds no buffer. Beside the pool, a target's connection can always hold 17 KiB
-//! of input and 32 KiB of in-capsule data that waits for a buffer, and with TLS a record each way.
-//! All beyond that comes from 32 MiB that a thread's connections share, and which is closed to a host
-//! until it has been admitted. When that is used up, connections read less at a time, or wait. Two
-//! at a time may exceed it by a queue full of capsules, if they could not get on otherwise.
+//! An idle connection holds no buffer. The connections of a worker share a bounded amount beside the
+//! pool, which is closed to a host until it has
+//! [authenticated](nvmeof_transport::target::Queue::authenticated). When that is used up, they read
+//! less at a time, or wait. The figures are under "Memory" in the project's `docs/server.md`.
+//!
+//! Connections that have no worker share it with those that the same thread opens through the same
+//! [`Tcp`] or its clones. Their hosts count as authenticated from the start.
 
-mod allowance;
 mod channel;
 mod connection;
 mod crc;
 mod host;
+mod memory;
 mod receive;
 mod send;
 mod socket;
-mod spare;
+mod staging;
 mod target;
 mod tls;
 
@@ -72,6 +74,8 @@ use nvmeof_transport::host::{Connector, Queue, QueueOptions};
 use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
+use self::memory::{Memory, Peer, SharedByThread};
+
 /// The most data that the target takes in a capsule.
 const CAPSULE_DATA_SIZE: usize = 16 * 1024;
 
@@ -81,6 +85,7 @@ const CAPSULE_DATA_SIZE: usize = 16 * 1024;
 #[derive(Clone, Debug, Default)]
 pub struct Tcp {
     request: IcRequest,
+    shared: SharedByThread,
 }
 
 impl Tcp {
@@ -113,7 +118,7 @@ impl Fabric for Tcp {
         address: Address,
         options: &ListenOptions,
     ) -> Result<Box<dyn Listener>, Error> {
-        Ok(Box::new(target::Port::open(address.socket(), options)?))
+        Ok(Box::new(target::Port::open(address.socket(), options, self.shared.clone())?))
     }
 
     fn supports_tls(&self) -> bool {
@@ -128,7 +133,8 @@ impl Connector for Tcp {
         address: Address,
         options: &QueueOptions,
     ) -> Result<Box<dyn Queue>, Error> {
-        Ok(Box::new(host::HostQueue::connect(address, &self.request, options).await?))
+        let memory = Memory { shared: self.shared.get(), peer: Peer::Target };
+        Ok(Box::new(host::HostQueue::connect(address, &self.request, options, memory).await?))
     }
 
     fn supports_tls(&self) -> bool {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::task::{Context, Poll};
 
 use crate::channel::Channel;
-use crate::spare::{LARGE, Spare};
+use crate::staging::{LARGE, Staging};
 
 /// A transfer this long costs more to copy than to read with a system call of its own.
 const BULK: usize = 32 * 1024;
@@ -14,7 +14,7 @@ const SHORT_READ_AHEAD: usize = 2048;
 
 /// A connection's input. It has a receive buffer only while the socket has bytes for it.
 pub(crate) struct Input {
-    bytes: Spare,
+    bytes: Staging,
     unread: Range<usize>,
     /// How many bulk transfers the peer has been asked for.
     bulk_due: usize,
@@ -24,7 +24,7 @@ pub(crate) struct Input {
 
 impl Input {
     pub(crate) fn new() -> Self {
-        Self { bytes: Spare::default(), unread: 0..0, bulk_due: 0, read_ahead: SHORT_READ_AHEAD }
+        Self { bytes: Staging::default(), unread: 0..0, bulk_due: 0, read_ahead: SHORT_READ_AHEAD }
     }
 
     #[inline]
@@ -71,11 +71,11 @@ impl Input {
             if !direct.is_empty() || !self.unread.is_empty() {
                 channel.ask_for_the_rest();
             }
-            self.bytes.shrink(&mut self.unread);
+            self.bytes.shrink(&mut self.unread, &channel.memory);
             self.read_ahead = SHORT_READ_AHEAD;
             return Poll::Pending;
         }
-        self.bytes.make_room(&mut self.unread, channel.standing);
+        self.bytes.make_room(&mut self.unread, &channel.memory);
         if direct.len() >= BULK / 2 {
             self.read_ahead = SHORT_READ_AHEAD;
         }
@@ -95,13 +95,13 @@ impl Input {
         loop {
             self.unread = 0..0;
             if std::task::ready!(self.poll_read(cx, channel, &mut [])).is_err() {
-                self.bytes.shrink(&mut self.unread);
+                self.bytes.shrink(&mut self.unread, &channel.memory);
                 return Poll::Ready(());
             }
         }
     }
 
-    /// Whether it holds a buffer that counts against the allowance.
+    /// Whether it holds a buffer that needs a permit.
     pub(crate) fn is_large(&self) -> bool {
         self.bytes.is_large()
     }

@@ -71,4 +71,4 @@ pub use nvmeof_discovery::{AddressSubtype, RdmaProvider};
 pub use nvmeof_fabrics::TransportType;
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{Identity, Psk};
-pub use nvmeof_io::{Budget, Buffer, Lender, Loan, Payload, Pool, Reservation, Worker};
+pub use nvmeof_io::{Acquire, Buffer, Lender, Loan, Payload, Permit, Pool, Quota, Worker};

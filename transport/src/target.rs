@@ -94,14 +94,14 @@ pub trait Incoming: Send {
     /// the future if it takes too long.
     ///
     /// Nearly all buffers that the queue is given come from `pool`, which the worker's other queues
-    /// share. A few, of up to [`Budget::RESERVE`](crate::Budget::RESERVE) bytes, do not.
+    /// share. A few, of up to [`Pool::MAX_HEAP_BUFFER`] bytes, do not.
     async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn Queue>, Error>;
 
     /// Does what [`establish`](Self::establish) does, on `worker`. This is what the target calls.
     ///
     /// A fabric implements it to share [state](Worker::local) among a worker's queues, or to
     /// [poll](Worker::spawn_poller) for them. One that wraps another should pass it on, or else each
-    /// queue inside works alone.
+    /// queue inside works alone. The caller must also call [`Queue::authenticated`].
     async fn establish_on(
         self: Box<Self>,
         pool: &Pool,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use nvmeof_discovery::AddressSubtype;
 use nvmeof_transport::target::{Fabric, Incoming, ListenOptions, Listener, Queue};
-use nvmeof_transport::{Address, Error, Pool, async_trait};
+use nvmeof_transport::{Address, Error, Pool, Worker, async_trait};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pools(Arc<Mutex<Vec<Pool>>>);
@@ -20,7 +20,7 @@ impl Pools {
     pub(super) fn assert_full(&self) {
         for pool in self.0.lock().expect("no panic").iter() {
             assert_eq!(pool.available(), pool.size(), "a buffer never came back");
-            assert_eq!(pool.waiters(), 0, "a budget still waits");
+            assert_eq!(pool.quota().waiters(), 0, "a command still waits");
         }
     }
 }
@@ -64,5 +64,14 @@ impl Incoming for Watched<Box<dyn Incoming>> {
     async fn establish(self: Box<Self>, pool: &Pool) -> Result<Box<dyn Queue>, Error> {
         self.1.0.lock().expect("no panic").push(pool.clone());
         self.0.establish(pool).await
+    }
+
+    async fn establish_on(
+        self: Box<Self>,
+        pool: &Pool,
+        worker: &Worker,
+    ) -> Result<Box<dyn Queue>, Error> {
+        self.1.0.lock().expect("no panic").push(pool.clone());
+        self.0.establish_on(pool, worker).await
     }
 }

@@ -8,7 +8,7 @@ use std::time::Instant;
 use nvme_proto::nvm::NvmCommand;
 use nvmeof_host::{Controller, RawQueue};
 use nvmeof_transport::host::Response;
-use nvmeof_transport::{Budget, Buffer, Pool};
+use nvmeof_transport::{Buffer, Pool};
 use tokio::sync::{Barrier, mpsc};
 
 use super::Pattern;
@@ -105,9 +105,8 @@ impl<'a> Worker<'a> {
 
         let mut random = fastrand::Rng::new();
         let buffer = |_| {
-            // One budget would leave half of the pool to others.
-            let room = Budget::new(&pool, plan.io_size()).try_reserve(plan.io_size());
-            let mut buffer = room.expect("the pool is sized for these").into_buffer();
+            let permit = pool.quota().try_acquire(plan.io_size());
+            let mut buffer = permit.expect("the pool is sized for these").into_buffer();
             random.fill(&mut buffer);
             buffer
         };

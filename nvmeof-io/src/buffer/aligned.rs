@@ -1,61 +1,21 @@
-//! Aligned memory and the buffers that point into it. Outside tests, all unsafe code is here.
+//! The buffer, and the ways to get one.
 #![allow(unsafe_code)]
 
-use std::alloc::{self, Layout};
 use std::fmt;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
-use super::PAGE_SIZE;
-use super::budget::{Account, Owner};
-use super::page_map::PageMap;
+use bytes::{Bytes, BytesMut};
 
-/// Zeroed, page-aligned memory that is only ever reached through raw pointers.
-pub(super) struct Pages {
-    allocation: NonNull<u8>,
-    layout: Layout,
-}
+use crate::pages::{PAGE_SIZE, allocate};
+use crate::quota::Permit;
 
-// SAFETY: `Pages` owns its allocation and hands out only raw pointers.
-unsafe impl Send for Pages {}
-// SAFETY: as above; no method reads or writes the memory.
-unsafe impl Sync for Pages {}
-
-impl Pages {
-    pub(super) fn zeroed(length: usize) -> Self {
-        // Asking the allocator for page alignment would make it write every byte. Aligning by
-        // hand leaves a large allocation untouched, and so not resident, until it is used.
-        let layout = Layout::array::<u8>(length.saturating_add(PAGE_SIZE))
-            .expect("a buffer is smaller than the address space");
-        // SAFETY: the layout is at least a page long.
-        let allocation = unsafe { alloc::alloc_zeroed(layout) };
-        let Some(allocation) = NonNull::new(allocation) else { alloc::handle_alloc_error(layout) };
-        Self { allocation, layout }
-    }
-
-    /// The address of page `index`.
-    pub(super) fn page(&self, index: usize) -> NonNull<u8> {
-        let padding = self.allocation.addr().get().wrapping_neg() % PAGE_SIZE;
-        let offset = padding + index * PAGE_SIZE;
-        assert!(offset < self.layout.size());
-        // SAFETY: the offset was just checked to be inside the allocation.
-        unsafe { self.allocation.add(offset) }
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: allocated in `zeroed` with this layout, and freed only here.
-        unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
-    }
-}
-
-/// What keeps a buffer's bytes alive, and whom to tell when it is dropped.
+/// What keeps a buffer's bytes alive. They are reached only through the buffer's pointer.
 enum Origin {
     Empty,
-    Heap { _pages: Pages, charged_to: Option<Arc<Account>> },
-    Pool { account: Arc<Account>, pages: Range<u32> },
+    Heap(BytesMut),
+    Pool { _permit: Permit },
+    Counted { _memory: Box<(Buffer, Permit)> },
 }
 
 /// The data of one command: page-aligned bytes that never move.
@@ -63,6 +23,13 @@ enum Origin {
 /// Whoever has the buffer has the only access to its bytes, so it can be handed to the kernel or
 /// a network card for as long as they need it. Dropping it returns it to its [`Pool`](super::Pool),
 /// from any thread.
+///
+/// # Why this is not `Bytes`
+///
+/// `O_DIRECT` needs aligned memory, and RDMA needs memory that was registered with the device.
+/// [`BytesMut`] promises neither, and cannot point into a pool. [`Bytes`] can, but is read-only and
+/// allocates a reference count for each buffer. So the data path uses this type, which converts to
+/// and from `Bytes` at the edges.
 pub struct Buffer {
     start: NonNull<u8>,
     length: usize,
@@ -77,7 +44,7 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// Allocates `length` zero bytes outside any pool.
     pub fn zeroed(length: usize) -> Self {
-        Self::on_heap(length, None)
+        Self::on_heap(allocate(length))
     }
 
     /// Allocates a copy of `bytes` outside any pool.
@@ -87,9 +54,9 @@ impl Buffer {
         buffer
     }
 
-    fn on_heap(length: usize, charged_to: Option<Arc<Account>>) -> Self {
-        let pages = Pages::zeroed(length);
-        Self { start: pages.page(0), length, origin: Origin::Heap { _pages: pages, charged_to } }
+    fn on_heap(mut bytes: BytesMut) -> Self {
+        let (length, start) = (bytes.len(), NonNull::from(&mut bytes[..]).cast());
+        Self { start, length, origin: Origin::Heap(bytes) }
     }
 
     /// Shortens the buffer to `length` bytes, if it is longer.
@@ -123,14 +90,30 @@ impl DerefMut for Buffer {
     }
 }
 
-impl Drop for Buffer {
-    #[inline]
-    fn drop(&mut self) {
-        match &self.origin {
-            Origin::Pool { account, pages } => account.release(pages.clone()),
-            Origin::Heap { charged_to: Some(account), .. } => account.release_reserve(),
-            Origin::Heap { charged_to: None, .. } | Origin::Empty => {}
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl From<Buffer> for Bytes {
+    /// Never copies. A buffer returns to its pool when the last clone is dropped.
+    fn from(buffer: Buffer) -> Self {
+        match buffer.origin {
+            Origin::Heap(bytes) => bytes.freeze().slice(..buffer.length),
+            _ => Self::from_owner(buffer),
         }
+    }
+}
+
+impl From<Bytes> for Buffer {
+    /// Takes the memory over if it starts on a page and [can become mutable](Bytes::try_into_mut),
+    /// as that of [`Buffer::zeroed`] can once no clone is left. Any other has to be copied.
+    fn from(bytes: Bytes) -> Self {
+        if !bytes.as_ptr().addr().is_multiple_of(PAGE_SIZE) {
+            return Self::copy_of(&bytes);
+        }
+        bytes.try_into_mut().map_or_else(|shared| Self::copy_of(&shared), Self::on_heap)
     }
 }
 
@@ -140,50 +123,26 @@ impl fmt::Debug for Buffer {
     }
 }
 
-/// Room for a [`Buffer`] that has been set aside but not touched.
-///
-/// It may still hold another host's data, so it cannot be read until it has become a buffer.
-#[derive(Debug)]
-pub struct Reservation {
-    buffer: Buffer,
-    owner: Owner,
-}
-
-impl Reservation {
-    /// Takes `length` bytes of the pool of `account`, if it has them in one piece.
+impl Permit {
+    /// A buffer of its [amount](Self::amount) of bytes, which keeps the permit.
     ///
-    /// `free_pages` is that pool's map, which gives each page to one caller until it is
-    /// released. Every `unsafe` block in this file relies on that.
-    #[inline]
-    pub(super) fn pooled(
-        account: &Arc<Account>,
-        length: usize,
-        owner: Owner,
-        free_pages: &mut PageMap,
-    ) -> Option<Self> {
-        let pages = free_pages.take(length.div_ceil(PAGE_SIZE).max(1))?;
-        let start = account.pool().memory().page(pages.start as usize);
-        let origin = Origin::Pool { account: Arc::clone(account), pages };
-        Some(Self { buffer: Buffer { start, length, origin }, owner })
-    }
-
-    /// The one small buffer that `account` may have outside its pool.
-    pub(super) fn from_reserve(account: &Arc<Account>, length: usize, owner: Owner) -> Self {
-        Self { buffer: Buffer::on_heap(length, Some(Arc::clone(account))), owner }
-    }
-
-    /// The buffer. Its bytes are zeros, or what the same host left in them.
+    /// Under a pool's quota it holds zeros, or what the same [owner](crate::Quota::set_owner) left
+    /// there. Under any other it is allocated.
     #[inline]
     pub fn into_buffer(self) -> Buffer {
-        if let Origin::Pool { account, pages } = &self.buffer.origin {
-            let pool = account.pool();
-            for page in pages.start as usize..pages.end as usize {
-                if pool.hand_over(page, self.owner) {
-                    // SAFETY: the whole page is this buffer's, which has lent out no reference.
-                    unsafe { pool.memory().page(page).write_bytes(0, PAGE_SIZE) }
-                }
+        let length = self.amount();
+        let Some((pages, first, owner)) = self.place() else {
+            let memory = Box::new((Buffer::zeroed(length), self));
+            let start = memory.0.start;
+            return Buffer { start, length, origin: Origin::Counted { _memory: memory } };
+        };
+        for page in first..first + self.cost() / PAGE_SIZE {
+            if pages.hand_over(page, owner) {
+                // SAFETY: the pool's map gives each page to one permit until that is dropped, and
+                // this one has lent out no reference.
+                unsafe { pages.page(page).write_bytes(0, PAGE_SIZE) }
             }
         }
-        self.buffer
+        Buffer { start: pages.page(first), length, origin: Origin::Pool { _permit: self } }
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::rc::Rc;
 
-use super::{Buffer, Reservation};
+use super::Buffer;
+use crate::quota::Permit;
 
 /// Storage that lets a fabric send straight from its memory.
 pub trait Lender {
@@ -60,15 +61,14 @@ pub struct Payload(Source);
 #[derive(Debug)]
 enum Source {
     Owned(Buffer),
-    Lent { loan: Loan, spill: Reservation },
+    Lent { loan: Loan, spill: Permit },
 }
 
 impl Payload {
     /// Data that is still in a backend's memory. `spill` is where it is copied if the fabric
-    /// cannot send it at once, and must be as long as the loan. This is no API.
-    #[doc(hidden)]
+    /// cannot send it at once, and must be as long as the loan.
     #[inline]
-    pub fn lent(loan: Loan, spill: Reservation) -> Self {
+    pub fn lent(loan: Loan, spill: Permit) -> Self {
         Self(Source::Lent { loan, spill })
     }
 

@@ -1,39 +1,22 @@
 use std::cell::Cell;
 use std::ops::Range;
-use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Context, Poll, Wake, Waker};
+
+use bytes::Bytes;
 
 use super::*;
+use crate::{Owner, Quota};
 
 const MIB: usize = 1 << 20;
 
-#[derive(Default)]
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, SeqCst);
-    }
-}
-
-impl Woken {
-    fn poll<F: Future>(self: &Arc<Self>, future: Pin<&mut F>) -> Poll<F::Output> {
-        self.0.store(false, SeqCst);
-        future.poll(&mut Context::from_waker(&Waker::from(Arc::clone(self))))
-    }
-}
-
-fn take(budget: &Budget, length: usize) -> Buffer {
-    budget.try_reserve(length).unwrap().into_buffer()
+fn take(quota: &Quota, length: usize) -> Buffer {
+    quota.try_acquire(length).unwrap().into_buffer()
 }
 
 #[test]
 fn live_buffers_are_aligned_and_never_overlap() {
     let pool = Pool::new(8 * MIB);
-    let budgets: Vec<_> = (0..16).map(|_| Budget::new(&pool, 4 * MIB)).collect();
+    let quotas: Vec<_> = (0..16).map(|_| pool.quota().child(4 * MIB)).collect();
     let mut random = fastrand::Rng::with_seed(1);
     let mut live: Vec<Buffer> = Vec::new();
     let mut granted = 0;
@@ -44,7 +27,7 @@ fn live_buffers_are_aligned_and_never_overlap() {
         }
         let longest = MIB >> random.usize(..9);
         let length = random.usize(1..=longest);
-        let Some(room) = budgets[random.usize(..16)].try_reserve(length) else { continue };
+        let Some(room) = quotas[random.usize(..16)].try_acquire(length) else { continue };
         let buffer = room.into_buffer();
         let new = buffer.as_ptr_range();
         assert_eq!((buffer.len(), new.start.addr() % 4096), (length, 0));
@@ -59,75 +42,18 @@ fn live_buffers_are_aligned_and_never_overlap() {
     assert!(granted > 5000);
     drop(live);
     assert_eq!(pool.available(), 8 * MIB);
-    assert!(budgets.iter().all(|budget| budget.held() == 0));
+    assert!(quotas.iter().all(|quota| quota.held() == 0));
 }
 
 #[test]
 fn a_recycled_buffer_shows_nothing_of_another_owner() {
     let pool = Pool::new(MIB);
-    let (first, second) = (Budget::new(&pool, MIB), Budget::new(&pool, MIB));
+    let (first, second) = (pool.quota().child(MIB), pool.quota().child(MIB));
     take(&first, 8192).fill(0xAA);
     assert_eq!(take(&first, 8192)[..], [0xAA; 8192], "the pages are not recycled");
     // A short buffer takes the page over, so the rest of the page must be wiped too.
     assert_eq!(take(&second, 16)[..], [0; 16]);
     assert_eq!(take(&second, 8192)[..], [0; 8192]);
-}
-
-#[test]
-fn a_request_over_the_limit_waits_for_its_own_buffers() {
-    let pool = Pool::new(16 * MIB);
-    let (greedy, other) = (Budget::new(&pool, MIB), Budget::new(&pool, MIB));
-    let held = take(&greedy, MIB);
-    let (woken, mut request) = (Arc::<Woken>::default(), pin!(greedy.reserve(4096)));
-    assert!(woken.poll(request.as_mut()).is_pending());
-    assert_eq!(pool.waiters(), 0);
-    assert!(other.try_reserve(MIB).is_some());
-    drop(held);
-    assert!(woken.0.load(SeqCst));
-    assert!(woken.poll(request).is_ready());
-}
-
-#[test]
-fn one_budget_cannot_empty_the_pool() {
-    let pool = Pool::new(4 * MIB);
-    let greedy = Budget::new(&pool, 4 * MIB);
-    let held: Vec<_> = std::iter::from_fn(|| greedy.try_reserve(4096)).collect();
-    assert_eq!(held.len() * 4096, 2 * MIB);
-}
-
-#[test]
-fn small_requests_do_not_overtake_a_large_one_yet_make_progress() {
-    let pool = Pool::new(MIB);
-    let [holder, large, small] = [(); 3].map(|()| Budget::new(&pool, MIB));
-    let held = take(&holder, 4096);
-    let (woken, mut request) = (Arc::<Woken>::default(), pin!(large.reserve(MIB)));
-    assert!(woken.poll(request.as_mut()).is_pending());
-    assert_ne!(pool.waiters(), 0);
-
-    let other = Arc::<Woken>::default();
-    let Poll::Ready(reserve) = other.poll(pin!(small.reserve(4096))) else { panic!("starved") };
-    let reserve = reserve.into_buffer();
-    assert!(!pool.contains(&reserve));
-    assert!(other.poll(pin!(small.reserve(4096))).is_pending(), "the reserve is one buffer");
-
-    drop(held);
-    assert!(woken.0.load(SeqCst));
-    assert!(woken.poll(request).is_ready());
-    assert_eq!(pool.waiters(), 0);
-}
-
-#[test]
-fn a_dropped_request_passes_its_turn_on() {
-    let pool = Pool::new(MIB);
-    let [holder, first, second] = [(); 3].map(|()| Budget::new(&pool, MIB));
-    let _held = take(&holder, 4096);
-    let mut blocked = Box::pin(first.reserve(MIB));
-    assert!(Arc::<Woken>::default().poll(blocked.as_mut()).is_pending());
-    let (woken, mut request) = (Arc::<Woken>::default(), pin!(second.reserve(65536)));
-    assert!(woken.poll(request.as_mut()).is_pending());
-    drop(blocked);
-    assert!(woken.0.load(SeqCst));
-    assert!(woken.poll(request).is_ready());
 }
 
 #[test]
@@ -142,27 +68,56 @@ fn settling_a_payload_copies_it_and_ends_the_loan() {
         }
     }
     let disk = Rc::new(Disk(vec![1, 2, 3, 4], Cell::new(0)));
-    let budget = Budget::new(&Pool::new(MIB), MIB);
+    let quota = Pool::new(MIB).quota().child(MIB);
     let loan = Loan::new(disk.clone(), 1..3);
-    let mut payload = Payload::lent(loan, budget.try_reserve(2).unwrap());
+    let mut payload = Payload::lent(loan, quota.try_acquire(2).unwrap());
     assert_eq!((payload.as_ptr(), disk.1.get()), (disk.0[1..].as_ptr(), 0));
     payload.settle();
     assert_eq!((&payload[..], disk.1.get()), (&[2, 3][..], 1));
 }
 
 #[test]
-fn new_budgets_that_stall_leave_a_quarter_to_those_that_work() {
-    let pool = Pool::new(8 * MIB);
-    let working = Budget::unproven(&pool, 4 * MIB);
-    (0..2).for_each(|_| drop(take(&working, MIB)));
-    let new: Vec<_> = (0..7).map(|_| Budget::unproven(&pool, 4 * MIB)).collect();
-    let mut stalled: Vec<_> = new[..6].iter().map(|budget| take(budget, MIB)).collect();
-    let (woken, mut last) = (Arc::<Woken>::default(), pin!(new[6].reserve(MIB)));
-    assert!(woken.poll(last.as_mut()).is_pending());
+fn quotas_with_one_owner_recycle_without_wiping() {
+    let (pool, owner) = (Pool::new(MIB), Owner::unique());
+    let quotas = [(); 2].map(|()| pool.quota().child(MIB));
+    quotas.iter().for_each(|quota| quota.set_owner(owner));
+    take(&quotas[0], 4096).fill(0xAA);
+    assert_eq!(take(&quotas[1], 4096)[..], [0xAA; 4096]);
+}
 
-    assert_eq!((pool.waiters(), pool.available()), (1, 2 * MIB));
-    drop(take(&working, MIB));
-    assert!(!woken.0.load(SeqCst));
-    stalled.pop();
-    assert!(woken.0.load(SeqCst) && woken.poll(last).is_ready());
+#[test]
+fn a_permit_from_outside_any_pool_lasts_as_long_as_its_buffer() {
+    let quota = Quota::new(MIB);
+    let buffer = take(&quota, 100);
+    assert_eq!((&buffer[..], buffer.as_ptr().addr() % 4096, quota.held()), (&[0; 100][..], 0, 100));
+    drop(buffer);
+    assert_eq!(quota.held(), 0);
+}
+
+#[test]
+fn bytes_keep_a_buffer_out_of_its_pool_until_the_last_clone_goes() {
+    let pool = Pool::new(MIB);
+    let mut buffer = take(pool.quota(), 100);
+    buffer.fill(7);
+    let start = buffer.as_ptr();
+    let part = Bytes::from(buffer).slice(..50);
+    assert_eq!((part.as_ptr(), &part[..], pool.available()), (start, &[7; 50][..], MIB - 4096));
+    drop(part);
+    assert_eq!(pool.available(), MIB);
+}
+
+#[test]
+fn bytes_become_a_buffer_in_place_unless_they_are_shared_or_unaligned() {
+    let mut buffer = Buffer::copy_of(&[7; 8192]);
+    buffer.truncate(5000);
+    let start = buffer.as_ptr();
+    let bytes = Bytes::from(buffer);
+    for (other, length) in [(bytes.clone(), 5000), (bytes.slice(1..), 4999)] {
+        let mut copy = Buffer::from(other);
+        assert_eq!((copy.as_ptr().addr() % 4096, &copy[..]), (0, &vec![7; length][..]));
+        copy.fill(0);
+    }
+    let buffer = Buffer::from(bytes);
+    assert_eq!((buffer.as_ptr(), &buffer[..]), (start, &[7; 5000][..]));
+    assert!(Buffer::from(Bytes::from(Buffer::default())).is_empty());
 }

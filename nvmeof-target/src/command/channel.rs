@@ -7,10 +7,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use nvmeof_backends::Handle;
-use nvmeof_io::{Pool, Worker};
+use nvmeof_io::{Quota, Worker};
 use tokio::sync::OwnedRwLockReadGuard;
 
-use super::backlog::Backlog;
 use crate::model::namespace::{Counters, Export, Namespace};
 use crate::model::reservation::Snapshot;
 use crate::model::stats::{Meter, TargetStats};
@@ -29,7 +28,7 @@ struct Open {
     handle: Handle,
     reservations: RefCell<Arc<Snapshot>>,
     /// One for each pool that it has been reached through.
-    backlogs: RefCell<Vec<(Pool, Rc<Backlog>)>>,
+    quotas: RefCell<Vec<(Quota, Quota)>>,
     _in_use: OwnedRwLockReadGuard<()>,
 }
 
@@ -47,7 +46,7 @@ impl Channel {
             None => Rc::new(Open {
                 handle: namespace.storage.open_on(io).await?,
                 reservations: RefCell::new(namespace.reservations.snapshot()),
-                backlogs: RefCell::default(),
+                quotas: RefCell::default(),
                 _in_use: Arc::clone(&namespace.in_use).read_owned().await,
             }),
         };
@@ -86,13 +85,13 @@ impl Channel {
         &self.namespace().counters[self.worker]
     }
 
-    pub(crate) fn backlog(&self, pool: &Pool) -> Rc<Backlog> {
-        let mut backlogs = self.open.backlogs.borrow_mut();
-        let index = backlogs.iter().position(|(known, _)| known == pool).unwrap_or_else(|| {
-            backlogs.push((pool.clone(), Rc::new(Backlog::new(pool))));
-            backlogs.len() - 1
-        });
-        Rc::clone(&backlogs[index].1)
+    /// Its share of `parent`, which all queues of the worker draw on.
+    pub(super) fn quota_under(&self, parent: &Quota) -> Quota {
+        let mut quotas = self.open.quotas.borrow_mut();
+        let known = quotas.iter().find(|it| it.0 == *parent).map(|it| it.1.clone());
+        known.unwrap_or_else(|| {
+            quotas.push_mut((parent.clone(), parent.child(usize::MAX))).1.clone()
+        })
     }
 
     /// The current reservations, from this worker's copy unless they have changed.

@@ -5,11 +5,9 @@
 
 pub(crate) mod admin;
 mod admission;
-mod backlog;
 mod channel;
 pub(crate) mod fabrics;
 pub(crate) mod io;
-mod lanes;
 pub(crate) mod opcodes;
 mod request;
 #[cfg(test)]

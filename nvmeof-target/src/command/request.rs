@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use nvme_proto::{QueueId, Status, SubmissionEntry};
-use nvmeof_io::{Buffer, Pool, Reservation};
+use nvmeof_io::{Buffer, Permit, Pool};
 use nvmeof_transport::target::Tag;
 use tokio::time::Instant;
 
@@ -130,8 +130,9 @@ impl<'a> Request<'a> {
     }
 
     /// Waits for a buffer as long as the SGL, for data that does not go to a backend.
-    pub(super) async fn buffer(self) -> Reservation {
-        self.context.admission().admit(self.command()).await
+    pub(super) async fn buffer(self) -> Permit {
+        let (admission, stats) = (self.context.admission(), &self.context.target().stats);
+        admission.admit(admission.general(), self.command().length, stats).await
     }
 
     /// Gets the host's data. Its length has been checked, and is not zero.
@@ -139,7 +140,7 @@ impl<'a> Request<'a> {
         self.receive_into(self.buffer().await).await
     }
 
-    pub(super) async fn receive_into(self, permit: Reservation) -> Result<Buffer, Failure> {
+    pub(super) async fn receive_into(self, permit: Permit) -> Result<Buffer, Failure> {
         if let Some(filled) = self.context.fetch(self.record, permit.into_buffer()) {
             return Ok(filled);
         }

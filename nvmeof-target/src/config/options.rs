@@ -63,8 +63,8 @@ pub struct Limits {
     pub queue_depth: u16,
     /// Bytes of data buffers that each worker has for each transport, from 1 MiB to 1 GiB: 64 MiB.
     pub worker_memory: usize,
-    /// Bytes of those that one connection may hold, and a quarter of it for one namespace. It is
-    /// 4 MiB or more: 16 MiB.
+    /// Bytes of those that one connection may hold, and a quarter of it for one namespace's
+    /// backend. It is 4 MiB or more: 16 MiB.
     pub connection_memory: usize,
     /// How long a new connection has to finish its handshake and its Connect command: 30 s.
     pub connect_timeout: Duration,

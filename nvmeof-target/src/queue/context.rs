@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use nvme_proto::{CompletionEntry, Opcode, Status};
-use nvmeof_io::{Buffer, Pool};
+use nvmeof_io::Buffer;
 use nvmeof_transport::target::Queue;
 use tokio::time::Instant;
 
@@ -40,10 +40,9 @@ impl Connection {
     pub(super) fn new(
         target: Arc<TargetState>,
         life: Lifecycle,
-        pool: &Pool,
+        admission: Admission,
         fabric: Box<dyn Queue>,
     ) -> Self {
-        let admission = Admission::new(pool, target.limits.connection_memory);
         let (unflushed, metering, kato, fetches, sq, sqhd) = Default::default();
         let fabric = RefCell::new(Some(fabric));
         Self { target, life, admission, fabric, unflushed, metering, kato, fetches, sq, sqhd }
@@ -170,7 +169,7 @@ impl QueueContext for Connection {
     }
 
     fn authenticated(&self, queue: &LiveQueue) {
-        self.admission.set_owner(queue.controller.owner);
+        self.admission.authenticated(queue.controller.owner);
         self.with_fabric(|queue| queue.authenticated());
     }
 }

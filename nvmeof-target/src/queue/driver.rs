@@ -212,7 +212,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 |phase| if let Phase::Fetching(number) = phase { Some(number) } else { None };
             let progress = Progress {
                 is_silent: keep_alive.is_some_and(|timer| !timer.check()),
-                buffers_returned: connection.admission.returned(),
+                buffers_returned: connection.admission.released(),
                 waits_for_storage: self.requests.phases().any(in_storage),
                 oldest_fetch: self.requests.phases().filter_map(fetch).min(),
                 others_need_buffers: connection.admission.holds_others_up()

@@ -30,8 +30,8 @@ use self::driver::{Driver, End};
 use self::panics::catch;
 use self::timeouts::Expiry;
 use crate::Address;
-use crate::command::Channels;
 use crate::command::fabrics::Lifecycle;
+use crate::command::{Admission, Channels};
 use crate::model::TargetState;
 use crate::model::port::{Port, PortMember};
 use crate::model::queue::{Endpoint, Order, QueueHandle};
@@ -88,7 +88,8 @@ pub(crate) async fn serve(
     let (port, handle) = (Arc::clone(&member.port), Arc::clone(&member.handle));
     let endpoint = Endpoint { port, handle, peer, fabric: fabric.info() };
     let life = Lifecycle::new(endpoint, Rc::clone(channels), key_generation);
-    let connection = Rc::new(Connection::new(Arc::clone(target), life, &pool, fabric));
+    let admission = Admission::new(worker, &pool, target.limits.connection_memory);
+    let connection = Rc::new(Connection::new(Arc::clone(target), life, admission, fabric));
     let mut driver =
         Driver::new(Rc::clone(&connection), registration, orders, accepted, dispatch::run);
     let (end, life) = (driver.serve().await, &connection.life);

@@ -191,6 +191,62 @@ fn a_stalled_backend_cannot_take_the_pool_through_many_connections() {
 }
 
 #[test]
+fn five_stalled_backends_leave_room_for_a_healthy_one() {
+    simulate(async {
+        let rig = (0..4).fold(Plan::memory(), |plan, _| plan.with_disk()).start().await;
+        let (_admin, io) = rig.host().await;
+        let mut queues = vec![io];
+        for id in 2..=16 {
+            queues.push(rig.port(0).connect(Connect::io(1, id)).await);
+        }
+        // One after another is the worst order, since each finds all that the others left.
+        for (nsid, disk) in (1..).zip(&rig.disks[..5]) {
+            disk.stall(true);
+            for queue in &mut queues {
+                (0..8).for_each(|_| _ = queue.send(read(nsid, 0, 2048)));
+                assert!(queue.is_quiet().await);
+            }
+        }
+        let start = Instant::now();
+        for queue in &mut queues {
+            queue.ok(write(6, 0, 2048, 1)).await;
+        }
+        assert_eq!(start.elapsed(), Duration::ZERO);
+
+        // It also keeps its depth.
+        rig.disks[5].stall(true);
+        assert_eq!(rig.disks[5].calls().len(), 16);
+        (0..32).for_each(|index| _ = queues[0].send(read(6, index * 8, 8)));
+        assert!(queues[0].is_quiet().await);
+        assert_eq!(rig.disks[5].calls().len(), 32);
+        rig.disks.iter().for_each(|disk| disk.stall(false));
+    });
+}
+
+#[test]
+fn a_newcomer_does_not_wait_for_two_dozen_hosts_that_never_read() {
+    for blocks in [256, 2048] {
+        in_real_time(async {
+            let mut plan = Plan::tcp();
+            // So the newcomer is served with all of them still there, or never.
+            plan.limits.stall_timeout = Duration::from_secs(600);
+            let rig = plan.start().await;
+            let mut idlers = Vec::new();
+            for _ in 0..24 {
+                let (admin, mut idler) = rig.port(1).host(OTHER_HOST).await;
+                (0..64).for_each(|_| _ = idler.send(read(1, 0, blocks)));
+                idlers.push((admin, idler));
+            }
+            pause(200).await;
+            let (_admin, mut io) = rig.host().await;
+            io.ok(write(1, 0, 256, 7)).await;
+            assert!(io.ok(read(1, 0, 256)).await.data == vec![7; 128 << 10]);
+            assert_eq!(rig.connections(), 50);
+        });
+    }
+}
+
+#[test]
 fn a_host_is_not_dropped_for_those_who_wait_on_another_namespace() {
     simulate(async {
         let fabric = MemoryFabric::new();
@@ -256,7 +312,7 @@ fn a_namespace_does_not_queue_behind_a_stalled_one_that_has_no_buffer_yet() {
 }
 
 #[test]
-fn a_stalled_namespace_does_not_spread_over_a_busy_connections_budget() {
+fn a_stalled_namespace_does_not_spread_over_a_busy_connections_quota() {
     simulate(async {
         let rig = Plan::memory().with_disk().with_disk().with_disk().start().await;
         let (_admin, mut io) = rig.host().await;
@@ -271,8 +327,7 @@ fn a_stalled_namespace_does_not_spread_over_a_busy_connections_budget() {
         for nsid in 1..=4 {
             io.ok(read(nsid, 0, 2048)).await;
         }
-        // The lane that it had to share, and the one that it got for itself.
-        assert_eq!(rig.disks[4].calls().len(), 8);
+        assert_eq!(rig.disks[4].calls().len(), 4);
     });
 }
 

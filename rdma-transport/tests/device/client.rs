@@ -6,7 +6,7 @@ use std::task::Poll;
 use nvme_proto::{CommandId, Opcode, QueueId, Status, SubmissionEntry};
 use nvmeof_rdma::Rdma;
 use nvmeof_transport::host::{Connector, Queue, QueueOptions, Response};
-use nvmeof_transport::{Address, Budget, Error, Pool};
+use nvmeof_transport::{Address, Error, Pool};
 
 use crate::server::{fill, matches};
 
@@ -18,7 +18,7 @@ pub(crate) fn command(opcode: Opcode, id: u16) -> SubmissionEntry {
 
 pub(crate) struct Client {
     queue: Box<dyn Queue>,
-    budget: Budget,
+    pool: Pool,
     seeds: Vec<u32>,
     submitted: u32,
 }
@@ -39,7 +39,7 @@ impl Client {
         options.pool = Some(pool.clone());
         Ok(Self {
             queue: rdma.connect(address, &options).await?,
-            budget: Budget::new(&pool, pool.size()),
+            pool,
             seeds: vec![0; depth.into()],
             submitted: 0,
         })
@@ -50,7 +50,7 @@ impl Client {
         let mut entry = command(opcode, id);
         entry.set_cdw10(self.submitted);
         self.seeds[usize::from(id)] = self.submitted;
-        let mut data = self.budget.try_reserve(length).unwrap().into_buffer();
+        let mut data = self.pool.quota().try_acquire(length).unwrap().into_buffer();
         fill(&mut data, self.submitted + u32::from(opcode == Opcode::READ));
         self.queue.submit(entry, data);
     }

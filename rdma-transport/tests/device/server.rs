@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
 use nvmeof_rdma::Rdma;
 use nvmeof_transport::target::{Event, Fabric, ListenOptions, Listener, Queue};
-use nvmeof_transport::{Address, Budget, Buffer, Error, Pool, Worker};
+use nvmeof_transport::{Address, Buffer, Error, Pool, Worker};
 use tokio::task::{JoinHandle, spawn_local};
 
 use crate::machine::eventually;
@@ -37,7 +37,7 @@ pub(crate) struct Server {
 }
 
 struct Shared {
-    budget: Budget,
+    pool: Pool,
     worker: Option<Worker>,
     endings: RefCell<VecDeque<Error>>,
 }
@@ -54,8 +54,8 @@ impl Server {
     /// With no worker it calls `establish`, as a wrapper does that passes on nothing else.
     pub(crate) fn with_worker(mut listener: Box<dyn Listener>, worker: Option<Worker>) -> Self {
         let size = listener.max_pool_size().unwrap_or(8 << 20);
-        let budget = Budget::new(&Pool::new(size), size);
-        let shared = Rc::new(Shared { budget, worker, endings: RefCell::default() });
+        let pool = Pool::new(size);
+        let shared = Rc::new(Shared { pool, worker, endings: RefCell::default() });
         let (address, for_port) = (listener.address(), Rc::clone(&shared));
         let port = spawn_local(async move {
             loop {
@@ -65,8 +65,8 @@ impl Server {
                 };
                 spawn_local(async move {
                     let established = match &shared.worker {
-                        Some(worker) => incoming.establish_on(shared.budget.pool(), worker).await,
-                        None => incoming.establish(shared.budget.pool()).await,
+                        Some(worker) => incoming.establish_on(&shared.pool, worker).await,
+                        None => incoming.establish(&shared.pool).await,
                     };
                     let error = match established {
                         Ok(queue) => shared.serve(queue).await,
@@ -85,7 +85,7 @@ impl Server {
     }
 
     pub(crate) async fn all_buffers_come_back(&self) {
-        eventually(|| (self.shared.budget.held() == 0).then_some(())).await;
+        eventually(|| (self.shared.pool.quota().held() == 0).then_some(())).await;
     }
 }
 
@@ -147,6 +147,6 @@ impl Shared {
     }
 
     fn buffer(&self, length: u32) -> Buffer {
-        self.budget.try_reserve(length as usize).expect("buffers come back").into_buffer()
+        self.pool.quota().try_acquire(length as usize).expect("buffers come back").into_buffer()
     }
 }

@@ -16,9 +16,9 @@ use nvmeof_transport::host::{Queue, QueueOptions, Response};
 use nvmeof_transport::{Address, Buffer, Error};
 
 use self::commands::{Commands, Flow, Piece};
-use crate::allowance::Standing;
 use crate::channel::Channel;
 use crate::connection::{Body, Connection};
+use crate::memory::Memory;
 use crate::send::Mark;
 use crate::socket::Socket;
 use crate::tls;
@@ -51,8 +51,9 @@ impl HostQueue {
         address: Address,
         request: &IcRequest,
         options: &QueueOptions,
+        memory: Memory,
     ) -> Result<Self, Error> {
-        let channel = open_channel(address, options).await?;
+        let channel = open_channel(address, options, memory).await?;
         let mut queue = Self {
             connection: Connection::new(Side::Host, channel),
             id: options.id,
@@ -286,11 +287,15 @@ impl Queue for HostQueue {
     }
 }
 
-async fn open_channel(address: Address, options: &QueueOptions) -> Result<Channel, Error> {
+async fn open_channel(
+    address: Address,
+    options: &QueueOptions,
+    memory: Memory,
+) -> Result<Channel, Error> {
     let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
     let dial = || Socket::connect(address.socket(), source, interface);
     let mut socket = dial().await?;
-    let Some(key) = &options.tls else { return Ok(Channel::new(socket, Standing::Target, None)) };
+    let Some(key) = &options.tls else { return Ok(Channel::new(socket, memory, None)) };
     let suite = key.identity().suite();
     let records = match (tls::connect(&mut socket, key, suite).await, suite.stand_in()) {
         // A handshake can offer a key for only one hash.
@@ -300,7 +305,7 @@ async fn open_channel(address: Address, options: &QueueOptions) -> Result<Channe
         }
         (outcome, _) => outcome?,
     };
-    Ok(Channel::new(socket, Standing::Target, Some(records)))
+    Ok(Channel::new(socket, memory, Some(records)))
 }
 
 /// The length of an Authentication Receive is only a limit, and SPDK sends no more than the message.

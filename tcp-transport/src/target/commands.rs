@@ -4,13 +4,13 @@ use nvme_proto::CommandId;
 use nvmeof_fabrics::tcp::{H2cData, PduError};
 use nvmeof_transport::Buffer;
 use nvmeof_transport::target::Tag;
+use slab::Slab;
 
-use super::intake::SetAside;
+use super::in_capsule::SetAside;
 
 /// A table of commands by tag. A tag is also the transfer tag of its command's R2T.
 pub(super) struct Commands {
-    slots: Vec<Slot>,
-    free: Vec<Tag>,
+    slots: Slab<Slot>,
     max_depth: u16,
 }
 
@@ -21,7 +21,6 @@ struct Slot {
 
 /// What is held for a command.
 pub(super) enum State {
-    Free,
     /// No data.
     Plain,
     SetAside(SetAside),
@@ -39,34 +38,26 @@ pub(super) struct Transfer {
 
 impl Commands {
     pub(super) fn new(max_depth: u16) -> Self {
-        Self { slots: Vec::new(), free: Vec::new(), max_depth }
+        Self { slots: Slab::new(), max_depth }
     }
 
     #[inline]
     pub(super) fn insert(&mut self, id: CommandId) -> Result<Tag, PduError> {
-        let slot = Slot { id, state: State::Plain };
-        if let Some(tag) = self.free.pop() {
-            self.slots[usize::from(tag.0)] = slot;
-            return Ok(tag);
-        }
-        let tag = Tag(self.slots.len() as u16);
-        if tag.0 == self.max_depth {
+        if self.slots.len() == usize::from(self.max_depth) {
             return Err(PduError::QueueOverflow);
         }
-        self.slots.push(slot);
-        Ok(tag)
+        Ok(Tag(self.slots.insert(Slot { id, state: State::Plain }) as u16))
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, tag: Tag) -> State {
-        let state = self.replace(tag, State::Free);
-        debug_assert!(!matches!(state, State::Free | State::Receiving(_)), "completed out of turn");
-        self.free.push(tag);
-        state
+    pub(super) fn remove(&mut self, tag: Tag) -> (CommandId, State) {
+        let Slot { id, state } = self.slots.remove(tag.0.into());
+        debug_assert!(!matches!(state, State::Receiving(_)), "completed out of turn");
+        (id, state)
     }
 
     pub(super) fn outstanding(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.slots.len()
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! The target's side: a port, and the handshake that makes a connection a queue.
 
 mod commands;
-mod intake;
+mod in_capsule;
 mod queue;
 mod sgl;
 
@@ -13,16 +13,14 @@ use std::sync::Arc;
 use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::TransportType;
 use nvmeof_fabrics::tcp::{Header, Side};
-use nvmeof_transport::target::{
-    Incoming, ListenOptions, Listener, Queue, QueueInfo, TlsPolicy, TlsSource,
-};
-use nvmeof_transport::{Address, Error, Payload, Pool, async_trait};
+use nvmeof_transport::target::{Incoming, ListenOptions, Listener, Queue, QueueInfo, TlsPolicy};
+use nvmeof_transport::{Address, Error, Payload, Pool, Worker, async_trait};
 use tokio::net::TcpListener;
 
 use self::queue::TargetQueue;
-use crate::allowance::Standing;
 use crate::channel::Channel;
 use crate::connection::Connection;
+use crate::memory::{Memory, Peer, Shared, SharedByThread};
 use crate::send::SelfContained;
 use crate::socket::{self, Socket};
 use crate::{CAPSULE_DATA_SIZE, tls};
@@ -33,20 +31,24 @@ const MAX_H2C_DATA: u32 = Pool::MAX_BUFFER as u32;
 /// for it, and each call ends in a short segment that costs as much as a full one.
 const BATCH_SIZE: usize = 1 << 20;
 /// What the kernel holds for a host that has not shown that it reads. By default that is 4 MiB.
-const UNSENT_UNTIL_PROVEN: u32 = 64 << 10;
+const UNSENT_UNTIL_ACTIVE: u32 = 64 << 10;
 
 pub(crate) struct Port {
     listener: TcpListener,
     address: Address,
-    max_depth: u16,
-    tls: Option<Arc<dyn TlsSource>>,
+    options: ListenOptions,
+    shared: SharedByThread,
 }
 
 impl Port {
-    pub(crate) fn open(address: SocketAddr, options: &ListenOptions) -> Result<Self, Error> {
+    pub(crate) fn open(
+        address: SocketAddr,
+        options: &ListenOptions,
+        shared: SharedByThread,
+    ) -> Result<Self, Error> {
         let listener = socket::listen(address, options.tos).map_err(explain_listen_error)?;
         let address = tcp_address(listener.local_addr()?);
-        Ok(Self { listener, address, max_depth: options.max_depth, tls: options.tls.clone() })
+        Ok(Self { listener, address, options: options.clone(), shared })
     }
 }
 
@@ -81,8 +83,8 @@ impl Listener for Port {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
                     let (stream, peer) = (stream.into_std()?, tcp_address(peer));
-                    let (max_depth, tls) = (self.max_depth, self.tls.clone());
-                    return Ok(Box::new(Accepted { stream, peer, max_depth, tls }));
+                    let (options, shared) = (self.options.clone(), self.shared.clone());
+                    return Ok(Box::new(Accepted { stream, peer, options, shared }));
                 }
                 // One host gave up, which is no reason to keep the others waiting.
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -96,8 +98,8 @@ impl Listener for Port {
 struct Accepted {
     stream: std::net::TcpStream,
     peer: Address,
-    max_depth: u16,
-    tls: Option<Arc<dyn TlsSource>>,
+    options: ListenOptions,
+    shared: SharedByThread,
 }
 
 #[async_trait(?Send)]
@@ -107,18 +109,36 @@ impl Incoming for Accepted {
     }
 
     async fn establish(self: Box<Self>, _: &Pool) -> Result<Box<dyn Queue>, Error> {
+        // A caller that knows of no worker may never say that the host has authenticated.
+        let memory = Memory { shared: self.shared.get(), peer: Peer::Authenticated };
+        self.handshake(memory).await
+    }
+
+    async fn establish_on(
+        self: Box<Self>,
+        _: &Pool,
+        worker: &Worker,
+    ) -> Result<Box<dyn Queue>, Error> {
+        let shared = Arc::clone(&*worker.local(Shared::new));
+        self.handshake(Memory { shared, peer: Peer::Unauthenticated }).await
+    }
+}
+
+impl Accepted {
+    async fn handshake(self, memory: Memory) -> Result<Box<dyn Queue>, Error> {
+        let ListenOptions { max_depth, tls: source, .. } = self.options;
         let mut socket = Socket::adopt(self.stream)?;
-        socket.limit_unsent(UNSENT_UNTIL_PROVEN)?;
-        let mut info = QueueInfo::new(tcp_address(socket.local_address()?), self.max_depth);
+        socket.limit_unsent(UNSENT_UNTIL_ACTIVE)?;
+        let mut info = QueueInfo::new(tcp_address(socket.local_address()?), max_depth);
         (info.capsule_data_size, info.batch_size) = (CAPSULE_DATA_SIZE, BATCH_SIZE);
 
         let uses_tls = socket.peek().await? == tls::HANDSHAKE;
-        let policy = self.tls.as_ref().map_or(TlsPolicy::Off, |source| source.policy());
+        let policy = source.as_ref().map_or(TlsPolicy::Off, |source| source.policy());
         if let Err(refusal) = policy.check(uses_tls) {
             tls::refuse(&mut socket, tls::HANDSHAKE_FAILURE).await;
             return Err(refusal);
         }
-        let records = match self.tls.filter(|_| uses_tls) {
+        let records = match source.filter(|_| uses_tls) {
             Some(source) => {
                 let (records, identity) = Box::pin(tls::accept(&mut socket, &*source)).await?;
                 info.tls = Some(identity);
@@ -127,7 +147,7 @@ impl Incoming for Accepted {
             None => None,
         };
 
-        let channel = Channel::new(socket, Standing::Stranger, records);
+        let channel = Channel::new(socket, memory, records);
         let mut connection = Connection::new(Side::Controller, channel);
         if let Err(error) = initialize(&mut connection).await {
             poll_fn(|cx| connection.poll_close(cx, &SelfContained)).await;

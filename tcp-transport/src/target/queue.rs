@@ -3,26 +3,26 @@
 use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
 
-use nvme_proto::{CompletionEntry, Opcode, Status, SubmissionEntry};
+use nvme_proto::{CompletionEntry, Status, SubmissionEntry};
 use nvmeof_fabrics::tcp::{C2hData, Digests, Frame, Header, PduError, R2t, TransferTag};
 use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
 use nvmeof_transport::{Buffer, Error, Payload};
 
 use super::commands::{Commands, State, Transfer};
-use super::intake::Intake;
+use super::in_capsule::InCapsule;
 use super::sgl::{self, Location};
 use crate::CAPSULE_DATA_SIZE;
-use crate::allowance::Standing;
 use crate::connection::{Body, Connection};
+use crate::memory::Peer;
 use crate::send::SelfContained;
 
 /// The most that one answer needs beside its payload: a padded C2HData header, a data digest and a
 /// response with its digest.
 const MAX_ANSWER_OVERHEAD: usize = 128 + 4 + 28;
 /// A host connects and authenticates one command at a time.
-const STRANGER_DEPTH: usize = 8;
-/// A host is proven once this much has been sent to it or fetched from it: more than sockets hide.
-const PROOF: u64 = 2 << 20;
+const UNAUTHENTICATED_DEPTH: usize = 8;
+/// A host is active once this much has been sent to it or fetched from it: more than sockets hide.
+const ACTIVE_AFTER: u64 = 2 << 20;
 
 pub(super) struct TargetQueue {
     connection: Connection<Payload>,
@@ -34,12 +34,11 @@ pub(super) struct TargetQueue {
     arriving: Option<(Tag, Transfer, Body)>,
     /// Whom to wake when the host has read enough for us to read again.
     held_back: Option<Waker>,
-    intake: Intake,
+    in_capsule: InCapsule,
     /// Whom to wake when the target has got on with the commands that it has, and what those were.
     paused: Option<(Waker, Load)>,
-    /// A stranger's latest command, unless that is a Fabrics command. A target refuses it at once
-    /// if the host has not authenticated, so its fate shows whether the host has.
-    trial: Option<Tag>,
+    /// How many R2Ts wait for their data.
+    transfers: usize,
     fetched: u64,
     flow_control: bool,
 }
@@ -56,9 +55,9 @@ impl TargetQueue {
             capsule: None,
             arriving: None,
             held_back: None,
-            intake: Intake::default(),
+            in_capsule: InCapsule::default(),
             paused: None,
-            trial: None,
+            transfers: 0,
             fetched: 0,
             flow_control: true,
         }
@@ -76,26 +75,28 @@ impl TargetQueue {
     /// Stops reading from a host that does not read. Few may keep a large buffer for that.
     #[cold]
     fn hold_back(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
-        if self.connection.input.is_large() && !Standing::Admitted.has_room(0) {
+        if self.connection.input.is_large() && self.connection.channel.memory.is_scarce() {
             return Poll::Ready(Err(self.connection.terminate(PduError::QueueOverflow)));
         }
-        self.intake.stop_waiting();
+        self.in_capsule.stop_waiting();
         self.held_back = Some(cx.waker().clone());
         Poll::Pending
     }
 
     fn load(&self) -> Load {
-        (self.commands.outstanding(), self.intake.is_beyond_its_own(), self.intake.transfers)
+        (self.commands.outstanding(), self.in_capsule.is_full(), self.transfers)
     }
 
     /// Waits until there is memory for one more command.
     #[cold]
     fn poll_room(&mut self, cx: &mut Context<'_>, has_data: bool) -> Poll<()> {
-        let standing = self.connection.channel.standing;
-        let is_full =
-            standing == Standing::Stranger && self.commands.outstanding() >= STRANGER_DEPTH;
-        let needs_room = has_data && self.intake.is_beyond_its_own();
-        if is_full || needs_room && self.intake.poll_room(cx, standing).is_pending() {
+        let memory = &self.connection.channel.memory;
+        let is_full = memory.peer == Peer::Unauthenticated
+            && self.commands.outstanding() >= UNAUTHENTICATED_DEPTH;
+        let needs_room = has_data && self.in_capsule.is_full();
+        if is_full
+            || needs_room && self.in_capsule.poll_room(cx, memory, self.transfers > 0).is_pending()
+        {
             self.paused = Some((cx.waker().clone(), self.load()));
             return Poll::Pending;
         }
@@ -114,17 +115,14 @@ impl TargetQueue {
             let rule = PduError::CapsuleTooLong(frame.data_len);
             return Poll::Ready(Err(self.connection.terminate(rule)));
         }
-        let is_stranger = self.connection.channel.standing == Standing::Stranger;
-        if is_stranger || self.intake.is_beyond_its_own() {
+        if self.connection.channel.memory.peer == Peer::Unauthenticated || self.in_capsule.is_full()
+        {
             ready!(self.poll_room(cx, frame.data_len > 0));
         }
         let connection = &mut self.connection;
         ready!(connection.poll_buffered(cx, frame.pdu_len()))?;
         let tag =
             self.commands.insert(entry.command_id()).map_err(|rule| connection.terminate(rule))?;
-        if is_stranger && entry.opcode() != Opcode::FABRICS {
-            self.trial = Some(tag);
-        }
 
         let (data, rest) = connection.input.unread()[frame.data_offset..].split_at(frame.data_len);
         let location = if connection.is_intact(data, rest) {
@@ -155,7 +153,7 @@ impl TargetQueue {
                 return None;
             }
             self.connection.input.end_transfer(transfer.buffer.len());
-            self.intake.transfers -= 1;
+            self.transfers -= 1;
             self.fetched += transfer.buffer.len() as u64;
             let data = transfer.intact.then_some(transfer.buffer);
             Some(Event::data(tag, data.ok_or(Status::TRANSIENT_TRANSPORT_ERROR)))
@@ -179,13 +177,10 @@ impl Queue for TargetQueue {
     }
 
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event, Error>> {
-        if self.trial.is_some() {
-            (self.trial, self.connection.channel.standing) = (None, Standing::Admitted);
-        }
         if let Some((tag, range)) = self.capsule.take() {
             // The memory that it waits for may be freed by an H2CData that is behind it.
             let data = self.connection.input.consumed(range);
-            let data = self.intake.set_aside(data, self.connection.channel.standing);
+            let data = self.in_capsule.set_aside(data, &self.connection.channel.memory);
             self.commands.replace(tag, State::SetAside(data));
         }
         loop {
@@ -226,7 +221,7 @@ impl Queue for TargetQueue {
         }
         if let State::SetAside(set_aside) = self.commands.replace(tag, State::Plain) {
             buffer.copy_from_slice(&set_aside.data);
-            self.intake.release(set_aside);
+            self.in_capsule.release(set_aside);
             return Some(buffer);
         }
         let Connection { codec, input, output, .. } = &mut self.connection;
@@ -234,19 +229,16 @@ impl Queue for TargetQueue {
         let r2t = R2t::new(command_id, TransferTag(tag.0), 0, length);
         codec.encode_r2t(output.headers(), &r2t);
         input.expect_transfer(buffer.len());
-        self.intake.transfers += 1;
+        self.transfers += 1;
         self.commands.replace(tag, State::Receiving(Transfer { buffer, offset: 0, intact: true }));
         None
     }
 
     fn complete(&mut self, tag: Tag, completion: CompletionEntry, data: Option<Payload>) {
         self.take_capsule(tag);
-        let command_id = self.commands.id(tag);
-        if let State::SetAside(set_aside) = self.commands.remove(tag) {
-            self.intake.release(set_aside);
-        }
-        if self.trial == Some(tag) && !completion.status().is_success() {
-            self.trial = None;
+        let (command_id, state) = self.commands.remove(tag);
+        if let State::SetAside(set_aside) = state {
+            self.in_capsule.release(set_aside);
         }
         let Connection { codec, output, .. } = &mut self.connection;
         if let Some(data) = data.filter(|data| !data.is_empty()) {
@@ -265,12 +257,19 @@ impl Queue for TargetQueue {
         codec.encode_response(output.headers(), &completion);
     }
 
+    fn authenticated(&mut self) {
+        let peer = &mut self.connection.channel.memory.peer;
+        if *peer == Peer::Unauthenticated {
+            *peer = Peer::Authenticated;
+        }
+    }
+
     fn disable_flow_control(&mut self) {
         self.flow_control = false;
     }
 
     fn holds_others_up(&self) -> bool {
-        self.intake.holds_others_up()
+        self.in_capsule.holds_others_up()
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
@@ -287,8 +286,10 @@ impl Queue for TargetQueue {
             waker.wake();
         }
         let Connection { channel, output, .. } = &mut self.connection;
-        if channel.standing == Standing::Admitted && output.total_sent() + self.fetched > PROOF {
-            channel.standing = Standing::Proven;
+        if channel.memory.peer == Peer::Authenticated
+            && output.total_sent() + self.fetched > ACTIVE_AFTER
+        {
+            channel.memory.peer = Peer::Active;
             channel.socket.limit_unsent(0)?;
         }
         flushed
@@ -297,7 +298,7 @@ impl Queue for TargetQueue {
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         // No more data will be taken, so other connections may have these buffers now.
         (self.capsule, self.arriving) = (None, None);
-        (self.commands, self.intake) = (Commands::new(0), Intake::default());
+        (self.commands, self.in_capsule) = (Commands::new(0), InCapsule::default());
         let closed = self.connection.poll_close(cx, &SelfContained);
         self.settle();
         closed

@@ -7,7 +7,7 @@ use nvmeof_fabrics::psk::{Identity, Psk, Suite};
 use nvmeof_transport::Error;
 use nvmeof_transport::target::TlsSource;
 
-use crate::allowance::Standing;
+use crate::memory::Memory;
 use crate::socket::Socket;
 
 fn absent() -> Error {
@@ -28,14 +28,19 @@ pub(crate) async fn connect(_: &mut Socket, _: &Psk, _: Suite) -> Result<Records
 pub(crate) enum Records {}
 
 impl Records {
-    pub(crate) fn poll_readable(&self, _: &Context<'_>, _: &mut Socket) -> Poll<io::Result<()>> {
+    pub(crate) fn poll_readable(
+        &self,
+        _: &Context<'_>,
+        _: &mut Socket,
+        _: &Memory,
+    ) -> Poll<io::Result<()>> {
         match *self {}
     }
 
     pub(crate) fn try_read(
         &self,
         _: &mut Socket,
-        _: Standing,
+        _: &Memory,
         _: [&mut [u8]; 2],
     ) -> io::Result<usize> {
         match *self {}
@@ -45,14 +50,19 @@ impl Records {
         &self,
         _: &Context<'_>,
         _: &mut Socket,
-        _: Standing,
+        _: &Memory,
         _: &[IoSlice<'_>],
         _: usize,
     ) -> Poll<io::Result<usize>> {
         match *self {}
     }
 
-    pub(crate) fn poll_drain(&self, _: &Context<'_>, _: &mut Socket) -> Poll<io::Result<()>> {
+    pub(crate) fn poll_drain(
+        &self,
+        _: &Context<'_>,
+        _: &mut Socket,
+        _: &Memory,
+    ) -> Poll<io::Result<()>> {
         match *self {}
     }
 

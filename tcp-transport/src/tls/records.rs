@@ -9,9 +9,9 @@ use super::protection::{
     APPLICATION_DATA, Fault, HEADER_LEN, MAX_CONTENT, MAX_RECORD, OVERHEAD, Protection, record_len,
 };
 use super::{ALERT, FATAL, HANDSHAKE};
-use crate::allowance::Standing;
+use crate::memory::Memory;
 use crate::socket::Socket;
-use crate::spare::{SMALL, Spare};
+use crate::staging::{SMALL, Staging};
 
 const WARNING: u8 = 1;
 const CLOSE_NOTIFY: u8 = 0;
@@ -26,7 +26,7 @@ const _: () = assert!(MAX_RECORD <= SMALL);
 /// It sends neither tickets nor KeyUpdate, since Linux closes the connection on them.
 pub(crate) struct Records {
     opener: Protection,
-    received: Spare,
+    received: Staging,
     /// Content that has been verified and not yet read.
     opened: Range<usize>,
     /// Records behind it, the last perhaps in part.
@@ -36,7 +36,7 @@ pub(crate) struct Records {
     fault: Option<Fault>,
 
     sealer: Protection,
-    sealed: Spare,
+    sealed: Staging,
     unsent: Range<usize>,
 }
 
@@ -44,13 +44,13 @@ impl Records {
     pub(super) fn new(opener: Protection, sealer: Protection) -> Self {
         Self {
             opener,
-            received: Spare::default(),
+            received: Staging::default(),
             opened: 0..0,
             unopened: 0..0,
             tickets: Tickets::default(),
             fault: None,
             sealer,
-            sealed: Spare::default(),
+            sealed: Staging::default(),
             unsent: 0..0,
         }
     }
@@ -59,6 +59,7 @@ impl Records {
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut Socket,
+        memory: &Memory,
     ) -> Poll<io::Result<()>> {
         if !self.opened.is_empty() || self.fault.is_some() || self.whole_record() != Ok(None) {
             return Poll::Ready(Ok(()));
@@ -66,7 +67,7 @@ impl Records {
         let readable = socket.poll_readable(cx);
         if readable.is_pending() {
             self.opened = 0..0;
-            self.received.shrink(&mut self.unopened);
+            self.received.shrink(&mut self.unopened, memory);
         }
         readable
     }
@@ -75,13 +76,13 @@ impl Records {
     pub(crate) fn try_read(
         &mut self,
         socket: &mut Socket,
-        standing: Standing,
+        memory: &Memory,
         mut outputs: [&mut [u8]; 2],
     ) -> io::Result<usize> {
         let mut count = self.deliver(&mut outputs);
         if count == 0 && self.fault.is_none() {
             self.opened = 0..0;
-            self.received.make_room(&mut self.unopened, standing);
+            self.received.make_room(&mut self.unopened, memory);
             self.unopened.end +=
                 socket.try_read(&mut [], &mut self.received[self.unopened.end..])?;
             count = self.deliver(&mut outputs);
@@ -119,7 +120,7 @@ impl Records {
             return false;
         }
         self.open_next().unwrap_or_else(|fault| {
-            (self.fault, self.received) = (Some(fault), Spare::default());
+            (self.fault, self.received) = (Some(fault), Staging::default());
             (self.opened, self.unopened) = (0..0, 0..0);
             false
         })
@@ -155,12 +156,12 @@ impl Records {
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut Socket,
-        standing: Standing,
+        memory: &Memory,
         slices: &[IoSlice<'_>],
         length: usize,
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_drain(cx, socket))?;
-        self.sealed.make_room(&mut self.unsent, standing);
+        ready!(self.poll_drain(cx, socket, memory))?;
+        self.sealed.make_room(&mut self.unsent, memory);
         let mut source = Gather { current: &[], later: slices.iter() };
         let mut taken = 0;
         while taken < length {
@@ -180,12 +181,13 @@ impl Records {
         &mut self,
         cx: &mut Context<'_>,
         socket: &mut Socket,
+        memory: &Memory,
     ) -> Poll<io::Result<()>> {
         while !self.unsent.is_empty() {
             let records = [IoSlice::new(&self.sealed[self.unsent.clone()])];
             self.unsent.start += ready!(socket.poll_write(cx, &records, self.unsent.len()))?;
         }
-        self.sealed.shrink(&mut self.unsent);
+        self.sealed.shrink(&mut self.unsent, memory);
         Poll::Ready(Ok(()))
     }
 

@@ -3,12 +3,12 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod allowance;
 mod host;
 mod host_faults;
 mod memory;
 mod peer;
 mod port;
+mod quota;
 mod setup;
 mod target_data;
 mod target_faults;

@@ -5,9 +5,9 @@ use std::task::Poll;
 
 use nvme_proto::QueueId;
 use nvmeof_tcp::Tcp;
+use nvmeof_transport::Pool;
 use nvmeof_transport::host::{Connector, QueueOptions};
 use nvmeof_transport::target::{Event, Fabric, ListenOptions};
-use nvmeof_transport::{Budget, Pool};
 use test_support::Counting;
 
 use crate::peer::*;
@@ -47,10 +47,11 @@ async fn an_idle_connection_with_tls_holds_no_buffer_either() {
     use crate::tls;
 
     let (mut listener, _) = tls::listen(&tls::key(32)).await;
-    let mut connections = Vec::with_capacity(20);
+    let (tcp, mut connections) = (Tcp::default(), Vec::with_capacity(20));
     let mut before = 0;
     for _ in 0..20 {
-        let (host, target) = tls::connect(&mut *listener, Some(tls::psk(&tls::key(32)))).await;
+        let (host, target) =
+            tls::connect_with(&tcp, &mut *listener, Some(tls::psk(&tls::key(32)))).await;
         let (mut host, mut target) = (host.unwrap(), target.unwrap());
         for _ in 0..2 {
             host.submit(READ, 1, &[0; 4096]).await;
@@ -73,8 +74,7 @@ async fn an_idle_connection_with_tls_holds_no_buffer_either() {
 #[tokio::test]
 async fn neither_side_allocates_in_the_steady_state() {
     let pool = Pool::new(16 * MIB);
-    let budget = Budget::new(&pool, pool.size());
-    let buffer = |length| budget.try_reserve(length).unwrap().into_buffer();
+    let buffer = |length| pool.quota().try_acquire(length).unwrap().into_buffer();
     let tcp = Tcp::default().with_header_digest(true).with_data_digest(true);
     let address = "tcp://127.0.0.1:0".parse().unwrap();
     let mut listener = tcp.listen(address, &ListenOptions::default()).await.unwrap();

@@ -7,13 +7,18 @@ use nvme_proto::{CommandId, CompletionEntry, Opcode, QueueId, Status, Submission
 use nvmeof_tcp::{Alignment, Tcp};
 use nvmeof_transport::host::{self, Connector, QueueOptions, Response};
 use nvmeof_transport::target::{self, Event, Fabric, Incoming, ListenOptions, Tag};
-use nvmeof_transport::{Address, Buffer, Error, Payload, Pool};
+use nvmeof_transport::{Address, Buffer, Error, Payload, Pool, Worker};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::peer::{Format, Peer, soon};
 
 pub(crate) const DEPTH: u16 = 32;
 pub(crate) const MIB: usize = 1 << 20;
+
+thread_local! {
+    /// Each test has a thread, and so a worker, of its own.
+    static WORKER: Worker = Worker::new();
+}
 
 /// Lets the runtime see what the peer has just sent, and polls once.
 pub(crate) async fn poll_once<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
@@ -38,9 +43,16 @@ impl Target {
     }
 
     pub(crate) async fn with_depth(format: Format, max_depth: u16) -> (Self, Peer) {
+        let (mut target, peer) = Self::unauthenticated(format, max_depth).await;
+        target.0.authenticated();
+        (target, peer)
+    }
+
+    pub(crate) async fn unauthenticated(format: Format, max_depth: u16) -> (Self, Peer) {
         let (incoming, mut peer) = accept(max_depth).await;
         peer.send(&format.ic_request()).await;
-        let queue = soon(incoming.establish(&Pool::new(MIB))).await.unwrap();
+        let worker = WORKER.with(Worker::clone);
+        let queue = soon(incoming.establish_on(&Pool::new(MIB), &worker)).await.unwrap();
         peer.expect(&Format { alignment: 4, ..format }.ic_response(MIB as u32)).await;
         (Self(queue), peer)
     }

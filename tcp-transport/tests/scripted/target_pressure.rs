@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use nvmeof_transport::target::Event;
-use nvmeof_transport::{Budget, Lender, Loan, Payload, Pool};
+use nvmeof_transport::{Lender, Loan, Payload, Pool};
 
 use crate::peer::*;
 use crate::setup::*;
@@ -33,13 +33,16 @@ impl Lender for Disk {
 async fn lend(target: &mut Target, peer: &mut Peer, pool: &Pool) -> Rc<Disk> {
     let disk =
         Rc::new(Disk { before: noise(1, MIB / 2), after: vec![0; MIB / 2], loans: 0.into() });
-    let budget = Budget::new(pool, pool.size());
     for id in 0..DEPTH {
         peer.send(&DIGESTS.read(id, MIB / 2)).await;
         let (tag, _) = target.command().await;
         disk.loans.set(disk.loans.get() + 1);
         let loan = Loan::new(disk.clone(), 0..MIB as u64 / 2);
-        target.succeed(tag, id, Some(Payload::lent(loan, budget.try_reserve(MIB / 2).unwrap())));
+        target.succeed(
+            tag,
+            id,
+            Some(Payload::lent(loan, pool.quota().try_acquire(MIB / 2).unwrap())),
+        );
     }
     assert_eq!(disk.loans.get(), DEPTH.into());
     disk

@@ -60,7 +60,15 @@ pub(crate) async fn connect(
     listener: &mut dyn Listener,
     key: Option<Psk>,
 ) -> (Result<Host, Error>, Result<Target, Error>) {
-    let (tcp, mut options) = (Tcp::default(), QueueOptions::new(QueueId(1), DEPTH));
+    connect_with(&Tcp::default(), listener, key).await
+}
+
+pub(crate) async fn connect_with(
+    tcp: &Tcp,
+    listener: &mut dyn Listener,
+    key: Option<Psk>,
+) -> (Result<Host, Error>, Result<Target, Error>) {
+    let mut options = QueueOptions::new(QueueId(1), DEPTH);
     options.tls = key;
     let (host, target) =
         tokio::join!(tcp.connect(listener.address(), &options), establish(listener));

@@ -252,10 +252,10 @@ impl Pair {
         self.round_trip(command(Opcode::WRITE, 0), 512).await;
         self.round_trip(command(Opcode::READ, 0), 512).await;
         // A fabric may drop a buffer in a task of its own, which owes the queue no wake-up.
-        while self.wait_for(|pair| Some(pair.buffers.target.held())).await != 0 {
+        while self.wait_for(|pair| Some(pair.buffers.target.quota().held())).await != 0 {
             tokio::time::sleep(std::time::Duration::from_millis(1)).await;
         }
-        assert_eq!(self.buffers.host.held(), 0);
+        assert_eq!(self.buffers.host.quota().held(), 0);
         assert!(self.commands.is_empty() && self.fetched.is_empty() && self.responses.is_empty());
     }
 }

@@ -9,7 +9,7 @@ use nvmeof_fabrics::{Connect, FabricsCommand};
 use super::pair::Pair;
 use crate::host::{Connector, QueueOptions};
 use crate::target::{Fabric, ListenOptions, Listener};
-use crate::{Address, Budget, Buffer, Pool, Worker};
+use crate::{Address, Buffer, Pool, Worker};
 
 pub(super) const ADMIN_DEPTH: u16 = 32;
 pub(super) const IO_DEPTH: u16 = 64;
@@ -24,8 +24,8 @@ pub(super) struct Rig<'a> {
 }
 
 pub(super) struct Buffers {
-    pub(super) host: Budget,
-    pub(super) target: Budget,
+    pub(super) host: Pool,
+    pub(super) target: Pool,
 }
 
 impl<'a> Rig<'a> {
@@ -41,8 +41,7 @@ impl<'a> Rig<'a> {
         assert_eq!(listener.subtype().transport_type(), address.transport());
 
         let size = listener.max_pool_size().unwrap_or(POOL_SIZE).min(POOL_SIZE);
-        let budget = || Budget::new(&Pool::new(size), size);
-        let buffers = Rc::new(Buffers { host: budget(), target: budget() });
+        let buffers = Rc::new(Buffers { host: Pool::new(size), target: Pool::new(size) });
         let mut rig =
             Self { connector, listener, buffers, worker: Worker::new(), capsule_data_size: 0 };
         // A real host learns this from Identify, on the admin queue.
@@ -63,7 +62,7 @@ impl<'a> Rig<'a> {
         let mut options = QueueOptions::new(id, IO_DEPTH);
         options.controller = Some(ControllerId(1));
         options.capsule_data_size = capsule_data_size;
-        options.pool = Some(self.buffers.host.pool().clone());
+        options.pool = Some(self.buffers.host.clone());
         self.open(options).await
     }
 
@@ -74,10 +73,7 @@ impl<'a> Rig<'a> {
         let establish = async {
             let incoming = self.listener.accept().await.expect("accept");
             assert_eq!(incoming.peer().transport(), address.transport());
-            incoming
-                .establish_on(self.buffers.target.pool(), &self.worker)
-                .await
-                .expect("establish")
+            incoming.establish_on(&self.buffers.target, &self.worker).await.expect("establish")
         };
         let (host, target) = tokio::join!(biased; connect, establish);
 
@@ -105,7 +101,7 @@ impl Buffers {
     /// Waits until no buffer is in use. A fabric may tear a dropped queue down in the background.
     pub(super) async fn all_come_back(&self) {
         for _ in 0..2000 {
-            if self.host.held() + self.target.held() == 0 {
+            if self.host.quota().held() + self.target.quota().held() == 0 {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -114,12 +110,12 @@ impl Buffers {
     }
 }
 
-fn take(budget: &Budget, bytes: &[u8]) -> Buffer {
+fn take(pool: &Pool, bytes: &[u8]) -> Buffer {
     if bytes.is_empty() {
         return Buffer::default();
     }
-    let room = budget.try_reserve(bytes.len()).expect("the fabric gives buffers back");
-    let mut buffer = room.into_buffer();
+    let permit = pool.quota().try_acquire(bytes.len()).expect("the fabric gives buffers back");
+    let mut buffer = permit.into_buffer();
     buffer.copy_from_slice(bytes);
     buffer
 }

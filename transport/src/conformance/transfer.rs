@@ -11,7 +11,7 @@ use nvme_proto::{CommandId, Fuse, Opcode, QueueId, SglDescriptor, Status};
 use super::pair::{Pair, Received, assert_success, command};
 use super::pattern;
 use super::rig::{IO_DEPTH, Rig};
-use crate::{Budget, Buffer, Lender, Loan, Payload};
+use crate::{Buffer, Lender, Loan, Payload, Pool};
 
 const KIB: usize = 1 << 10;
 
@@ -121,12 +121,12 @@ pub(super) async fn errors_reach_the_host(rig: &mut Rig<'_>) {
 
 pub(super) async fn buffers_may_be_outside_the_pool(rig: &mut Rig<'_>) {
     let mut pair = rig.io_with(QueueId(1), 0).await;
-    for length in [16, Budget::RESERVE, 256 * KIB] {
+    for length in [16, Pool::MAX_HEAP_BUFFER, 256 * KIB] {
         pair.host.queue().submit(command(Opcode::WRITE, 1), Buffer::copy_of(&pattern(1, length)));
         pair.host.queue().submit(command(Opcode::READ, 2), Buffer::zeroed(length));
         let commands = pair.next_commands(2).await;
         let (write, read) = (&commands[0], &commands[1]);
-        if length <= Budget::RESERVE {
+        if length <= Pool::MAX_HEAP_BUFFER {
             pair.start_fetch(write, Buffer::zeroed(length));
             pair.finish_write(write).await;
             pair.succeed(read, Some(Buffer::copy_of(&read.data()).into()));
@@ -183,7 +183,8 @@ pub(super) async fn flushing_ends_every_loan(rig: &mut Rig<'_>) {
     for read in &reads {
         let disk = Rc::new(Disk { bytes: read.data(), loan_ended: false.into() });
         let loan = Loan::new(disk.clone(), 0..read.length as u64);
-        let spill = pair.buffers.target.try_reserve(read.length).expect("the pool has room");
+        let spill =
+            pair.buffers.target.quota().try_acquire(read.length).expect("the pool has room");
         pair.succeed(read, Some(Payload::lent(loan, spill)));
         let flushed = pair.target.queue().poll_flush(&mut Context::from_waker(Waker::noop()));
         _ = flushed.map(|flushed| flushed.expect("flush"));

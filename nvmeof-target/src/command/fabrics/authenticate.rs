@@ -10,7 +10,7 @@ use nvmeof_fabrics::auth::{
     MAX_MESSAGE_SIZE, SecureChannel,
 };
 use nvmeof_fabrics::psk::Psk;
-use nvmeof_io::Budget;
+use nvmeof_io::Pool;
 use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
@@ -77,7 +77,7 @@ pub(super) async fn send(request: Request<'_>, life: &Lifecycle, length: u32) ->
 }
 
 pub(super) async fn receive(request: Request<'_>, life: &Lifecycle, length: u32) -> Outcome {
-    let mut step = Step::new(request, life, length, Budget::RESERVE)?;
+    let mut step = Step::new(request, life, length, Pool::MAX_HEAP_BUFFER)?;
     // Nothing may wait between the end of a transaction and its last message.
     let mut buffer = request.buffer().await.into_buffer();
     let mut exchange = step.resume()?.ok_or(Failure::OUT_OF_SEQUENCE)?;

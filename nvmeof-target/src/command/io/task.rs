@@ -1,16 +1,14 @@
 //! The steps that I/O commands share on their way to a backend.
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 
 use nvmeof_backends::{BlockIo as _, Tenure};
-use nvmeof_io::{Access, RangeGuard, Reservation};
+use nvmeof_io::{Access, Permit, RangeGuard};
 
 use super::access::Grant;
 use super::backend::{self, Attempt};
 use super::durability::{check_nothing_lost, is_covered, may_cache};
-use crate::command::backlog::Share;
 use crate::command::{Channel, LiveQueue, Phase, Request};
 use crate::completion::Failure;
 
@@ -22,22 +20,18 @@ pub(super) struct Task<'a> {
     pub(super) request: Request<'a>,
     pub(super) queue: &'a LiveQueue,
     grant: Grant,
-    share: RefCell<Option<Share>>,
 }
 
 impl<'t> Task<'t> {
     pub(super) fn new(request: Request<'t>, queue: &'t LiveQueue, grant: Grant) -> Self {
-        Self { request, queue, grant, share: RefCell::new(None) }
+        Self { request, queue, grant }
     }
 
     /// Waits for the buffer that the command will give to the backend.
-    pub(super) async fn admit(&self, length: usize) -> Result<Reservation, Failure> {
-        let (context, command) = (self.request.context, self.request.command());
-        let (admission, stats) = (context.admission(), &context.target().stats);
-        let backlog = self.channel()?.backlog(admission.pool());
-        let (permit, share) = admission.admit_to_backend(command, length, backlog, stats).await;
-        self.share.replace(Some(share));
-        Ok(permit)
+    pub(super) async fn admit(&self, length: usize) -> Result<Permit, Failure> {
+        let (admission, target) = (self.request.context.admission(), self.request.context.target());
+        let quota = admission.for_backend(&*self.channel()?);
+        Ok(admission.admit(&quota, length, &target.stats).await)
     }
 
     /// Its namespace. Do not hold this while waiting for the host.
@@ -87,9 +81,6 @@ impl<'t> Task<'t> {
         lock: impl FnOnce() -> F,
     ) -> Result<(F::Output, Option<Tenure>), Failure> {
         self.request.record.advance(Phase::Locking);
-        if let Some(share) = &mut *self.share.borrow_mut() {
-            share.enter_storage();
-        }
         let tenure = self.own(channel).await?;
         let guard = lock().await;
         if let Some(tenure) = &tenure {

@@ -9,7 +9,7 @@ use nvme_proto::nvm::{
 };
 use nvme_proto::{Lba, Status};
 use nvmeof_backends::BlockIo as _;
-use nvmeof_io::{Access, RangeGuard, Reservation};
+use nvmeof_io::{Access, Permit, RangeGuard};
 use zerocopy::{FromBytes, Immutable};
 
 use super::byte_range;
@@ -27,7 +27,7 @@ pub(super) fn verify_buffer_size(channel: &Channel, io: &BlockCommand) -> Result
     Ok((whole.end - whole.start).min(MAX_TRANSFER as u64) as usize)
 }
 
-pub(super) async fn verify(task: &Task<'_>, io: BlockCommand, permit: Reservation) -> Outcome {
+pub(super) async fn verify(task: &Task<'_>, io: BlockCommand, permit: Permit) -> Outcome {
     let (channel, mut buffer) = (task.channel()?, permit.into_buffer());
     let whole = byte_range(&channel, io.lba, io.blocks.get())?;
     for start in whole.clone().step_by(MAX_TRANSFER) {

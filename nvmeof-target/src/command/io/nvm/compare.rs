@@ -2,7 +2,7 @@
 
 use nvme_proto::Status;
 use nvme_proto::nvm::{BlockCommand, NvmCommand};
-use nvmeof_io::{Access, Buffer, Reservation};
+use nvmeof_io::{Access, Buffer, Permit};
 
 use super::read_write::{read_exactly, store};
 use super::{byte_range, check_transfer};
@@ -16,7 +16,7 @@ pub(crate) const ATOMIC_BLOCKS: u16 = (MAX_TRANSFER / 4096) as u16;
 
 const OTHER_HALF_FAILED: Status = Status::ABORTED_FAILED_FUSED;
 
-pub(super) async fn compare(task: &Task<'_>, io: BlockCommand, permit: Reservation) -> Outcome {
+pub(super) async fn compare(task: &Task<'_>, io: BlockCommand, permit: Permit) -> Outcome {
     let expected = task.request.receive_into(permit).await?;
     let channel = task.channel()?;
     let range = byte_range(&channel, io.lba, io.blocks.get())?;
@@ -102,9 +102,9 @@ impl FusedPair {
         queue: &LiveQueue,
     ) -> Result<(), PairFailure> {
         // The Compare's data moves to the heap, so that its buffer is not held while the Write
-        // waits for one. The semaphore bounds that memory, and is never closed.
+        // waits for one. A quota of its own bounds that memory.
         let length = write.command().length;
-        let _memory = write.context.admission().fused_memory.acquire_many(length as u32).await;
+        let _memory = write.context.admission().fused.acquire(length).await;
         let expected = compare.receive().await.map_err(PairFailure::of_compare)?.to_vec();
         let task = Task::new(write, queue, self.grant);
         let permit = task.admit(length).await.map_err(PairFailure::of_both)?;

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use nvme_proto::Lba;
 use nvme_proto::nvm::{BlockCommand, NvmCommand};
-use nvmeof_io::Reservation;
+use nvmeof_io::Permit;
 
 pub(crate) use self::bulk::MAX_COPY_BLOCKS;
 pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
@@ -66,7 +66,7 @@ pub(super) fn start(
 pub(super) async fn execute(
     task: &Task<'_>,
     command: NvmCommand,
-    permit: Option<Reservation>,
+    permit: Option<Permit>,
 ) -> Outcome {
     match (command, permit) {
         (NvmCommand::Read(io), Some(permit)) => read_write::read(task, io, permit).await,
@@ -77,11 +77,7 @@ pub(super) async fn execute(
     }
 }
 
-async fn execute_rare(
-    task: &Task<'_>,
-    command: NvmCommand,
-    permit: Option<Reservation>,
-) -> Outcome {
+async fn execute_rare(task: &Task<'_>, command: NvmCommand, permit: Option<Permit>) -> Outcome {
     match (command, permit) {
         (NvmCommand::Compare(io), Some(permit)) => compare::compare(task, io, permit).await,
         (NvmCommand::Verify(io), Some(permit)) => bulk::verify(task, io, permit).await,

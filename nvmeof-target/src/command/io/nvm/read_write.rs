@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nvme_proto::nvm::BlockCommand;
 use nvmeof_backends::BlockIo as _;
-use nvmeof_io::{Access, Buffer, Loan, Payload, Reservation};
+use nvmeof_io::{Access, Buffer, Loan, Payload, Permit};
 
 use super::{Arrived, byte_range};
 use crate::command::io::durability::{check_nothing_lost, is_covered, may_cache};
@@ -21,7 +21,7 @@ pub(super) fn try_read(
     range: Range<u64>,
 ) -> Option<Reply> {
     let loan = lend(channel, io, range)?;
-    let spill = context.admission().try_admit(command)?;
+    let spill = context.admission().general().try_acquire(command.length)?;
     channel.counters().count_read(command.length as u64);
     Some(Reply::data(Payload::lent(loan, spill)))
 }
@@ -34,7 +34,7 @@ fn lend(channel: &Channel, io: &BlockCommand, range: Range<u64>) -> Option<Loan>
     (Arc::strong_count(&channel.namespace().stepwise) == 1).then_some(loan)
 }
 
-pub(super) async fn read(task: &Task<'_>, io: BlockCommand, permit: Reservation) -> Outcome {
+pub(super) async fn read(task: &Task<'_>, io: BlockCommand, permit: Permit) -> Outcome {
     let channel = task.channel()?;
     let range = byte_range(&channel, io.lba, io.blocks.get())?;
     let payload = match lend(&channel, &io, range.clone()) {
@@ -88,7 +88,7 @@ pub(super) fn try_write(
     Ok(None)
 }
 
-pub(super) async fn write(task: &Task<'_>, io: BlockCommand, permit: Reservation) -> Outcome {
+pub(super) async fn write(task: &Task<'_>, io: BlockCommand, permit: Permit) -> Outcome {
     let data = task.request.receive_into(permit).await?;
     let channel = task.channel()?;
     let range = byte_range(&channel, io.lba, io.blocks.get())?;

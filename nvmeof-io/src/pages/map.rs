@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::PAGE_SIZE;
+
 const WORD: usize = u64::BITS as usize;
 
 /// A first-fit bitmap allocator.
@@ -9,39 +11,39 @@ const WORD: usize = u64::BITS as usize;
 /// The lowest free pages go first. That keeps the pages in use few and warm, and leaves the top of
 /// the pool whole for large transfers.
 #[derive(Debug)]
-pub(super) struct PageMap {
+pub(crate) struct PageMap {
     /// A set bit is a free page.
     words: Box<[u64]>,
-    free: usize,
 }
 
 impl PageMap {
     /// The size of a map is a multiple of this many pages.
-    pub(super) const GRANULE: usize = WORD;
+    pub(crate) const GRANULE: usize = WORD;
 
-    pub(super) fn new(pages: usize) -> Self {
-        let words: Box<[u64]> = vec![u64::MAX; pages / WORD].into();
-        Self { free: words.len() * WORD, words }
+    pub(crate) fn new(pages: usize) -> Self {
+        Self { words: vec![u64::MAX; pages / WORD].into() }
     }
 
-    pub(super) fn free_pages(&self) -> usize {
-        self.free
-    }
-
-    /// Takes at least `count` adjacent pages. More than a word's worth is rounded up to words.
+    /// How many bytes a buffer of `length` takes up: whole pages, and whole words if over one.
     #[inline]
-    pub(super) fn take(&mut self, count: usize) -> Option<Range<u32>> {
+    pub(crate) fn footprint(length: usize) -> usize {
+        let pages = length.div_ceil(PAGE_SIZE).max(1);
+        if pages <= WORD { pages } else { pages.next_multiple_of(WORD) }.saturating_mul(PAGE_SIZE)
+    }
+
+    /// Takes the adjacent pages of a [footprint](Self::footprint), and returns the first.
+    #[inline]
+    pub(crate) fn take(&mut self, footprint: usize) -> Option<u32> {
+        let count = footprint / PAGE_SIZE;
         let pages = if count <= WORD { self.find_in_word(count) } else { self.find_words(count) }?;
         self.flip(pages.clone());
-        self.free -= pages.len();
-        Some(pages.start as u32..pages.end as u32)
+        Some(pages.start as u32)
     }
 
     /// Returns what `take` gave.
     #[inline]
-    pub(super) fn give_back(&mut self, pages: Range<u32>) {
-        self.free += pages.len();
-        self.flip(pages.start as usize..pages.end as usize);
+    pub(crate) fn give_back(&mut self, first: u32, footprint: usize) {
+        self.flip(first as usize..first as usize + footprint / PAGE_SIZE);
     }
 
     #[inline]

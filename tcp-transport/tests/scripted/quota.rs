@@ -3,8 +3,10 @@
 use std::task::Poll;
 
 use nvme_proto::{CommandId, CompletionEntry, Status};
-use nvmeof_transport::Buffer;
-use nvmeof_transport::target::{Event, Tag};
+use nvmeof_tcp::Tcp;
+use nvmeof_transport::target::{Event, Fabric, ListenOptions, Tag};
+use nvmeof_transport::{Buffer, Pool};
+use tokio::net::TcpStream;
 
 use crate::memory::live_bytes;
 use crate::peer::*;
@@ -24,7 +26,10 @@ struct Flood<'a> {
 
 impl<'a> Flood<'a> {
     async fn new(bytes: &'a [u8]) -> Self {
-        let (target, peer) = Target::with_depth(PLAIN, 256).await;
+        Self::on(Target::with_depth(PLAIN, 256).await, bytes)
+    }
+
+    fn on((target, peer): (Target, Peer), bytes: &'a [u8]) -> Self {
         Self { target, peer, unsent: bytes, commands: Vec::new(), transfers: 0 }
     }
 
@@ -59,7 +64,7 @@ fn writes(count: u16) -> Vec<u8> {
     (0..count).flat_map(|id| PLAIN.write_in_capsule(id, &[id as u8; CAPSULE])).collect()
 }
 
-async fn use_the_allowance_up(writes: &[u8]) -> Vec<Flood<'_>> {
+async fn use_the_memory_up(writes: &[u8]) -> Vec<Flood<'_>> {
     let mut floods = Vec::new();
     for _ in 0..20 {
         let mut flood = Flood::new(writes).await;
@@ -73,7 +78,7 @@ async fn use_the_allowance_up(writes: &[u8]) -> Vec<Flood<'_>> {
 async fn waiting_data_is_bounded_for_the_thread_and_none_is_lost() {
     let writes = writes(250);
     let before = live_bytes();
-    let mut floods = use_the_allowance_up(&writes).await;
+    let mut floods = use_the_memory_up(&writes).await;
     let used = (live_bytes() - before) as usize;
     assert!((15 * MIB..17 * MIB + 20 * 52 * 1024).contains(&used), "{used} bytes");
 
@@ -92,7 +97,7 @@ async fn waiting_data_is_bounded_for_the_thread_and_none_is_lost() {
 async fn connections_whose_transfers_are_behind_waiting_data_take_turns() {
     let (writes, mut bytes) = (writes(250), writes(40));
     bytes.extend(PLAIN.h2c_data(LAST, 999, 0, 0, &[0; 512]));
-    let _floods = use_the_allowance_up(&writes).await;
+    let _floods = use_the_memory_up(&writes).await;
     let mut first = Flood::behind_a_transfer(&bytes).await;
     let mut second = Flood::behind_a_transfer(&bytes).await;
 
@@ -112,7 +117,7 @@ async fn connections_whose_transfers_are_behind_waiting_data_take_turns() {
 #[tokio::test]
 async fn a_host_that_has_moved_data_is_not_held_up_by_those_that_have_not() {
     let writes = writes(250);
-    let _floods = use_the_allowance_up(&writes).await;
+    let _floods = use_the_memory_up(&writes).await;
     let mut busy = Flood::new(&writes).await;
     for id in 0..3 {
         busy.peer.send(&PLAIN.read(id, MIB)).await;
@@ -127,9 +132,9 @@ async fn a_host_that_has_moved_data_is_not_held_up_by_those_that_have_not() {
 }
 
 #[tokio::test]
-async fn a_host_whose_commands_are_refused_gets_little() {
+async fn a_host_gets_little_until_it_has_authenticated() {
     let connects = PLAIN.command(FABRICS, 1, (IN_CAPSULE, 0, 1024), &[0; 1024]).repeat(250);
-    let mut flood = Flood::new(&connects).await;
+    let mut flood = Flood::on(Target::unauthenticated(PLAIN, 256).await, &connects);
     let before = live_bytes();
     flood.peer.send(&PLAIN.read(1, 512)).await;
     let (tag, _) = flood.target.command().await;
@@ -138,4 +143,28 @@ async fn a_host_whose_commands_are_refused_gets_little() {
     flood.run().await;
     assert_eq!(flood.commands.len(), 8);
     assert!(live_bytes() - before < 32 << 10);
+
+    flood.target.0.authenticated();
+    flood.run().await;
+    assert_eq!(flood.commands.len(), 250);
+}
+
+#[tokio::test]
+async fn connections_with_no_worker_need_not_be_told_of_authentication_and_share_one_bound() {
+    let (writes, mut options) = (writes(250), ListenOptions::default());
+    options.max_depth = 256;
+    let address = "tcp://127.0.0.1:0".parse().unwrap();
+    let mut listener = Tcp::default().listen(address, &options).await.unwrap();
+    let (pool, mut floods) = (Pool::new(MIB), Vec::new());
+    let before = live_bytes();
+    for _ in 0..20 {
+        let mut peer = Peer::new(TcpStream::connect(listener.address().socket()).await.unwrap());
+        peer.send(&PLAIN.ic_request()).await;
+        let queue = soon(listener.accept().await.unwrap().establish(&pool)).await.unwrap();
+        let mut flood = Flood::on((Target(queue), peer), &writes);
+        flood.run().await;
+        floods.push(flood);
+    }
+    assert_eq!((floods[0].commands.len(), floods[19].commands.len()), (250, 2));
+    assert!(((live_bytes() - before) as usize) < 17 * MIB + 20 * 52 * 1024);
 }
