@@ -7,6 +7,7 @@
 //! | Send a backend's memory without a copy | [`Loan`] and [`Payload`] |
 //! | Share state among the queues or disks of one thread | [`Worker::local`] |
 //! | Find completions in memory, with no system call | [`Worker::spawn_poller`] |
+//! | Make a call that may hang on storage | [`Offload`] |
 //! | Keep overlapping reads and writes apart | [`RangeLock`] |
 //!
 //! The target gives each backend and connection the [`Worker`] that it runs on. Here two disks
@@ -29,6 +30,7 @@
 mod buffer;
 pub mod clock;
 mod dynamic_library;
+mod offload;
 mod pages;
 mod quota;
 mod range_lock;
@@ -36,6 +38,7 @@ pub mod size;
 mod worker;
 
 pub use buffer::{Buffer, Lender, Loan, Payload, Pool};
+pub use offload::Offload;
 pub use pages::Owner;
 pub use quota::{Acquire, Permit, Quota};
 pub use range_lock::{Access, RangeGuard, RangeLock};

@@ -65,7 +65,7 @@ pub use config::{
     AnaGroup, Config, ConfigError, Hosts, Limits, NamespaceConfig, Nguid, Options, Part,
     PortConfig, StaticController, SubsystemConfig, Workers,
 };
-pub use control::Target;
+pub use control::{Pending, Target};
 pub use error::Error;
 #[doc(no_inline)]
 pub use nvme_proto::log::AnaState;

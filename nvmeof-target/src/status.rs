@@ -3,8 +3,9 @@
 //! A [`Monitor`] takes a [`Snapshot`] from any thread, without pausing I/O. Counters only rise, so
 //! a rate is the difference between two snapshots.
 
+pub use crate::config::{Outage, OutageKind};
 pub use crate::control::snapshot::{
-    ControllerStatus, Monitor, NamespaceStatus, Outage, OutageKind, Snapshot, SubsystemStatus,
+    ControllerStatus, Monitor, NamespaceStatus, Snapshot, SubsystemStatus,
 };
 pub use crate::model::port::PortStatus;
 pub use crate::model::stats::{

@@ -1,11 +1,16 @@
 //! The threads that serve connections, and how to run something on one.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
+use nvmeof_backends::{BlockIo as _, Handle};
 use nvmeof_fabrics::TransportType;
 use nvmeof_io::Pool;
 use rustix::thread::{CpuSet, sched_setaffinity};
@@ -13,8 +18,10 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, spawn_local};
 
-use crate::command::{Channel, Channels};
+use crate::command::{Channel, Channels, Open};
+use crate::config::NoStorage;
 use crate::model::TargetState;
+use crate::model::namespace::Namespace;
 use crate::model::subsystem::Layout;
 use crate::queue::{self, Accepted};
 use crate::{Error, Nqn};
@@ -38,8 +45,8 @@ pub(crate) struct Worker {
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
     channels: Rc<Channels>,
-    /// Opened for a configuration that is not in force yet.
-    staged: RefCell<BTreeMap<Nqn, Vec<Channel>>>,
+    /// The backends that it has open, by the serial number of the namespace.
+    opened: RefCell<HashMap<u64, Rc<Open>>>,
 }
 
 /// A worker as other threads see it. It ends when all clones are gone and its jobs have ended.
@@ -66,12 +73,14 @@ impl WorkerHandle {
         }
         let (report, started) = oneshot::channel();
         let thread = std::thread::Builder::new().name(name).spawn(move || {
-            match pin(placement).and_then(|()| runtime().map_err(cannot_start)) {
+            match pin_thread(placement).and_then(|()| runtime().map_err(cannot_start)) {
                 Ok(runtime) => {
                     _ = report.send(Ok(()));
                     let limit = target.limits.poll_time;
                     let worker = Rc::new(Worker::new(index, target));
                     runtime.block_on(worker.io.clone().run(limit, worker.run(jobs)));
+                    // A call to a disk that is no longer wanted may never return.
+                    runtime.shutdown_timeout(Duration::from_secs(1));
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
@@ -103,9 +112,29 @@ impl WorkerHandle {
         self.spawn(async |worker| _ = report.send(task(worker).await));
         result.await.map_err(|_| died())?
     }
+
+    /// Runs a task on the worker. It is dropped with the future that this returns.
+    pub(crate) fn run_unless_dropped<F: Future<Output = T> + 'static, T: Send + 'static, J>(
+        &self,
+        task: J,
+    ) -> impl Future<Output = Result<T, Error>> + use<F, T, J>
+    where
+        J: FnOnce(Rc<Worker>) -> F + Send + 'static,
+    {
+        let (mut report, result) = oneshot::channel();
+        self.spawn(async move |worker| {
+            let mut task = pin!(task(worker));
+            let outcome = poll_fn(|cx| match report.poll_closed(cx) {
+                Poll::Ready(()) => Poll::Ready(None),
+                Poll::Pending => task.as_mut().poll(cx).map(Some),
+            });
+            _ = outcome.await.map(|outcome| report.send(outcome));
+        });
+        async { result.await.map_err(|_| died()) }
+    }
 }
 
-fn pin(placement: Placement) -> Result<(), Error> {
+fn pin_thread(placement: Placement) -> Result<(), Error> {
     let Placement::Pinned(core) = placement else { return Ok(()) };
     let mut cores = CpuSet::new();
     if core < CpuSet::MAX_CPU {
@@ -136,7 +165,7 @@ impl Worker {
             io: nvmeof_io::Worker::new(),
             pools: RefCell::default(),
             channels: Rc::default(),
-            staged: RefCell::default(),
+            opened: RefCell::default(),
         }
     }
 
@@ -164,37 +193,36 @@ impl Worker {
         self.pools.borrow_mut().entry(transport).or_insert_with(make).clone()
     }
 
-    /// Opens all that `layouts` need. Connections see none of it before [`Self::install`].
-    pub(crate) async fn stage(&self, layouts: &BTreeMap<Nqn, Layout>) -> Result<(), Error> {
-        let mut staged = BTreeMap::new();
-        for (nqn, layout) in layouts {
-            let (current, mut channels) = (self.channels.of(nqn), Vec::new());
-            for (&nsid, export) in &layout.exports {
-                let channel =
-                    Channel::open(Arc::clone(export), current.get(nsid), self.index, &self.io)
-                        .await;
-                channels.push(channel.map_err(|cause| Error::Open {
-                    subsystem: nqn.clone(),
-                    nsid,
-                    cause,
-                })?);
-            }
-            staged.insert(nqn.clone(), channels);
+    /// Opens a backend. Connections see nothing of it before [`Self::install`].
+    pub(crate) async fn open(&self, namespace: &Namespace) -> io::Result<()> {
+        if !self.opened.borrow().contains_key(&namespace.serial) {
+            let handle = namespace.storage.open_on(&self.io).await?;
+            self.opened.borrow_mut().insert(namespace.serial, Open::new(namespace, handle));
         }
-        self.staged.replace(staged);
         Ok(())
     }
 
-    pub(crate) fn discard_staged(&self) {
-        self.staged.take();
+    pub(crate) async fn flush(&self, serial: u64) -> io::Result<()> {
+        let open = self.opened.borrow().get(&serial).cloned();
+        open.ok_or(io::ErrorKind::NotFound)?.handle.flush().await
     }
 
-    /// Puts in force what was staged, as far as `layouts` still export it.
+    pub(crate) fn close(&self, serial: u64) {
+        self.opened.borrow_mut().remove(&serial);
+    }
+
+    /// Puts `layouts` in force. All of their namespaces that have storage are open.
     pub(crate) fn install(&self, layouts: &BTreeMap<Nqn, Arc<Layout>>) {
-        let mut staged = self.staged.take();
-        for (nqn, channels) in &mut staged {
-            channels.retain(|it| layouts[nqn].exports.contains_key(&it.export.nsid));
-        }
-        self.channels.replace(staged);
+        let opened = self.opened.borrow();
+        let channels = |layout: &Layout| {
+            let channels = layout.exports.values().map(|export| {
+                let stand_in = || Open::new(&export.namespace, Handle::new(NoStorage::default()));
+                let open = opened.get(&export.namespace.serial).cloned().unwrap_or_else(stand_in);
+                Channel::new(Arc::clone(export), open, self.index)
+            });
+            channels.collect()
+        };
+        self.channels
+            .replace(layouts.iter().map(|(nqn, it)| (nqn.clone(), channels(it))).collect());
     }
 }

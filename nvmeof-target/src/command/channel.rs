@@ -2,55 +2,47 @@
 
 use std::cell::{Ref, RefCell};
 use std::collections::BTreeMap;
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use nvmeof_backends::Handle;
-use nvmeof_io::{Quota, Worker};
-use tokio::sync::OwnedRwLockReadGuard;
+use nvmeof_io::Quota;
+use tokio::sync::watch;
 
 use crate::model::namespace::{Counters, Export, Namespace};
 use crate::model::reservation::Snapshot;
 use crate::model::stats::{Meter, TargetStats};
 use crate::{Nqn, Nsid};
 
-/// A namespace as one worker has it open.
+/// A namespace as one worker serves it.
 pub(crate) struct Channel {
     pub(crate) export: Arc<Export>,
-    /// Outlasts reloads that change only the export.
     open: Rc<Open>,
     worker: usize,
     is_shared: bool,
+    _in_use: watch::Receiver<()>,
 }
 
-struct Open {
-    handle: Handle,
+/// A backend as one worker has it open. It outlasts reloads that change only the export.
+pub(crate) struct Open {
+    pub(crate) handle: Handle,
     reservations: RefCell<Arc<Snapshot>>,
     /// One for each pool that it has been reached through.
     quotas: RefCell<Vec<(Quota, Quota)>>,
-    _in_use: OwnedRwLockReadGuard<()>,
+}
+
+impl Open {
+    pub(crate) fn new(namespace: &Namespace, handle: Handle) -> Rc<Self> {
+        let reservations = RefCell::new(namespace.reservations.snapshot());
+        Rc::new(Self { handle, reservations, quotas: RefCell::default() })
+    }
 }
 
 impl Channel {
-    /// Opens `export`, or shares the handle of `earlier` if that is the same namespace.
-    pub(crate) async fn open(
-        export: Arc<Export>,
-        earlier: Option<Rc<Self>>,
-        worker: usize,
-        io: &Worker,
-    ) -> io::Result<Self> {
-        let namespace = &export.namespace;
-        let open = match earlier.filter(|channel| channel.namespace().serial == namespace.serial) {
-            Some(channel) => Rc::clone(&channel.open),
-            None => Rc::new(Open {
-                handle: namespace.storage.open_on(io).await?,
-                reservations: RefCell::new(namespace.reservations.snapshot()),
-                quotas: RefCell::default(),
-                _in_use: Arc::clone(&namespace.in_use).read_owned().await,
-            }),
-        };
-        Ok(Self { is_shared: namespace.sharing.is_some(), export, open, worker })
+    pub(crate) fn new(export: Arc<Export>, open: Rc<Open>, worker: usize) -> Self {
+        let (is_shared, in_use) =
+            (export.namespace.sharing.is_some(), export.namespace.in_use.subscribe());
+        Self { export, open, worker, is_shared, _in_use: in_use }
     }
 
     #[inline]

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use nvme_proto::QueueId;
 
 pub(crate) use self::admission::Admission;
-pub(crate) use self::channel::{Channel, ChannelTable, Channels};
+pub(crate) use self::channel::{Channel, ChannelTable, Channels, Open};
 pub(crate) use self::request::{
     Command, MAX_TRANSFER, Phase, QueueContext, Record, Request, SubmissionQueue,
 };

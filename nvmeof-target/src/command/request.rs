@@ -47,6 +47,8 @@ pub(crate) struct Record {
     pub(crate) phase: Cell<Phase>,
     /// Set by an Abort. The command ends as soon as nobody else has its buffer.
     pub(crate) is_aborted: Cell<bool>,
+    /// How many of its queue's timer ticks have found it in a backend.
+    pub(crate) ticks: Cell<u8>,
     /// What a fetch has brought, until the handler takes it.
     pub(crate) data: Cell<Option<Result<Buffer, Status>>>,
     /// The Compare that is fused with this Write.
@@ -71,7 +73,7 @@ impl Record {
     #[inline]
     pub(crate) fn new(command: Command, arrival: Instant) -> Self {
         let (phase, is_aborted, data) = (Phase::Waiting.into(), false.into(), None.into());
-        Self { command, arrival, phase, is_aborted, data, first_half: None }
+        Self { command, arrival, phase, is_aborted, ticks: Cell::new(0), data, first_half: None }
     }
 
     #[inline]

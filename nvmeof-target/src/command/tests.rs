@@ -65,7 +65,8 @@ impl FakeQueue {
         (disk.read_only, disk.block_size) = (read_only, Some(BLOCK as u32));
         let namespace = Arc::new(Namespace::new(&disk, None, &target).unwrap());
         let export = Arc::new(Export::new(Nsid(1), namespace, &disk));
-        let channel = Channel::open(export, None, 0, &Worker::new()).await.unwrap();
+        let open = Open::new(&export.namespace, disk.backend.open().await.unwrap());
+        let channel = Channel::new(export, open, 0);
         let channels = Channels::default();
         channels.replace(BTreeMap::from([(config.nqn.clone(), vec![channel])]));
 

@@ -6,6 +6,7 @@ mod discovery;
 mod error;
 mod host;
 mod options;
+mod outage;
 mod section;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +23,8 @@ pub use self::discovery::{DiscoveryConfig, Referral};
 pub use self::error::{ConfigError, Part};
 pub use self::host::HostConfig;
 pub use self::options::{Limits, Options, Workers};
+pub(crate) use self::outage::NoStorage;
+pub use self::outage::{Outage, OutageKind};
 pub use self::section::Section;
 use crate::{Address, AnaState, ControllerId, Nqn, Nsid, TlsPolicy, Uuid};
 
@@ -108,7 +111,9 @@ impl PortConfig {
     }
 
     pub(crate) fn ana_state(&self, group: AnaGroup) -> AnaState {
-        self.ana.get(&group).copied().unwrap_or(AnaState::OPTIMIZED)
+        let usual =
+            if group == AnaGroup::DOWN { AnaState::INACCESSIBLE } else { AnaState::OPTIMIZED };
+        self.ana.get(&group).copied().unwrap_or(usual)
     }
 }
 
@@ -234,6 +239,10 @@ pub struct NamespaceConfig {
     pub write_cache: bool,
     /// Which of the subsystem's hosts see it.
     pub hosts: Hosts,
+    /// What its storage is called in the log, such as a path. While it is [down](Self::down), this
+    /// is all that finds the id that it had.
+    pub name: Option<String>,
+    pub(crate) outage: Option<Outage>,
 }
 
 impl NamespaceConfig {
@@ -252,7 +261,17 @@ impl NamespaceConfig {
             read_only: false,
             write_cache: true,
             hosts: Hosts::Any,
+            name: None,
+            outage: None,
         }
+    }
+
+    /// A namespace whose storage cannot be had at present. Apply one that has it when it can.
+    ///
+    /// Meanwhile hosts see the disk that was last served under its id as inaccessible on this
+    /// target, so they keep it, and wait or use another path.
+    pub fn down(outage: Outage) -> Self {
+        Self { outage: Some(outage), ..Self::new(Arc::new(NoStorage::default())) }
     }
 }
 
@@ -289,6 +308,9 @@ impl AnaGroup {
     pub const FIRST: Self = Self(1);
     /// The group with the highest number.
     pub const LAST: Self = Self(128);
+
+    /// The group that hosts see a namespace in while it is down. It is inaccessible on every port.
+    pub(crate) const DOWN: Self = Self(Self::LAST.0 + 1);
 
     /// The group with this number, if there is one.
     pub fn new(number: u32) -> Option<Self> {

@@ -1,75 +1,128 @@
 //! Working out the subsystems of a new configuration, keeping the namespaces that stay.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use nvmeof_backends::Backend;
 
+use super::disks::{Disks, Health, Place};
 use crate::config::Claims;
 use crate::model::namespace::{Export, Namespace};
 use crate::model::subsystem::Layout;
 use crate::model::{TargetState, Topology};
-use crate::{Config, Error, NamespaceConfig, Nqn, Nsid};
+use crate::{Config, Error, NamespaceConfig, Nqn, Nsid, Uuid};
 
-pub(super) fn resolve(
+/// The namespaces of `config` that have storage, which are those of `disks` where nothing differs.
+pub(super) fn namespaces(
     config: &Config,
     old: &Topology,
+    disks: &Disks,
     target: &TargetState,
-) -> Result<BTreeMap<Nqn, Layout>, Error> {
-    let mut running = HashMap::new();
-    for subsystem in old.subsystems.values() {
-        for export in subsystem.layout.load_full().exports.values() {
-            running.insert(address_of(export.namespace.backend()), Arc::clone(&export.namespace));
-        }
-    }
+) -> Result<BTreeMap<Place, Arc<Namespace>>, Error> {
+    let by_place: HashMap<_, _> = disks.namespaces().collect();
+    // One that is being removed may still have writes under way.
+    let removing =
+        target.removing.lock().values().map(|it| Arc::clone(&it.1.namespace)).collect::<Vec<_>>();
+    let running = removing.iter().chain(by_place.values().copied());
+    let by_backend: HashMap<_, _> = running.map(|it| (address_of(it.backend()), it)).collect();
 
-    let (mut layouts, mut claims) = (BTreeMap::new(), Claims::default());
+    let (mut wanted, mut claims) = (BTreeMap::new(), Claims::default());
     for subsystem in &config.subsystems {
-        let (nqn, mut layout) = (&subsystem.nqn, Layout::new(subsystem));
-        let previous = old.subsystems.get(nqn);
-        for (nsid, settings) in subsystem.numbered() {
-            let here = previous.and_then(|it| it.layout.load_full().exports.get(&nsid).cloned());
-            let namespace = match here {
-                Some(export) if export.namespace.is(settings) => Arc::clone(&export.namespace),
-                Some(_) if previous.is_some_and(|it| !it.controllers().is_empty()) => {
+        let nqn = &subsystem.nqn;
+        for (nsid, settings) in subsystem.numbered().filter(|(_, it)| it.outage.is_none()) {
+            let (place, here) = ((nqn.clone(), nsid), exported(old, nqn, nsid));
+            let namespace = match by_place.get(&place) {
+                Some(&known) if known.is(settings) => Arc::clone(known),
+                _ if here.as_ref().is_some_and(|it| it.outage.is_none())
+                    && !old.subsystems[nqn].controllers().is_empty() =>
+                {
                     return Err(Error::Invalid(format!(
                         "namespace {nsid} of {nqn} would become another disk while hosts are \
                          connected; remove it first, or give the new disk another nsid"
                     )));
                 }
                 _ => {
-                    let earlier = running.get(&address_of(&settings.backend));
+                    let down =
+                        here.as_ref().filter(|it| it.outage.is_some()).map(|it| &it.namespace);
+                    let earlier = by_backend.get(&address_of(&settings.backend)).copied().or(down);
                     Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?)
                 }
             };
             claims
                 .add(nqn, nsid, settings, Some(namespace.uuid))
                 .map_err(|(_, rule)| Error::Invalid(rule))?;
-            layout.exports.insert(nsid, Arc::new(export(nqn, nsid, namespace, settings)?));
+            wanted.insert(place, namespace);
+        }
+    }
+    Ok(wanted)
+}
+
+/// The layouts of `config`, with each of `wanted` in the state that its disk is in.
+pub(super) fn layouts(
+    config: &Config,
+    wanted: &BTreeMap<Place, Arc<Namespace>>,
+    old: &Topology,
+    disks: &Disks,
+    target: &TargetState,
+) -> Result<BTreeMap<Nqn, Layout>, Error> {
+    let open = wanted.values().filter(|it| !matches!(disks.health(it), Health::Closed(_)));
+    let served: HashSet<Uuid> = open.map(|it| it.uuid).collect();
+    let mut layouts = BTreeMap::new();
+    for subsystem in &config.subsystems {
+        let (nqn, mut layout) = (&subsystem.nqn, Layout::new(subsystem));
+        for (nsid, settings) in subsystem.numbered() {
+            let (namespace, here) = (wanted.get(&(nqn.clone(), nsid)), exported(old, nqn, nsid));
+            let is_here = |it: &&Arc<Namespace>| {
+                here.as_ref().is_some_and(|here| Arc::ptr_eq(&here.namespace, it))
+            };
+            let health = namespace.map(|it| (it, disks.health(it)));
+            let mut export = match (health, settings.outage.clone()) {
+                (Some((it, Health::Up)), _) => Export::new(nsid, Arc::clone(it), settings),
+                (Some((it, Health::Down(outage))), _) if is_here(&it) => {
+                    let blocks = here.as_ref().map_or(0, |it| it.blocks);
+                    Export { blocks, ..Export::new(nsid, Arc::clone(it), settings) }.down(outage)
+                }
+                (Some((_, Health::Down(outage) | Health::Closed(outage))), _)
+                | (None, Some(outage)) => {
+                    Export::new(nsid, stand_in(nqn, nsid, settings, here, target)?, settings)
+                        .down(outage)
+                }
+                (None, None) => continue,
+            };
+            // Hosts would refuse the disk that has its identifiers now.
+            if export.namespace.is_stand_in && served.contains(&export.namespace.uuid) {
+                export.blocks = 0;
+            }
+            let place = if export.blocks > 0 { &mut layout.exports } else { &mut layout.hidden };
+            place.insert(nsid, Arc::new(export));
         }
         layouts.insert(nqn.clone(), layout);
     }
     Ok(layouts)
 }
 
-fn export(
+/// What hosts see of a namespace that has no open storage: the disk that they last had under its
+/// id, so that they keep it and wait. If there was none, it has no blocks.
+fn stand_in(
     subsystem: &Nqn,
     nsid: Nsid,
-    namespace: Arc<Namespace>,
     settings: &NamespaceConfig,
-) -> Result<Export, Error> {
-    let storage = &namespace.storage;
-    storage
-        .refresh_size()
-        .and_then(|()| namespace.reservations.catch_up())
-        .map_err(|cause| Error::Open { subsystem: subsystem.clone(), nsid, cause })?;
-    let (size, block_size) = (storage.size(), namespace.block_size);
-    if size < block_size.into() {
-        return Err(Error::Invalid(format!(
-            "namespace {nsid} of {subsystem} has {size} bytes, less than one block of {block_size}"
-        )));
-    }
-    Ok(Export::new(nsid, namespace, settings))
+    here: Option<Arc<Export>>,
+    target: &TargetState,
+) -> Result<Arc<Namespace>, Error> {
+    Ok(match here.as_ref().map(|it| &it.namespace) {
+        Some(it) if it.is_stand_in && it.nguid == settings.nguid.bytes(Some(it.uuid)) => {
+            Arc::clone(it)
+        }
+        earlier => {
+            let last = target.history.last_served(subsystem, nsid);
+            Arc::new(Namespace::stand_in(settings, last, earlier.map(Arc::as_ref), target)?)
+        }
+    })
+}
+
+fn exported(topology: &Topology, subsystem: &Nqn, nsid: Nsid) -> Option<Arc<Export>> {
+    topology.subsystems.get(subsystem)?.layout.load().exports.get(&nsid).cloned()
 }
 
 fn address_of(backend: &Arc<dyn Backend>) -> usize {

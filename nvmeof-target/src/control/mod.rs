@@ -1,43 +1,57 @@
 //! Moving a running target from one configuration to the next.
 //!
-//! All that can fail is done first, where no host sees it. Only then is anything changed.
+//! All that can fail is done first, where no host sees it. Only then is anything changed. No step
+//! waits long for a disk: one that does not answer is down until it does.
 
 mod aens;
+mod disks;
 mod layouts;
 mod listen;
 mod report;
 mod sharing;
 pub(crate) mod snapshot;
+mod sweep;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use self::listen::{Dispatcher, Ports, Prepared};
-use self::sharing::Followers;
+use self::disks::Disks;
+pub use self::disks::Pending;
+use self::listen::{Dispatcher, Ports};
 pub use self::target::Target;
-use crate::model::namespace::Export;
+use crate::config::OutageKind;
 use crate::model::reservation::PtplStore;
 use crate::model::security::policy;
 use crate::model::subsystem::{Layout, Subsystem};
-use crate::model::{TargetState, Topology};
-use crate::model::{discovery, write_intent};
-use crate::worker::{Worker, WorkerHandle};
+use crate::model::{TargetState, Topology, discovery};
+use crate::worker::WorkerHandle;
 use crate::{Config, Error, Nqn, Nsid};
+
+/// The least time between two changes that disks ask for.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+/// The same, after one that has failed.
+const FOLLOW_RETRY: Duration = Duration::from_secs(10);
 
 type Layouts = BTreeMap<Nqn, Arc<Layout>>;
 
 pub(crate) struct Control {
+    this: Weak<Mutex<Self>>,
     target: Arc<TargetState>,
     workers: Vec<WorkerHandle>,
     ports: Ports,
+    disks: Disks,
     /// The one in force, with all its ids.
     config: Config,
-    followers: Followers,
+    /// A task for each disk that other servers export too.
+    followers: JoinSet<()>,
+    /// The task that follows the disks' states.
+    disk_watcher: JoinSet<()>,
     /// The task that keeps the write intents, once anything has been served.
     keeper: JoinSet<()>,
 }
@@ -49,35 +63,37 @@ impl Control {
         this: Weak<Mutex<Self>>,
     ) -> Self {
         let ports = Ports::new(Dispatcher::new(Arc::clone(&target), workers.clone()));
-        let (config, followers, keeper) = (Config::default(), Followers::new(this), JoinSet::new());
-        Self { target, workers, ports, config, followers, keeper }
+        let disks = Disks::new(Arc::clone(&target), workers.clone());
+        let (config, followers, disk_watcher, keeper) = Default::default();
+        Self { this, target, workers, ports, disks, config, followers, disk_watcher, keeper }
     }
 
-    pub(crate) async fn apply(&mut self, config: Config) -> Result<(), Error> {
+    pub(crate) async fn apply(&mut self, config: Config) -> Result<Pending, Error> {
+        if self.disk_watcher.is_empty() {
+            self.disk_watcher
+                .spawn_local(follow_disks(Arc::clone(&self.target), self.this.clone()));
+        }
         self.change(config, None).await
-    }
-
-    /// Measures the backends again.
-    pub(crate) async fn apply_again(&mut self) -> Result<(), Error> {
-        self.change(self.config.clone(), None).await
     }
 
     /// Says whether there was anything to accept.
     pub(crate) async fn accept(&mut self, (nqn, nsid): (Nqn, Nsid)) -> Result<bool, Error> {
         let layout = self.target.subsystem(&nqn).map(|it| it.layout.load_full());
-        if layout.as_ref().is_some_and(|it| it.down.contains_key(&nsid)) {
-            drop(layout);
-            return self.change(self.config.clone(), Some(&(nqn, nsid))).await.map(|()| true);
-        }
-        let export = layout.as_ref().and_then(|it| it.exports.get(&nsid));
+        let export = layout.and_then(|it| it.configured(nsid).cloned());
         let export =
             export.ok_or_else(|| Error::Invalid(format!("{nqn} has no namespace {nsid}")))?;
+        if export.outage.as_ref().is_some_and(|it| it.kind == OutageKind::Changed) {
+            drop(export);
+            return self.change(self.config.clone(), Some(&(nqn, nsid))).await.map(|_| true);
+        }
         Ok(export.namespace.intents.as_ref().is_some_and(|it| it.forgive(None)))
     }
 
     /// Closes all, and leaves word in the state directory that it was done in order.
     pub(crate) async fn stop(&mut self) -> Result<(), Error> {
-        let flushed = self.apply(Config::default()).await;
+        self.disk_watcher.shutdown().await;
+        let flushed = self.change(Config::default(), None).await?.wait().await;
+        self.disks.wait_until_closed().await;
         if !self.keeper.is_empty() {
             self.keeper.shutdown().await;
             self.target.history.save().await;
@@ -88,46 +104,35 @@ impl Control {
         flushed
     }
 
-    /// Opens the backends on each worker, and the new ports.
-    async fn prepare(
-        &self,
-        config: &Config,
-        layouts: &BTreeMap<Nqn, Layout>,
-    ) -> Result<Vec<Prepared>, Error> {
-        let layouts = Arc::new(layouts.clone());
-        for worker in &self.workers {
-            let layouts = Arc::clone(&layouts);
-            worker.run(async move |worker| worker.stage(&layouts).await).await?;
-        }
-        self.ports.prepare(config.ports.clone()).await
-    }
-
     async fn change(
         &mut self,
         mut config: Config,
         accepted: Option<&(Nqn, Nsid)>,
-    ) -> Result<(), Error> {
+    ) -> Result<Pending, Error> {
         let target = Arc::clone(&self.target);
         target.history.assign_ids(&mut config)?;
         config.check()?;
         let old = target.topology.load_full();
         let unique_nqn = config.discovery.unique_nqn(target.state_dir.as_ref());
         let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn));
-        let mut layouts = layouts::resolve(&config, &old, &target)?;
+        let wanted = layouts::namespaces(&config, &old, &self.disks, &target)?;
         // Without a port no host sees a change. So a target that stops has removed no namespace.
         let is_seen = !config.ports.is_empty();
         let prepared = async {
-            let ports = self.prepare(&config, &layouts).await?;
+            let pending = self.disks.prepare(&wanted).await?;
+            let mut layouts = layouts::layouts(&config, &wanted, &old, &self.disks, &target)?;
+            let ports = self.ports.prepare(config.ports.clone()).await?;
             let switching = target.history.begin_switch().await;
             if is_seen {
                 target.history.commit(&mut layouts, accepted).await?;
             }
-            Ok((ports, switching))
+            Ok((pending, layouts, ports, switching))
         };
-        let (ports, switching) = match prepared.await {
+        let (mut pending, layouts, ports, switching) = match prepared.await {
             Ok(prepared) => prepared,
             Err(error) => {
-                self.on_each_worker(Worker::discard_staged).await?;
+                drop(wanted);
+                self.disks.roll_back().await;
                 return Err(error);
             }
         };
@@ -143,13 +148,14 @@ impl Control {
         self.ports.close_all_but(&ports).await;
         policy::apply(&self.target, config.hosts);
         let staying = dismiss_hosts(&old, &layouts);
-        let installed = Arc::clone(&layouts);
-        self.on_each_worker(move |worker| worker.install(&installed)).await?;
+        for worker in &self.workers {
+            let layouts = Arc::clone(&layouts);
+            worker.run(async move |worker| Ok(worker.install(&layouts))).await?;
+        }
 
-        let removed = removed_exports(&old, &layouts);
-        let subsystems = layouts.iter().map(|(nqn, layout)| {
-            (nqn.clone(), publish(staying.get(nqn).copied(), nqn, layout, &removed))
-        });
+        let subsystems = layouts
+            .iter()
+            .map(|(nqn, layout)| (nqn.clone(), publish(staying.get(nqn).copied(), nqn, layout)));
         let topology = Topology {
             subsystems: subsystems.collect(),
             ports: self.ports.open(ports),
@@ -158,7 +164,7 @@ impl Control {
         self.target.topology.store(Arc::new(topology));
         drop(switching);
         if is_seen && self.keeper.is_empty() {
-            self.keeper.spawn_local(write_intent::keep(Arc::clone(&target)));
+            self.keeper.spawn_local(sweep::keep_intents(Arc::clone(&target), self.disks.storage()));
         }
         target.write_intents.save_soon();
 
@@ -178,23 +184,27 @@ impl Control {
             before.tell_hosts(&subsystem);
         }
         discovery::apply(&self.target, config.discovery);
-        self.followers.follow(&new);
-        close(removed).await
+        self.followers = sharing::follow_all(&new, &target);
+        self.disks.commit(&wanted, &layouts, &mut pending);
+        Ok(pending)
     }
+}
 
-    async fn on_each_worker(
-        &self,
-        job: impl FnOnce(&Worker) + Clone + Send + 'static,
-    ) -> Result<(), Error> {
-        for worker in &self.workers {
-            let job = job.clone();
-            let job = async move |worker: Rc<Worker>| {
-                job(&worker);
-                Ok(())
-            };
-            worker.run(job).await?;
+/// Applies the configuration again whenever a disk has gone, come back, or has a new size.
+async fn follow_disks(target: Arc<TargetState>, control: Weak<Mutex<Control>>) {
+    loop {
+        target.disk_changed.notified().await;
+        let Some(control) = control.upgrade() else { return };
+        let mut control = control.lock_owned().await;
+        let config = control.config.clone();
+        let changed = control.change(config, None).await;
+        drop(control);
+        if let Err(error) = changed {
+            throttled!(error, "a disk has changed, but: {error}");
+            target.disk_changed.notify_one();
+            sleep(FOLLOW_RETRY).await;
         }
-        Ok(())
+        sleep(FOLLOW_INTERVAL).await;
     }
 }
 
@@ -209,7 +219,8 @@ fn discovery_subsystem(old: &Topology, nqn: Nqn) -> Arc<Subsystem> {
 async fn keep_reservations(config: &Config, layouts: &Layouts, target: &TargetState) {
     for subsystem in &config.subsystems {
         for (nsid, settings) in subsystem.numbered() {
-            let export = layouts[&subsystem.nqn].exports.get(&nsid);
+            let export =
+                layouts[&subsystem.nqn].exports.get(&nsid).filter(|it| it.outage.is_none());
             let Some((export, uuid)) = export.zip(settings.uuid) else { continue };
             let store = PtplStore::lasting(target.state_dir.as_ref(), uuid);
             if let Err(error) = export.namespace.reservations.start_storing(store).await {
@@ -253,52 +264,22 @@ fn dismiss_hosts<'a>(
 }
 
 fn swaps_a_disk(current: &Layout, next: &Layout) -> bool {
-    current.exports.iter().any(|(nsid, old)| {
-        next.exports.get(nsid).is_some_and(|new| new.namespace.serial != old.namespace.serial)
+    // The history has judged the disk that follows one that was down.
+    current.exports.iter().filter(|(_, old)| old.outage.is_none()).any(|(nsid, old)| {
+        let new = next.exports.get(nsid).filter(|new| new.outage.is_none());
+        new.is_some_and(|new| new.namespace.serial != old.namespace.serial)
     })
 }
 
-/// The namespaces of `old` that are in none of `layouts`, with their subsystems' names.
-fn removed_exports(old: &Topology, layouts: &Layouts) -> Vec<(Nqn, Arc<Export>)> {
-    let exports = layouts.values().flat_map(|layout| layout.exports.values());
-    let kept: BTreeSet<u64> = exports.map(|export| export.namespace.serial).collect();
-    let mut removed = Vec::new();
-    for (nqn, subsystem) in &old.subsystems {
-        let layout = subsystem.layout.load_full();
-        let gone = layout.exports.values().filter(|it| !kept.contains(&it.namespace.serial));
-        removed.extend(gone.map(|export| (nqn.clone(), Arc::clone(export))));
-    }
-    removed
-}
-
-fn publish(
-    running: Option<&Arc<Subsystem>>,
-    nqn: &Nqn,
-    layout: &Arc<Layout>,
-    removed: &[(Nqn, Arc<Export>)],
-) -> Arc<Subsystem> {
+fn publish(running: Option<&Arc<Subsystem>>, nqn: &Nqn, layout: &Arc<Layout>) -> Arc<Subsystem> {
     let Some(subsystem) = running else {
         return Arc::new(Subsystem::new(nqn.clone(), Arc::clone(layout)));
     };
     let mut past_usage = subsystem.past_usage.lock();
-    for (_, export) in removed.iter().filter(|(from, _)| from == nqn) {
-        *past_usage = *past_usage + export.namespace.usage();
-    }
-    subsystem.layout.store(Arc::clone(layout));
-    Arc::clone(subsystem)
-}
-
-/// Waits for the I/O of each namespace, and flushes it. One failure does not stop the others.
-async fn close(removed: Vec<(Nqn, Arc<Export>)>) -> Result<(), Error> {
-    let mut result = Ok(());
-    for (subsystem, export) in removed {
-        if let Err(cause) = export.namespace.close().await {
-            let error = Error::Flush { subsystem, nsid: export.nsid, cause };
-            match result {
-                Ok(()) => result = Err(error),
-                Err(_) => tracing::error!("{error}"),
-            }
+    for (nsid, old) in &subsystem.layout.swap(Arc::clone(layout)).exports {
+        if layout.exports.get(nsid).is_none_or(|new| new.namespace.serial != old.namespace.serial) {
+            *past_usage = *past_usage + old.namespace.usage();
         }
     }
-    result
+    Arc::clone(subsystem)
 }

@@ -1,27 +1,16 @@
 //! Following the disks that other servers export too, and telling hosts what happens to them.
 
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::sync::Arc;
 
 use nvmeof_backends::{Agreement, Peer, Sharing, Terms};
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
-use tokio::task::{JoinSet, spawn_local};
+use tokio::task::JoinSet;
 
-use super::Control;
 use crate::Uuid;
-use crate::model::Topology;
 use crate::model::namespace::Export;
 use crate::model::subsystem::Subsystem;
-
-const MEASURE_RETRY: Duration = Duration::from_secs(10);
-
-/// A task for each shared disk.
-pub(crate) struct Followers {
-    control: Weak<Mutex<Control>>,
-    tasks: JoinSet<()>,
-}
+use crate::model::{TargetState, Topology};
 
 /// How one server exports a shared disk. Release 0.1.0 needs every member.
 #[derive(Serialize, Deserialize)]
@@ -34,32 +23,22 @@ struct Introduction {
     uuid: Uuid,
 }
 
-impl Followers {
-    pub(crate) fn new(control: Weak<Mutex<Control>>) -> Self {
-        Self { control, tasks: JoinSet::new() }
-    }
-
-    /// Follows the disks of `topology`, and no others.
-    pub(crate) fn follow(&mut self, topology: &Topology) {
-        // Nothing is awaited, so no host is accepted before the terms have been proposed.
-        self.tasks = JoinSet::new();
-        for subsystem in topology.subsystems.values() {
-            for export in subsystem.layout.load_full().exports.values() {
-                if let Some(sharing) = export.namespace.sharing.clone() {
-                    sharing.propose(terms(subsystem, export));
-                    let own = serde_json::to_string(&Introduction::of(subsystem, export));
-                    sharing.introduce(own.unwrap_or_default());
-                    let (subsystem, export) = (Arc::clone(subsystem), Arc::clone(export));
-                    self.tasks.spawn_local(follow(
-                        subsystem,
-                        export,
-                        sharing,
-                        self.control.clone(),
-                    ));
-                }
+/// A task for each shared disk of `topology`.
+pub(super) fn follow_all(topology: &Topology, target: &Arc<TargetState>) -> JoinSet<()> {
+    // Nothing is awaited, so no host is accepted before the terms have been proposed.
+    let mut tasks = JoinSet::new();
+    for subsystem in topology.subsystems.values() {
+        for export in subsystem.layout.load().exports.values() {
+            if let Some(sharing) = export.namespace.sharing.clone() {
+                sharing.propose(terms(subsystem, export));
+                let own = serde_json::to_string(&Introduction::of(subsystem, export));
+                sharing.introduce(own.unwrap_or_default());
+                let (subsystem, export) = (Arc::clone(subsystem), Arc::clone(export));
+                tasks.spawn_local(follow(subsystem, export, sharing, Arc::clone(target)));
             }
         }
     }
+    tasks
 }
 
 /// The settings have the names and the text that they have in an [`Introduction`], which is all
@@ -80,7 +59,7 @@ async fn follow(
     subsystem: Arc<Subsystem>,
     export: Arc<Export>,
     sharing: Arc<dyn Sharing>,
-    control: Weak<Mutex<Control>>,
+    target: Arc<TargetState>,
 ) {
     let (namespace, nsid) = (&export.namespace, export.nsid);
     let own = Introduction::of(&subsystem, &export);
@@ -106,21 +85,9 @@ async fn follow(
         known_clashes = clashes;
         let now = namespace.storage.size();
         if std::mem::replace(&mut size, now) != now && !export.has_size(now) {
-            // In a task of its own, since applying ends this one.
-            spawn_local(measure_again(control.clone()));
+            target.disk_changed.notify_one();
         }
         seen = sharing.changed(seen).await;
-    }
-}
-
-/// Another disk can stand in the way, so this keeps trying.
-async fn measure_again(control: Weak<Mutex<Control>>) {
-    while let Some(control) = control.upgrade() {
-        let mut control = control.lock_owned().await;
-        let Err(error) = control.apply_again().await else { return };
-        drop(control);
-        throttled!(error, "a shared disk has a new size, but: {error}");
-        tokio::time::sleep(MEASURE_RETRY).await;
     }
 }
 
@@ -131,7 +98,7 @@ impl Introduction {
             subsystem: subsystem.nqn.to_string(),
             controller_ids: ids.start().0..=ids.end().0,
             nsid: export.nsid.0,
-            ana_group: export.ana_group.get(),
+            ana_group: export.configured_group.get(),
             block_size: export.namespace.block_size,
             uuid: export.namespace.uuid,
         }

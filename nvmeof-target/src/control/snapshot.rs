@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use nvmeof_fabrics::HostId;
 
+use crate::config::{Outage, OutageKind};
 use crate::model::TargetState;
 use crate::model::controller::Controller;
 use crate::model::namespace::Export;
@@ -42,6 +43,8 @@ pub struct Snapshot {
     pub ports: Vec<PortStatus>,
     /// Its subsystems, by name.
     pub subsystems: Vec<SubsystemStatus>,
+    /// The namespaces that are being [removed](OutageKind::Removing), with their subsystems.
+    pub removing: Vec<(Nqn, NamespaceStatus)>,
     /// The hosts that are connected for discovery.
     pub discovery_controllers: Vec<ControllerStatus>,
     /// How many connections it has accepted.
@@ -70,7 +73,9 @@ pub struct SubsystemStatus {
 pub struct NamespaceStatus {
     /// Its id.
     pub nsid: Nsid,
-    /// What hosts know it by.
+    /// What its storage is [called](crate::NamespaceConfig::name).
+    pub name: Option<String>,
+    /// What hosts know it by. It is nil for one that is down and has never had any.
     pub uuid: Uuid,
     /// Its size in bytes.
     pub size: u64,
@@ -88,37 +93,6 @@ pub struct NamespaceStatus {
     pub lost_writes: Vec<Nqn>,
     /// Each host that has sent it a command, connected or not.
     pub hosts: Vec<HostActivity>,
-}
-
-/// Why a namespace is down.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Outage {
-    /// The kind of cause.
-    pub kind: OutageKind,
-    /// The cause, and what to do about it.
-    pub message: String,
-}
-
-/// What can take a namespace down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum OutageKind {
-    /// It is not the disk that hosts may take it for, and waits to be
-    /// [accepted](crate::Target::accept).
-    Changed,
-    /// Its backend has failed for good.
-    Failed,
-}
-
-impl OutageKind {
-    /// Its name in lower case, for labels.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Changed => "changed",
-            Self::Failed => "failed",
-        }
-    }
 }
 
 /// One host's association with one subsystem, through one port.
@@ -147,10 +121,16 @@ impl Snapshot {
     fn of(target: &TargetState) -> Self {
         let topology = target.topology.load_full();
         let discovery = target.discovery_subsystems();
+        let removing = Vec::from_iter(target.removing.lock().values().cloned());
+        let removing = removing.into_iter().map(|(subsystem, export)| {
+            let down = Outage::new(OutageKind::Removing, "its backend has yet to finish and flush");
+            (subsystem, NamespaceStatus { down: Some(down), ..NamespaceStatus::of(&export) })
+        });
         Self {
             uptime: target.started.elapsed(),
             ports: topology.ports.iter().map(|port| port.status()).collect(),
             subsystems: topology.subsystems.values().map(|it| SubsystemStatus::of(it)).collect(),
+            removing: removing.collect(),
             discovery_controllers: discovery.flat_map(|it| controllers(&it)).collect(),
             connections_accepted: target.stats.connections_accepted(),
             faults: target.stats.faults(),
@@ -162,12 +142,8 @@ impl Snapshot {
 impl SubsystemStatus {
     fn of(subsystem: &Subsystem) -> Self {
         let layout = subsystem.layout.load_full();
-        let changed = layout.down.values().map(|it| NamespaceStatus {
-            down: Some(Outage { kind: OutageKind::Changed, message: it.advice() }),
-            ..NamespaceStatus::of(&it.export)
-        });
-        let served = layout.exports.values().map(|it| NamespaceStatus::of(it));
-        let mut namespaces: Vec<_> = served.chain(changed).collect();
+        let all = layout.exports.values().chain(layout.hidden.values());
+        let mut namespaces: Vec<_> = all.map(|it| NamespaceStatus::of(it)).collect();
         namespaces.sort_by_key(|it| it.nsid);
         Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(subsystem) }
     }
@@ -175,15 +151,15 @@ impl SubsystemStatus {
 
 impl NamespaceStatus {
     fn of(export: &Export) -> Self {
-        let failure = export.namespace.storage.failure();
         Self {
             nsid: export.nsid,
+            name: export.name.clone(),
             uuid: export.namespace.uuid,
             size: export.size(),
             block_size: export.namespace.block_size,
-            ana_group: export.ana_group,
+            ana_group: export.configured_group,
             read_only: export.read_only,
-            down: failure.map(|message| Outage { kind: OutageKind::Failed, message }),
+            down: export.present_outage(),
             lost_writes: export.namespace.hosts_with_lost_writes(),
             hosts: export.namespace.meters.read(),
         }

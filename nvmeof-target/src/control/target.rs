@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, mpsc, watch};
 
-use super::Control;
 use super::snapshot::Monitor;
+use super::{Control, Pending};
 use crate::model::TargetState;
 use crate::model::discovery::Offer;
 use crate::model::port::PortStatus;
@@ -27,7 +27,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Starts the workers, opens the backends, and only then listens.
+    /// Starts the workers, opens the backends, and only then listens. A backend that is slow to open
+    /// keeps this call waiting, but not the ports.
     ///
     /// A port whose address or device is not there yet is no error: it shows as down in
     /// [`ports`](Self::ports) and is tried again every second.
@@ -68,15 +69,25 @@ impl Target {
 
     /// Makes the target serve `config`, changing only what differs.
     ///
-    /// Backends are measured again. Hosts get a notice of each change that they can see, and those
-    /// that have lost access are disconnected. The call returns when the I/O of removed namespaces
-    /// has ended and they are flushed and closed.
+    /// Backends are measured again. Hosts get an AEN for each change that they can see, and those
+    /// that have lost access are disconnected. The call returns when the disks that it adds are open,
+    /// and those that it removes have ended their I/O and are flushed and closed. It waits for no
+    /// other disk, and later calls do not wait for it.
     ///
-    /// After any error but [`Error::Flush`] nothing has changed. It is an error to put another disk
-    /// under a namespace id while hosts are connected, since their writes would land on it. If only
-    /// absent hosts may hold the id, the namespace is [down](crate::status::NamespaceStatus::down)
-    /// until it is [accepted](Self::accept).
+    /// After an error nothing has changed, with two exceptions: [`Error::Flush`], and the failure of
+    /// a backend that took over half a second to open. That one's namespace is
+    /// [down](crate::status::NamespaceStatus::down), and is tried again every second.
+    ///
+    /// It is an error to put another disk under a namespace id while hosts are connected, since their
+    /// writes would land on it. If only absent hosts may hold the id, the namespace is down until it
+    /// is [accepted](Self::accept).
     pub async fn apply(&self, config: Config) -> Result<(), Error> {
+        self.submit(config).await?.wait().await
+    }
+
+    /// Does what [`apply`](Self::apply) does, but returns as soon as `config` is in force. After an
+    /// error nothing has changed.
+    pub async fn submit(&self, config: Config) -> Result<Pending, Error> {
         let control = Arc::clone(&self.control);
         self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
     }
@@ -127,7 +138,8 @@ impl Target {
         controllers.len()
     }
 
-    /// Closes all ports and connections, waits for I/O in flight, and flushes every namespace.
+    /// Closes all ports and connections at once. Then each namespace by itself waits for its I/O and
+    /// is flushed, so one that has stalled keeps only this call waiting.
     pub async fn shutdown(mut self) -> Result<(), Error> {
         let control = Arc::clone(&self.control);
         let flushed =

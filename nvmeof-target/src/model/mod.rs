@@ -18,10 +18,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use self::controller::Controller;
 use self::history::History;
+use self::namespace::Export;
 use self::port::Port;
 use self::security::Keyring;
 use self::stats::TargetStats;
@@ -42,6 +45,10 @@ pub(crate) struct TargetState {
     pub(crate) discovery_service: discovery::Service,
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) stats: TargetStats,
+    /// The namespaces that wait for their backends to close, by serial number.
+    pub(crate) removing: Mutex<BTreeMap<u64, (Nqn, Arc<Export>)>>,
+    /// Has the control thread apply the configuration again, to the disks as they are now.
+    pub(crate) disk_changed: Arc<Notify>,
 }
 
 /// The ports and subsystems that exist.
@@ -68,6 +75,8 @@ impl TargetState {
             discovery_service: discovery::Service::default(),
             keyring: Arc::new(Keyring::new(&options.workers)),
             stats: TargetStats::default(),
+            removing: Mutex::default(),
+            disk_changed: Arc::default(),
         })
     }
 
@@ -84,6 +93,10 @@ impl TargetState {
     pub(crate) fn discovery_subsystems(&self) -> impl Iterator<Item = Arc<Subsystem>> + use<> {
         let unique = self.topology.load_full().unique_discovery.clone();
         [Arc::clone(&self.discovery)].into_iter().chain(unique)
+    }
+
+    pub(crate) fn begin_removal(&self, serial: u64, subsystem: &Nqn, export: &Arc<Export>) {
+        self.removing.lock().insert(serial, (subsystem.clone(), Arc::clone(export)));
     }
 
     /// The controllers of all subsystems and of discovery.

@@ -4,20 +4,27 @@ use std::io;
 use std::ops::{Add, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use nvme_proto::Lba;
-use nvmeof_backends::{Agreement, Backend, BlockIo as _, Sharing, SmallBlocks, Standing};
+use nvmeof_backends::{Agreement, Backend, Sharing, SmallBlocks, Standing};
 use nvmeof_io::RangeLock;
 use parking_lot::Mutex;
-use tokio::sync::RwLock;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
+use crate::config::{NoStorage, Outage, OutageKind};
 use crate::model::TargetState;
+use crate::model::history::LastServed;
 use crate::model::identity::{Fingerprint, default_uuid};
 use crate::model::port::Port;
 use crate::model::reservation::{PtplStore, Reservations};
 use crate::model::stats::Meters;
 use crate::model::write_intent::DiskIntents;
 use crate::{AnaGroup, AnaState, Hosts, NamespaceConfig, Nqn, Nsid, StateError, Uuid};
+
+/// It counts as stalled for this long after a queue has said so.
+const STALL_REPORT_LIFE: Duration = Duration::from_millis(1500);
 
 /// What stays the same for as long as a disk is exported.
 pub(crate) struct Namespace {
@@ -43,16 +50,26 @@ pub(crate) struct Namespace {
     /// One for each worker.
     pub(crate) counters: Box<[Counters]>,
     pub(crate) meters: Meters,
-    /// Each open handle holds this for reading, so removal can wait for them all.
-    pub(crate) in_use: Arc<RwLock<()>>,
+    /// All that may give its backend work subscribe to this, so removal can wait for them.
+    pub(crate) in_use: watch::Sender<()>,
+    /// Whether it only shows hosts the disk that they had, while that cannot be opened.
+    pub(crate) is_stand_in: bool,
+    /// When a queue last found that the backend had had a command for too long.
+    stalled: Mutex<Option<Instant>>,
+    disk_changed: Arc<Notify>,
 }
 
 /// A namespace together with what a reload can change.
+#[derive(Clone)]
 pub(crate) struct Export {
     pub(crate) nsid: Nsid,
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) blocks: u64,
+    /// The group that hosts see it in, and the one that it has while it is up.
     pub(crate) ana_group: AnaGroup,
+    pub(crate) configured_group: AnaGroup,
+    pub(crate) outage: Option<Outage>,
+    pub(crate) name: Option<String>,
     pub(crate) read_only: bool,
     /// Whether every change is flushed before it completes.
     pub(crate) writes_through: bool,
@@ -60,7 +77,7 @@ pub(crate) struct Export {
 }
 
 impl Namespace {
-    /// `earlier` is the namespace that the backend has had so far, if any.
+    /// `earlier` is the namespace that the backend has had so far, or the one that is down in its place.
     pub(crate) fn new(
         config: &NamespaceConfig,
         earlier: Option<&Self>,
@@ -74,12 +91,16 @@ impl Namespace {
             lasting_uuid.map_or(PtplStore::Needless, |it| PtplStore::lasting(state_dir, it));
         let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
         let (block_size, sharing) = (block_size(config), backend.sharing());
+        // Those of a shared disk are kept by its backend.
+        let keeps_reservations = |earlier: &Self| {
+            Arc::ptr_eq(earlier.backend(), &config.backend)
+                || (earlier.sharing.is_none() && sharing.is_none())
+        };
         let fingerprint = Fingerprint::of(config);
         let is_volatile = state_dir.is_some() && backend.has_write_cache();
         let marked = fingerprint.as_ref().filter(|_| is_volatile);
         Ok(Self {
-            intents: marked
-                .map(|it| target.write_intents.disk(Uuid::new_v5(&it.id, uuid.as_bytes()))),
+            intents: marked.map(|it| intents_of(it, uuid, target)),
             fingerprint,
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             origin: config.clone(),
@@ -95,7 +116,7 @@ impl Namespace {
             // Writes still in flight under the backend's old name stay ahead of new ones.
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
             stepwise: Arc::default(),
-            reservations: match earlier.filter(|it| it.uuid == uuid) {
+            reservations: match earlier.filter(|it| it.uuid == uuid && keeps_reservations(it)) {
                 Some(same_disk) => Arc::clone(&same_disk.reservations),
                 None => Arc::new(match &sharing {
                     Some(sharing) => Reservations::shared(Arc::clone(sharing)),
@@ -106,8 +127,44 @@ impl Namespace {
             reported_standing: Mutex::new(None),
             counters: (0..target.worker_count).map(|_| Counters::default()).collect(),
             meters: Meters::default(),
-            in_use: Arc::default(),
+            in_use: watch::Sender::default(),
+            is_stand_in: false,
+            stalled: Mutex::default(),
+            disk_changed: Arc::clone(&target.disk_changed),
         })
+    }
+
+    /// One that has no storage, and looks like the disk that was served `last`.
+    pub(crate) fn stand_in(
+        config: &NamespaceConfig,
+        last: Option<LastServed>,
+        earlier: Option<&Self>,
+        target: &TargetState,
+    ) -> Result<Self, StateError> {
+        let mut config = config.clone();
+        config.backend = Arc::new(NoStorage { size: last.as_ref().map_or(0, |it| it.size) });
+        config.uuid = last.as_ref().map(|it| it.uuid).or(config.uuid).or(Some(Uuid::nil()));
+        config.block_size = last.as_ref().map(|it| it.block_size).or(config.block_size);
+        let intents = last.and_then(|it| Some(intents_of(&it.storage?, it.uuid, target)));
+        Ok(Self { intents, is_stand_in: true, ..Self::new(&config, earlier, target)? })
+    }
+
+    /// Notes that its backend has had a command for too long, and says whether that is news.
+    pub(crate) fn note_stall(&self) -> bool {
+        let is_news = !self.is_stalled();
+        *self.stalled.lock() = Some(Instant::now());
+        is_news
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.stalled.lock().is_some_and(|at| at.elapsed() < STALL_REPORT_LIFE)
+    }
+
+    /// Has the control thread look at it, if its backend says that it has failed.
+    pub(crate) fn suspect(&self) {
+        if self.storage.failure().is_some() {
+            self.disk_changed.notify_one();
+        }
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {
@@ -132,18 +189,16 @@ impl Namespace {
             && self.nguid == config.nguid.bytes(Some(self.uuid))
     }
 
-    /// Flushes it from a thread that does not have it open.
-    pub(crate) async fn flush(&self) -> io::Result<()> {
-        self.storage.open().await?.flush().await
-    }
-
-    /// Waits until no worker has it open, and flushes it.
-    pub(crate) async fn close(&self) -> io::Result<()> {
-        drop(self.in_use.write().await);
-        match &self.intents {
-            Some(intents) => intents.close(self.flush()).await,
-            None => self.flush().await,
-        }
+    /// Runs its last `flush`. That of a disk that has failed is no error if no write is at stake.
+    pub(crate) async fn close(
+        &self,
+        flush: impl Future<Output = io::Result<()>>,
+    ) -> io::Result<()> {
+        let Some(intents) = &self.intents else { return flush.await };
+        let flushed = intents.close(flush).await;
+        let is_harmless =
+            || self.storage.failure().is_some() && self.hosts_with_lost_writes().is_empty();
+        flushed.or_else(|error| if is_harmless() { Ok(()) } else { Err(error) })
     }
 
     pub(crate) fn hosts_with_lost_writes(&self) -> Vec<Nqn> {
@@ -153,6 +208,10 @@ impl Namespace {
     pub(crate) fn usage(&self) -> Usage {
         self.counters.iter().fold(Usage::default(), |sum, counters| sum + counters.usage())
     }
+}
+
+fn intents_of(storage: &Fingerprint, uuid: Uuid, target: &TargetState) -> Arc<DiskIntents> {
+    target.write_intents.disk(Uuid::new_v5(&storage.id, uuid.as_bytes()))
 }
 
 fn block_size(config: &NamespaceConfig) -> u32 {
@@ -167,11 +226,32 @@ impl Export {
             nsid,
             blocks: storage.size() / u64::from(namespace.block_size),
             ana_group: config.ana_group,
+            configured_group: config.ana_group,
+            outage: None,
+            name: config.name.clone(),
             read_only: config.read_only || storage.is_read_only(),
             writes_through: !config.write_cache && storage.has_write_cache(),
             hosts: config.hosts.clone(),
             namespace,
         }
+    }
+
+    /// For the log.
+    pub(crate) fn describe(&self, subsystem: &Nqn) -> String {
+        let name = self.name.as_ref().map(|name| format!(" ({})", name.escape_debug()));
+        format!("namespace {} of {subsystem}{}", self.nsid, name.unwrap_or_default())
+    }
+
+    /// Makes it inaccessible.
+    pub(crate) fn down(self, outage: Outage) -> Self {
+        Self { ana_group: AnaGroup::DOWN, outage: Some(outage), ..self }
+    }
+
+    /// Why it serves no I/O now, if it does not.
+    pub(crate) fn present_outage(&self) -> Option<Outage> {
+        let failed = || Some(Outage::new(OutageKind::Failed, self.namespace.storage.failure()?));
+        let stalled = || Outage::new(OutageKind::Stalled, "its backend does not finish commands");
+        self.outage.clone().or_else(failed).or_else(|| self.namespace.is_stalled().then(stalled))
     }
 
     /// The bytes that these blocks are, unless some are past the end.

@@ -56,7 +56,7 @@ impl Port {
         let port = Self {
             id,
             config: ArcSwap::from_pointee(config.clone()),
-            ana_states: (0..=AnaGroup::LAST.get()).map(|_| AtomicU8::new(0)).collect(),
+            ana_states: (0..=AnaGroup::DOWN.get()).map(|_| AtomicU8::new(0)).collect(),
             listening: ArcSwap::from_pointee(Err("it has not been opened yet".to_owned())),
             queues: Mutex::default(),
         };
@@ -70,7 +70,7 @@ impl Port {
 
     /// Returns the configuration that it had.
     pub(crate) fn reconfigure(&self, config: PortConfig) -> Arc<PortConfig> {
-        for group in (1..).map_while(AnaGroup::new) {
+        for group in (1..).map_while(AnaGroup::new).chain([AnaGroup::DOWN]) {
             self.ana_states[group.get() as usize].store(config.ana_state(group).0, Relaxed);
         }
         self.config.swap(Arc::new(config))

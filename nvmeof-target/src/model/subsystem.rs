@@ -43,26 +43,10 @@ pub(crate) struct Layout {
     pub(crate) serial: Ascii<20>,
     pub(crate) model: Ascii<40>,
     pub(crate) exports: BTreeMap<Nsid, Arc<Export>>,
-    /// The namespaces that hosts do not see until they are accepted.
-    pub(crate) down: BTreeMap<Nsid, Down>,
+    /// The namespaces that are down and that hosts do not see: they wait to be accepted, or have
+    /// never been served.
+    pub(crate) hidden: BTreeMap<Nsid, Arc<Export>>,
     pub(crate) generation: Generation,
-}
-
-/// A namespace that is configured, but not served.
-#[derive(Clone)]
-pub(crate) struct Down {
-    pub(crate) export: Arc<Export>,
-    pub(crate) cause: String,
-}
-
-impl Down {
-    /// The cause, and what to do about it.
-    pub(crate) fn advice(&self) -> String {
-        format!(
-            "{}; put the old disk back, or use `namespace accept` if this is the one that is meant",
-            self.cause
-        )
-    }
 }
 
 /// Why a host gets no controller.
@@ -94,13 +78,13 @@ impl Layout {
                 .unwrap_or_default(),
             model: Ascii::new(config.model.as_deref().unwrap_or(DEFAULT_MODEL)).unwrap_or_default(),
             exports: BTreeMap::new(),
-            down: BTreeMap::new(),
+            hidden: BTreeMap::new(),
             generation: Generation::default(),
         }
     }
 
     pub(crate) fn without_exports(&self) -> Self {
-        Self { exports: BTreeMap::new(), down: BTreeMap::new(), ..self.clone() }
+        Self { exports: BTreeMap::new(), hidden: BTreeMap::new(), ..self.clone() }
     }
 
     /// Whether `host` may be connected through `port`, if this is the layout of `subsystem`.
@@ -119,6 +103,10 @@ impl Layout {
         } else {
             Ok(())
         }
+    }
+
+    pub(crate) fn configured(&self, nsid: Nsid) -> Option<&Arc<Export>> {
+        self.exports.get(&nsid).or_else(|| self.hidden.get(&nsid))
     }
 
     /// The namespaces that `host` sees, in order.

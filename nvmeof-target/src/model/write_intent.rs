@@ -10,20 +10,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::SeqCst};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::model::TargetState;
 use crate::model::namespace::Namespace;
 use crate::state_dir::{Stored, WRITE_INTENT_FILE, boot_id};
 use crate::{Nqn, Nsid, StateDir, StateError, Uuid};
-
-/// A mark goes after one to two of these without a write.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The states of a mark. It is on stable storage in the last two.
 const CLEAR: u8 = 0;
@@ -36,7 +30,7 @@ pub(crate) struct WriteIntents {
     record: Arc<Stored<Record>>,
     disks: Mutex<BTreeMap<Uuid, Arc<DiskIntents>>>,
     /// Signals that the file is behind.
-    changed: Arc<Notify>,
+    pub(crate) changed: Arc<Notify>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -159,6 +153,18 @@ impl DiskIntents {
         any
     }
 
+    /// Its cache has gone, and with it the writes that are marked.
+    pub(crate) fn lose_cache(&self) {
+        for intent in self.select(|it| it.shift(ACTIVE, CLEAR) || it.shift(IDLE, CLEAR)) {
+            intent.is_lost.store(true, SeqCst);
+            self.changed.notify_one();
+        }
+    }
+
+    pub(crate) fn is_marked(&self) -> bool {
+        !self.select(Intent::is_set).is_empty()
+    }
+
     pub(crate) fn note_sync(&self, has_failed: bool) {
         if self.has_failed_sync.swap(has_failed, SeqCst) != has_failed {
             self.changed.notify_one();
@@ -166,7 +172,7 @@ impl DiskIntents {
     }
 
     /// Clears the marks that have been idle since the last sweep, with one `flush`.
-    async fn sweep(&self, flush: impl Future<Output = io::Result<()>>) {
+    pub(crate) async fn sweep(&self, flush: impl Future<Output = io::Result<()>>) {
         let Ok(_flushing) = self.flushing.try_lock() else { return };
         let idle = self.select(|it| !it.shift(ACTIVE, IDLE) && it.state.load(SeqCst) == IDLE);
         if !idle.is_empty() {
@@ -274,47 +280,4 @@ impl WriteIntents {
         wanted.iter().for_each(|it| _ = it.shift(WANTED, state));
         saved
     }
-}
-
-/// Keeps the file up to date, and sweeps the disks that are served. It runs on the control thread.
-pub(crate) async fn keep(target: Arc<TargetState>) {
-    let (intents, mut next_sweep) = (&target.write_intents, None);
-    loop {
-        if let Err(error) = intents.save(true).await {
-            throttled!(error, "writes are flushed one by one, because: {error}");
-            sleep(SWEEP_INTERVAL).await;
-            intents.save_soon();
-        }
-        if next_sweep.is_none() && !marked(&target).is_empty() {
-            next_sweep = Some(Instant::now() + SWEEP_INTERVAL);
-        }
-        match next_sweep {
-            None => intents.changed.notified().await,
-            Some(due) => _ = timeout_at(due, intents.changed.notified()).await,
-        }
-        if next_sweep.take_if(|due| *due <= Instant::now()).is_some() {
-            marked(&target).into_iter().for_each(sweep);
-        }
-    }
-}
-
-fn marked(target: &TargetState) -> Vec<(Arc<Namespace>, Arc<DiskIntents>)> {
-    let mut found = Vec::new();
-    for subsystem in target.topology.load_full().subsystems.values() {
-        for namespace in subsystem.layout.load_full().exports.values().map(|it| &it.namespace) {
-            let disk =
-                namespace.intents.as_ref().filter(|it| !it.select(Intent::is_set).is_empty());
-            found.extend(disk.map(|disk| (Arc::clone(namespace), Arc::clone(disk))));
-        }
-    }
-    found
-}
-
-/// In a task of its own, so that a disk that stalls keeps only its own marks.
-fn sweep((namespace, disk): (Arc<Namespace>, Arc<DiskIntents>)) {
-    let Ok(in_use) = Arc::clone(&namespace.in_use).try_read_owned() else { return };
-    tokio::task::spawn_local(async move {
-        disk.sweep(namespace.flush()).await;
-        drop((namespace, in_use));
-    });
 }

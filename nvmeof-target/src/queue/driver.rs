@@ -17,7 +17,7 @@ use super::Connection;
 use super::dispatch::{Dispatcher, Work};
 use super::panics::{Panic, catch};
 use super::requests::Requests;
-use super::timeouts::{Active, Expiry, Progress, Timeouts, next_tick};
+use super::timeouts::{Active, Expiry, Progress, STALLED_TICKS, TICK, Timeouts, next_tick};
 use crate::command::{Command, Phase, Record};
 use crate::model::queue::Order;
 
@@ -195,6 +195,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 connect: state.is_connecting(),
                 kato: keep_alive.and_then(|timer| timer.kato()),
                 holds_buffers: connection.admission.holds_buffers(),
+                has_submitted: self.requests.has_submitted(),
                 lone_fuse: self.dispatcher.lone_half(),
             };
             let Some(interval) = active.interval() else { return Ok(()) };
@@ -207,6 +208,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 return Ok(());
             }
             self.armed = None;
+            self.report_stalls();
             let in_storage = |phase| matches!(phase, Phase::Locking | Phase::Submitted);
             let fetch =
                 |phase| if let Phase::Fetching(number) = phase { Some(number) } else { None };
@@ -226,6 +228,17 @@ impl<F: Future<Output = ()>> Driver<F> {
                     self.flush(cx)?;
                 }
                 Some(expiry) => return Err(End::Expired(expiry)),
+            }
+        }
+    }
+
+    fn report_stalls(&self) {
+        let state = self.connection.life.state();
+        let Some(queue) = state.live() else { return };
+        for channel in self.requests.tick(STALLED_TICKS).filter_map(|it| queue.channels.get(it)) {
+            if channel.namespace().note_stall() {
+                let name = channel.export.describe(&queue.controller.subsystem.nqn);
+                throttled!(warn, "{name} is stalled: its backend does not finish commands");
             }
         }
     }
@@ -257,12 +270,15 @@ impl<F: Future<Output = ()>> Driver<F> {
             }
             _ = catch(|| drop(queue)).inspect_err(|panic| self.report(panic));
         }
-        poll_fn(|cx| {
-            self.poll_submitted(cx);
-            connection.prepare_flush();
-            if self.requests.is_empty() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
+        while timeout(TICK, poll_fn(|cx| self.poll_drained(cx))).await.is_err() {
+            self.report_stalls();
+        }
+    }
+
+    fn poll_drained(&mut self, cx: &Context<'_>) -> Poll<()> {
+        self.poll_submitted(cx);
+        self.connection.prepare_flush();
+        if self.requests.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn poll_completions(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
-use nvme_proto::{CommandId, Opcode, Status};
+use nvme_proto::{CommandId, Nsid, Opcode, Status};
 use nvmeof_io::Buffer;
 use nvmeof_transport::target::Tag;
 use parking_lot::Mutex;
@@ -94,6 +94,14 @@ impl<F: Future<Output = ()>> Requests<F> {
     pub(super) fn phases(&self) -> impl Iterator<Item = Phase> {
         let halves = self.running().flat_map(|it| it.first_half.as_deref().into_iter().chain([it]));
         halves.map(|record| record.phase.get())
+    }
+
+    /// Counts a tick of the timer, and returns the namespaces whose backends have had a command for
+    /// `limit` ticks.
+    pub(super) fn tick(&self, limit: u8) -> impl Iterator<Item = Nsid> {
+        let submitted = self.running().filter(|it| it.is_submitted());
+        let aged = submitted.inspect(|it| it.ticks.update(|ticks| ticks.saturating_add(1)));
+        aged.filter(move |it| it.ticks.get() >= limit).map(|it| it.command.entry.nsid())
     }
 
     /// Runs a command as far as it goes now, and keeps it if it has to wait.

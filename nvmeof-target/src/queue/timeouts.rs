@@ -7,7 +7,9 @@ use tokio::time::Instant;
 use crate::Limits;
 
 /// How often a limit other than keep-alive is looked at.
-const TICK: Duration = Duration::from_millis(500);
+pub(super) const TICK: Duration = Duration::from_millis(500);
+/// A backend that has had a command for this many ticks is reported as stalled.
+pub(super) const STALLED_TICKS: u8 = 10;
 /// How long the first half of a fused pair waits for the second.
 const FUSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A host that completes some I/O but withholds the data of a write gets this many stall timeouts.
@@ -22,6 +24,7 @@ pub(super) struct Active {
     /// Only an admin queue has one.
     pub(super) kato: Option<Duration>,
     pub(super) holds_buffers: bool,
+    pub(super) has_submitted: bool,
     /// The number of the command that waits for its other half.
     pub(super) lone_fuse: Option<u64>,
 }
@@ -67,7 +70,7 @@ impl Active {
     pub(super) fn interval(&self) -> Option<Duration> {
         // This only closes the connections. Each command consults the timer itself.
         let kato = self.kato.map(|timeout| timeout / 8);
-        if self.connect || self.holds_buffers || self.lone_fuse.is_some() {
+        if self.connect || self.holds_buffers || self.has_submitted || self.lone_fuse.is_some() {
             Some(kato.map_or(TICK, |interval| interval.min(TICK)))
         } else {
             kato

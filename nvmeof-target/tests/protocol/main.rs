@@ -16,6 +16,7 @@ mod features;
 mod harness;
 mod identify;
 mod io;
+mod isolation;
 mod late_writes;
 mod limits;
 mod logs;

@@ -191,7 +191,7 @@ fn describe_io(it: &mut IdentifyController) {
         | AnaCapabilities::INACCESSIBLE
         | AnaCapabilities::PERSISTENT_LOSS
         | AnaCapabilities::CHANGE;
-    (it.anagrpmax, it.nanagrpid) = (AnaGroup::LAST.get().into(), AnaGroup::LAST.get().into());
+    (it.anagrpmax, it.nanagrpid) = (AnaGroup::DOWN.get().into(), AnaGroup::DOWN.get().into());
     (it.nn, it.mnan) = (NamespaceConfig::MAX_NSID.0.into(), NamespaceConfig::MAX_NSID.0.into());
 
     it.oncs.set(opcodes::oncs() | OptionalNvmCommands::SAVE_AND_SELECT);

@@ -22,8 +22,9 @@ pub(super) fn find_namespace(queue: &LiveQueue, nsid: Nsid) -> Result<Rc<Channel
 #[cold]
 fn not_found(queue: &LiveQueue, nsid: Nsid) -> Failure {
     let layout = queue.controller.subsystem.layout.load_full();
-    match layout.down.get(&nsid).filter(|it| it.export.hosts.admits(&queue.controller.host.nqn)) {
-        Some(down) => Failure::path_error(&down.cause),
+    let hidden = layout.hidden.get(&nsid).filter(|it| it.hosts.admits(&queue.controller.host.nqn));
+    match hidden.and_then(|it| it.outage.as_ref()) {
+        Some(outage) => Failure::path_error(&outage.message),
         None => Failure::INVALID_NAMESPACE,
     }
 }
@@ -64,8 +65,11 @@ impl Grant {
     #[inline]
     pub(super) fn channel(&self, queue: &LiveQueue) -> Result<Rc<Channel>, Failure> {
         let channel = find_namespace(queue, self.nsid)?;
-        let is_same = channel.namespace().serial == self.namespace_serial;
-        if is_same { Ok(channel) } else { Err(Failure::INVALID_NAMESPACE) }
+        match channel.namespace() {
+            it if it.serial == self.namespace_serial => Ok(channel),
+            it if it.is_stand_in => Err(Failure::retryable(Status::ANA_INACCESSIBLE)),
+            _ => Err(Failure::INVALID_NAMESPACE),
+        }
     }
 
     /// Checks the ANA state, the reservations and write protection, in that order.

@@ -47,6 +47,9 @@ impl Attempt {
             // The backend has said why. It has no cache, so even a sync can go to another server.
             return Failure::retryable(Status::INTERNAL_PATH_ERROR);
         }
+        if error.kind() == NotConnected {
+            namespace.suspect();
+        }
         if let (Self::Sync, Some(intents)) = (self, &namespace.intents) {
             intents.note_sync(true);
         }

@@ -91,7 +91,9 @@ async fn flush_broadcast(request: Request<'_>, queue: &LiveQueue) -> Outcome {
 pub(super) async fn flush_all(request: Request<'_>, queue: &LiveQueue) -> Result<(), Failure> {
     let mut result = Ok(());
     for nsid in queue.channels.nsids() {
-        if let Ok(channel) = find_namespace(queue, nsid) {
+        if let Ok(channel) = find_namespace(queue, nsid)
+            && channel.export.outage.is_none()
+        {
             request.submit()?;
             result = result.and(Attempt::Sync.judge(&channel, channel.io().flush().await));
         }

@@ -15,8 +15,8 @@ pub(super) struct Binding {
     /// `None` for storage that does not last.
     pub(super) storage: Option<Fingerprint>,
     pub(super) uuid: Uuid,
-    block_size: u32,
-    size: u64,
+    pub(super) block_size: u32,
+    pub(super) size: u64,
     pub(super) since: Generation,
     /// The first generation without it.
     pub(super) until: Option<Generation>,

@@ -1,14 +1,17 @@
 //! Recording the namespaces of a new configuration, and finding those that must stay down.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use super::{Binding, Generation, History, Record, SubsystemRecord};
+use crate::config::{Outage, OutageKind};
 use crate::model::identity::Fingerprint;
-use crate::model::subsystem::{Down, Layout};
+use crate::model::namespace::Export;
+use crate::model::subsystem::Layout;
 use crate::{Nqn, Nsid, StateDir, StateError, Uuid};
 
 /// How long a host that has read the list may need to drop a namespace and its last commands.
@@ -122,8 +125,15 @@ impl Record {
 impl SubsystemRecord {
     /// Says whether the file has to change.
     fn enter(&mut self, nqn: &Nqn, layout: &mut Layout, judge: &mut Judge<'_>) -> bool {
-        let (mut changed, mut contests) = (false, Vec::new());
-        for (nsid, export) in std::mem::take(&mut layout.exports) {
+        let all = || layout.exports.values().chain(layout.hidden.values());
+        let names = all().filter_map(|it| Some((it.name.clone()?, it.nsid.0))).collect();
+        let mut changed = std::mem::replace(&mut self.names, names) != self.names;
+        // A disk that is down has not been seen, so all that is known of its id stands.
+        let is_down = |nsid| layout.configured(Nsid(nsid)).is_some_and(|it| it.outage.is_some());
+        let mut contests: Vec<_> =
+            self.contests.iter().filter(|it| is_down(it.nsid)).cloned().collect();
+        let up: Vec<_> = layout.exports.extract_if(.., |_, it| it.outage.is_none()).collect();
+        for (nsid, export) in up {
             let mut next = Binding::new(&export, judge.generation);
             let old = self.namespaces.get(&nsid.0);
             let difference = old.and_then(|old| old.difference(&next, judge.is_fresh(&next)));
@@ -133,7 +143,10 @@ impl SubsystemRecord {
                 && !is_accepted
                 && let Some(contest) = self.contest(nqn, nsid, &next, difference, judge)
             {
-                layout.down.insert(nsid, Down { export, cause: contest.cause.clone() });
+                let advice = "put the old disk back, or use `namespace accept` if this is the one that is meant";
+                let outage =
+                    Outage::new(OutageKind::Changed, format!("{}; {advice}", contest.cause));
+                layout.hidden.insert(nsid, Arc::new(Export::clone(&export).down(outage)));
                 contests.push(contest);
                 continue;
             }

@@ -21,8 +21,9 @@ use self::binding::Binding;
 use self::commit::Contest;
 pub(crate) use self::paths::Attachment;
 use self::paths::Path;
+use crate::model::identity::Fingerprint;
 use crate::state_dir::{HISTORY_FILE, Stored};
-use crate::{StateDir, StateError, Uuid};
+use crate::{Nqn, Nsid, StateDir, StateError, Uuid};
 
 /// Counts the changes of a target's namespaces, across restarts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,6 +49,9 @@ struct Record {
 struct SubsystemRecord {
     /// The last disk that was served under each id.
     namespaces: BTreeMap<u32, Binding>,
+    /// The ids of the namespaces that are configured, by the names of their storage.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    names: BTreeMap<String, u32>,
     /// The namespaces that are down until they are accepted.
     contests: Vec<Contest>,
     /// By host, port and the host's address.
@@ -57,7 +61,22 @@ struct SubsystemRecord {
     last_listed: Option<Instant>,
 }
 
+/// The disk that hosts may still have under an id.
+pub(crate) struct LastServed {
+    pub(crate) storage: Option<Fingerprint>,
+    pub(crate) uuid: Uuid,
+    pub(crate) block_size: u32,
+    pub(crate) size: u64,
+}
+
 impl History {
+    pub(crate) fn last_served(&self, subsystem: &Nqn, nsid: Nsid) -> Option<LastServed> {
+        let record = self.record.lock();
+        let binding = record.subsystems.get(subsystem.as_str())?.namespaces.get(&nsid.0)?;
+        let Binding { ref storage, uuid, block_size, size, until, .. } = *binding;
+        until.is_none().then(|| LastServed { storage: storage.clone(), uuid, block_size, size })
+    }
+
     pub(crate) fn load(state_dir: Option<&StateDir>) -> Result<Self, StateError> {
         let record = Stored::load(state_dir, HISTORY_FILE)?;
         Ok(Self { record, state_dir: state_dir.cloned(), switching: RwLock::default() })

@@ -87,6 +87,15 @@ impl SubsystemRecord {
         storage: &[Option<Fingerprint>],
     ) -> Result<(), Error> {
         let mut taken = self.give_back_ids(&mut subsystem.namespaces, storage);
+        // Only its name tells of a disk that is down, or that has been down ever since it was added.
+        for it in subsystem.namespaces.iter_mut().filter(|it| it.nsid.is_none()) {
+            if let Some(&id) = it.name.as_ref().and_then(|name| self.names.get(name))
+                && (it.outage.is_some() || !self.namespaces.contains_key(&id))
+                && taken.insert(id)
+            {
+                it.nsid = Some(Nsid(id));
+            }
+        }
         let is_held = |it: &Binding| self.holder(it).is_some();
         let held = self.namespaces.iter().filter(|(_, it)| is_held(it)).map(|(&id, _)| id);
         let held: BTreeSet<_> = held.collect();
@@ -96,7 +105,8 @@ impl SubsystemRecord {
         let mut of_memory: Vec<_> = self.namespaces.iter().filter(|it| was_memory(it.1)).collect();
         of_memory.retain(|(id, it)| it.until.is_none() && !taken.contains(id));
         let memory = subsystem.namespaces.iter_mut().zip(storage);
-        let memory = memory.filter(|(it, storage)| it.nsid.is_none() && storage.is_none());
+        let memory = memory
+            .filter(|(it, storage)| it.nsid.is_none() && it.outage.is_none() && storage.is_none());
         for ((namespace, _), (&id, _)) in memory.zip(of_memory) {
             namespace.nsid = Some(Nsid(id));
             taken.insert(id);

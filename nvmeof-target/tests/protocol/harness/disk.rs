@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Loan, async_trait};
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Identity, Loan, async_trait};
 use tokio::sync::watch;
 
 pub(crate) const BLOCKS: u64 = 32768;
@@ -24,11 +24,22 @@ struct State {
     failure: Option<ErrorKind>,
     skips_reads: bool,
     latency: Duration,
+    opens: usize,
+    opens_at_once: bool,
+    is_gone: bool,
+    identity: Option<u8>,
     /// The start of the calls that panic.
     fatal: Option<&'static str>,
 }
 
 impl Disk {
+    /// One that is known again when it comes back.
+    pub(crate) fn named(identity: u8) -> Self {
+        let disk = Self::default();
+        disk.state().identity = Some(identity);
+        disk
+    }
+
     /// The calls since the last look, such as `write 8..9` in blocks, and `flush`.
     pub(crate) fn calls(&self) -> Vec<String> {
         std::mem::take(&mut self.state().calls)
@@ -56,6 +67,20 @@ impl Disk {
         self.state().failure = failure;
     }
 
+    /// Pulls the drive, or plugs it in again.
+    pub(crate) fn pull(&self, is_gone: bool) {
+        self.state().is_gone = is_gone;
+        self.fail(is_gone.then_some(ErrorKind::NotConnected));
+    }
+
+    pub(crate) fn open_while_stalled(&self) {
+        self.state().opens_at_once = true;
+    }
+
+    pub(crate) fn opens(&self) -> usize {
+        self.state().opens
+    }
+
     /// Makes reads succeed without touching their buffers.
     pub(crate) fn skip_reads(&self) {
         self.state().skips_reads = true;
@@ -68,6 +93,10 @@ impl Disk {
     async fn enter(&self, call: String) -> io::Result<()> {
         self.survive(&call);
         self.state().calls.push(call);
+        self.answer().await
+    }
+
+    async fn answer(&self) -> io::Result<()> {
         self.stalled.subscribe().wait_for(|stalled| !stalled).await.unwrap();
         let latency = self.state().latency;
         if !latency.is_zero() {
@@ -99,7 +128,23 @@ impl Backend for Disk {
     }
 
     async fn open(&self) -> io::Result<Handle> {
+        self.state().opens += 1;
+        if !self.state().opens_at_once {
+            self.answer().await?;
+        }
         Ok(Handle::new(self.clone()))
+    }
+
+    fn failure(&self) -> Option<String> {
+        self.state().is_gone.then(|| "it is gone".to_owned())
+    }
+
+    fn refresh_size(&self) -> io::Result<()> {
+        self.failure().map_or(Ok(()), |cause| Err(io::Error::new(ErrorKind::NotConnected, cause)))
+    }
+
+    fn identity(&self) -> Option<Identity> {
+        self.state().identity.map(|byte| Identity::Global(vec![byte]))
     }
 
     fn discard_zeroes(&self) -> bool {

@@ -71,7 +71,7 @@ pub(crate) struct Plan {
     pub(crate) limits: Limits,
     pub(crate) workers: Workers,
     pub(crate) config: Config,
-    disks: Vec<Disk>,
+    pub(crate) disks: Vec<Disk>,
     connector: Arc<dyn Connector>,
 }
 
