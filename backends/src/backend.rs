@@ -58,7 +58,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
         true
     }
 
-    /// Why its I/O fails until an operator acts, if it does. This must not block.
+    /// Why its I/O fails until it is opened again or an operator acts, if it does. This must not
+    /// block. I/O to storage that is gone fails with [`io::ErrorKind::NotConnected`].
     fn failure(&self) -> Option<String> {
         None
     }
@@ -73,7 +74,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
         false
     }
 
-    /// Looks again at a size that others can change, so that [`size`](Self::size) is current.
+    /// Looks again at a size that others can change, so that [`size`](Self::size) is current. It also
+    /// finds a [`failure`](Self::failure) that no I/O has met yet. This may block.
     fn refresh_size(&self) -> io::Result<()> {
         Ok(())
     }

@@ -7,16 +7,20 @@
 mod common;
 
 use std::fs;
+use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use common::changes::*;
 use common::*;
 use nvmeof_backends::{
-    Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Identity, SmallBlocks,
+    Backend, BlockIo, Buffer, DirectIo, Engine, File, FileOptions, Handle, Identity, SmallBlocks,
+    Worker,
 };
 
 fn run(program: &str, options: &[&str], paths: &[&Path]) -> String {
@@ -419,4 +423,239 @@ fn a_real_writeback_error_is_never_forgotten() {
             assert!(disk.flush().await.is_err());
         }
     });
+}
+
+/// A new file system on a loop device. The fields are undone in their order.
+struct FileSystem {
+    mounted: Undo,
+    device: Undo,
+    _directory: tempfile::TempDir,
+    image: tempfile::NamedTempFile,
+}
+
+impl FileSystem {
+    fn new(kind: &str) -> Self {
+        Self::in_image(kind, image(400 * MIB))
+    }
+
+    fn in_image(kind: &str, image: tempfile::NamedTempFile) -> Self {
+        run(&format!("mkfs.{kind}"), &["-q"], &[image.path()]);
+        let (device, directory) = (attach(&image, &[]), tempfile::tempdir().unwrap());
+        Self { mounted: mount(&[], &device, &directory), device, _directory: directory, image }
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        let path = self.mounted.0.join(name);
+        fs::File::create(&path).unwrap().set_len(16 * MIB).unwrap();
+        path
+    }
+
+    fn freeze(&self) -> Undo {
+        run("fsfreeze", &["--freeze"], &[&self.mounted.0]);
+        Undo(self.mounted.0.clone(), &["fsfreeze", "--unfreeze"])
+    }
+}
+
+/// Runs a worker that is given `freeze` to call. It must say that it is done before the thaw, which
+/// comes from this thread, so that a worker that blocks fails the test and does not hang it.
+fn with_frozen(frozen: &FileSystem, work: impl AsyncFnOnce(&dyn Fn(), &dyn Fn()) + Send) {
+    let ((step, steps), (go_on, is_frozen)) = (mpsc::channel(), mpsc::channel());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let done = || step.send(()).unwrap();
+            let freeze = || {
+                done();
+                is_frozen.recv().unwrap()
+            };
+            block_on(work(&freeze, &done));
+        });
+        steps.recv().unwrap();
+        let _thaw = frozen.freeze();
+        go_on.send(()).unwrap();
+        steps.recv_timeout(Duration::from_secs(60)).expect("the healthy disk had to wait");
+    });
+}
+
+fn spawn_write(disk: &Rc<Handle>, offset: u64) -> tokio::task::JoinHandle<()> {
+    let disk = Rc::clone(disk);
+    tokio::task::spawn_local(async move { disk.write(offset, block(1)).await.unwrap() })
+}
+
+async fn use_healthy(disk: &Handle) {
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    disk.write_durably(0, block(2)).await.unwrap();
+    disk.write_zeroes(0..4096, true).await.unwrap();
+    assert!(read(disk, 0..4096).await == [0; 4096]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_frozen_file_system_takes_no_others_threads() {
+    for kind in ["ext4", "xfs"] {
+        let (frozen, healthy) = (FileSystem::new(kind), image(MIB));
+        for engine in [Engine::IoUring, Engine::Threads] {
+            let open = |path: &Path| open_with(path, engine, DirectIo::On);
+            let Some(healthy) = open(healthy.path()) else { continue };
+            let files = ["a", "b", "c"].map(|name| open(&frozen.file(name)).unwrap());
+            with_frozen(&frozen, async |freeze, done| {
+                let (worker, mut writes) = (Worker::new(), Vec::new());
+                let healthy = healthy.open_on(&worker).await.unwrap();
+                freeze();
+                for file in &files {
+                    let disk = Rc::new(file.open_on(&worker).await.unwrap());
+                    writes.extend((0..500).map(|index| spawn_write(&disk, index * 4096)));
+                }
+                for _ in 0..25 {
+                    use_healthy(&healthy).await;
+                }
+                assert!(!writes.iter().any(|write| write.is_finished()));
+                assert!(thread_count() < 500, "{} threads", thread_count());
+                done();
+                for write in writes {
+                    write.await.unwrap();
+                }
+            });
+        }
+    }
+}
+
+/// Freezing the file system that has a loop device's file makes that device hang.
+#[test]
+#[ignore = "needs root"]
+fn a_hung_device_under_a_file_system_blocks_no_worker() {
+    let (outer, healthy) = (FileSystem::new("ext4"), image(MIB));
+    for kind in ["ext4", "xfs"] {
+        let image = tempfile::NamedTempFile::new_in(&outer.mounted).unwrap();
+        image.as_file().set_len(320 * MIB).unwrap();
+        let inner = FileSystem::in_image(kind, image);
+        let path = inner.file("disk");
+        // So many extents that they have blocks of their own, which a new mount has yet to read.
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        (0..2048).for_each(|index| file.write_all_at(&[7; 4096], index * 8192).unwrap());
+        drop(file);
+        for engine in [Engine::IoUring, Engine::Threads] {
+            run("umount", &[], &[&inner.mounted.0]);
+            run("mount", &["-o", "strictatime"], &[&inner.device.0, &inner.mounted.0]);
+            let open = |path: &Path| open_with(path, engine, DirectIo::On);
+            let Some((hung, healthy)) = open(&path).zip(open(healthy.path())) else { continue };
+            with_frozen(&outer, async |freeze, done| {
+                let (worker, mut requests) = (Worker::new(), Vec::new());
+                let healthy = healthy.open_on(&worker).await.unwrap();
+                let hung = Rc::new(hung.open_on(&worker).await.unwrap());
+                hung.write_durably(0, block(1)).await.unwrap();
+                freeze();
+                for step in 0..16 {
+                    let (reader, flusher) = (Rc::clone(&hung), Rc::clone(&hung));
+                    let read =
+                        async move { drop(reader.read(step * MIB, block(0)).await.unwrap()) };
+                    let flush = async move { flusher.flush().await.unwrap() };
+                    requests.push(spawn_write(&hung, step * 8192));
+                    requests
+                        .extend([tokio::task::spawn_local(read), tokio::task::spawn_local(flush)]);
+                    use_healthy(&healthy).await;
+                }
+                assert!(!requests.iter().all(|request| request.is_finished()));
+                done();
+                for request in requests {
+                    request.await.unwrap();
+                }
+            });
+        }
+    }
+}
+
+/// The last close of a device writes back its page cache.
+#[test]
+#[ignore = "needs root"]
+fn closing_a_hung_device_blocks_no_worker() {
+    let outer = FileSystem::new("ext4");
+    let device = attach(outer.file("disk"), &[]);
+    for engine in [Engine::IoUring, Engine::Threads] {
+        let Some(file) = open_with(&device.0, engine, DirectIo::Off) else { continue };
+        with_frozen(&outer, async move |freeze, done| {
+            let disk = file.open().await.unwrap();
+            freeze();
+            disk.write(0, block(1)).await.unwrap();
+            drop((file, disk));
+            done();
+        });
+    }
+}
+
+async fn assert_gone(file: &dyn Backend, path: &Path, cause: &str) {
+    let failure = file.failure().unwrap();
+    assert!(failure.contains(cause) && failure.contains(path.to_str().unwrap()), "{failure}");
+    let disk = file.open().await.unwrap();
+    for result in [
+        disk.read(0, block(0)).await.map(drop),
+        disk.write(0, block(1)).await,
+        disk.discard(0..4096).await,
+    ] {
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::NotConnected);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_device_that_loses_its_capacity_is_gone_and_can_come_back() {
+    let image = image(SIZE);
+    let device = attach(&image, &[]);
+    let resize = |length| {
+        image.as_file().set_len(length).unwrap();
+        run("losetup", &["--set-capacity"], &[&device.0]);
+    };
+    for first in 0..4 {
+        for file in in_every_mode(&device.0) {
+            block_on(async {
+                let disk = file.open().await.unwrap();
+                resize(0);
+                let error = match first {
+                    0 => disk.read(MIB, block(0)).await.err(),
+                    1 => disk.write(MIB, block(1)).await.err(),
+                    2 => disk.write_zeroes(0..MIB, true).await.err(),
+                    _ => file.refresh_size().err(),
+                };
+                assert_eq!(
+                    error.map(|it| it.kind()),
+                    (first < 3).then_some(ErrorKind::NotConnected)
+                );
+                assert_gone(&*file, &device.0, "gone").await;
+            });
+            drop(file);
+            assert_eq!(File::open(&device, &read_only()).unwrap_err().kind(), ErrorKind::NotFound);
+            resize(SIZE);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_without_a_device_is_missing() {
+    let directory = tempfile::tempdir_in("/dev").unwrap();
+    let node = directory.path().join("node");
+    // This major number is set aside for examples.
+    run("mknod", &[node.to_str().unwrap(), "b", "42", "0"], &[]);
+    assert_eq!(File::open(&node, &read_only()).unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_is_gone_with_its_device_or_file_system_even_if_it_is_idle() {
+    for (kind, cause) in
+        ["ext4", "xfs"].into_iter().flat_map(|it| [(it, "gone"), (it, "shut down")])
+    {
+        let file_system = FileSystem::new(kind);
+        let path = file_system.file("disk");
+        let file = open(&path);
+        file.refresh_size().unwrap();
+        assert_eq!(file.failure(), None);
+        if cause == "gone" {
+            file_system.image.as_file().set_len(0).unwrap();
+            run("losetup", &["--set-capacity"], &[&file_system.device.0]);
+        } else {
+            run("xfs_io", &["-x", "-c", "shutdown"], &[&file_system.mounted.0]);
+        }
+        file.refresh_size().unwrap();
+        block_on(assert_gone(&file, &path, cause));
+    }
 }

@@ -35,6 +35,8 @@ fn what_is_no_disk_is_refused_by_name() {
         assert_refused("/dev/null", &options, "it is a character device");
     }
     assert!(!path("missing").exists());
+    let kind = |name| File::open(path(name), &FileOptions::default()).unwrap_err().kind();
+    assert_eq!(["missing", "empty"].map(kind), [ErrorKind::NotFound, ErrorKind::InvalidInput]);
 }
 
 #[test]
@@ -66,6 +68,8 @@ fn a_writer_excludes_everyone_until_its_last_handle_is_gone() {
         assert!(image.as_file().try_lock_shared().is_err());
         disk.write_durably(0, Buffer::zeroed(4096)).await.unwrap();
         drop(disk);
+        // Another thread closes it, which opening waits for.
+        drop(open(&image));
         image.as_file().try_lock().unwrap();
     });
 }

@@ -3,14 +3,17 @@
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
 
-use super::error::Cause;
+use super::error::{Cause, is_gone};
 use super::exclusive::Exclusive;
+use super::file_system::FileSystem;
 use super::geometry::{Geometry, SECTOR};
-use super::watch::{Watch, length};
+use super::nowait::Nowait;
+use super::watch::{Change, Watch, device_number, length};
 use super::{FileOptions, sys};
 
 const PUNCH: FallocateFlags = FallocateFlags::PUNCH_HOLE.union(FallocateFlags::KEEP_SIZE);
@@ -23,15 +26,19 @@ pub(super) enum Offload {
     Unsupported,
 }
 
-/// Everything in flight keeps this alive, and with it the descriptor and its locks.
 #[derive(Debug)]
 pub(super) struct Disk {
     pub(super) file: Exclusive,
     pub(super) geometry: Geometry,
     pub(super) watch: Watch,
+    pub(super) nowait: Nowait,
+    /// The number of the block device or file system. What has the same stalls together.
+    pub(super) device: u64,
     pub(super) is_device: bool,
     pub(super) read_only: bool,
     pub(super) punches_holes: bool,
+    /// The length at the last refresh, so that each is warned of once.
+    refreshed: AtomicU64,
     #[cfg(test)]
     pub(super) hooks: super::tests::Hooks,
 }
@@ -41,19 +48,24 @@ impl Disk {
         let file = Exclusive::open(path, options.read_only)?;
         let (metadata, length) = (file.metadata()?, length(&file)?);
         if length == 0 {
-            return Err(Cause::Empty);
+            return Err(if metadata.is_file() { Cause::Empty } else { Cause::NoCapacity });
         }
         let geometry = Geometry::set_up(&file, &metadata, options.direct)?;
         if length < geometry.block_size.into() {
             return Err(Cause::TooSmall(geometry.block_size));
         }
+        let file_system = metadata.is_file().then(|| FileSystem::of(&file));
+        let nowait = Nowait::set_up(&file, file_system, geometry.direct);
         // A hole well past the end changes nothing, but fails if holes are not supported.
         let punches_holes = metadata.is_file()
             && !options.read_only
             && rustix::fs::fallocate(&*file, PUNCH, length.saturating_add(1 << 30), 1).is_ok();
         let size = length - length % u64::from(geometry.block_size);
         Ok(Self {
-            watch: Watch::new(&file, &metadata, path, size),
+            watch: Watch::new(&file, &metadata, path, size)?,
+            nowait,
+            device: device_number(&metadata),
+            refreshed: length.into(),
             file,
             geometry,
             is_device: !metadata.is_file(),
@@ -69,10 +81,12 @@ impl Disk {
     }
 
     pub(super) fn refresh_size(&self) -> io::Result<()> {
+        self.watch.look_for_removal(&self.file);
         let length = self.watch.inspect(&self.file)?;
         let tail = length % u64::from(self.geometry.block_size);
-        self.watch.grow(&self.file, length - tail);
-        if tail >= SECTOR.into() && self.watch.failure().is_none() {
+        self.watch.grow(&self.file, length - tail)?;
+        let is_new = self.refreshed.swap(length, Ordering::Relaxed) != length;
+        if is_new && tail >= SECTOR.into() && self.watch.failure().is_none() {
             tracing::warn!(
                 "{:?} has grown to end in a part of a block, which O_DIRECT cannot reach; those \
                  {tail} bytes are not served until it is opened again",
@@ -93,12 +107,25 @@ impl Disk {
         self.watch.check()
     }
 
+    /// Looks for a lasting cause of `error`, and records it. This may block.
+    pub(super) fn diagnose(&self, error: &io::Error) {
+        // A file system may mean something else by these errors.
+        if self.is_device && is_gone(error) {
+            self.watch.record(Change::Gone);
+        }
+        self.watch.look_for_removal(&self.file);
+        let _ = self.watch.inspect(&self.file);
+        if error.kind() == io::ErrorKind::UnexpectedEof {
+            self.watch.record(Change::Shrunk);
+        }
+    }
+
     /// Only the [`Syncer`](super::sync::Syncer) may call this.
     pub(super) fn sync(&self) -> Result<(), Errno> {
         let sync = || rustix::fs::fdatasync(&*self.file);
         #[cfg(test)]
         let sync = || self.hooks.around_sync(sync);
-        sync()?;
+        sync().inspect_err(|&errno| self.diagnose(&errno.into()))?;
         // Syncing a file that has lost its name or its end succeeds.
         self.watch.inspect(&self.file).map(drop)
     }

@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
+
 /// Why [`File::open`](super::File::open) failed. It prints as one line with the path and the cause.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot open {path:?}: {cause}")]
@@ -21,12 +23,27 @@ impl FileError {
         &self.path
     }
 
-    /// The kind of cause. Storage that is mounted or in use gives [`ErrorKind::ResourceBusy`].
+    /// The kind of cause.
+    ///
+    /// | Kind | Meaning |
+    /// |---|---|
+    /// | [`NotFound`](ErrorKind::NotFound) | It is missing: there is no such path, no device behind the node, or a device with no capacity |
+    /// | [`ResourceBusy`](ErrorKind::ResourceBusy) | It is mounted or in use |
+    /// | [`OutOfMemory`](ErrorKind::OutOfMemory) | The process lacks memory, descriptors or threads for now |
+    /// | [`InvalidInput`](ErrorKind::InvalidInput), [`Unsupported`](ErrorKind::Unsupported), [`ReadOnlyFilesystem`](ErrorKind::ReadOnlyFilesystem), [`PermissionDenied`](ErrorKind::PermissionDenied) | The path or an option is wrong |
+    /// | Any other | What the system reported, such as an I/O error |
     pub fn kind(&self) -> ErrorKind {
         match &self.cause {
             Cause::System(error) | Cause::CannotLock(error) | Cause::Identity(error) => {
-                error.kind()
+                match Errno::from_io_error(error) {
+                    _ if is_gone(error) => ErrorKind::NotFound,
+                    _ if lacks_descriptors(error) => ErrorKind::OutOfMemory,
+                    Some(Errno::TXTBSY) => ErrorKind::ResourceBusy,
+                    _ => error.kind(),
+                }
             }
+            Cause::NoCapacity => ErrorKind::NotFound,
+            Cause::NoThread(_) => ErrorKind::OutOfMemory,
             Cause::WrongType(_) | Cause::Empty | Cause::TooSmall(_) => ErrorKind::InvalidInput,
             Cause::Claimed
             | Cause::Locked
@@ -55,6 +72,10 @@ pub(super) enum Cause {
     WrongType(&'static str),
     #[error("it is empty")]
     Empty,
+    #[error("the device has no capacity: it is gone, or has no media")]
+    NoCapacity,
+    #[error("no thread can be started: {0}")]
+    NoThread(io::Error),
     #[error("it is smaller than one block of {0} bytes")]
     TooSmall(u32),
     #[error("it is mounted or in use")]
@@ -83,8 +104,17 @@ pub(super) enum Cause {
     Identity(io::Error),
 }
 
-impl From<rustix::io::Errno> for Cause {
-    fn from(errno: rustix::io::Errno) -> Self {
+impl From<Errno> for Cause {
+    fn from(errno: Errno) -> Self {
         Self::System(errno.into())
     }
+}
+
+/// Whether the kernel says that the device is not there.
+pub(super) fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NODEV | Errno::NXIO | Errno::NOMEDIUM))
+}
+
+pub(super) fn lacks_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

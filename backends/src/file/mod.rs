@@ -4,12 +4,15 @@ mod attachment;
 mod disk;
 mod error;
 mod exclusive;
+mod file_system;
 mod geometry;
 mod identity;
+mod nowait;
 mod nvmet;
 mod options;
 mod ring;
 mod serial;
+mod shared;
 mod sync;
 mod sys;
 mod sysfs;
@@ -26,24 +29,28 @@ use std::path::Path;
 use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
+use tokio::sync::Semaphore;
 
 use self::disk::Disk;
-use self::error::Cause;
 pub use self::error::FileError;
+use self::error::{Cause, lacks_descriptors};
 pub use self::options::{DirectIo, Engine, FileOptions};
 use self::ring::Ring;
+use self::shared::SharedDisk;
 use self::sync::Syncer;
-use self::threads::Threads;
 use self::worker::FileIo;
 use crate::{Backend, Handle, Identity, Worker};
 
-/// How many blocking calls one file may have under way, beside a sync.
-const MAX_THREADS: usize = 32;
+/// How many blocking calls one file may have under way, beside a sync. It is fewer than its file
+/// system may have, so that one busy file leaves some to the others.
+const MAX_CALLS: usize = 32;
 
 /// A regular file or a block device.
 ///
 /// Reads and writes go through the chosen [`Engine`]. Syncs, discards, zeroing and copies run on
-/// threads of the file's own, which start when they are needed and end when they are idle.
+/// threads that all files share. There are at most 64, beside those that stalled storage holds. Two
+/// stay, and the others end when they are idle. A request that finds no thread waits for one.
+///
 /// Flushes from all workers share one `fdatasync` at a time; once one has failed, every flush and
 /// durable write fails until the file is opened again.
 ///
@@ -58,7 +65,8 @@ const MAX_THREADS: usize = 32;
 /// | A file is truncated, even if it is then extended again | Before the next write, and before the next read returns |
 /// | A device's media change, from Linux 5.15 | The same |
 /// | A device shrinks | By I/O beyond its new end |
-/// | Any of these, or a file is deleted or renamed over | By the next flush or [`refresh_size`](Backend::refresh_size) |
+/// | The device is removed or loses its capacity, or ext4 or XFS shuts down | By I/O that fails, or by [`refresh_size`](Backend::refresh_size). I/O then fails with [`io::ErrorKind::NotConnected`] |
+/// | A truncation, a shrink or a change of media, or a file is deleted or renamed over | By the next flush or [`refresh_size`](Backend::refresh_size) |
 ///
 /// A write that is under way during a truncation can still extend the file, but nothing is read or
 /// flushed afterwards. What another program writes or punches is not noticed. Nor is storage that
@@ -87,10 +95,13 @@ const MAX_THREADS: usize = 32;
 /// With io_uring, a handle must be opened in a tokio `LocalSet` on a runtime with I/O
 /// enabled. All files that are [opened on](Backend::open_on) one [`Worker`] share one ring, driven
 /// by a task in the set that opened the first. [`Backend::open`] gives the file a ring of its own.
+///
+/// The storage is closed when the file, its handles and their requests are all gone. That can
+/// block, so a worker that drops the last of them leaves it to another thread.
 #[derive(Debug)]
 pub struct File {
-    disk: Arc<Disk>,
-    threads: Threads,
+    disk: Arc<SharedDisk>,
+    calls: Arc<Semaphore>,
     syncer: Arc<Syncer>,
     engine: Engine,
     may_fall_back: bool,
@@ -112,15 +123,16 @@ impl File {
     }
 
     fn open_path(path: &Path, options: &FileOptions) -> Result<Self, Cause> {
+        threads::start().map_err(Cause::NoThread)?;
         let disk = Disk::open(path, options)?;
         Ok(Self {
             engine: choose_engine(options.engine)?,
             may_fall_back: options.engine == Engine::Auto,
             identity: identity::of(&disk.file, path).map_err(Cause::Identity)?,
             serial_number: identity::serial_number(&disk.file.metadata()?),
-            disk: Arc::new(disk),
-            threads: Threads::new("nvmeof-file", MAX_THREADS),
-            syncer: Arc::new(Syncer::new()),
+            disk: Arc::new(SharedDisk::new(disk)),
+            calls: Arc::new(Semaphore::new(MAX_CALLS)),
+            syncer: Arc::default(),
         })
     }
 
@@ -141,6 +153,7 @@ fn choose_engine(wanted: Engine) -> Result<Engine, Cause> {
     }
     match ring::probe() {
         Ok(()) => Ok(Engine::IoUring),
+        Err(errno) if lacks_descriptors(&errno.into()) => Err(errno.into()),
         Err(errno) if wanted == Engine::IoUring => Err(Cause::NoIoUring(errno.into())),
         Err(errno) => {
             log_fallback(&errno.into());
@@ -165,13 +178,15 @@ impl Backend for File {
     }
 
     async fn open_on(&self, worker: &Worker) -> io::Result<Handle> {
-        let ring = match (self.engine == Engine::IoUring).then(|| Ring::of(worker)) {
-            Some(Err(cause)) if self.may_fall_back => {
-                log_fallback(&cause);
-                None
-            }
-            ring => ring.transpose()?,
-        };
+        self.disk.add_worker();
+        let ring =
+            match (self.engine == Engine::IoUring).then(|| Ring::of(worker, self.disk.device)) {
+                Some(Err(cause)) if self.may_fall_back || lacks_descriptors(&cause) => {
+                    log_fallback(&cause);
+                    None
+                }
+                ring => ring.transpose()?,
+            };
         Ok(Handle::new(FileIo::new(self, ring)))
     }
 

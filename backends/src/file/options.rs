@@ -41,7 +41,7 @@ pub enum Engine {
     Auto,
     /// One io_uring per worker. Opening fails where it is blocked.
     IoUring,
-    /// Blocking calls on up to 32 threads per file.
+    /// Blocking calls on threads that all files share, up to 32 at a time for each file.
     Threads,
 }
 

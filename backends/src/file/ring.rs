@@ -3,12 +3,15 @@
 //! A request only goes into a table and wakes the driver task. That runs after the tasks that were
 //! already awake, so that what they all asked for is submitted in batches.
 //!
+//! A request that has to wait takes one of the kernel's threads, so each file system or block device
+//! may have only so many that could. Any more are tried with `RWF_NOWAIT`, or wait for their turn.
+//!
 //! The table owns a request's buffer and file from then until the kernel has completed it. Neither
 //! a dropped future, handle nor runtime releases them sooner, and the `unsafe` code relies on that.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::mem::{self, ManuallyDrop};
@@ -24,7 +27,8 @@ use slab::Slab;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::disk::Disk;
+use super::error::lacks_descriptors;
+use super::shared::SharedDisk;
 use super::transfer::{Direction, Transfer};
 use crate::{Buffer, Worker};
 
@@ -35,17 +39,18 @@ const SUBMISSIONS: u32 = 256;
 const FIRST_BATCH: usize = 8;
 /// The kernel keeps completions that do not fit until there is room.
 const COMPLETIONS: u32 = 1024;
-/// The kernel's threads for requests that must wait. Its default of four per CPU would let a few
-/// requests to a stalled file hold up every other file.
-const KERNEL_THREADS: u32 = 1024;
+/// How many of the kernel's threads one file system or block device can take.
+const THREADS_PER_DEVICE: usize = 64;
+/// Lifts the kernel's own limit on them, which stalled devices would reach together.
+const KERNEL_THREADS: u32 = i32::MAX as u32;
 
 /// A worker's own reference to a disk, so that a request touches no count that workers share.
-pub(super) type LocalDisk = Rc<Arc<Disk>>;
+pub(super) type LocalDisk = Rc<Arc<SharedDisk>>;
 
 /// What a worker keeps of its ring, which is not enough to keep that open.
 type CurrentRing = RefCell<Weak<RefCell<State>>>;
 
-/// Whether this process can use io_uring. It is tried once.
+/// Whether this process can use io_uring. It is tried until there is an answer that will last.
 pub(super) fn probe() -> Result<(), Errno> {
     static RESULT: OnceLock<Result<(), Errno>> = OnceLock::new();
     let try_ring = || {
@@ -57,7 +62,11 @@ pub(super) fn probe() -> Result<(), Errno> {
         // A policy may allow making a ring, but not entering it.
         ring.submit().map(drop)
     };
-    *RESULT.get_or_init(|| try_ring().map_err(|error| errno_of(&error)))
+    match RESULT.get().copied().ok_or_else(try_ring) {
+        Ok(known) => known,
+        Err(Err(error)) if lacks_descriptors(&error) => Err(errno_of(&error)),
+        Err(found) => *RESULT.get_or_init(|| found.map_err(|error| errno_of(&error))),
+    }
 }
 
 fn new_ring() -> io::Result<IoUring> {
@@ -73,7 +82,17 @@ fn errno_of(error: &io::Error) -> Errno {
 }
 
 /// A reference to a worker's ring, which closes once it has no references and no requests.
-pub(super) struct Ring(Rc<RefCell<State>>);
+pub(super) struct Ring {
+    state: Rc<RefCell<State>>,
+    /// An index into [`State::devices`].
+    device: usize,
+}
+
+pub(super) enum Outcome {
+    Done(io::Result<Buffer>),
+    /// The kernel could not start a thread, so the rest has to be done with blocking calls.
+    NeedsThread(Transfer),
+}
 
 #[derive(Default)]
 struct State {
@@ -89,6 +108,18 @@ struct State {
     failure: Option<Errno>,
     driver: Option<Waker>,
     glances: Glances,
+    devices: Vec<Device>,
+    /// Their indices, by device number.
+    indices: HashMap<u64, usize>,
+}
+
+/// The requests for one file system or block device.
+#[derive(Default)]
+struct Device {
+    /// How many may take a thread.
+    admitted: usize,
+    /// Slots that wait to be one of those.
+    waiting: VecDeque<usize>,
 }
 
 /// The addresses of the disks that one batch has glanced at, so that its requests share the cost.
@@ -111,21 +142,30 @@ impl Glances {
 
 enum Slot {
     Running(Request),
-    Finished(io::Result<Buffer>),
+    Finished(Outcome),
 }
 
 struct Request {
     transfer: Transfer,
     disk: LocalDisk,
+    device: usize,
+    may_take_thread: bool,
     /// `None` once the future has been dropped.
     waker: Option<Waker>,
 }
 
 impl Ring {
-    pub(super) fn of(worker: &Worker) -> io::Result<Self> {
+    /// The ring of `worker`, for a disk on the file system or block device with this number.
+    pub(super) fn of(worker: &Worker, device: u64) -> io::Result<Self> {
+        let state = Self::state_of(worker)?;
+        let device = state.borrow_mut().index_of(device);
+        Ok(Self { state, device })
+    }
+
+    fn state_of(worker: &Worker) -> io::Result<Rc<RefCell<State>>> {
         let current = worker.local(CurrentRing::default);
         if let Some(state) = current.borrow().upgrade().filter(|it| it.borrow().kernel.is_some()) {
-            return Ok(Self(state));
+            return Ok(state);
         }
         let kernel = new_ring()?;
         let _ = kernel.submitter().register_iowq_max_workers(&mut [KERNEL_THREADS, 0]);
@@ -141,20 +181,22 @@ impl Ring {
                 tracing::error!("io_uring has failed, and with it this worker's files: {error}");
             }
         });
-        Ok(Self(state))
+        Ok(state)
     }
 
-    pub(super) async fn run(&self, disk: &LocalDisk, transfer: Transfer) -> io::Result<Buffer> {
-        let request =
-            Request { transfer, disk: Rc::clone(disk), waker: Some(Waker::noop().clone()) };
-        let in_flight = InFlight { state: &self.0, index: self.0.borrow_mut().add(request)? };
+    pub(super) async fn run(&self, disk: &LocalDisk, transfer: Transfer) -> Outcome {
+        let added = self.state.borrow_mut().add(Request::new(transfer, disk, self.device));
+        let in_flight = match added {
+            Ok(index) => InFlight { state: &self.state, index },
+            Err(error) => return Outcome::Done(Err(error)),
+        };
         poll_fn(|cx| in_flight.poll(cx)).await
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        self.0.borrow_mut().wake_driver();
+        self.state.borrow_mut().wake_driver();
     }
 }
 
@@ -165,13 +207,15 @@ struct InFlight<'a> {
 }
 
 impl InFlight<'_> {
-    fn poll(&self, cx: &Context<'_>) -> Poll<io::Result<Buffer>> {
+    fn poll(&self, cx: &Context<'_>) -> Poll<Outcome> {
         match &mut self.state.borrow_mut().slots[self.index] {
             Slot::Running(request) => {
                 request.waker = Some(cx.waker().clone());
                 Poll::Pending
             }
-            Slot::Finished(result) => Poll::Ready(mem::replace(result, Ok(Buffer::default()))),
+            Slot::Finished(outcome) => {
+                Poll::Ready(mem::replace(outcome, Outcome::Done(Ok(Buffer::default()))))
+            }
         }
     }
 }
@@ -195,10 +239,45 @@ impl State {
         if self.kernel.is_none() {
             return Err(stopped());
         }
+        let is_full = self.devices[request.device].admitted == THREADS_PER_DEVICE;
+        let tries_without_thread = is_full && request.transfer.is_nowait(&request.disk);
         let index = self.slots.insert(Slot::Running(request));
-        self.backlog.push_back(index);
+        if tries_without_thread {
+            self.backlog.push_back(index)
+        } else {
+            self.admit(index)
+        }
         self.wake_driver();
         Ok(index)
+    }
+
+    fn index_of(&mut self, device: u64) -> usize {
+        *self.indices.entry(device).or_insert_with(|| {
+            self.devices.push(Device::default());
+            self.devices.len() - 1
+        })
+    }
+
+    /// Lets a request take a thread, now or when its turn comes.
+    fn admit(&mut self, index: usize) {
+        let Slot::Running(request) = &mut self.slots[index] else {
+            unreachable!("a slot runs until its completion");
+        };
+        let device = &mut self.devices[request.device];
+        if device.admitted == THREADS_PER_DEVICE {
+            return device.waiting.push_back(index);
+        }
+        device.admitted += 1;
+        request.may_take_thread = true;
+        self.backlog.push_back(index);
+    }
+
+    /// Passes on the turn of a request that has ended.
+    fn admit_next(&mut self, device: usize) {
+        self.devices[device].admitted -= 1;
+        if let Some(index) = self.devices[device].waiting.pop_front() {
+            self.admit(index);
+        }
     }
 
     fn wake_driver(&mut self) {
@@ -207,10 +286,10 @@ impl State {
         }
     }
 
-    /// Takes the request out of a slot, and gives `result` to its future if it still has one.
-    fn finish(&mut self, index: usize, result: io::Result<Buffer>) -> Request {
+    /// Takes the request out of a slot, and gives `outcome` to its future if it still has one.
+    fn finish(&mut self, index: usize, outcome: Outcome) -> Request {
         let Slot::Running(mut request) =
-            mem::replace(&mut self.slots[index], Slot::Finished(result))
+            mem::replace(&mut self.slots[index], Slot::Finished(outcome))
         else {
             unreachable!("a request finishes once");
         };
@@ -280,14 +359,24 @@ impl State {
         let Slot::Running(request) = &mut self.slots[index] else {
             unreachable!("a slot runs until its completion");
         };
-        let ControlFlow::Break(result) = request.transfer.advance(result) else {
-            return self.backlog.push_back(index);
+        let outcome = match result {
+            // Kernels differ in how they say that it would have to wait.
+            Err(_) if !request.may_take_thread => return self.admit(index),
+            Err(Errno::CANCELED) => Outcome::NeedsThread(request.transfer.take()),
+            result => {
+                let ControlFlow::Break(result) = request.transfer.advance(result) else {
+                    return self.backlog.push_back(index);
+                };
+                if request.transfer.direction() == Direction::Read {
+                    self.glances.once_for(request);
+                }
+                Outcome::Done(result.map(|()| request.transfer.take_buffer()))
+            }
         };
-        if request.transfer.direction() == Direction::Read {
-            self.glances.once_for(request);
+        let request = self.finish(index, outcome);
+        if request.may_take_thread {
+            self.admit_next(request.device);
         }
-        let result = result.map(|()| request.transfer.take_buffer());
-        self.finish(index, result);
     }
 
     /// Fails every request, and leaves what the kernel may still use to a thread that waits for it.
@@ -296,7 +385,8 @@ impl State {
         let mut held = ManuallyDrop::new(Vec::new());
         for index in 0..self.slots.capacity() {
             if let Some(Slot::Running(_)) = self.slots.get(index) {
-                let Request { transfer, disk, .. } = self.finish(index, Err(stopped()));
+                let Request { transfer, disk, .. } =
+                    self.finish(index, Outcome::Done(Err(stopped())));
                 held.push((transfer, Arc::clone(&*disk)));
             }
         }
@@ -313,6 +403,11 @@ impl State {
 }
 
 impl Request {
+    fn new(transfer: Transfer, disk: &LocalDisk, device: usize) -> Self {
+        let waker = Some(Waker::noop().clone());
+        Self { transfer, disk: Rc::clone(disk), device, may_take_thread: false, waker }
+    }
+
     fn entry(&mut self) -> squeue::Entry {
         // This moves no bytes, which fails the transfer.
         if self.disk.watch.failure().is_some() {
@@ -321,10 +416,16 @@ impl Request {
         let file = types::Fd(self.disk.file.as_raw_fd());
         let (direction, offset, bytes) = self.transfer.next_call();
         let (start, length) = (bytes.as_mut_ptr(), bytes.len() as u32);
-        match direction {
-            Direction::Read => opcode::Read::new(file, start, length).offset(offset).build(),
-            Direction::Write => opcode::Write::new(file, start, length).offset(offset).build(),
-        }
+        let flags = if self.may_take_thread { 0 } else { libc::RWF_NOWAIT };
+        let entry = match direction {
+            Direction::Read => {
+                opcode::Read::new(file, start, length).offset(offset).rw_flags(flags).build()
+            }
+            Direction::Write => {
+                opcode::Write::new(file, start, length).offset(offset).rw_flags(flags).build()
+            }
+        };
+        if self.transfer.is_nowait(&self.disk) { entry } else { entry.flags(squeue::Flags::ASYNC) }
     }
 }
 
@@ -389,6 +490,7 @@ impl Driver {
 
 #[cfg(test)]
 mod tests {
+    use super::super::disk::Disk;
     use super::*;
     use crate::{DirectIo, FileOptions};
 
@@ -399,11 +501,12 @@ mod tests {
         let image = tempfile::NamedTempFile::new_in(directory).unwrap();
         image.as_file().set_len(4096).unwrap();
         let options = FileOptions { direct, ..Default::default() };
-        let disk = Rc::new(Arc::new(Disk::open(image.path(), &options).unwrap()));
+        let disk = Rc::new(Arc::new(SharedDisk::new(Disk::open(image.path(), &options).unwrap())));
         let mut state = State::new(new_ring().unwrap());
+        let device = state.index_of(disk.device);
         for _ in 0..32 {
             let transfer = Transfer::new(Direction::Read, 0, Buffer::copy_of(&[0; 4096]));
-            state.add(Request { transfer, disk: Rc::clone(&disk), waker: None }).unwrap();
+            state.add(Request::new(transfer, &disk, device)).unwrap();
         }
         state.submit_and_reap().unwrap();
         let left = state.backlog.len();

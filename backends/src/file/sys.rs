@@ -10,6 +10,7 @@ use std::os::fd::AsRawFd;
 use rustix::ioctl::{self, Opcode, Setter, Updater, opcode};
 
 const BLKROGET: Opcode = opcode::none(0x12, 94);
+const BLKGETSIZE64: Opcode = opcode::read::<usize>(0x12, 114);
 const BLKDISCARD: Opcode = opcode::none(0x12, 119);
 const BLKZNAME: Opcode = opcode::read::<[u8; 256]>(0x12, 125);
 const BLKGETDISKSEQ: Opcode = opcode::read::<u64>(0x12, 128);
@@ -22,6 +23,14 @@ pub(super) fn is_read_only_device(device: &File) -> io::Result<bool> {
     // SAFETY: this request writes one `int`.
     unsafe { ioctl::ioctl(device, Updater::<BLKROGET, _>::new(&mut flag)) }?;
     Ok(flag != 0)
+}
+
+/// The size of a device. Unlike seeking to its end, this takes no lock that a stalled write holds.
+pub(super) fn capacity(device: &File) -> rustix::io::Result<u64> {
+    let mut bytes = 0u64;
+    // SAFETY: this request writes one `u64`, although it is declared with a `size_t`.
+    unsafe { ioctl::ioctl(device, Updater::<BLKGETSIZE64, _>::new(&mut bytes)) }?;
+    Ok(bytes)
 }
 
 pub(super) fn discard(device: &File, range: Range<u64>) -> rustix::io::Result<()> {

@@ -1,9 +1,10 @@
 //! What sysfs says about block devices.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::fs::{major, minor};
 
@@ -13,8 +14,7 @@ pub(super) struct Device(pub(super) PathBuf);
 
 impl Device {
     pub(super) fn numbered(number: u64) -> Option<Self> {
-        let link = format!("/sys/dev/block/{}:{}", major(number), minor(number));
-        fs::canonicalize(link).ok().map(Self)
+        fs::canonicalize(link(number)).ok().map(Self)
     }
 
     /// Every whole disk.
@@ -59,4 +59,30 @@ impl Device {
         let line = fs::read(self.0.join("loop/backing_file")).ok()?;
         Some(Path::new(OsStr::from_bytes(line.strip_suffix(b"\n")?)).to_owned())
     }
+}
+
+/// A device's entry in sysfs, which goes when the device does. The next with its number gets another.
+#[derive(Debug)]
+pub(super) struct Entry {
+    number: u64,
+    inode: u64,
+}
+
+impl Entry {
+    pub(super) fn of(number: u64) -> Option<Self> {
+        Some(Self { number, inode: fs::metadata(link(number)).ok()?.ino() })
+    }
+
+    /// Whether the device has been removed, or its disk has no capacity.
+    pub(super) fn is_gone(&self) -> bool {
+        let size = || Device::numbered(self.number)?.whole_disk().attribute("size");
+        match fs::metadata(link(self.number)) {
+            Ok(entry) => entry.ino() != self.inode || size().as_deref() == Some("0"),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
+    }
+}
+
+fn link(number: u64) -> String {
+    format!("/sys/dev/block/{}:{}", major(number), minor(number))
 }

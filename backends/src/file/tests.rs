@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, OnceLock, RwLock};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -200,6 +200,23 @@ fn a_failure_counts_even_if_its_worker_is_gone() {
 }
 
 #[test]
+fn a_failed_sync_is_still_reported_when_the_device_is_gone() {
+    for rig in Rig::on_each_engine() {
+        let first = rig.flusher();
+        rig.await_sync();
+        rig.end_sync(Err(Errno::IO));
+        first.join().unwrap().unwrap_err();
+        rig.file.disk.watch.record(watch::Change::Gone);
+        let errors = rig.worker(async |disk| {
+            (disk.flush().await.unwrap_err(), disk.read(0, block(0)).await.unwrap_err())
+        });
+        let (flush, read) = errors.join().unwrap();
+        assert_eq!(flush.raw_os_error(), Some(libc::EIO));
+        assert_eq!(read.kind(), io::ErrorKind::NotConnected);
+    }
+}
+
+#[test]
 fn short_transfers_are_continued() {
     for rig in Rig::on_each_engine() {
         rig.file.disk.hooks.max_call.set(4096).unwrap();
@@ -217,11 +234,7 @@ fn short_transfers_are_continued() {
 #[test]
 fn a_stalled_file_holds_up_neither_its_worker_nor_another_file() {
     let (stalled, healthy) = (Rig::new(Engine::Threads), Rig::new(Engine::Threads));
-    let gate = Arc::new(RwLock::new(()));
-    let closed = gate.write().unwrap();
-    for gate in std::iter::repeat_n(Arc::clone(&gate), MAX_THREADS) {
-        stalled.file.threads.spawn(move || drop(gate.read())).unwrap();
-    }
+    let closed = stalled.file.calls.try_acquire_many(MAX_CALLS as u32).unwrap();
     healthy.end_sync(Ok(()));
     block_on(async {
         let stalled = Backend::open(&*stalled.file).await.unwrap();

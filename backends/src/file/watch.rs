@@ -1,4 +1,4 @@
-//! Notices storage that shrinks, is deleted or has its media changed while it is open.
+//! Notices storage that shrinks, is deleted, is gone or has its media changed while it is open.
 //!
 //! A look only records what it finds. Whoever needs the answer asks [`Watch::check`] afterwards.
 
@@ -15,8 +15,10 @@ use parking_lot::RwLock;
 use rustix::fs::{AtFlags, SeekFrom, StatxFlags};
 use rustix::io::Errno;
 
+use super::error::lacks_descriptors;
+use super::file_system::FileSystem;
 use super::sys;
-use super::sysfs::Device;
+use super::sysfs::{Device, Entry};
 use super::tripwire::Tripwire;
 
 /// How many glances a tripwire gets in one tick of the kernel, beside those that cannot wait.
@@ -30,6 +32,10 @@ pub(super) enum Change {
     Deleted,
     #[error("its media were changed")]
     Media,
+    #[error("its device is gone")]
+    Gone,
+    #[error("its file system has shut down")]
+    ShutDown,
 }
 
 #[derive(Debug)]
@@ -40,7 +46,9 @@ pub(super) struct Watch {
     size: AtomicU64,
     /// A tick of the kernel, and in the low byte how often it has found the tripwire intact.
     glances: AtomicU64,
-    failure: OnceLock<String>,
+    /// That of the device, or of the one under the file.
+    entry: Option<Entry>,
+    failure: OnceLock<(Change, String)>,
 }
 
 #[derive(Debug)]
@@ -50,7 +58,7 @@ enum Subject {
         tripwire: RwLock<Option<Tripwire>>,
         /// One that never had a name, such as a memfd, was not meant to last.
         is_named: bool,
-        is_on_nfs: bool,
+        file_system: FileSystem,
     },
     Device {
         sequence: Option<u64>,
@@ -59,26 +67,31 @@ enum Subject {
 }
 
 impl Watch {
-    pub(super) fn new(file: &File, metadata: &Metadata, path: &Path, size: u64) -> Self {
+    pub(super) fn new(
+        file: &File,
+        metadata: &Metadata,
+        path: &Path,
+        size: u64,
+    ) -> io::Result<Self> {
         let subject = if metadata.is_file() {
-            let is_nfs = |it: rustix::fs::StatFs| it.f_type as u64 == libc::NFS_SUPER_MAGIC as u64;
             Subject::File {
-                tripwire: RwLock::new(Tripwire::set(file, size).ok()),
+                tripwire: RwLock::new(set_tripwire(file, size)?),
                 is_named: metadata.nlink() > 0,
-                is_on_nfs: rustix::fs::fstatfs(file).is_ok_and(is_nfs),
+                file_system: FileSystem::of(file),
             }
         } else {
             let disk = Device::numbered(metadata.rdev()).map(|device| device.whole_disk());
             let is_removable = disk.is_none_or(|disk| disk.is_removable());
             Subject::Device { sequence: sys::disk_sequence(file), is_removable }
         };
-        Self {
+        Ok(Self {
             path: path.to_owned(),
             subject,
             size: size.into(),
             glances: 0.into(),
+            entry: Entry::of(device_number(metadata)),
             failure: OnceLock::new(),
-        }
+        })
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -91,20 +104,25 @@ impl Watch {
     }
 
     pub(super) fn failure(&self) -> Option<&str> {
-        self.failure.get().map(String::as_str)
+        self.failure.get().map(|(_, failure)| failure.as_str())
     }
 
     /// Fails if any look has found a change.
     #[inline]
     pub(super) fn check(&self) -> io::Result<()> {
-        self.failure().map_or(Ok(()), |failure| Err(io::Error::other(failure)))
+        let Some((change, failure)) = self.failure.get() else { return Ok(()) };
+        let kind = match change {
+            Change::Gone | Change::ShutDown => io::ErrorKind::NotConnected,
+            Change::Shrunk | Change::Deleted | Change::Media => io::ErrorKind::Other,
+        };
+        Err(io::Error::new(kind, failure.as_str()))
     }
 
     #[cold]
     pub(super) fn record(&self, change: Change) {
         let path = &self.path;
         let failure = format!("{path:?} fails all I/O until it is opened again: {change}");
-        if self.failure.set(failure.clone()).is_ok() {
+        if self.failure.set((change, failure.clone())).is_ok() {
             tracing::error!("{failure}");
         }
     }
@@ -158,21 +176,37 @@ impl Watch {
 
     fn look_at_media(&self, device: &File, sequence: Option<u64>) {
         if sequence.is_some() && sys::disk_sequence(device) != sequence {
-            self.record(Change::Media);
+            self.record(if sys::capacity(device) == Ok(0) { Change::Gone } else { Change::Media });
         }
     }
 
-    /// Looks for every change, which may block. Returns the length, or why it could not look.
+    /// Looks whether the storage is still there, which I/O shows only by failing. This may block.
+    pub(super) fn look_for_removal(&self, file: &File) {
+        // These refuse even an empty read once they have shut down, and only then.
+        let can_tell = matches!(
+            self.subject,
+            Subject::File { file_system: FileSystem::Ext4 | FileSystem::Xfs, .. }
+        );
+        if self.entry.as_ref().is_some_and(Entry::is_gone) {
+            self.record(Change::Gone);
+        } else if can_tell && rustix::io::pread(file, &mut [0u8; 0], 0) == Err(Errno::IO) {
+            self.record(Change::ShutDown);
+        }
+    }
+
+    /// Looks for every other change, which may block. Returns the length, or why it could not look.
     pub(super) fn inspect(&self, file: &File) -> Result<u64, Errno> {
         let size = self.size();
         let length = match &self.subject {
             _ if self.failure().is_some() => size,
-            Subject::File { is_named, is_on_nfs, .. } => {
+            Subject::File { is_named, file_system, .. } => {
                 let (length, has_links) = match status(file, AtFlags::empty()) {
                     Err(Errno::STALE | Errno::NOENT) => (size, false),
                     status => status?,
                 };
-                if *is_named && (!has_links || *is_on_nfs && is_set_aside(file)) {
+                if *is_named
+                    && (!has_links || *file_system == FileSystem::Nfs && is_set_aside(file))
+                {
                     self.record(Change::Deleted);
                 }
                 self.glance(file);
@@ -180,7 +214,11 @@ impl Watch {
             }
             Subject::Device { sequence, .. } => {
                 self.look_at_media(file, *sequence);
-                length(file)?
+                let capacity = sys::capacity(file)?;
+                if capacity == 0 {
+                    self.record(Change::Gone);
+                }
+                capacity
             }
         };
         if length < size {
@@ -190,22 +228,36 @@ impl Watch {
     }
 
     /// Serves `size` bytes from here on, if that is more and nothing has changed.
-    pub(super) fn grow(&self, file: &File, size: u64) {
+    pub(super) fn grow(&self, file: &File, size: u64) -> io::Result<()> {
         if size <= self.size() || self.failure().is_some() {
-            return;
+            return Ok(());
         }
         let Subject::File { tripwire, .. } = &self.subject else {
             self.size.fetch_max(size, Ordering::Release);
-            return;
+            return Ok(());
         };
         // The old one is looked at after the new one is set, so that no moment goes unwatched.
-        let mut other = Tripwire::set(file, size).ok();
+        let mut other = set_tripwire(file, size)?;
         self.glance(file);
         let mut tripwire = tripwire.write();
         if self.failure().is_none() && self.size.fetch_max(size, Ordering::Release) < size {
             std::mem::swap(&mut *tripwire, &mut other);
         }
+        Ok(())
     }
+}
+
+/// `None` if the file cannot have one. A passing lack of descriptors must not leave it without.
+fn set_tripwire(file: &File, size: u64) -> io::Result<Option<Tripwire>> {
+    match Tripwire::set(file, size) {
+        Err(error) if lacks_descriptors(&error) => Err(error),
+        tripwire => Ok(tripwire.ok()),
+    }
+}
+
+/// The number of a block device, or of the file system that a file is on.
+pub(super) fn device_number(metadata: &Metadata) -> u64 {
+    if metadata.is_file() { metadata.dev() } else { metadata.rdev() }
 }
 
 /// Unlike `stat`, this works for devices. All I/O names its offset, so seeking disturbs none.
@@ -238,10 +290,15 @@ mod tests {
     fn a_file_that_cannot_be_mapped_is_watched_by_its_length() {
         let file = tempfile::tempfile().unwrap();
         file.set_len(1 << 20).unwrap();
-        let subject =
-            Subject::File { tripwire: RwLock::new(None), is_named: false, is_on_nfs: false };
-        let watch =
-            Watch { subject, ..Watch::new(&file, &file.metadata().unwrap(), "".as_ref(), 1 << 20) };
+        let subject = Subject::File {
+            tripwire: RwLock::new(None),
+            is_named: false,
+            file_system: FileSystem::Other,
+        };
+        let watch = Watch {
+            subject,
+            ..Watch::new(&file, &file.metadata().unwrap(), "".as_ref(), 1 << 20).unwrap()
+        };
         watch.glance(&file);
         watch.check().unwrap();
         file.set_len(512).unwrap();

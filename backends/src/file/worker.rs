@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use rustix::io::Errno;
+use tokio::sync::Semaphore;
 
 use super::File;
 use super::disk::{Disk, Offload};
-use super::ring::{LocalDisk, Ring};
+use super::ring::{LocalDisk, Outcome, Ring};
 use super::sync::Syncer;
-use super::threads::Threads;
+use super::threads::Queue;
 use super::transfer::{Direction, Transfer};
-use super::watch::Change;
 use crate::block_io::{copy_by_reading, zero_by_writing};
 use crate::bounds::{span, within};
 use crate::{BlockIo, Buffer};
@@ -21,14 +21,14 @@ use crate::{BlockIo, Buffer};
 pub(super) struct FileIo {
     disk: LocalDisk,
     ring: Option<Ring>,
-    threads: Threads,
+    calls: Arc<Semaphore>,
     syncer: Arc<Syncer>,
 }
 
 impl FileIo {
     pub(super) fn new(file: &File, ring: Option<Ring>) -> Self {
         let disk = Rc::new(Arc::clone(&file.disk));
-        Self { disk, ring, threads: file.threads.clone(), syncer: Arc::clone(&file.syncer) }
+        Self { disk, ring, calls: Arc::clone(&file.calls), syncer: Arc::clone(&file.syncer) }
     }
 
     fn check_writable(&self) -> io::Result<()> {
@@ -51,28 +51,33 @@ impl FileIo {
         #[cfg(test)]
         let transfer = transfer.in_calls_of(self.disk.hooks.max_call.get().copied());
         // Both engines glance at the storage before they write, and after they have read.
-        let result = match &self.ring {
+        let outcome = match &self.ring {
             Some(ring) => ring.run(&self.disk, transfer).await,
-            None => self.blocking(move |disk| transfer.run(disk)).await,
+            None => Outcome::NeedsThread(transfer),
         };
-        match result.as_ref().map_err(io::Error::kind) {
-            Ok(_) => {}
-            Err(io::ErrorKind::UnexpectedEof) => watch.record(Change::Shrunk),
-            // This is also what a device says of a write beyond its end.
-            Err(io::ErrorKind::StorageFull) if self.disk.is_device => {
-                let _ = self.blocking(Disk::inspect).await;
+        match outcome {
+            Outcome::NeedsThread(transfer) => self.blocking(|disk| transfer.run(disk)).await,
+            // Looking for its cause may block.
+            Outcome::Done(Err(error)) if watch.failure().is_none() => {
+                self.blocking(|_| Err(error)).await
             }
-            Err(_) => {}
+            Outcome::Done(result) => watch.check().and(result),
         }
-        watch.check().and(result)
     }
 
+    /// Makes `call` on another thread. If the storage has failed for good, that is the error.
     async fn blocking<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Disk) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
+        let turn = Arc::clone(&self.calls).acquire_owned().await.map_err(io::Error::other)?;
         let disk = Arc::clone(&self.disk);
-        self.threads.run(move || call(&disk)).await
+        let call = move || {
+            let _turn = turn;
+            call(&disk).inspect_err(|error| disk.diagnose(error))
+        };
+        let result = Queue::Io(self.disk.device).run(call).await;
+        self.disk.watch.check().and(result)
     }
 }
 
@@ -89,6 +94,8 @@ impl BlockIo for FileIo {
     }
 
     async fn flush(&self) -> io::Result<()> {
+        // A failed sync comes first, since storage that is gone has lost those writes all the same.
+        self.syncer.check()?;
         self.disk.watch.check()?;
         if !self.disk.read_only {
             self.syncer.flush(&self.disk).await?;

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod cache;
+mod huge_pages;
 
 use std::io;
 use std::ops::Range;
@@ -18,18 +19,20 @@ use memmap2::{MmapMut, MmapRaw};
 use nvmeof_io::{Access, RangeGuard, RangeLock};
 use rustix::mm::{self, Advice};
 
+use self::huge_pages::{HUGE_PAGE, HugePages};
 use crate::bounds::{span, within};
 use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
 
-/// How much is zeroed or copied between readings of the clock: one huge page on x86-64.
-const STEP: u64 = 2 << 20;
+/// How much is zeroed or copied between readings of the clock.
+const STEP: u64 = HUGE_PAGE;
 
 /// How long zeroing or copying keeps the worker before it yields.
 const TIME_SLICE: Duration = Duration::from_micros(200);
 
 /// A disk in memory. It starts as zeros, and takes up only the pages that have been written.
 ///
-/// Reads are sent straight from it, and discarding gives pages back to the system.
+/// Reads are sent straight from it, and discarding gives pages back to the system. Parts that are
+/// written densely or in sequence get transparent huge pages.
 #[derive(Debug)]
 pub struct Memory(Arc<Mapping>);
 
@@ -71,6 +74,7 @@ struct Mapping {
     map: MmapRaw,
     size: u64,
     lock: RangeLock,
+    huge_pages: HugePages,
 }
 
 impl Mapping {
@@ -80,9 +84,7 @@ impl Mapping {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a disk cannot be empty"));
         }
         let map = MmapRaw::from(MmapMut::map_anon(length)?);
-        // Small pages will do where this is refused.
-        let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(Self { map, size, lock: RangeLock::new() })
+        Ok(Self { huge_pages: HugePages::new(&map), map, size, lock: RangeLock::new() })
     }
 
     /// The bytes of `range`, which may be used only while it is locked.
@@ -93,13 +95,24 @@ impl Mapping {
         ptr::slice_from_raw_parts_mut(start, (range.end - range.start) as usize)
     }
 
+    /// Copies `data` to `to`, which is the bytes of `range`.
+    #[inline]
+    fn store(&self, range: Range<u64>, to: &mut [u8], data: &[u8]) {
+        self.huge_pages.write(&self.map, range, || cache::store(to, data));
+    }
+
     async fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
         let range = within(range, self.size)?;
         let _held = self.lock.lock(range.clone(), Access::Exclusive).await;
-        let zero = |step| {
+        let zero = |step: Range<u64>| {
             // SAFETY: the range is locked exclusively.
-            let bytes = unsafe { &mut *self.bytes(step) };
-            if deallocate { free(bytes) } else { bytes.fill(0) }
+            let bytes = unsafe { &mut *self.bytes(step.clone()) };
+            if deallocate {
+                self.huge_pages.forget(&step);
+                free(bytes);
+            } else {
+                self.huge_pages.write(&self.map, step, || bytes.fill(0));
+            }
         };
         in_steps(range, zero).await;
         Ok(())
@@ -115,8 +128,8 @@ impl Mapping {
         let copy = |step: Range<u64>| {
             let [start, end] = [step.start, step.end].map(|at| source.start + (at - destination));
             // SAFETY: the source is locked for reading, and the destination exclusively.
-            let (to, from) = unsafe { (&mut *self.bytes(step), &*self.bytes(start..end)) };
-            cache::store(to, from);
+            let (to, from) = unsafe { (&mut *self.bytes(step.clone()), &*self.bytes(start..end)) };
+            self.store(step, to, from);
         };
         in_steps(written, copy).await;
         Ok(())
@@ -210,7 +223,7 @@ impl BlockIo for MemoryIo {
         let range = span(offset, data.len() as u64, mapping.size)?;
         let _held = mapping.lock.lock(range.clone(), Access::Exclusive).await;
         // SAFETY: the range is locked exclusively.
-        cache::store(unsafe { &mut *mapping.bytes(range) }, &data);
+        mapping.store(range.clone(), unsafe { &mut *mapping.bytes(range) }, &data);
         Ok(())
     }
 
@@ -247,7 +260,7 @@ impl BlockIo for MemoryIo {
             return false;
         };
         // SAFETY: the range is locked exclusively, so `data` is not a loan of any of it.
-        cache::store(unsafe { &mut *mapping.bytes(range) }, data);
+        mapping.store(range.clone(), unsafe { &mut *mapping.bytes(range) }, data);
         true
     }
 }
@@ -279,6 +292,60 @@ mod tests {
                 false => disk.write_zeroes(0..8 << 20, true).await.unwrap(),
             }
             assert_eq!(resident_pages(&memory), 0);
+        }
+    }
+
+    #[tokio::test]
+    async fn scattered_writes_take_only_their_own_pages() {
+        let memory = Memory::new(1 << 30).unwrap();
+        let disk = memory.open().await.unwrap();
+        for offset in (0..512).cycle().take(512 * 100).map(|page| page * HUGE_PAGE) {
+            assert!(disk.try_write(offset, &[1; 512]));
+        }
+        assert_eq!(resident_pages(&memory), 512);
+    }
+
+    /// The KiB in huge pages of the mapping that has the start of `memory`.
+    fn in_huge_pages(memory: &Memory) -> u64 {
+        let address = memory.0.map.as_ptr().addr();
+        let has_it = |line: &str| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
+            Some((start?..end?).contains(&address))
+        };
+        let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
+        let mut lines = maps.lines().skip_while(|line| has_it(line) != Some(true));
+        let size = lines.find_map(|line| line.strip_prefix("AnonHugePages:")).unwrap();
+        size.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
+    #[tokio::test]
+    async fn dense_writes_get_huge_pages_in_any_order() {
+        let probe = Memory::new(4 * HUGE_PAGE).unwrap();
+        probe.0.map.advise(memmap2::Advice::HugePage).unwrap_or_default();
+        // SAFETY: nothing else has the mapping.
+        unsafe { &mut *probe.0.bytes(0..4 * HUGE_PAGE) }.fill(1);
+        if in_huge_pages(&probe) == 0 {
+            return test_support::skip("there are no transparent huge pages");
+        }
+        drop(probe);
+        for stride in [1, 1237] {
+            let memory = Memory::new(8 * HUGE_PAGE).unwrap();
+            let disk = memory.open().await.unwrap();
+            for block in (0..4096).map(|index| index * stride % 4096) {
+                assert!(disk.try_write(block * 4096, &[1; 4096]));
+            }
+            if stride > 1 && !can_collapse(&memory) {
+                return test_support::skip("this kernel cannot collapse pages");
+            }
+            assert!(in_huge_pages(&memory) >= 4 * HUGE_PAGE / 1024, "stride {stride}");
+        }
+    }
+
+    fn can_collapse(memory: &Memory) -> bool {
+        // SAFETY: with no length, this only checks that the advice is known.
+        unsafe {
+            libc::madvise(memory.0.map.as_mut_ptr().cast(), 0, huge_pages::MADV_COLLAPSE) == 0
         }
     }
 

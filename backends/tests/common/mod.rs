@@ -31,6 +31,11 @@ pub fn image(size: u64) -> NamedTempFile {
     image
 }
 
+/// How many threads this process has, those of io_uring included.
+pub fn thread_count() -> usize {
+    std::fs::read_dir("/proc/self/task").unwrap().count()
+}
+
 pub fn read_only() -> FileOptions {
     let mut options = FileOptions::default();
     options.read_only = true;

@@ -57,6 +57,7 @@ nvmeof_io::dynamic_library! {
         fn rados_ioctx_destroy(Raw);
         fn rados_ioctx_get_id(Raw) -> i64;
         fn rados_ioctx_set_namespace(Raw, Text);
+        fn rados_set_pool_full_try(Raw);
         fn rados_read(Raw, Text, *mut u8, usize, u64) -> c_int;
         fn rados_exec(Raw, Text, Text, Text, *const u8, usize, *mut u8, usize) -> c_int;
         fn rados_get_last_version(Raw) -> u64;

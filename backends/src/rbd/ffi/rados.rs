@@ -11,6 +11,8 @@ use super::library::{Library, Raw};
 use super::{c_string, check, text_from};
 
 const CREATE_EXCLUSIVE: c_int = 1;
+/// `LIBRADOS_OPERATION_FULL_FORCE`
+const FULL_FORCE: c_int = 128;
 
 /// One client of a cluster, which is what Ceph blocklists.
 pub(crate) struct Cluster {
@@ -154,6 +156,10 @@ impl Pool {
         let namespace = c_string(namespace)?;
         // SAFETY: nothing else has the handle yet, and the C string is copied.
         unsafe { (pool.library().rados_ioctx_set_namespace)(raw, namespace.as_ptr()) };
+        // Writes to a full pool then fail. If they waited, the cluster would pass for silent, and
+        // reads would end with the connection.
+        // SAFETY: nothing else has the handle yet.
+        unsafe { (pool.library().rados_set_pool_full_try)(raw) };
         Ok(pool)
     }
 
@@ -217,6 +223,8 @@ impl Pool {
 
     /// Replaces an object if it has the version `expected`, or creates it if that is `None`.
     /// `false` means that another client came first.
+    ///
+    /// A full pool takes these small objects too, since nobody could read an image without them.
     pub(crate) fn replace(
         &self,
         object: &str,
@@ -234,7 +242,7 @@ impl Pool {
             }
             (library.rados_write_op_write_full)(operation, bytes.as_ptr(), bytes.len());
             let operate = library.rados_write_op_operate;
-            let result = operate(operation, self.raw, object.as_ptr(), ptr::null_mut(), 0);
+            let result = operate(operation, self.raw, object.as_ptr(), ptr::null_mut(), FULL_FORCE);
             (library.rados_release_write_op)(operation);
             result
         };
