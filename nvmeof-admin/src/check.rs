@@ -17,7 +17,7 @@ pub fn file(source: &Source, skip_disks: bool) -> Result<(Listing, Vec<String>),
     let access = if skip_disks { Access::Trust } else { Access::Look };
     let (settings, config) = judge(source, access).map_err(|error| source.locate(error))?;
     let doubts = doubts(&settings, &config).into_iter().chain(risks(source, &settings, &config));
-    Ok((Listing::of(&settings, &config), doubts.map(|doubt| source.locate(doubt)).collect()))
+    Ok((Listing::of(&settings, &config), source.locate_all(doubts)))
 }
 
 /// Checks a configuration that is in no file yet, without looking for its disks.

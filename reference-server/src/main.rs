@@ -10,6 +10,7 @@ mod core_dumps;
 mod flags;
 mod generate;
 mod import;
+mod log;
 mod notify;
 mod output;
 mod places;
@@ -23,9 +24,6 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use nvmeof_admin::plain;
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 /// An NVMe over Fabrics target and discovery controller.
 #[derive(Parser)]
@@ -68,7 +66,7 @@ fn main() -> ExitCode {
             );
         }
     };
-    start_logging();
+    let log = log::start();
     let outcome = match command {
         Command::Serve(flags) => serve::run(flags),
         Command::Check(arguments) => check::run(&arguments),
@@ -77,6 +75,8 @@ fn main() -> ExitCode {
         Command::Generate { directory } => generate::run(Arguments::command(), &directory),
         Command::ImportNvmetcli(arguments) => import::run(&arguments),
     };
+    // The log comes out first, so that an error is the last line.
+    log.finish();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => fail(&error.to_string(), ExitCode::FAILURE),
@@ -91,13 +91,4 @@ fn fail(cause: &str, code: ExitCode) -> ExitCode {
     let line = cause.lines().map(str::trim).collect::<Vec<_>>().join(" ");
     _ = writeln!(io::stderr(), "error: {}", plain::text(&plain::without_keys(&line)));
     code
-}
-
-/// Logs to standard error, at the levels that `RUST_LOG` names.
-fn start_logging() {
-    let asked = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
-    let levels = asked.unwrap_or_else(|| Targets::new().with_default(Level::INFO));
-    // Reporting a failed write would panic if standard error is what failed.
-    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines.with_writer(|| output::Log)).with(levels).init();
 }

@@ -20,17 +20,3 @@ pub(crate) fn warn(warnings: &[String]) {
 pub(crate) fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
-
-/// Standard error, for a logger that writes whole lines. Each stays one plain line.
-pub(crate) struct Log;
-
-impl Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let line = plain::text(String::from_utf8_lossy(bytes).trim_end_matches('\n')) + "\n";
-        io::stderr().write_all(line.as_bytes()).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}

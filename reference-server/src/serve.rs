@@ -1,14 +1,16 @@
 //! The `serve` command: start, take on jobs one at a time, and stop on SIGTERM.
 
-use std::pin::pin;
+use std::path::PathBuf;
 
 use nvmeof_admin::Error;
 use nvmeof_admin::file::Source;
+use nvmeof_admin::schema::Settings;
 use nvmeof_admin::server::{Job, Server};
 use nvmeof_target::StateDir;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
+use tokio::task::spawn_blocking;
 
 use crate::core_dumps::forbid_core_dumps;
 use crate::flags::ServeFlags;
@@ -24,7 +26,7 @@ pub(crate) fn run(flags: ServeFlags) -> Result<(), Error> {
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(flags));
-    // After a second signal, a reload may still be stuck on a file.
+    // A call on a disk that hangs may never return.
     runtime.shutdown_background();
     outcome
 }
@@ -33,18 +35,49 @@ async fn serve(flags: ServeFlags) -> Result<(), Error> {
     // Before `ready` is printed, or a signal that follows it at once would kill the process.
     let mut reload = signal(SignalKind::hangup())?;
     let mut stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let Some(created) = until_stopped(create(flags), &mut stop).await else { return Ok(()) };
+    let (mut server, jobs, source) = created?;
+    if let Some(served) = until_stopped(work(&mut server, jobs, &mut reload), &mut stop).await {
+        served.map_err(|error| locate(source.as_ref(), error))?;
+    }
+    tokio::select! {
+        flushed = server.stop() => Ok(flushed?),
+        () = either(&mut stop) => Err("stopped by a second signal, before all was flushed".into()),
+    }
+}
+
+async fn create(flags: ServeFlags) -> Result<(Server, Receiver<Job>, Option<Source>), Error> {
+    // On another thread, so that a disk that hangs does not keep signals from being heard.
+    let (settings, source, state_dir, state_path) = spawn_blocking(move || load(&flags)).await??;
+    let created = Server::new(settings, source.clone(), state_dir, &state_path).await;
+    let (server, jobs) = created.map_err(|error| locate(source.as_ref(), error))?;
+    Ok((server, jobs, source))
+}
+
+fn load(flags: &ServeFlags) -> Result<(Settings, Option<Source>, StateDir, PathBuf), Error> {
     let source = flags.config.as_deref().map(Source::read).transpose()?;
-    let (mut server, mut jobs) = match (start(&flags, source.clone()).await, source) {
-        (Err(error), Some(source)) => return Err(source.locate(error).into()),
-        (started, _) => started?,
-    };
+    let file =
+        source.as_ref().map(|it| it.parse().map_err(|fault| it.locate(fault))).transpose()?;
+    let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
+    let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
+    let state_dir = StateDir::open(&state_path).map_err(adopt::advise)?;
+    let settings = file.map_or_else(|| flags.settings(state_dir.default_nqn()), Ok)?;
+    Ok((settings, source, state_dir, state_path))
+}
+
+/// Starts the server and does its jobs. It ends only if the start fails.
+async fn work(
+    server: &mut Server,
+    mut jobs: Receiver<Job>,
+    reload: &mut Signal,
+) -> Result<(), Error> {
+    server.start().await?;
     // Hosts are served all the same if nobody reads this.
     _ = ready::announce(&mut std::io::stdout().lock(), server.config(), &server.target().ports());
     notify::ready();
-    let last_job = loop {
+    loop {
+        // The choice is random, so that a stream of signals cannot starve requests.
         let job = tokio::select! {
-            biased;
-            () = stopping(&mut stop) => break Ok(()),
             _ = reload.recv() => Job::reload(),
             Some(job) = jobs.recv() => job,
         };
@@ -52,46 +85,30 @@ async fn serve(flags: ServeFlags) -> Result<(), Error> {
         if is_reload {
             notify::reloading();
         }
-        let mut working = pin!(server.work(job));
-        tokio::select! {
-            biased;
-            // It may be flushing a disk that the shutdown will no longer know of.
-            () = stopping(&mut stop) => break unless_stopped(working, &mut stop).await?,
-            flushed = &mut working => flushed.unwrap_or_else(|error| tracing::error!("{error}")),
-        }
+        server.work(job).await;
         if is_reload {
             notify::ready();
         }
-    };
-    drop(jobs);
-    Ok(unless_stopped(server.stop(), &mut stop).await?.and(last_job)?)
+    }
 }
 
-async fn start(
-    flags: &ServeFlags,
-    source: Option<Source>,
-) -> Result<(Server, Receiver<Job>), Error> {
-    let file = source.as_ref().map(Source::parse).transpose()?;
-    let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
-    let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
-    let state_dir = StateDir::open(&state_path).map_err(adopt::advise)?;
-    let settings = file.map_or_else(|| flags.settings(state_dir.default_nqn()), Ok)?;
-    Server::start(settings, source, state_dir, &state_path).await
+fn locate(source: Option<&Source>, error: Error) -> Error {
+    match source {
+        Some(source) => source.locate(error).into(),
+        None => error,
+    }
 }
 
-async fn stopping(stop: &mut [Signal; 2]) {
-    either(stop).await;
-    tracing::info!("stopping");
-    notify::stopping();
-}
-
-async fn unless_stopped<T>(
-    work: impl Future<Output = T>,
-    stop: &mut [Signal; 2],
-) -> Result<T, Error> {
+/// Gives `work` up at a signal to stop.
+async fn until_stopped<T>(work: impl Future<Output = T>, stop: &mut [Signal; 2]) -> Option<T> {
     tokio::select! {
-        result = work => Ok(result),
-        () = either(stop) => Err("stopped by a second signal, before all was flushed".into()),
+        biased;
+        () = either(stop) => {
+            tracing::info!("stopping");
+            notify::stopping();
+            None
+        }
+        result = work => Some(result),
     }
 }
 

@@ -22,6 +22,10 @@ pub(crate) enum Call {
     Subsystems,
     Namespaces(Nqn),
     Hosts,
+    Disconnect {
+        host: Nqn,
+        subsystem: Option<Nqn>,
+    },
     Do(Task),
 }
 
@@ -31,7 +35,6 @@ pub(crate) enum Task {
     Reload,
     Change(Change),
     Accept { subsystem: Nqn, nsid: Nsid },
-    Disconnect { host: Nqn, subsystem: Option<Nqn> },
 }
 
 /// `target` is the path and the query.
@@ -81,7 +84,7 @@ impl Request<'_> {
             ("POST", ["reload"]) => Call::Do(Task::Reload),
             ("POST", ["hosts", host, "disconnect"]) => {
                 let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
-                Call::Do(Task::Disconnect { host, subsystem })
+                Call::Disconnect { host, subsystem }
             }
             ("POST", ["subsystems", nqn, "namespaces", id, "accept"]) => {
                 Call::Do(Task::Accept { subsystem: parse(nqn)?, nsid: Nsid(parse(id)?) })

@@ -60,7 +60,7 @@ answers! {
     pub struct Subsystem {
         /// Its name.
         nqn: Nqn as "as_setting",
-        /// Its disks, by id.
+        /// Its disks by id, and then those that are still being removed.
         namespaces: Vec<Namespace>,
         /// The hosts that are connected.
         controllers: Vec<Controller>,
@@ -82,7 +82,7 @@ answers! {
         ana_group: u32,
         /// Whether writes are refused, by a setting or by its storage.
         read_only: bool,
-        /// `up`, or the kind of what has taken it down.
+        /// `up`, `missing`, `in_use`, `changed`, `failed`, `stalled` or `removing`.
         state: String,
         /// Why it is down, and what to do about it.
         down: Option<String>,

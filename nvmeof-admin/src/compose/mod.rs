@@ -1,22 +1,23 @@
 //! Turning settings into what the target library takes.
 
 mod ceph;
-mod storage;
+mod disk;
+mod volatile;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use nvmeof_rdma::Rdma;
 use nvmeof_target::{
-    AnaGroup, Backend, Config, ConfigError, Error as TargetError, Fabric, Hosts, Limits,
-    NamespaceConfig, Nguid, Nqn, Options, Part, PortConfig, StaticController, SubsystemConfig,
-    Workers,
+    AnaGroup, Config, ConfigError, Error as TargetError, Fabric, Hosts, Limits, NamespaceConfig,
+    Nguid, Nqn, Options, Part, PortConfig, StaticController, SubsystemConfig, Workers,
 };
 use nvmeof_tcp::Tcp;
 
-pub(crate) use self::storage::{Access, Storage};
+pub(crate) use self::disk::{Access, DiskOptions, Location, OpenError};
+pub(crate) use self::volatile::Volatile;
 use crate::discovery::Discovery;
-use crate::schema::{Fault, Namespace, Place, Settings, Size, Subsystem};
+use crate::schema::{BackendName, Fault, Namespace, Place, Settings, Size, Subsystem};
 use crate::{Error, keys};
 
 /// What a target is started with. The state directory is left for the caller to open.
@@ -55,37 +56,63 @@ pub fn config(settings: &Settings) -> Result<Config, Error> {
 
 /// The configuration of a first start.
 pub(crate) fn checked(settings: &Settings, access: Access) -> Result<Config, Error> {
-    let (mut config, _) = open(settings, &Storage::default(), access)?;
+    let disks = disk::one_by_one(settings, access);
+    let mut config = open(settings, &Volatile::default(), access, disks)?;
     finish(settings, &mut config)?;
     Ok(config)
 }
 
-/// The configuration as far as it needs no namespace ids, and its backends. Those in `running` are
-/// not opened again.
+pub(crate) fn check_options(settings: &Settings) -> Result<(), Fault> {
+    options(settings).check().map_err(fault)
+}
+
+/// The configuration as far as it needs no namespace ids. Memory and null are those of `running`
+/// where it has them, and all other storage comes from `disks`.
 pub(crate) fn open(
     settings: &Settings,
-    running: &Storage,
+    running: &Volatile,
     access: Access,
-) -> Result<(Config, Storage), Error> {
-    options(settings).check().map_err(fault)?;
-    let (mut config, mut storage) = (Config::default(), Storage::new(settings));
+    disks: impl FnMut(&Namespace) -> Result<NamespaceConfig, Error>,
+) -> Result<Config, Error> {
+    check_options(settings)?;
+    let mut config = Config::default();
     for index in 0..settings.ports.len() {
         config.ports.push(port(settings, index)?);
     }
-    for (index, settings) in settings.subsystems.iter().enumerate() {
-        let (nqn, mut subsystem) = (&settings.nqn, subsystem(settings, index)?);
-        for (at, settings) in settings.namespaces.iter().enumerate() {
-            let (backend, block_size) = storage
-                .open(running, nqn, settings, access)
-                .map_err(|cause| Place::namespace(index, at).key("backend").fault(cause))?;
-            subsystem.namespaces.push(namespace(settings, backend, block_size));
-        }
-        config.subsystems.push(subsystem);
-    }
+    config.subsystems = subsystems(settings, running, access, disks)?;
     keys::configure(&settings.hosts, &mut config)?;
     // A running server puts its own in place of this, which has the registrations.
     config.discovery = Discovery::default().prepare(settings)?.config();
-    Ok((config, storage))
+    Ok(config)
+}
+
+/// The subsystems of what [`open`] makes. This reads no file.
+pub(crate) fn subsystems(
+    settings: &Settings,
+    running: &Volatile,
+    access: Access,
+    mut disks: impl FnMut(&Namespace) -> Result<NamespaceConfig, Error>,
+) -> Result<Vec<SubsystemConfig>, Fault> {
+    let mut subsystems = Vec::new();
+    for (index, settings) in settings.subsystems.iter().enumerate() {
+        let (nqn, mut subsystem) = (&settings.nqn, subsystem(settings, index)?);
+        for (at, settings) in settings.namespaces.iter().enumerate() {
+            let storage = match settings.backend {
+                BackendName::Path(_) => disks(settings),
+                _ if settings.direct.is_some() || settings.engine.is_some() => {
+                    Err("`direct` and `engine` are only for files and devices".into())
+                }
+                BackendName::Rbd(_) => disks(settings),
+                BackendName::Memory(size) | BackendName::Null(size) => {
+                    running.namespace(nqn, settings, size, access)
+                }
+            };
+            let fault = |cause| Place::namespace(index, at).key("backend").fault(cause);
+            subsystem.namespaces.push(namespace(settings, storage.map_err(fault)?));
+        }
+        subsystems.push(subsystem);
+    }
+    Ok(subsystems)
 }
 
 /// Adds to `config` what follows from the ids in `settings`, and checks it.
@@ -202,15 +229,12 @@ fn subsystem(settings: &Subsystem, index: usize) -> Result<SubsystemConfig, Faul
     Ok(subsystem)
 }
 
-fn namespace(
-    settings: &Namespace,
-    backend: Arc<dyn Backend>,
-    block_size: Option<u32>,
-) -> NamespaceConfig {
-    let mut namespace = NamespaceConfig::new(backend);
+/// Adds its settings to a namespace that has only its storage.
+fn namespace(settings: &Namespace, mut namespace: NamespaceConfig) -> NamespaceConfig {
+    namespace.name = (!settings.backend.is_volatile()).then(|| settings.backend.to_string());
     namespace.nsid = settings.nsid;
     let bytes = |size: Size| size.0.try_into().unwrap_or(u32::MAX);
-    namespace.block_size = settings.block_size.map(bytes).or(block_size);
+    namespace.block_size = settings.block_size.map(bytes).or(namespace.block_size);
     namespace.uuid = settings.uuid;
     namespace.nguid =
         settings.nguid.map_or(namespace.nguid, |it| it.0.map_or(Nguid::None, Nguid::Fixed));

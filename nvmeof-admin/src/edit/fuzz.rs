@@ -32,6 +32,7 @@ fn make_request(input: &str) -> Option<()> {
     let edited = edit::apply(&source(text), &before, &change).ok()?;
     assert!(edited.text.parse::<toml::Table>().is_ok(), "the edit broke the syntax");
     let after = accept(&edited.text)?;
+    let set = edited.place.and_then(|(index, at)| after.subsystems[index].namespaces[at].nsid);
     let again = edit::apply(&source(&edited.text), &after, &change).map(|again| again.text);
     assert_eq!(again.ok().as_ref(), Some(&edited.text), "repeating the request did something");
 
@@ -40,7 +41,7 @@ fn make_request(input: &str) -> Option<()> {
         disks.retain(|(nqn, id), _| match &change {
             Change::RemoveSubsystem { nqn: gone, .. } => nqn != gone,
             Change::RemoveNamespace { subsystem, nsid, .. } => (nqn, id) != (subsystem, nsid),
-            Change::SetNamespace { subsystem, .. } => nqn != subsystem || Some(*id) != edited.nsid,
+            Change::SetNamespace { subsystem, .. } => nqn != subsystem || Some(*id) != set,
             _ => true,
         });
     }

@@ -11,6 +11,8 @@ mod patch;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use nvmeof_target::NamespaceConfig;
 use toml_edit::{Array, Item};
 
@@ -23,11 +25,10 @@ use crate::{Address, Nqn, Nsid};
 pub(crate) struct Edited {
     /// The text as it was, if there was nothing to do.
     pub(crate) text: String,
-    /// The namespace that was set.
-    pub(crate) nsid: Option<Nsid>,
-    /// Its subsystem's index and its own, if that id only holds the place of the one
-    /// that the target will choose.
-    pub(crate) unnumbered: Option<(usize, usize)>,
+    /// The index of the subsystem of the namespace that was set, and its own.
+    pub(crate) place: Option<(usize, usize)>,
+    /// If not, any id that it has only holds the place of the one that the target will choose.
+    pub(crate) is_numbered: bool,
 }
 
 /// Gives each namespace in `source` the id that it has in `settings`, which were read from it.
@@ -52,7 +53,7 @@ pub(crate) fn apply(
     editor.make(change)?;
     let after = editor.document.text();
     let text = if after == before { source.text.clone() } else { after };
-    Ok(Edited { text, nsid: editor.nsid, unnumbered: editor.unnumbered })
+    Ok(Edited { text, place: editor.place, is_numbered: editor.is_numbered })
 }
 
 struct Editor<'a> {
@@ -60,14 +61,14 @@ struct Editor<'a> {
     source: &'a Source,
     /// What the document held at first.
     settings: &'a Settings,
-    nsid: Option<Nsid>,
-    unnumbered: Option<(usize, usize)>,
+    place: Option<(usize, usize)>,
+    is_numbered: bool,
 }
 
 impl<'a> Editor<'a> {
     fn new(source: &'a Source, settings: &'a Settings) -> Result<Self, Refusal> {
         let document = Document::parse(&source.text)?;
-        Ok(Self { document, source, settings, nsid: None, unnumbered: None })
+        Ok(Self { document, source, settings, place: None, is_numbered: false })
     }
 
     /// So that no disk is renumbered, by this change or by a later one made by hand.
@@ -178,7 +179,7 @@ impl<'a> Editor<'a> {
             None => backend.as_ref() == Some(&it.backend),
         };
         let found = subsystem.numbered().enumerate().find(|(_, (_, it))| is_meant(it));
-        let (at, nsid, patch) = match found {
+        let (at, patch) = match found {
             Some((_, (nsid, it))) if backend.as_ref().is_some_and(|new| *new != it.backend) => {
                 let old = &it.backend;
                 let cause = format!("namespace {nsid} of {nqn} is {old}; remove it first");
@@ -188,7 +189,7 @@ impl<'a> Editor<'a> {
                 let cause = format!("namespace {nsid} of {nqn} is memory, and has another uuid");
                 return Err(Code::Conflict.because(cause));
             }
-            Some((at, (nsid, _))) => (at, nsid, patch.without("backend")),
+            Some((at, _)) => (at, patch.without("backend")),
             None if backend.is_none() => {
                 return Err(Code::BadRequest.because("a new namespace needs a `backend`"));
             }
@@ -197,12 +198,12 @@ impl<'a> Editor<'a> {
                 self.document.push(&[("subsystem", index)], "namespace")?;
                 let table = self.document.table(&[("subsystem", index), ("namespace", at)])?;
                 set(table, "nsid", i64::from(nsid.0).into());
-                (at, nsid, patch.clone())
+                (at, patch.clone())
             }
         };
         let is_numbered =
             id.is_some() || subsystem.namespaces.get(at).is_some_and(|it| it.nsid.is_some());
-        (self.nsid, self.unnumbered) = (Some(nsid), (!is_numbered).then_some((index, at)));
+        (self.place, self.is_numbered) = (Some((index, at)), is_numbered);
         let way = [("subsystem", index), ("namespace", at)];
         patch.write(&mut self.document, &way, &["nsid"])
     }
@@ -325,8 +326,7 @@ fn is_other_memory(namespace: &Namespace, patch: &Patch<Namespace>) -> bool {
 
 /// The id after the highest. A gap is the last resort.
 fn free_nsid(subsystem: &Subsystem) -> Nsid {
-    let used: Vec<_> = subsystem.numbered().map(|(nsid, _)| nsid.0).collect();
-    let (next, max) =
-        (used.iter().max().map_or(1, |it| it.saturating_add(1)), NamespaceConfig::MAX_NSID);
+    let used: BTreeSet<_> = subsystem.numbered().map(|(nsid, _)| nsid.0).collect();
+    let (next, max) = (used.last().map_or(1, |it| it.saturating_add(1)), NamespaceConfig::MAX_NSID);
     Nsid((next..=max.0).chain(1..=max.0).find(|id| !used.contains(id)).unwrap_or(next))
 }

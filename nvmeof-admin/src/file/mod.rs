@@ -3,21 +3,23 @@
 mod explain;
 mod listing;
 mod rewrite;
+mod size;
 
+use std::cell::LazyCell;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
 use serde_json::{Value as Json, json};
 use toml::de::{DeTable, DeValue};
 
 pub use self::explain::sections;
 pub(crate) use self::rewrite::{Rewrite, clear_leftovers};
+pub(crate) use self::size::read_all;
 use crate::schema::{Fault, Origin, Place, Reader, Settings, Step, Table, Value};
 use crate::{Error, plain};
-
-/// Far more than any configuration, and far less than a disk that was named by mistake.
-const MAX_SIZE: u64 = 16 << 20;
 
 /// A configuration file as it was at one moment.
 #[derive(Clone, PartialEq, Eq)]
@@ -33,7 +35,7 @@ impl Source {
     /// Reads the file at `path`.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let name = path.display();
-        let bytes = File::open(path).and_then(read_all);
+        let bytes = read_path(path);
         let bytes = bytes.map_err(|cause| format!("cannot read {name}: {cause}"))?;
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
@@ -51,6 +53,7 @@ impl Source {
 
     /// Its settings, with every path made absolute. Only their form is checked here.
     pub fn parse(&self) -> Result<Settings, Fault> {
+        self.check_size()?;
         let mut root: Json =
             toml::from_str(&self.text).map_err(|error| explain::syntax(&self.text, &error))?;
         for list in ["/discovery/register", "/central/pull"] {
@@ -68,42 +71,69 @@ impl Source {
     /// A path at its top level. Errors elsewhere are passed over, so that the server that a broken
     /// file belongs to can still be found.
     pub fn path_setting(&self, name: &str) -> Option<PathBuf> {
+        self.check_size().ok()?;
         let (root, _) = DeTable::parse_recoverable(&self.text);
         Some(self.directory().join(root.get_ref().get(name)?.get_ref().as_str()?))
     }
 
     /// The message of `error`, without keys. That of a [`Fault`] starts with the file and the line.
     pub fn locate(&self, error: impl Into<Error>) -> String {
-        let (name, error) = (self.path.display(), error.into());
-        let cause = plain::without_keys(&error.to_string());
-        let Some(fault) = error.downcast_ref::<Fault>() else { return cause };
-        let Some(offset) = fault.offset.or_else(|| self.offset(&fault.place)) else {
-            return format!("{name}: {cause}");
-        };
-        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        format!("{name}, line {line}: {cause}")
+        match error.into().downcast::<Fault>() {
+            Ok(fault) => self.locate_all([*fault]).concat(),
+            Err(error) => plain::without_keys(&error.to_string()),
+        }
     }
 
-    /// Where in the text `place` is, or else the nearest table around it.
-    fn offset(&self, place: &Place) -> Option<usize> {
-        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut offset) = (&root, None);
-        for step in &place.0 {
-            let child = match step {
-                Step::Key(key) => value.get(key.as_str()),
-                Step::Item(index) => value.get(*index),
-            };
-            let Some(child) = child else { break };
-            (value, offset) = (child.get_ref(), Some(child.span().start));
-        }
-        offset
+    /// What [`Self::locate`] says of each, for the cost of one.
+    pub(crate) fn locate_all(&self, faults: impl IntoIterator<Item = Fault>) -> Vec<String> {
+        let root = LazyCell::new(|| {
+            self.check_size().ok()?;
+            Some(DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner()))
+        });
+        let line_ends: LazyCell<Vec<_>, _> =
+            LazyCell::new(|| self.text.match_indices('\n').map(|(offset, _)| offset).collect());
+        let located = faults.into_iter().map(|fault| {
+            let (name, cause) = (self.path.display(), plain::without_keys(&fault.cause));
+            match fault.offset.or_else(|| offset(root.as_ref()?, &fault.place)) {
+                Some(offset) => {
+                    let line = 1 + line_ends.partition_point(|&end| end < offset);
+                    format!("{name}, line {line}: {cause}")
+                }
+                None => format!("{name}: {cause}"),
+            }
+        });
+        located.collect()
+    }
+
+    /// Refuses a text that is too large to be read and parsed.
+    pub(crate) fn check_size(&self) -> Result<(), Fault> {
+        let fault = |cause| Place::default().fault(format!("the file is too large: {cause}"));
+        size::check(&self.text).map_err(fault)
     }
 }
 
-pub(crate) fn read_all(input: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match input.take(MAX_SIZE).read_to_end(&mut bytes)? as u64 {
-        MAX_SIZE => Err(io::Error::other("it is larger than 16 MiB")),
-        _ => Ok(bytes),
+/// Where in the text `place` is, or else the nearest table around it.
+fn offset(root: &DeValue<'_>, place: &Place) -> Option<usize> {
+    let (mut value, mut offset) = (root, None);
+    for step in &place.0 {
+        let child = match step {
+            Step::Key(key) => value.get(key.as_str()),
+            Step::Item(index) => value.get(*index),
+        };
+        let Some(child) = child else { break };
+        (value, offset) = (child.get_ref(), Some(child.span().start));
     }
+    offset
+}
+
+/// Reads a file, or a pipe that has a writer. A plain `open` would wait for one without end.
+pub(crate) fn read_path(path: &Path) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+    let bytes = read_all(&file)?;
+    if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
+        return Err(io::Error::other("it is a pipe that nothing writes to"));
+    }
+    Ok(bytes)
 }

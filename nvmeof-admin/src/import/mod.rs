@@ -9,14 +9,13 @@ mod stable_path;
 mod tests;
 mod this_machine;
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 pub use self::convert::{Finding, Imported, Severity};
 use self::this_machine::ThisMachine;
 use crate::Error;
-use crate::file::read_all;
+use crate::file::{read_all, read_path};
 
 /// Where the kernel's target shows what it is running with.
 const LIVE_TREE: &str = "/sys/kernel/config/nvmet";
@@ -48,7 +47,7 @@ fn import(source: &Path, machine: &ThisMachine<'_>) -> Result<Imported, Error> {
     if source.is_dir() {
         return import_tree(source, machine);
     }
-    let json = if source == "-" { read_all(io::stdin()) } else { read_all(File::open(source)?) };
+    let json = if source == "-" { read_all(io::stdin()) } else { read_path(source) };
     convert::json(&json?, machine)
 }
 

@@ -25,6 +25,10 @@ pub(super) fn write(page: &mut Page<'_>, status: &Snapshot) -> io::Result<()> {
         namespaces(status).map(|(labels, it)| (labels, u8::from(it.down.is_none()))),
     )?;
     page.family(
+        ("nvmeof_namespace_down", Gauge, "A namespace that serves no I/O, with the cause."),
+        outages(status).into_iter().map(|labels| (labels, 1)),
+    )?;
+    page.family(
         (
             "nvmeof_namespace_lost_write_hosts",
             Gauge,
@@ -94,6 +98,18 @@ fn namespaces(status: &Snapshot) -> impl Iterator<Item = (Labels, &NamespaceStat
         let labels = Labels::of("subsystem", &subsystem.nqn);
         subsystem.namespaces.iter().map(move |it| (labels.with("nsid", it.nsid.0), it))
     })
+}
+
+/// A set, since one disk can be in the middle of two removals.
+fn outages(status: &Snapshot) -> BTreeSet<Labels> {
+    let removing = status.removing.iter();
+    let removing =
+        removing.map(|(nqn, it)| (Labels::of("subsystem", nqn).with("nsid", it.nsid.0), it));
+    let down = namespaces(status).chain(removing).filter_map(|(labels, it)| {
+        let (backend, cause) = (it.name.as_deref(), it.down.as_ref()?.kind.name());
+        Some(labels.with("backend", backend.unwrap_or_default()).with("cause", cause))
+    });
+    down.collect()
 }
 
 fn transfers(status: &Snapshot) -> impl Iterator<Item = (Labels, Operation, &Transfers)> {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nvmeof_target::Target;
 use nvmeof_target::status::Monitor;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
@@ -25,7 +26,7 @@ use super::listener::Socket;
 use super::status;
 use crate::api::route::{Call, route};
 use crate::api::status::Status;
-use crate::api::{About, Code, Listing, Refusal};
+use crate::api::{About, Code, Listing, Outcome, Refusal};
 use crate::{discovery, plain};
 
 /// More wait until one closes.
@@ -40,6 +41,7 @@ const LAST_ANSWERS: Duration = Duration::from_secs(1);
 /// What requests are answered from. Only those that change something wait for each other.
 pub(super) struct Context {
     pub(super) config: Option<PathBuf>,
+    pub(super) target: Weak<Target>,
     pub(super) monitor: Monitor,
     pub(super) discovery: discovery::Monitor,
     pub(super) listing: watch::Receiver<Listing>,
@@ -111,6 +113,10 @@ fn respond(answer: Result<Value, Refusal>) -> Response<String> {
     response
 }
 
+fn stopping() -> Refusal {
+    Code::Stopping.because("the server is stopping")
+}
+
 impl Context {
     async fn answer(&self, request: Request<Incoming>) -> Result<Value, Refusal> {
         let (head, body) = request.into_parts();
@@ -138,11 +144,19 @@ impl Context {
                 let missing = || Code::NotFound.because(format!("there is no subsystem {nqn}"));
                 json!(found.ok_or_else(missing)?.namespaces)
             }
+            Call::Disconnect { host, subsystem } => {
+                let target = self.target.upgrade().ok_or_else(stopping)?;
+                let count = target.disconnect(&host, subsystem.as_ref());
+                json!(Outcome {
+                    changed: count > 0,
+                    disconnected: Some(count),
+                    ..Outcome::default()
+                })
+            }
             Call::Do(task) => {
                 let (reply, outcome) = oneshot::channel();
-                _ = self.jobs.send(Job { task, reply }).await;
-                let stopping = |_| Code::Stopping.because("the server is stopping");
-                json!(outcome.await.map_err(stopping)??)
+                _ = self.jobs.send(Job::request(task, reply)).await;
+                json!(outcome.await.map_err(|_| stopping())??)
             }
         })
     }

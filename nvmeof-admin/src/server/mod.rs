@@ -1,93 +1,147 @@
-//! The running server: a target, what goes with it, and moving them all to other settings.
+//! The running server: a target, what goes with it, and the jobs that change them.
 
+mod apply;
+mod change;
+mod disk;
+mod disks;
+mod follow;
 mod http;
 mod job;
+mod limits;
 mod listener;
 mod nsids;
+mod opener;
 mod plan;
 mod status;
 
 use std::path::{self, Path};
 use std::sync::Arc;
+use std::time::Duration;
 
-use nvmeof_target::{Config, Error as TargetError, StateDir, Target};
+use nvmeof_target::{Config, Error as TargetError, Pending, StateDir, Target};
 use tokio::sync::{mpsc, watch};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::timeout;
 
+use self::apply::Applied;
+use self::change::Progress;
+use self::disk::Disk;
+use self::disks::{Disks, Patience};
 use self::http::Admin;
 pub use self::job::Job;
+use self::job::{Kind, Reply};
 use self::listener::Socket;
-use self::nsids::Scope;
+use self::opener::Opener;
 use self::plan::Plan;
 use crate::api::route::Task;
-use crate::api::{Change, Code, Listing, Outcome, Refusal};
-use crate::compose::{self, Storage};
+use crate::api::{Code, Listing, Outcome, Refusal};
 use crate::discovery::Discovery;
-use crate::file::{self, Rewrite, Source};
+use crate::file::{self, Source};
 use crate::keys::Lockout;
-use crate::schema::{Place, Settings, Subsystem};
-use crate::{Error, Nqn, Nsid, check, edit, metrics};
+use crate::schema::{Settings, Subsystem};
+use crate::{Error, Nqn, Nsid, compose, metrics};
+
+/// How long a request waits for the disk that it adds, before it adds that as stalled. Ceph gives up
+/// sooner, so a wrong name is still refused.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A target that follows its settings, with the admin API, metrics and discovery.
 ///
-/// Its owner passes each [`Job`] to [`work`](Self::work), and calls [`stop`](Self::stop) at the end.
+/// Its owner calls [`start`](Self::start), passes each [`Job`] to [`work`](Self::work), and calls
+/// [`stop`](Self::stop) at the end. The future of either of the first two may be dropped in order to
+/// stop at once.
 #[expect(missing_debug_implementations, reason = "its file may hold keys")]
 pub struct Server {
-    target: Target,
+    target: Arc<Target>,
     /// What is in force, with the ids of all namespaces.
     running: Plan,
     /// The file as it was last applied.
     applied: Option<Source>,
     listing: watch::Sender<Listing>,
+    /// The admin socket, until the start is done and `admin` takes it.
+    socket: Option<Socket>,
     admin: Option<Admin>,
     metrics: metrics::Endpoint,
     discovery: Discovery,
     lockout: Lockout,
-    /// The failure to flush a disk that the current job has removed.
-    failed_flush: Option<TargetError>,
+    opener: Arc<Opener>,
+    jobs: mpsc::Sender<Job>,
+    /// The configuration that the target is being given, which a stop has to hear the end of.
+    submitting: Option<JoinHandle<Result<Pending, TargetError>>>,
+    /// The changes that still wait for their disks. Each ends with its failure to flush, if any.
+    finishing: JoinSet<Result<(), TargetError>>,
+    /// The tasks that are yet to send jobs.
+    senders: JoinSet<()>,
 }
 
 impl Server {
-    /// Serves `settings`, and returns the server and the jobs that come through its admin socket.
+    /// A server for `settings` that serves nothing yet, and the jobs that it will have to do.
     ///
     /// `source` is the file that the settings are from. Without one, changes are refused.
     /// `state_dir` is open at `state_path`. [`Source::locate`] gives an error its line.
-    pub async fn start(
+    pub async fn new(
         settings: Settings,
         source: Option<Source>,
         state_dir: StateDir,
         state_path: &Path,
     ) -> Result<(Self, mpsc::Receiver<Job>), Error> {
-        let path = source.as_ref().map(|source| path::absolute(&source.path)).transpose()?;
-        path.iter().for_each(|path| file::clear_leftovers(path));
-        let plan = Plan::open(settings.clone(), &Storage::default())?;
-        let mut options = compose::options(&settings);
+        compose::check_options(&settings)?;
+        let mut options = limits::options(&settings);
         options.state_dir = Some(state_dir.clone());
         let target = Target::start(options, Config::default()).await?;
-        let plan = plan.finish(&target)?;
         let socket = Socket::for_server(settings.admin_socket.as_deref(), state_path).await?;
-        let lockout = source.as_ref().map(|_| Lockout::open(&state_dir)).transpose()?;
-        let mut this = Self {
-            target,
-            running: Plan { settings, config: Config::default(), storage: Storage::default() },
-            applied: None,
+        let path = source.as_ref().map(|source| source.path.clone());
+        let lockout = unblocked(move || {
+            path.inspect(|path| file::clear_leftovers(path)).map(|_| Lockout::open(&state_dir))
+        });
+        let (jobs, asked) = mpsc::channel(http::MAX_CONNECTIONS);
+        let this = Self {
+            target: Arc::new(target),
+            running: Plan::empty(settings),
+            applied: source,
             listing: watch::Sender::default(),
+            socket,
             admin: None,
             metrics: metrics::Endpoint::default(),
             discovery: Discovery::default(),
-            lockout: lockout.unwrap_or_default(),
-            failed_flush: None,
-        };
-        this.apply(plan, source).await?;
-        let (jobs, asked) = mpsc::channel(http::MAX_CONNECTIONS);
-        let context = http::Context {
-            config: path,
-            monitor: this.target.monitor(),
-            discovery: this.discovery.monitor(),
-            listing: this.listing.subscribe(),
+            lockout: lockout.await.transpose()?.unwrap_or_default(),
+            opener: Arc::default(),
             jobs,
+            submitting: None,
+            finishing: JoinSet::new(),
+            senders: JoinSet::new(),
         };
-        this.admin = socket.map(|socket| Admin::start(socket, Arc::new(context)));
         Ok((this, asked))
+    }
+
+    /// Opens the disks, the ports and the admin API. A disk of a file that cannot be had is down
+    /// until it can. Without a file, that is an error.
+    pub async fn start(&mut self) -> Result<(), Error> {
+        let (settings, source) = (self.running.settings.clone(), self.applied.clone());
+        let config = source.as_ref().map(|source| path::absolute(&source.path)).transpose()?;
+        let patience = if source.is_some() { Patience::START } else { Patience::ENDLESS };
+        let disks = self.running.disks.for_settings(&settings, &self.opener, patience).await?;
+        if source.is_none() {
+            disks.check_open(&settings)?;
+        }
+        let most = limits::options(&settings).limits.connections;
+        let is_capped = most < compose::limits(&settings).connections;
+        let plan = self.plan(settings, disks).await?;
+        self.apply(plan, source, Vec::new()).await?;
+        if is_capped {
+            tracing::warn!("the limit on open files leaves room for only {most} connections");
+        }
+        self.senders.spawn(follow::send_jobs(Arc::clone(&self.opener), self.jobs.clone()));
+        let context = http::Context {
+            config,
+            target: Arc::downgrade(&self.target),
+            monitor: self.target.monitor(),
+            discovery: self.discovery.monitor(),
+            listing: self.listing.subscribe(),
+            jobs: self.jobs.clone(),
+        };
+        self.admin = self.socket.take().map(|socket| Admin::start(socket, Arc::new(context)));
+        Ok(())
     }
 
     /// Its target, to look at. The next job undoes a configuration that is applied through this.
@@ -100,94 +154,66 @@ impl Server {
         &self.running.config
     }
 
-    /// Does a job and answers it. Only a failed flush of a disk that it removed is an error.
-    pub async fn work(&mut self, job: Job) -> Result<(), TargetError> {
-        let mut outcome = match job.task {
-            Task::Reload => logged(self.reload().await),
-            Task::Change(change) => logged(self.change(change).await),
-            Task::Accept { subsystem, nsid } => self.accept(&subsystem, nsid).await,
-            Task::Disconnect { host, subsystem } => {
-                let count = self.target.disconnect(&host, subsystem.as_ref());
-                Ok(Outcome { changed: count > 0, disconnected: Some(count), ..Outcome::default() })
+    /// Does a job, as far as that waits for no disk. A task of its own does the rest, and answers.
+    pub async fn work(&mut self, Job(job): Job) {
+        self.reap();
+        let Kind::Request { task, reply, awaited } = job else { return self.follow_disks().await };
+        let progress = match &task {
+            Task::Reload => self.reload().await.map(Progress::Applied),
+            Task::Change(change) => self.change(change, awaited).await,
+            Task::Accept { subsystem, nsid } => {
+                _ = reply.send(self.accept(subsystem, *nsid).await);
+                return;
             }
         };
-        if let Some(error) = &self.failed_flush {
-            outcome = Err(Code::FlushFailed.because(format!("the change is made, but: {error}")));
+        match progress {
+            Ok(Progress::Applied(applied)) => {
+                tokio::spawn(Applied::answer(applied, self.target.monitor(), reply));
+            }
+            Ok(Progress::Opening(disk)) => self.set_aside(task, reply, disk),
+            Err(refusal) => {
+                tracing::error!("configuration not applied: {}", refusal.message);
+                _ = reply.send(Err(refusal));
+            }
         }
-        _ = job.reply.send(outcome);
-        self.failed_flush.take().map_or(Ok(()), Err)
     }
 
-    /// Drains and flushes. `status` is answered until that is done.
-    pub async fn stop(self) -> Result<(), TargetError> {
+    /// Closes the ports, and then drains and flushes each disk by itself. `status` is answered until
+    /// that is done. Fails if a disk could not be flushed, even one that a job was removing.
+    pub async fn stop(mut self) -> Result<(), TargetError> {
+        self.reap();
         // First, or it would tell central controllers that all is gone.
-        drop(self.discovery);
-        let flushed = self.target.shutdown().await;
+        drop((self.discovery, self.senders));
+        if let Some(submitting) = self.submitting
+            && let Ok(Ok(pending)) = submitting.await
+        {
+            self.finishing.spawn(async { apply::only_flush(pending.wait().await) });
+        }
+        let closed = self.running.disks.closed(&Disks::default());
+        drop(self.running);
+        let flushed = sole_owner(self.target).await.shutdown().await;
+        closed.await;
+        let removed = self.finishing.join_all().await;
         if let Some(admin) = self.admin {
             admin.stop().await;
         }
-        flushed
+        removed.into_iter().fold(flushed, Result::and)
     }
 
-    /// Without a file no setting can have changed, but the sizes of backends can.
-    async fn reload(&mut self) -> Result<Outcome, Refusal> {
-        let source = self.read().await?;
-        let applied = async {
-            let settings = match &source {
-                Some(source) => source.parse()?,
-                None => self.running.settings.clone(),
-            };
-            let plan = self.prepare(settings).await?;
-            plan.check_memory_stays(&self.running.storage, &self.target, None)?;
-            self.apply(plan, source.clone()).await
-        };
-        applied.await.map_err(|cause| Code::Invalid.because(locate(source.as_ref(), cause)))
+    /// Forgets the tasks that have ended. They have reported their own failures.
+    fn reap(&mut self) {
+        while self.finishing.try_join_next().is_some() {}
+        while self.senders.try_join_next().is_some() {}
     }
 
-    /// Edits the file as it is now, so that what was changed in it by hand is applied too.
-    async fn change(&mut self, change: Change) -> Result<Outcome, Refusal> {
-        let no_file = "this server was started with flags; only one with --config can be changed";
-        let old = self.read().await?.ok_or_else(|| Code::NoFile.because(no_file))?;
-        let by_hand = format!("edits that were made to {} by hand", old.path.display());
-        let by_hand = Some(by_hand).filter(|_| self.applied.as_ref() != Some(&old));
-        let conflict = |fault| Code::Conflict.because(old.locate(fault));
-        let mut settings = old.parse().map_err(conflict)?;
-        nsids::inherit(&mut settings, &self.running.settings.subsystems, Scope::All)
-            .map_err(conflict)?;
-        let edited = edit::apply(&old, &settings, &change)?;
-        let mut new = Source { path: old.path.clone(), text: edited.text };
-
-        // With no line, which would be one of a text that is not on disk.
-        let invalid = |cause: Error| match &by_hand {
-            Some(edits) => Code::Invalid.because(format!("{cause} (it may be due to {edits})")),
-            None => Code::Invalid.because(cause),
-        };
-        let mut settings = new.parse().map_err(|it| invalid(it.into()))?;
-        if let Some((index, at)) = edited.unnumbered {
-            settings.subsystems[index].namespaces[at].nsid = None;
-        }
-        let plan = self.prepare(settings).await.map_err(invalid)?;
-        let kept = plan.check_memory_stays(&self.running.storage, &self.target, Some(&change));
-        kept.map_err(|cause| Code::Conflict.because(format!("{}: {cause}", old.path.display())))?;
-        let chosen =
-            |(index, at): (usize, usize)| plan.settings.subsystems[index].namespaces[at].nsid;
-        let nsid = edited.unnumbered.map_or(edited.nsid, chosen);
-        if new != old {
-            new.text = edit::write_nsids(&new, &plan.settings)?;
-        }
-        // The file goes first, since that can be taken back and a disconnected host cannot.
-        let (changed, text) = (new != old, new.text.clone());
-        let rewrite =
-            unblocked(move || changed.then(|| Rewrite::begin(&old, &text)).transpose()).await?;
-        let mut outcome = match (self.apply(plan, Some(new)).await.map_err(invalid), rewrite) {
-            (Err(refusal), Some(it)) => return Err(unblocked(move || it.undo(refusal)).await),
-            (outcome, _) => outcome?,
-        };
-        outcome.warnings.extend(by_hand.map(|edits| format!("{edits} are applied too")));
-        if changed {
-            tracing::info!("changed on request: {change}");
-        }
-        Ok(Outcome { changed, nsid, ..outcome })
+    /// Lets other jobs pass until `disk` has answered.
+    fn set_aside(&mut self, task: Task, reply: Reply, disk: Arc<Disk>) {
+        tracing::info!("a request waits for {} to open", disk.options.name);
+        let jobs = self.jobs.clone();
+        self.senders.spawn(async move {
+            _ = timeout(OPEN_TIMEOUT, disk.answered()).await;
+            _ = jobs.send(Job(Kind::Request { task, reply, awaited: Some(disk) })).await;
+        });
     }
 
     async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<Outcome, Refusal> {
@@ -200,106 +226,27 @@ impl Server {
         if changed {
             tracing::info!("accepted namespace {nsid} of {subsystem}");
         }
-        Ok(Outcome { changed, warnings: self.outages(), ..Outcome::default() })
-    }
-
-    /// The ports and namespaces that are down, and why.
-    fn outages(&self) -> Vec<String> {
-        let (status, mut lines) = (self.target.monitor().snapshot(), Vec::new());
-        for port in status.ports {
-            lines.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
-        }
-        for subsystem in status.subsystems {
-            lines.extend(subsystem.namespaces.into_iter().filter_map(|it| {
-                let (nsid, cause) = (it.nsid, it.down?.message);
-                Some(format!("namespace {nsid} of {} is down: {cause}", subsystem.nqn))
-            }));
-        }
-        lines
-    }
-
-    async fn read(&self) -> Result<Option<Source>, Refusal> {
-        let path = self.applied.as_ref().map(|source| source.path.clone());
-        let source = unblocked(move || path.as_deref().map(Source::read).transpose()).await;
-        source.map_err(|cause| Code::Invalid.because(cause))
-    }
-
-    async fn prepare(&self, mut settings: Settings) -> Result<Plan, Error> {
-        if let Some(name) = needs_restart(&self.running.settings, &settings) {
-            let cause = format!("`{name}` changes only with a restart");
-            return Err(Place::of(name).fault(cause).into());
-        }
-        nsids::inherit(&mut settings, &self.running.settings.subsystems, Scope::Volatile)?;
-        let running = self.running.storage.clone();
-        unblocked(move || Plan::open(settings, &running)).await?.finish(&self.target)
-    }
-
-    /// After an error nothing has changed.
-    async fn apply(&mut self, mut plan: Plan, source: Option<Source>) -> Result<Outcome, Error> {
-        let endpoint = self.metrics.prepare(plan.settings.metrics);
-        let endpoint = endpoint.map_err(|cause| Place::of("metrics").fault(cause))?;
-        let services = self.discovery.prepare(&plan.settings)?;
-        plan.config.discovery = services.config();
-        self.lockout.prepare(&plan.settings.hosts, &mut plan.config);
-        match self.target.apply(plan.config.clone()).await {
-            Ok(()) => {}
-            Err(error @ TargetError::Flush { .. }) => self.failed_flush = Some(error),
-            Err(error) => return Err(compose::trace(error, &plan.settings)),
-        }
-        self.metrics.commit(endpoint, self.target.monitor());
-        self.discovery.commit(services, &self.target);
-        self.listing.send_replace(Listing::of(&plan.settings, &plan.config));
-        let mut warnings = warn(source.as_ref(), &plan.settings, &plan.config);
-        let (mut lockout, config) = (self.lockout.clone(), plan.config.clone());
-        let (locked_out, lockout) = unblocked(move || (lockout.commit(&config), lockout)).await;
-        self.lockout = lockout;
-        warnings.extend(locked_out);
-        warnings.extend(self.outages());
-        let changed = source != self.applied;
-        self.applied = source;
-        let old = std::mem::replace(&mut self.running, plan);
-        // Closing a Ceph image can take seconds.
-        unblocked(move || drop(old)).await;
+        let warnings = status::outages(self.target.monitor().snapshot());
         Ok(Outcome { changed, warnings, ..Outcome::default() })
     }
 }
 
-/// The name of a setting that differs, and that a reload cannot change.
-fn needs_restart(old: &Settings, new: &Settings) -> Option<&'static str> {
-    let differences = [
-        ("state_dir", old.state_dir != new.state_dir),
-        ("admin_socket", old.admin_socket != new.admin_socket),
-        ("cores", old.cores != new.cores),
-        ("limits", compose::limits(old) != compose::limits(new)),
-    ];
-    differences.into_iter().find_map(|(name, differs)| differs.then_some(name))
-}
-
-/// Logs what leaves keys or hosts less safe than they look, and returns it.
-fn warn(source: Option<&Source>, settings: &Settings, config: &Config) -> Vec<String> {
-    let Some(source) = source else { return Vec::new() };
-    let risks = check::risks(source, settings, config);
-    let warnings = risks.into_iter().map(|risk| source.locate(risk));
-    warnings.inspect(|warning| tracing::warn!("{warning}")).collect()
-}
-
-fn locate(source: Option<&Source>, error: Error) -> String {
-    match source {
-        Some(source) => source.locate(error),
-        None => error.to_string(),
+/// The admin API borrows the target only for a call that does not wait.
+async fn sole_owner(mut shared: Arc<Target>) -> Target {
+    loop {
+        match Arc::try_unwrap(shared) {
+            Ok(target) => return target,
+            Err(still_shared) => shared = still_shared,
+        }
+        tokio::task::yield_now().await;
     }
-}
-
-fn logged(outcome: Result<Outcome, Refusal>) -> Result<Outcome, Refusal> {
-    match &outcome {
-        Ok(_) => tracing::info!("configuration applied"),
-        Err(refusal) => tracing::error!("configuration not applied: {}", refusal.message),
-    }
-    outcome
 }
 
 /// Runs file I/O on another thread, so that a slow disk delays neither signals nor `status`.
 async fn unblocked<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    joined(tokio::task::spawn_blocking(work).await)
+}
+
+fn joined<T>(task: Result<T, tokio::task::JoinError>) -> T {
+    task.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use crate::schema::{Fault, Namespace, Place, Settings, Subsystem};
+use crate::schema::{BackendName, Fault, Namespace, Place, Settings, Subsystem};
 
 /// Which namespaces to recognise.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,13 @@ pub(super) fn inherit(
         }
     }
     Ok(())
+}
+
+/// The files, devices and images that `settings` give no id.
+pub(super) fn unnumbered(settings: &Settings) -> HashSet<BackendName> {
+    let namespaces = settings.subsystems.iter().flat_map(|it| &it.namespaces);
+    let unnumbered = namespaces.filter(|it| it.nsid.is_none() && !it.backend.is_volatile());
+    unnumbered.map(|it| it.backend.clone()).collect()
 }
 
 /// Says whether it was clear for all memory.

@@ -1,25 +1,61 @@
 //! Settings with the configuration and the open backends that follow from them.
 
+use std::collections::HashSet;
+
 use nvmeof_target::status::{NamespaceStatus, Operation};
 use nvmeof_target::{Config, Nqn, Nsid, Target};
 
+use super::disks::Disks;
+use super::nsids;
 use crate::Error;
 use crate::api::Change;
-use crate::compose::{self, Access, Storage};
-use crate::schema::Settings;
+use crate::compose::{self, Access, Volatile};
+use crate::schema::{BackendName, Settings};
 
-/// Settings that have their backends open.
+/// Settings, with the backends that could be opened.
+#[derive(Clone)]
 pub(super) struct Plan {
     pub(super) settings: Settings,
     pub(super) config: Config,
-    pub(super) storage: Storage,
+    pub(super) volatile: Volatile,
+    /// It is dropped after `config`, since it is what closes backends without blocking.
+    pub(super) disks: Disks,
+    /// The disks whose ids the target has chosen, and may choose again.
+    pub(super) unnumbered: HashSet<BackendName>,
 }
 
 impl Plan {
-    /// This blocks.
-    pub(super) fn open(settings: Settings, running: &Storage) -> Result<Self, Error> {
-        let (config, storage) = compose::open(&settings, running, Access::Open)?;
-        Ok(Self { settings, config, storage })
+    /// One that serves nothing.
+    pub(super) fn empty(settings: Settings) -> Self {
+        let (config, volatile, disks, unnumbered) = Default::default();
+        Self { settings, config, volatile, disks, unnumbered }
+    }
+
+    /// This blocks, to read key files.
+    pub(super) fn compose(
+        settings: Settings,
+        running: &Volatile,
+        disks: Disks,
+    ) -> Result<Self, Error> {
+        let config = compose::open(&settings, running, Access::Open, disks.namespaces())?;
+        let unnumbered = nsids::unnumbered(&settings);
+        Ok(Self { config, disks, unnumbered, ..Self::empty(settings) })
+    }
+
+    /// The same settings and keys, with disks in other states.
+    pub(super) fn with_disks(&self, disks: Disks) -> Result<Self, Error> {
+        let (settings, mut config) = (self.as_written(), self.config.clone());
+        config.subsystems =
+            compose::subsystems(&settings, &self.volatile, Access::Open, disks.namespaces())?;
+        Ok(Self { config, disks, unnumbered: self.unnumbered.clone(), ..Self::empty(settings) })
+    }
+
+    /// Its settings, without the ids that the target may choose again.
+    pub(super) fn as_written(&self) -> Settings {
+        let mut settings = self.settings.clone();
+        let namespaces = settings.subsystems.iter_mut().flat_map(|it| &mut it.namespaces);
+        namespaces.filter(|it| self.unnumbered.contains(&it.backend)).for_each(|it| it.nsid = None);
+        settings
     }
 
     /// Gives every namespace the id that `target` has for it, and checks the result.
@@ -28,7 +64,7 @@ impl Plan {
         let namespaces = self.settings.subsystems.iter_mut().flat_map(|it| &mut it.namespaces);
         let assigned = self.config.subsystems.iter().flat_map(|it| &it.namespaces);
         namespaces.zip(assigned).for_each(|(it, assigned)| it.nsid = assigned.nsid);
-        self.storage.keep_volatile(&self.settings, &self.config);
+        self.volatile = Volatile::of(&self.settings, &self.config);
         compose::finish(&self.settings, &mut self.config)?;
         Ok(self)
     }
@@ -37,11 +73,11 @@ impl Plan {
     /// by a forced `request`, or by a reload that puts no other memory in its place.
     pub(super) fn check_memory_stays(
         &self,
-        running: &Storage,
+        running: &Volatile,
         target: &Target,
         request: Option<&Change>,
     ) -> Result<(), String> {
-        let mut leaving = running.memory_not_in(&self.storage);
+        let mut leaving = running.memory_not_in(&self.volatile);
         leaving.retain(|(nqn, id)| match request {
             Some(Change::RemoveSubsystem { nqn: meant, force: true }) => meant != nqn,
             Some(Change::RemoveNamespace { subsystem, nsid, force: true }) => {
@@ -49,7 +85,8 @@ impl Plan {
             }
             _ => true,
         });
-        if leaving.is_empty() || request.is_none() && self.storage.memory_not_in(running).is_empty()
+        if leaving.is_empty()
+            || request.is_none() && self.volatile.memory_not_in(running).is_empty()
         {
             return Ok(());
         }
@@ -63,7 +100,7 @@ impl Plan {
     }
 }
 
-fn first_written(target: &Target, namespaces: &[(Nqn, Nsid)]) -> Option<(Nqn, Nsid)> {
+fn first_written(target: &Target, namespaces: &HashSet<(Nqn, Nsid)>) -> Option<(Nqn, Nsid)> {
     let is_written = |it: &&NamespaceStatus| it.activity().of(Operation::Write).commands > 0;
     target.monitor().snapshot().subsystems.into_iter().find_map(|subsystem| {
         let written = subsystem.namespaces.iter().filter(is_written);

@@ -1,6 +1,6 @@
 //! The answer to `GET /v1/status`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use nvmeof_target::status::{
     Activity, ControllerStatus, NamespaceStatus, Operation, Snapshot, SubsystemStatus, Transfers,
@@ -11,7 +11,7 @@ use crate::api::Listing;
 use crate::api::status::{
     Buffers, Controller, Counters, Discovery, HostIo, Io, Namespace, Port, Rate, Status, Subsystem,
 };
-use crate::schema::BackendName;
+use crate::schema::{self, BackendName};
 
 /// It has rates if there is a snapshot from `before`.
 pub(super) fn of(
@@ -29,15 +29,24 @@ pub(super) fn of(
         connections: port.connections,
     });
     let seconds = before.map(|before| now.uptime.saturating_sub(before.uptime).as_secs_f64());
+    let earlier = before.iter().flat_map(|it| &it.subsystems);
+    let earlier: HashMap<_, _> = earlier.map(|it| (&it.nqn, it)).collect();
+    let listed: HashMap<_, _> = listing.subsystems.iter().map(|it| (&it.nqn, it)).collect();
     let subsystems = now.subsystems.iter().map(|now| {
-        let before = before.and_then(|it| it.subsystems.iter().find(|it| it.nqn == now.nqn));
-        subsystem(now, before, seconds.filter(|&it| it > 0.0), listing)
+        let (before, listed) = (earlier.get(&now.nqn).copied(), listed.get(&now.nqn).copied());
+        (&now.nqn, subsystem(now, before, seconds.filter(|&it| it > 0.0), listed))
     });
+    let mut subsystems: BTreeMap<_, _> = subsystems.collect();
+    for (nqn, removing) in &now.removing {
+        let gone = || Subsystem { nqn: nqn.clone(), namespaces: vec![], controllers: vec![] };
+        let subsystem = subsystems.entry(nqn).or_insert_with(gone);
+        subsystem.namespaces.push(namespace(removing, None, None, None));
+    }
     let buffers = now.buffers;
     Status {
         uptime_seconds: now.uptime.as_secs(),
         ports: ports.collect(),
-        subsystems: subsystems.collect(),
+        subsystems: subsystems.into_values().collect(),
         discovery_controllers: now.discovery_controllers.iter().map(controller).collect(),
         discovery,
         errors: now.faults.iter().map(|(kind, count)| (kind.name().into(), *count)).collect(),
@@ -49,18 +58,35 @@ pub(super) fn of(
     }
 }
 
+/// The ports and namespaces that are down, and why.
+pub(super) fn outages(status: Snapshot) -> Vec<String> {
+    let mut lines = Vec::new();
+    for port in status.ports {
+        lines.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
+    }
+    for subsystem in status.subsystems {
+        lines.extend(subsystem.namespaces.into_iter().filter_map(|it| {
+            let (nsid, cause) = (it.nsid, it.down?.message);
+            let name = it.name.map(|name| format!(" ({name})")).unwrap_or_default();
+            Some(format!("namespace {nsid} of {}{name} is down: {cause}", subsystem.nqn))
+        }));
+    }
+    lines
+}
+
 fn subsystem(
     now: &SubsystemStatus,
     before: Option<&SubsystemStatus>,
     seconds: Option<f64>,
-    listing: &Listing,
+    listed: Option<&schema::Subsystem>,
 ) -> Subsystem {
-    let listed = listing.subsystems.iter().find(|it| it.nqn == now.nqn);
+    let earlier = before.iter().flat_map(|it| &it.namespaces);
+    let earlier: HashMap<_, _> = earlier.map(|it| (it.uuid, it)).collect();
+    let listed = listed.iter().flat_map(|it| it.numbered());
+    let listed: HashMap<_, _> = listed.map(|(nsid, it)| (nsid, &it.backend)).collect();
     let namespaces = now.namespaces.iter().map(|now| {
-        let before = before.and_then(|it| it.namespaces.iter().find(|it| it.uuid == now.uuid));
-        let listed =
-            listed.and_then(|it| it.namespaces.iter().find(|it| it.nsid == Some(now.nsid)));
-        namespace(now, before, seconds, listed.map(|it| it.backend.clone()))
+        let listed = listed.get(&now.nsid).copied().cloned();
+        namespace(now, earlier.get(&now.uuid).copied(), seconds, listed)
     });
     Subsystem {
         nqn: now.nqn.clone(),
@@ -73,7 +99,7 @@ fn namespace(
     now: &NamespaceStatus,
     before: Option<&NamespaceStatus>,
     seconds: Option<f64>,
-    backend: Option<BackendName>,
+    listed: Option<BackendName>,
 ) -> Namespace {
     let earlier = before.iter().flat_map(|it| &it.hosts);
     let earlier: BTreeMap<_, _> = earlier.map(|it| (&it.host, &it.activity)).collect();
@@ -83,7 +109,7 @@ fn namespace(
     });
     Namespace {
         nsid: now.nsid,
-        backend,
+        backend: now.name.as_ref().and_then(|name| name.parse().ok()).or(listed),
         uuid: now.uuid,
         size: now.size,
         block_size: now.block_size,

@@ -110,7 +110,9 @@ fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
              there, and then disconnect the host or use `namespace accept`"
         )
     });
-    namespace.down.iter().map(move |cause| format!("Namespace {nsid} is down: {cause}")).chain(lost)
+    let (state, name) = (&namespace.state, optional(namespace.backend.as_ref()));
+    let down = move |cause| format!("Namespace {nsid} ({name}) is down, {state}: {cause}");
+    namespace.down.iter().map(down).chain(lost)
 }
 
 fn controllers(controllers: &[Controller]) -> String {

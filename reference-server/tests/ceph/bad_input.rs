@@ -1,4 +1,4 @@
-//! A gateway that cannot start says why.
+//! A gateway that cannot open an image says why.
 
 use std::fs;
 use std::net::TcpListener;
@@ -6,11 +6,13 @@ use std::net::TcpListener;
 use crate::gateway::Gateway;
 use crate::lab;
 
-/// The last words of a server with this backend, and this line in place of its Ceph user.
-async fn refusal(backend: &str, setting: &str) -> String {
+/// The log of a server with this backend, and this line in place of its Ceph user.
+async fn outage(backend: &str, setting: &str) -> String {
     let mut gateway = Gateway::new(0, &[backend]);
     gateway.settings = gateway.settings.replace("user = 'gateway'", setting);
-    gateway.try_start(|_| ()).await.unwrap_err()
+    gateway.start().await;
+    gateway.logs("is down: cannot open").await;
+    gateway.log()
 }
 
 #[tokio::test]
@@ -40,7 +42,7 @@ async fn what_is_missing_or_wrong_is_named() {
         (&good, "config = 'none.conf'", "none.conf: No such file"),
         (&good, &monitors, "no Ceph monitor answers at v2:127.0.0.1"),
     ] {
-        let message = refusal(backend, setting).await;
+        let message = outage(backend, setting).await;
         assert!(message.contains(cause), "{message}");
     }
 }
@@ -52,6 +54,6 @@ async fn a_missing_library_is_named() {
     fs::write(libraries.path().join("librbd.so.1"), "").unwrap();
     let mut gateway = Gateway::new(0, &["rbd:rbd/any"]);
     let started = gateway.try_start(|command| _ = command.env("LD_LIBRARY_PATH", libraries.path()));
-    let message = started.await.unwrap_err();
-    assert!(message.contains("cannot load librbd.so.1; install librbd1"), "{message}");
+    started.await.unwrap();
+    gateway.logs("cannot load librbd.so.1; install librbd1").await;
 }

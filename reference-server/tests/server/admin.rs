@@ -181,7 +181,6 @@ fn edits_by_hand_are_kept_and_reload_says_what_is_wrong_with_them() {
     for (edited, cause) in [
         (format!("{text}[[subsystem]]\nnqm = 'x'"), "a.toml, line 12: unknown setting `nqm`"),
         (format!("{text}[[subsystem"), "a.toml, line 11"),
-        (format!("{text}[limits]\nio_queues = 1"), "`limits` changes only with a restart"),
         (text.replacen(&memory, "", 1), "cannot tell which memory disk"),
     ] {
         scratch.write("a.toml", &edited);

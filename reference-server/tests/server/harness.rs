@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Lines};
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvmeof_host::{ConnectOptions, Controller, Error, Namespace};
 use nvmeof_target::{Address, Nqn, Nsid};
@@ -95,6 +95,15 @@ impl Scratch {
     }
 }
 
+/// Waits for what the server does by itself.
+pub(crate) fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
 fn one_line(arguments: &str, output: Output) -> String {
     let message = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(matches!(output.status.code(), Some(1 | 2)), "{arguments}: {message}");
@@ -149,6 +158,17 @@ impl Server {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("the server is running");
+    }
+
+    /// One of its entries in `/proc`.
+    pub(crate) fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.child.id()).into()
+    }
+
+    /// Whether it has a file open whose path ends in `name`. This needs root.
+    pub(crate) fn has_open(&self, name: &str) -> bool {
+        let mut descriptors = fs::read_dir(self.proc("fd")).expect("it is running").flatten();
+        descriptors.any(|it| fs::read_link(it.path()).is_ok_and(|path| path.ends_with(name)))
     }
 
     /// Sends SIGHUP, and returns the log line that says how that went.

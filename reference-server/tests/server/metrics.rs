@@ -11,7 +11,7 @@ use crate::harness::{HOST, OPEN_SUBSYSTEM, PORT, Scratch, Server};
 const DISK: &str = "[[subsystem.namespace]]\nbackend = 'memory:1MiB'\nnsid = 3\n";
 
 /// An address that is free. Each test has its own IP address, so nothing takes the port meanwhile.
-fn free_address(ip: &str) -> SocketAddr {
+pub(crate) fn free_address(ip: &str) -> SocketAddr {
     TcpListener::bind((ip, 0)).and_then(|it| it.local_addr()).expect("loopback works")
 }
 
@@ -36,7 +36,7 @@ fn ask(address: SocketAddr, request: &str) -> String {
     answer
 }
 
-fn scrape(address: SocketAddr) -> String {
+pub(crate) fn scrape(address: SocketAddr) -> String {
     ask(address, "GET /metrics HTTP/1.0\r\n\r\n")
 }
 

@@ -51,9 +51,8 @@ async fn a_file_with_an_error_changes_nothing_and_says_why() {
     let taken = format!("[[port]]\nlisten = '{}'", server.address);
     for (top, namespaces, cause) in [
         ("[[port", &[a, b][..], "line 1"),
-        ("cores = [0]", &[a, b], "only with a restart"),
         (&taken, &[a, b], "in use"),
-        ("", &[a, b, "backend = 'c.img'"], "c.img: No such file"),
+        ("", &[a, b, "backend = '.'"], "it is a directory"),
         ("", &["backend = 'b.img'\nnsid = 1"], "would become another disk"),
         ("", &[a, "backend = './a.img'"], "same backend"),
         ("", &["backend = 'a.img'\ndirect = false", b], "open with other settings"),

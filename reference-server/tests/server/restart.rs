@@ -55,7 +55,7 @@ async fn a_swapped_file_is_down_with_its_cause_until_it_is_accepted() {
         fs::rename(scratch.path("b.img"), scratch.path("a.img")).unwrap();
 
         let mut server = scratch.serve("--config a.toml");
-        let log = server.log_until("namespace 1 of disks is down");
+        let log = server.log_until("a.img) is down");
         let table = scratch.run("status --interval 0 --config a.toml");
         let warnings = scratch.command("reload --config a.toml").output().unwrap().stderr;
         for text in [log, table, String::from_utf8(warnings).unwrap()] {

@@ -6,9 +6,8 @@ use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
 use rustix::fs::{CWD, FileType, Mode, mknodat};
-use rustix::process::Signal;
 
-use crate::harness::{OPEN_SUBSYSTEM, PORT, Scratch, Server};
+use crate::harness::{HOST, OPEN_SUBSYSTEM, PORT, Scratch, Server};
 use crate::socket::request;
 
 /// Stands in for systemd.
@@ -38,13 +37,12 @@ impl Manager {
     }
 }
 
-/// Turns the file into a pipe, on which a reload waits for as long as the test likes.
-fn hold_reload(scratch: &Scratch, begin: impl FnOnce()) -> File {
+/// Turns the file into a pipe, on which a reload waits for as long as the result lives.
+fn hold_reloads(scratch: &Scratch) -> File {
     let path = scratch.path("a.toml");
     fs::remove_file(&path).expect("it is there");
     mknodat(CWD, &path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0).expect("a pipe can be made");
-    begin();
-    File::options().write(true).open(path).expect("the server opens the other end")
+    File::options().read(true).write(true).open(path).expect("it is there")
 }
 
 #[test]
@@ -63,39 +61,25 @@ fn systemd_hears_of_readiness_of_each_reload_and_of_the_stop() {
     assert_eq!(manager.next(), "STOPPING=1\n");
 }
 
-#[test]
-fn sigterm_lets_a_reload_finish_and_be_answered() {
+#[tokio::test]
+async fn a_reload_that_is_stuck_holds_up_neither_a_disconnect_nor_sigterm() {
     let scratch = Scratch::new();
     let (manager, server) = Manager::start(&scratch);
-    let (text, [mut reloading, mut late]) =
-        (scratch.read("a.toml"), [scratch.socket(), scratch.socket()]);
-    let reload = request("POST /v1/reload", "");
-    let mut file = hold_reload(&scratch, || reloading.write_all(reload.as_bytes()).unwrap());
+    let _host = server.connect_as(HOST).await.unwrap();
+    let (_file, [mut reloading, mut late]) =
+        (hold_reloads(&scratch), [scratch.socket(), scratch.socket()]);
+    reloading.write_all(request("POST /v1/reload", "").as_bytes()).unwrap();
     assert!(manager.next().starts_with("RELOADING=1"));
     late.write_all(request("PUT /v1/subsystems/late", "").as_bytes()).unwrap();
-    server.signal(Signal::TERM);
-    assert_eq!(manager.next(), "STOPPING=1\n");
-    assert!(scratch.run("status --interval 0 --state-dir state").contains("Subsystem disks"));
+    assert_eq!(scratch.admin_json(&format!("host disconnect {HOST}"))["disconnected"], 1);
 
-    write!(file, "{text}[[subsystem]]\nnqn = 'more'\n").unwrap();
-    drop(file);
-    for (mut stream, expected) in [(reloading, "\"changed\": true"), (late, "\"stopping\"")] {
+    assert_eq!(server.terminate().code(), Some(0));
+    assert_eq!(manager.next(), "STOPPING=1\n");
+    for mut stream in [reloading, late] {
         let mut answer = String::new();
         stream.read_to_string(&mut answer).unwrap();
-        assert!(answer.contains(expected), "{answer}");
+        assert!(answer.contains("\"stopping\""), "{answer}");
     }
-    assert_eq!(server.wait().code(), Some(0));
     manager.socket.set_nonblocking(true).unwrap();
     assert!(manager.socket.recv(&mut [0; 256]).is_err(), "it said that it was ready again");
-}
-
-#[test]
-fn a_second_signal_ends_a_reload_that_is_stuck() {
-    let scratch = Scratch::new();
-    let (manager, server) = Manager::start(&scratch);
-    let _file = hold_reload(&scratch, || server.signal(Signal::HUP));
-    server.signal(Signal::TERM);
-    assert!(manager.next().starts_with("RELOADING=1"));
-    assert_eq!(manager.next(), "STOPPING=1\n");
-    assert_eq!(server.terminate().code(), Some(1));
 }

@@ -1,0 +1,75 @@
+//! Making memory and null backends, and keeping them from one configuration to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use nvmeof_backends::{Backend, Memory, Null};
+use nvmeof_target::{Config, NamespaceConfig, Nqn, Nsid, Uuid};
+
+use super::disk::{Access, stand_in};
+use crate::Error;
+use crate::schema::{BackendName, Namespace, Settings};
+
+/// The memory and null backends of one configuration.
+#[derive(Clone, Default)]
+pub(crate) struct Volatile {
+    by_place: HashMap<(Nqn, Option<Nsid>, BackendName), (Arc<dyn Backend>, Option<Uuid>)>,
+    memory_by_uuid: HashMap<(Uuid, BackendName), Arc<dyn Backend>>,
+}
+
+impl Volatile {
+    /// Those of `config`, under the ids that `settings` have for them.
+    pub(crate) fn of(settings: &Settings, config: &Config) -> Self {
+        let mut this = Self::default();
+        for (settings, subsystem) in settings.subsystems.iter().zip(&config.subsystems) {
+            let namespaces = settings.namespaces.iter().zip(&subsystem.namespaces);
+            for (settings, namespace) in namespaces.filter(|it| it.0.backend.is_volatile()) {
+                let (name, backend) = (&settings.backend, &namespace.backend);
+                if let Some(uuid) = namespace.uuid.filter(|_| name.is_memory()) {
+                    this.memory_by_uuid.insert((uuid, name.clone()), Arc::clone(backend));
+                }
+                let place = (subsystem.nqn.clone(), settings.nsid, name.clone());
+                this.by_place.insert(place, (Arc::clone(backend), namespace.uuid));
+            }
+        }
+        this
+    }
+
+    /// A namespace of `size` bytes, on the backend that it has here or else on a new one.
+    pub(super) fn namespace(
+        &self,
+        subsystem: &Nqn,
+        settings: &Namespace,
+        size: u64,
+        access: Access,
+    ) -> Result<NamespaceConfig, Error> {
+        let mut namespace = NamespaceConfig::new(match self.find(subsystem, settings) {
+            Some(backend) => Arc::clone(backend),
+            None if access != Access::Open => stand_in(settings, size)?,
+            None if settings.backend.is_memory() => Arc::new(Memory::new(size)?),
+            None => Arc::new(Null::new(size)),
+        });
+        namespace.block_size = Some(512);
+        Ok(namespace)
+    }
+
+    /// The namespaces whose memory is here and not in `other`.
+    pub(crate) fn memory_not_in(&self, other: &Self) -> HashSet<(Nqn, Nsid)> {
+        let address = |(backend, _): &(Arc<dyn Backend>, _)| Arc::as_ptr(backend).addr();
+        let shared: HashSet<_> = other.by_place.values().map(address).collect();
+        let own = self.by_place.iter().filter(|(_, it)| !shared.contains(&address(it)));
+        let memory = own.filter(|((.., name), _)| name.is_memory());
+        memory.filter_map(|((nqn, nsid, _), _)| Some((nqn.clone(), (*nsid)?))).collect()
+    }
+
+    /// Memory follows its `uuid` to another place, and is never found at its old one under another.
+    fn find(&self, subsystem: &Nqn, settings: &Namespace) -> Option<&Arc<dyn Backend>> {
+        let (name, uuid) = (&settings.backend, settings.uuid);
+        let moved = uuid.and_then(|uuid| self.memory_by_uuid.get(&(uuid, name.clone())));
+        moved.or_else(|| {
+            let (backend, old) =
+                self.by_place.get(&(subsystem.clone(), settings.nsid, name.clone()))?;
+            (!name.is_memory() || old.is_none() || *old == uuid).then_some(backend)
+        })
+    }
+}
