@@ -39,15 +39,23 @@ tests:
 
   - interval: 1m
     input_series:
-      - { series: 'nvmeof_namespace_up{instance="bad", subsystem="disks", nsid="1"}', values: 1x29 0 }
-      - { series: 'nvmeof_namespace_up{instance="good", subsystem="disks", nsid="1"}', values: 0x29 1 }
+      - { series: 'nvmeof_namespace_down{instance="bad", subsystem="disks", nsid="1", backend="/dev/sdb", cause="missing"}', values: _x30 1 }
+      - { series: 'nvmeof_namespace_down{instance="bad", subsystem="disks", nsid="2", backend="/dev/sdb", cause="removing"}', values: 1x30 }
+      - { series: 'nvmeof_namespace_down{instance="good", subsystem="disks", nsid="1", backend="/dev/sdb", cause="missing"}', values: 1x28 stale }
+      - { series: 'nvmeof_namespace_down{instance="good", subsystem="disks", nsid="2", backend="/dev/sdb", cause="stalled"}', values: _x30 1 }
     alert_rule_test:
       - eval_time: 30m
         alertname: NvmeofNamespaceDown
         exp_alerts:
-          - exp_labels: { severity: "critical", instance: "bad", subsystem: "disks", nsid: "1" }
+          - exp_labels: { severity: "critical", instance: "bad", subsystem: "disks", nsid: "1", backend: "/dev/sdb", cause: "missing" }
             exp_annotations:
-              summary: "Namespace 1 of disks is down. `reference-server status` says why."
+              summary: "Namespace 1 of disks (/dev/sdb) is down: missing. `reference-server status` says more."
+      - eval_time: 30m
+        alertname: NvmeofNamespaceStalled
+        exp_alerts:
+          - exp_labels: { severity: "critical", instance: "bad", subsystem: "disks", nsid: "2", backend: "/dev/sdb", cause: "removing" }
+            exp_annotations:
+              summary: "Namespace 2 of disks (/dev/sdb) waits for its storage: removing. See the kernel's log."
 
   - interval: 1m
     input_series:

@@ -24,10 +24,18 @@ groups:
           summary: "{{ $labels.port }} is not listening. `reference-server status` says why."
 
       - alert: NvmeofNamespaceDown
-        expr: nvmeof_namespace_up == 0
+        expr: nvmeof_namespace_down{cause!~"stalled|removing"}
         labels: { severity: critical }
         annotations:
-          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is down. `reference-server status` says why."
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} ({{ $labels.backend }}) is down: {{ $labels.cause }}. `reference-server status` says more."
+
+      # A healthy disk passes through these states when it is added or removed.
+      - alert: NvmeofNamespaceStalled
+        expr: nvmeof_namespace_down{cause=~"stalled|removing"}
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} ({{ $labels.backend }}) waits for its storage: {{ $labels.cause }}. See the kernel's log."
 
       - alert: NvmeofWritesLost
         expr: nvmeof_namespace_lost_write_hosts > 0

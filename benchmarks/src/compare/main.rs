@@ -3,6 +3,7 @@
 mod connections;
 mod footprint;
 mod isolation;
+mod namespaces;
 mod spdk;
 mod spread;
 mod throughput;
@@ -24,6 +25,8 @@ enum Benchmark {
     Connections,
     /// IOPS of a healthy disk while five of ten are frozen under load; needs root
     Isolation(isolation::Options),
+    /// Start, one change and SIGTERM with 500 and 5,000 file namespaces
+    Namespaces(namespaces::Options),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
         Benchmark::Footprint => footprint::run(),
         Benchmark::Connections => connections::run(),
         Benchmark::Isolation(options) => isolation::run(&options),
+        Benchmark::Namespaces(options) => namespaces::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error}"))
