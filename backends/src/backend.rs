@@ -75,7 +75,8 @@ pub trait Backend: Debug + Send + Sync + 'static {
     }
 
     /// Looks again at a size that others can change, so that [`size`](Self::size) is current. It also
-    /// finds a [`failure`](Self::failure) that no I/O has met yet. This may block.
+    /// finds a [`failure`](Self::failure) that no I/O has met yet, and fails with
+    /// [`io::ErrorKind::NotConnected`] if the storage is gone. This may block.
     fn refresh_size(&self) -> io::Result<()> {
         Ok(())
     }

@@ -615,10 +615,7 @@ fn a_device_that_loses_its_capacity_is_gone_and_can_come_back() {
                     2 => disk.write_zeroes(0..MIB, true).await.err(),
                     _ => file.refresh_size().err(),
                 };
-                assert_eq!(
-                    error.map(|it| it.kind()),
-                    (first < 3).then_some(ErrorKind::NotConnected)
-                );
+                assert_eq!(error.map(|it| it.kind()), Some(ErrorKind::NotConnected));
                 assert_gone(&*file, &device.0, "gone").await;
             });
             drop(file);

@@ -93,7 +93,10 @@ impl Disk {
                 self.watch.path()
             );
         }
-        Ok(())
+        match self.watch.check() {
+            Err(gone) if gone.kind() == io::ErrorKind::NotConnected => Err(gone),
+            _ => Ok(()),
+        }
     }
 
     /// See [`Watch::glance`].
