@@ -5,17 +5,23 @@
 use serde_json::Value as Json;
 use toml::de::{DeTable, Error};
 
+use super::size;
 use crate::schema::{Fault, Kind, Place, Setting, Settings, Table, hint};
 
 const CURLY_QUOTES: [char; 5] = ['“', '”', '„', '‘', '’'];
 
 pub(super) fn syntax(text: &str, error: &Error) -> Fault {
     let start = |error: &Error| error.span().map(|span| span.start);
-    let (_, errors) = DeTable::parse_recoverable(text);
+    let head = size::head(text);
+    let (_, mut errors) = DeTable::parse_recoverable(head);
+    if head.len() < text.len() {
+        // Cutting the text makes errors of its own, in its last line.
+        errors.retain(|error| start(error).is_some_and(|it| Some(it) < head.rfind('\n')));
+    }
     // The parser's first error is not always the first in the file, from which others follow.
     let first = errors.iter().min_by_key(|error| start(error).unwrap_or(usize::MAX));
-    let cause = first.map_or(error.message().to_owned(), |first| likely_slip(text, first));
-    Fault { place: Place::default(), offset: start(first.unwrap_or(error)), cause }
+    let first = first.unwrap_or(error);
+    Fault { place: Place::default(), offset: start(first), cause: likely_slip(text, first) }
 }
 
 fn likely_slip(text: &str, error: &Error) -> String {

@@ -71,8 +71,7 @@ impl Source {
     /// A path at its top level. Errors elsewhere are passed over, so that the server that a broken
     /// file belongs to can still be found.
     pub fn path_setting(&self, name: &str) -> Option<PathBuf> {
-        self.check_size().ok()?;
-        let (root, _) = DeTable::parse_recoverable(&self.text);
+        let (root, _) = DeTable::parse_recoverable(size::head(&self.text));
         Some(self.directory().join(root.get_ref().get(name)?.get_ref().as_str()?))
     }
 

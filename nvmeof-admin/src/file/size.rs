@@ -10,6 +10,8 @@ const MAX_BYTES: usize = 16 << 20;
 const MAX_TABLES: usize = 1 << 16;
 /// It spends up to a few hundred bytes on each word, sign, space or line end.
 const MAX_TOKENS: usize = 1 << 20;
+/// Asked for all errors, it spends as much on each, and every byte can be one.
+const MAX_RECOVERED_BYTES: usize = 256 << 10;
 
 const TOO_LONG: &str = "it is larger than 16 MiB";
 
@@ -19,6 +21,11 @@ pub(crate) fn read_all(input: impl Read) -> io::Result<Vec<u8>> {
         MAX_BYTES => Err(io::Error::other(TOO_LONG)),
         _ => Ok(bytes),
     }
+}
+
+/// As much of `text` as may be parsed past its errors.
+pub(super) fn head(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_RECOVERED_BYTES)]
 }
 
 pub(super) fn check(text: &str) -> Result<(), String> {

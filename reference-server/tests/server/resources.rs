@@ -71,10 +71,11 @@ fn a_file_of_nonsense_is_refused_in_little_memory() {
         ("a = [", "{a.a=1},", 32_000),
         ("a = [", "1,", 500_000),
         ("", "=\n", 500_000),
+        ("#", "\x01", 4_000_000),
         ("", "[[a]]\n", 700_000),
     ] {
         scratch.write("a.toml", [head, &unit.repeat(count), "]"].concat());
-        let output = limited(&scratch, "-d 300000", "check a.toml").output().unwrap();
+        let output = limited(&scratch, "-d 200000", "check a.toml").output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{count} times {unit}");
     }
 }
