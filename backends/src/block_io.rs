@@ -36,9 +36,16 @@ const CHUNK: u64 = 128 << 10;
 /// | Any other | Unrecovered Read Error for a read, else Write Fault | No |
 pub trait BlockIo: 'static {
     /// Fills all of `buffer` from `offset`, and returns it.
+    ///
+    /// The buffer may hold the same host's earlier data, even of another namespace. So a sparse
+    /// backend must write zeros for a hole, and cannot skip it.
     fn read(&self, offset: u64, buffer: Buffer) -> impl Future<Output = io::Result<Buffer>>;
 
     /// Writes all of `data` at `offset`. Every worker sees it afterwards; it need not be durable.
+    ///
+    /// Drop `data` by the time that the write completes, and copy what a cache is to keep. The buffer
+    /// counts against its host's share of the pool, so a backend that keeps a few megabytes of them
+    /// stops that host's I/O. The target logs a warning then.
     fn write(&self, offset: u64, data: Buffer) -> impl Future<Output = io::Result<()>>;
 
     /// Makes every change that has completed, on any worker, durable.

@@ -31,6 +31,7 @@
 //! | Add, change or remove ports, disks and hosts while it runs | [`Target::apply`] |
 //! | Keep identifiers, namespace ids and reservations across restarts | [`Options::state_dir`] |
 //! | Make hosts authenticate, or use TLS | [`security`] |
+//! | Limit the IOPS or bandwidth of a disk or a host | [`NamespaceConfig::max_iops`], [`security::HostConfig::max_iops`] |
 //! | See who is connected, and count I/O and errors | [`status`] |
 //! | Refer hosts to other targets, or list those here | [`discovery`] |
 //!

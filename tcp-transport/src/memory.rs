@@ -37,6 +37,9 @@ pub(crate) struct Shared {
     not_yet_active: Quota,
     /// The right to exceed the limit, which one connection of each of those two has at a time.
     overcommit: [Quota; 2],
+    /// For the in-capsule data of active hosts. A rate limit can keep that waiting for long, so it
+    /// leaves half of what it finds to the input buffers of other connections.
+    set_aside: Quota,
     /// Small and large staging buffers that nobody uses.
     pub(crate) free: [Mutex<Vec<Vec<u8>>>; 2],
 }
@@ -56,6 +59,13 @@ impl Memory {
         }
     }
 
+    pub(crate) fn try_set_aside(&self, bytes: usize) -> Option<Permit> {
+        match self.peer {
+            Peer::Active => self.shared.set_aside.try_acquire(bytes),
+            _ => self.try_acquire(bytes),
+        }
+    }
+
     pub(crate) fn overcommit(&self) -> &Quota {
         &self.shared.overcommit[usize::from(self.peer == Peer::Active)]
     }
@@ -69,7 +79,8 @@ impl Shared {
     pub(crate) fn new() -> Arc<Self> {
         let (all, overcommit) = (Quota::new(LIMIT), [1, 1].map(Quota::new));
         let not_yet_active = all.child(LIMIT / 2);
-        Arc::new(Self { all, not_yet_active, overcommit, free: Default::default() })
+        let set_aside = all.child(LIMIT);
+        Arc::new(Self { all, not_yet_active, overcommit, set_aside, free: Default::default() })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod connections;
 mod footprint;
+mod limits;
 mod spdk;
 mod spread;
 mod throughput;
@@ -21,6 +22,8 @@ enum Benchmark {
     Footprint,
     /// Fairness, CPU time and memory with 100 and 1,000 connections
     Connections,
+    /// How closely rate limits hold, and the latency of a reader beside a limited host
+    Limits(limits::Options),
 }
 
 fn main() -> ExitCode {
@@ -29,6 +32,7 @@ fn main() -> ExitCode {
         Benchmark::Throughput(options) => throughput::run(&options),
         Benchmark::Footprint => footprint::run(),
         Benchmark::Connections => connections::run(),
+        Benchmark::Limits(options) => limits::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error}"))

@@ -59,7 +59,7 @@ pub struct Listing {
     pub hosts: Vec<HostEntry>,
 }
 
-/// A host that a subsystem names, or that has or had keys.
+/// A host that a subsystem names, that has or had keys, or that has a rate limit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct HostEntry {
@@ -74,4 +74,10 @@ pub struct HostEntry {
     /// It has lost its key, and is refused.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub locked: bool,
+    /// Its limit on I/O commands in a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_iops: Option<u32>,
+    /// Its limit on bytes in a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_bandwidth: Option<u64>,
 }

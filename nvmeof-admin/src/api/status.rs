@@ -110,6 +110,9 @@ answers! {
         bytes: u64,
         /// Commands that failed.
         errors: u64,
+        /// How long commands have waited for a rate limit, added up.
+        #[serde(default)]
+        throttled_seconds: f64,
         /// It is there if an interval was asked for.
         rate: Option<Rate>,
     }

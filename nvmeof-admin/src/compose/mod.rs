@@ -3,6 +3,7 @@
 mod ceph;
 mod storage;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -217,6 +218,8 @@ fn namespace(
     namespace.read_only = settings.read_only;
     namespace.write_cache = settings.write_cache.unwrap_or(namespace.write_cache);
     namespace.hosts = settings.hosts.as_deref().map_or(Hosts::Any, only);
+    namespace.max_iops = settings.max_iops.and_then(|it| NonZeroU64::new(it.into()));
+    namespace.max_bandwidth = settings.max_bandwidth.and_then(|it| NonZeroU64::new(it.0));
     namespace
 }
 

@@ -12,8 +12,14 @@ impl Listing {
     /// The settings with all that follows from them written out. `config` was made from them.
     pub(crate) fn of(settings: &Settings, config: &Config) -> Self {
         fn entry<'a>(all: &'a mut BTreeMap<Nqn, HostEntry>, nqn: &Nqn) -> &'a mut HostEntry {
-            let new =
-                HostEntry { nqn: nqn.clone(), subsystems: vec![], keys: vec![], locked: false };
+            let new = HostEntry {
+                nqn: nqn.clone(),
+                subsystems: vec![],
+                keys: vec![],
+                locked: false,
+                max_iops: None,
+                max_bandwidth: None,
+            };
             all.entry(nqn.clone()).or_insert(new)
         }
         let (mut subsystems, mut hosts) = (settings.subsystems.clone(), BTreeMap::new());
@@ -26,7 +32,10 @@ impl Listing {
             }
         }
         for host in &settings.hosts {
-            entry(&mut hosts, &host.nqn).keys = host.key_names().map(str::to_owned).collect();
+            let listed = entry(&mut hosts, &host.nqn);
+            listed.keys = host.key_names().map(str::to_owned).collect();
+            listed.max_iops = host.max_iops;
+            listed.max_bandwidth = host.max_bandwidth.map(|it| it.0);
         }
         for host in config.hosts.iter().filter(|host| host.locked) {
             entry(&mut hosts, &host.nqn).locked = true;

@@ -6,6 +6,8 @@ mod source;
 #[cfg(test)]
 mod tests;
 
+use std::num::NonZeroU64;
+
 use nvmeof_target::Config;
 use nvmeof_target::security::HostConfig;
 
@@ -43,5 +45,7 @@ fn host(settings: &Host, place: &Place) -> Result<HostConfig, Fault> {
     config.dhchap_hash = settings.dhchap_hash.unwrap_or(config.dhchap_hash);
     config.dhchap_group = settings.dhchap_group.unwrap_or(config.dhchap_group);
     config.dhchap_discovery = settings.dhchap_discovery.unwrap_or(config.dhchap_discovery);
+    config.max_iops = settings.max_iops.and_then(|it| NonZeroU64::new(it.into()));
+    config.max_bandwidth = settings.max_bandwidth.and_then(|it| NonZeroU64::new(it.0));
     Ok(config)
 }

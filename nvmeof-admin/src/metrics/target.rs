@@ -122,6 +122,14 @@ fn commands(page: &mut Page<'_>, status: &Snapshot) -> io::Result<()> {
         ("nvmeof_io_errors_total", Counter, "I/O commands that failed."),
         transfers(status).map(|(labels, _, done)| (labels, done.errors)),
     )?;
+    page.family(
+        (
+            "nvmeof_io_throttled_seconds_total",
+            Counter,
+            "The time that commands waited for a rate limit.",
+        ),
+        transfers(status).map(|(labels, _, done)| (labels, done.throttled.as_secs_f64())),
+    )?;
 
     // A histogram is two dozen series, so none is spent on an operation that a host never uses.
     for (index, (labels, _, done)) in transfers(status).filter(|it| it.2.commands > 0).enumerate() {

@@ -80,9 +80,13 @@ tables! {
         direct: Option<bool>,
         /// What carries out its I/O: io_uring, threads or auto.
         engine: Option<Engine>,
+        /// The most I/O commands in a second, from all hosts together, or 0 for no limit.
+        max_iops: Option<u32>,
+        /// The most bytes in a second, from all hosts together, or 0 for no limit.
+        max_bandwidth: Option<Size>,
     }
 
-    /// The keys of a host: `[[host]]`. They admit it to nothing.
+    /// The keys and rate limits of a host: `[[host]]`. They admit it to nothing.
     pub struct Host {
         /// Its name.
         nqn: Nqn,
@@ -106,6 +110,10 @@ tables! {
         tls_key_file: Option<PathBuf>,
         /// Let in anyone who claims its name, although it has had a key.
         allow_without_key: bool,
+        /// The most I/O commands in a second, on all its connections together, or 0 for no limit.
+        max_iops: Option<u32>,
+        /// The most bytes in a second, on all its connections together, or 0 for no limit.
+        max_bandwidth: Option<Size>,
     }
 }
 

@@ -26,7 +26,7 @@ tables! {
         ports as "port": Vec<Port>,
         /// What hosts can connect to.
         subsystems as "subsystem": Vec<Subsystem>,
-        /// The hosts that have keys.
+        /// The hosts that have keys or rate limits.
         hosts as "host": Vec<Host>,
         /// Its own discovery service.
         discovery: Discovery,

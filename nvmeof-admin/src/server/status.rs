@@ -108,7 +108,8 @@ fn io(now: &Activity, before: Option<&Activity>, seconds: Option<f64>) -> Io {
             mean_latency_seconds: (commands > 0.0).then(|| waited.as_secs_f64() / commands),
         });
         let Transfers { commands, bytes, errors, .. } = *now;
-        (operation.name().to_owned(), Counters { commands, bytes, errors, rate })
+        let throttled_seconds = now.throttled.as_secs_f64();
+        (operation.name().to_owned(), Counters { commands, bytes, errors, throttled_seconds, rate })
     };
     now.iter().map(counters).collect()
 }

@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::pin::pin;
 use std::rc::Rc;
-use std::task::Waker;
+use std::task::{Context, Waker};
 
 use tokio::task::coop;
 
@@ -61,6 +62,13 @@ impl Registration {
     #[inline]
     pub fn poll_directly(&self, task: &Waker) {
         self.event_loop.direct.set(Some(task.clone()));
+    }
+
+    /// Wakes `task` after the reactor has been polled, so that other connections hear of their input
+    /// and get a turn first.
+    pub fn yield_now(&self, task: &Waker) {
+        self.event_loop.is_reactor_due.set(true);
+        _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(task));
     }
 
     fn address(&self) -> usize {

@@ -30,6 +30,24 @@ struct PoolQuotas {
     active: Quota,
 }
 
+/// One queue's quota for each namespace, by serial number.
+#[derive(Default)]
+pub(super) struct NamespaceQuotas(RefCell<Vec<(u64, Quota)>>);
+
+impl NamespaceQuotas {
+    #[inline]
+    pub(super) fn get(&self, serial: u64, make: impl FnOnce() -> Quota) -> Quota {
+        let mut known = self.0.borrow_mut();
+        if let Some((_, quota)) = known.iter().find(|it| it.0 == serial) {
+            return quota.clone();
+        }
+        if known.len() >= KEPT_NAMESPACES {
+            known.retain(|(_, quota)| !quota.is_idle());
+        }
+        known.push_mut((serial, make())).1.clone()
+    }
+}
+
 /// What one queue may hold.
 pub(crate) struct Admission {
     /// All that it has of the pool.
@@ -37,8 +55,8 @@ pub(crate) struct Admission {
     shared: Rc<PoolQuotas>,
     /// For data that goes to no backend.
     general: Quota,
-    /// Its use of each namespace, by serial number. A stalled backend fills only its own.
-    namespaces: RefCell<Vec<(u64, Quota)>>,
+    /// Its use of each namespace. A stalled backend fills only its own.
+    namespaces: NamespaceQuotas,
     /// The limit of `general`, and of each of those.
     quarter: usize,
     small_reserve: Quota,
@@ -64,7 +82,7 @@ impl Admission {
         let (queue, quarter) = (pool.quota().child(limit), limit / 4);
         Self {
             general: queue.child_with(&shared.main, quarter),
-            namespaces: RefCell::default(),
+            namespaces: NamespaceQuotas::default(),
             quarter,
             small_reserve: queue.child_with(&shared.small, quarter),
             active_reserve: queue.child_with(&shared.active, quarter),
@@ -93,17 +111,12 @@ impl Admission {
     /// The quota for data that goes to the backend of `channel`.
     #[inline]
     pub(super) fn for_backend(&self, channel: &Channel) -> Quota {
-        let (mut known, serial) = (self.namespaces.borrow_mut(), channel.namespace().serial);
-        if let Some((_, quota)) = known.iter().find(|it| it.0 == serial) {
-            return quota.clone();
-        }
-        if known.len() >= KEPT_NAMESPACES {
-            known.retain(|(_, quota)| !quota.is_idle());
-        }
-        let quota = self.queue.child_with(&channel.quota_under(&self.shared.main), self.quarter);
-        quota.set_owner(self.owner.get());
-        known.push((serial, quota.clone()));
-        quota
+        self.namespaces.get(channel.namespace().serial, || {
+            let disk = channel.quota_under(&self.shared.main);
+            let quota = self.queue.child_with(&disk, self.quarter);
+            quota.set_owner(self.owner.get());
+            quota
+        })
     }
 
     /// Waits for a permit for a buffer of `length` bytes, from one of this queue's quotas.
@@ -111,9 +124,10 @@ impl Admission {
         if let Some(permit) = quota.try_acquire(length) {
             return permit;
         }
+        stats.begin_buffer_wait();
         let (asked, mut request) = (Instant::now(), quota.acquire(length));
         let permit = poll_fn(|cx| request.poll_or(cx, || self.try_reserves(length))).await;
-        stats.count_buffer_wait(asked.elapsed());
+        stats.end_buffer_wait(asked.elapsed());
         permit
     }
 
@@ -139,9 +153,14 @@ impl Admission {
         self.queue.released() + self.heap_reserve.released()
     }
 
+    /// Whether a command of any queue waits for the pool.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.queue.waiters() > 0
+    }
+
     /// Whether another queue waits for memory that this one has.
     pub(crate) fn holds_others_up(&self) -> bool {
-        let namespaces = self.namespaces.borrow();
+        let namespaces = self.namespaces.0.borrow();
         let mut quotas = namespaces.iter().map(|(_, quota)| quota).chain([&self.general]);
         quotas.any(|quota| quota.holds_up_others_than(&self.queue))
     }

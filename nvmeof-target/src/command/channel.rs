@@ -14,12 +14,17 @@ use crate::model::reservation::Snapshot;
 use crate::model::stats::{Meter, TargetStats};
 use crate::{Nqn, Nsid};
 
+/// The most requests that one worker gives to one backend. It bounds what dead connections leave
+/// behind in a backend that has stalled.
+const MAX_REQUESTS: usize = 1024;
+
 /// A namespace as one worker serves it.
 pub(crate) struct Channel {
     pub(crate) export: Arc<Export>,
     open: Rc<Open>,
     worker: usize,
     is_shared: bool,
+    is_limited: bool,
     _in_use: watch::Receiver<()>,
 }
 
@@ -27,6 +32,7 @@ pub(crate) struct Channel {
 pub(crate) struct Open {
     pub(crate) handle: Handle,
     reservations: RefCell<Arc<Snapshot>>,
+    requests: Quota,
     /// One for each pool that it has been reached through.
     quotas: RefCell<Vec<(Quota, Quota)>>,
 }
@@ -34,7 +40,8 @@ pub(crate) struct Open {
 impl Open {
     pub(crate) fn new(namespace: &Namespace, handle: Handle) -> Rc<Self> {
         let reservations = RefCell::new(namespace.reservations.snapshot());
-        Rc::new(Self { handle, reservations, quotas: RefCell::default() })
+        let requests = Quota::new(MAX_REQUESTS);
+        Rc::new(Self { handle, reservations, requests, quotas: RefCell::default() })
     }
 }
 
@@ -42,7 +49,8 @@ impl Channel {
     pub(crate) fn new(export: Arc<Export>, open: Rc<Open>, worker: usize) -> Self {
         let (is_shared, in_use) =
             (export.namespace.sharing.is_some(), export.namespace.in_use.subscribe());
-        Self { export, open, worker, is_shared, _in_use: in_use }
+        let is_limited = export.rate_limit.is_set();
+        Self { export, open, worker, is_shared, is_limited, _in_use: in_use }
     }
 
     #[inline]
@@ -59,6 +67,18 @@ impl Channel {
     #[inline]
     pub(super) fn is_shared(&self) -> bool {
         self.is_shared
+    }
+
+    /// Whether it has a rate limit.
+    #[inline]
+    pub(super) fn is_limited(&self) -> bool {
+        self.is_limited
+    }
+
+    /// The quota for requests in its backend, which all queues of the worker draw on.
+    #[inline]
+    pub(super) fn requests(&self) -> &Quota {
+        &self.open.requests
     }
 
     /// The backend, if a command may use it in line. That skips taking over a shared disk, and

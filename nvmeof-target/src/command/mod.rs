@@ -9,6 +9,7 @@ mod channel;
 pub(crate) mod fabrics;
 pub(crate) mod io;
 pub(crate) mod opcodes;
+mod rate_limit;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -21,9 +22,11 @@ use nvme_proto::QueueId;
 
 pub(crate) use self::admission::Admission;
 pub(crate) use self::channel::{Channel, ChannelTable, Channels, Open};
+use self::rate_limit::RateLimits;
 pub(crate) use self::request::{
     Command, MAX_TRANSFER, Phase, QueueContext, Record, Request, SubmissionQueue,
 };
+use crate::model::TargetState;
 use crate::model::controller::{Controller, Instance};
 use crate::model::reservation::AccessCache;
 use crate::model::write_intent::IntentCache;
@@ -37,13 +40,20 @@ pub(crate) struct LiveQueue {
     pub(crate) instance: Cell<Option<Arc<Instance>>>,
     access: AccessCache,
     intents: IntentCache,
+    rate_limits: RateLimits,
 }
 
 impl LiveQueue {
-    fn new(id: QueueId, controller: Arc<Controller>, channels: &Channels) -> Self {
+    fn new(
+        id: QueueId,
+        controller: Arc<Controller>,
+        channels: &Channels,
+        target: &TargetState,
+    ) -> Self {
         let channels = channels.of(&controller.subsystem.nqn);
         let (instance, access, intents) = Default::default();
-        Self { id, controller, channels, instance, access, intents }
+        let rate_limits = RateLimits::new(target);
+        Self { id, controller, channels, instance, access, intents, rate_limits }
     }
 
     #[inline]

@@ -65,6 +65,15 @@ pub(crate) fn operation(opcode: Opcode) -> Operation {
     io(opcode).map_or(Operation::Other, |it| it.operation)
 }
 
+/// Whether an I/O command can cover many more blocks than it moves over the fabric.
+#[inline]
+pub(crate) fn is_long(opcode: Opcode) -> bool {
+    matches!(
+        opcode,
+        Opcode::VERIFY | Opcode::WRITE_ZEROES | Opcode::DATASET_MANAGEMENT | Opcode::COPY
+    )
+}
+
 fn all_io() -> impl Iterator<Item = (usize, IoOpcode)> {
     (0..=u8::MAX).filter_map(|code| Some((code.into(), io(Opcode(code))?)))
 }

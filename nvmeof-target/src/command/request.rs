@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use nvme_proto::{QueueId, Status, SubmissionEntry};
 use nvmeof_io::{Buffer, Permit, Pool};
 use nvmeof_transport::target::Tag;
 use tokio::time::Instant;
 
-use super::{Admission, LiveQueue};
+use super::{Admission, Channel, LiveQueue};
 use crate::completion::{Failure, Outcome, Reply, field};
 use crate::model::TargetState;
 
@@ -58,12 +59,12 @@ pub(crate) struct Record {
 /// What a command waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// A buffer or an event.
+    /// A rate limit, a buffer or an event.
     Waiting,
     /// The host's data. The fabric has its buffer, and must give that back before the command can
     /// end. A queue numbers its fetches in order.
     Fetching(u64),
-    /// A range that another command holds.
+    /// A range that another command holds, or a backend that has all the requests that it may.
     Locking,
     /// A backend, which has it or has had a part of it.
     Submitted,
@@ -81,7 +82,7 @@ impl Record {
         self.phase.get() == Phase::Submitted
     }
 
-    /// Moves on to `phase`. There is no way back from [`Phase::Submitted`].
+    /// Moves on to `phase`, unless it is in [`Phase::Submitted`].
     #[inline]
     pub(crate) fn advance(&self, phase: Phase) {
         if !self.is_submitted() {
@@ -110,6 +111,9 @@ pub(crate) trait QueueContext {
 
     /// Fails if the queue or its controller has ended, or KATO has passed in silence.
     fn check_alive(&self) -> Result<(), Failure>;
+
+    /// `command` has waited for a rate limit.
+    fn throttled(&self, _command: &Command, _waited: Duration) {}
 
     /// Connect has succeeded. The host may still have to authenticate.
     fn connected(&self, _: SubmissionQueue) {}
@@ -165,6 +169,22 @@ impl<'a> Request<'a> {
         buffer.fill(0);
         let result = fill(&mut buffer[..length as usize])?;
         Ok(Reply { result: result.into(), ..Reply::data(buffer) })
+    }
+
+    /// Waits for a place among the requests that the backend of `channel` may have. It comes after
+    /// the command's buffer and data, so that no host can sit on one, and before any lock.
+    pub(super) async fn enter(self, channel: &Channel) -> Result<Permit, Failure> {
+        if let Some(permit) = channel.requests().try_acquire(1) {
+            return Ok(permit);
+        }
+        self.context.check_alive()?;
+        self.record.advance(Phase::Locking);
+        Ok(channel.requests().acquire(1).await)
+    }
+
+    /// Says that a command for several namespaces is done with one, and so can be dropped again.
+    pub(super) fn leave(self) {
+        self.record.phase.set(Phase::Waiting);
     }
 
     /// Passes the point of no return: from here the command runs to its end, even if its

@@ -84,7 +84,7 @@ impl FakeQueue {
             &endpoint,
             Security::default(),
         );
-        let live = LiveQueue::new(QueueId(1), Arc::new(controller), &channels);
+        let live = LiveQueue::new(QueueId(1), Arc::new(controller), &channels, &target);
         let admission = Admission::new(&Worker::new(), &Pool::new(4 << 20), 4 << 20);
         Self { target, admission, live, life: RefCell::new(Ok(())) }
     }

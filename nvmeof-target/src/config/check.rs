@@ -195,8 +195,8 @@ fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), Broken
     let native = namespace.backend.block_size();
     if !native.is_power_of_two() || !(512..=MAX_BACKEND_BLOCK).contains(&native) {
         let rule = format!(
-            "its backend has blocks of {native} bytes, which no disk can have here; use a power of \
-             two from 512 to {MAX_BACKEND_BLOCK}"
+            "its backend has blocks of {native} bytes, which this target does not support; use a \
+             power of two from 512 to {MAX_BACKEND_BLOCK}"
         );
         return Err(("backend", rule));
     }

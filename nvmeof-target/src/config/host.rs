@@ -1,13 +1,14 @@
-//! A host's keys as they are configured, and the rules that they must keep.
+//! A host's keys and rate limits as they are configured, and the rules that they must keep.
 
 use std::collections::HashSet;
+use std::num::NonZeroU64;
 
 use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
 use nvmeof_fabrics::psk::ConfiguredKey;
 
 use crate::{Config, ConfigError, Nqn, Part, TlsPolicy};
 
-/// A host's keys. `Debug` does not show them.
+/// A host's keys and rate limits, all of which are optional. `Debug` shows no key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct HostConfig {
@@ -28,10 +29,14 @@ pub struct HostConfig {
     pub tls_key: Option<ConfiguredKey>,
     /// Refuses its name everywhere, as for a host that has lost its key. Default: no.
     pub locked: bool,
+    /// The most I/O commands in a second, on all its controllers together. Those over the limit wait.
+    pub max_iops: Option<NonZeroU64>,
+    /// The most bytes in a second that it reads, writes, compares, verifies and copies.
+    pub max_bandwidth: Option<NonZeroU64>,
 }
 
 impl HostConfig {
-    /// A host that has no keys yet.
+    /// A host that has no keys or limits yet.
     pub fn new(nqn: Nqn) -> Self {
         Self {
             nqn,
@@ -42,6 +47,8 @@ impl HostConfig {
             dhchap_discovery: true,
             tls_key: None,
             locked: false,
+            max_iops: None,
+            max_bandwidth: None,
         }
     }
 

@@ -11,6 +11,7 @@ mod section;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ pub struct Config {
     pub ports: Vec<PortConfig>,
     /// What hosts can connect to.
     pub subsystems: Vec<SubsystemConfig>,
-    /// The hosts that have keys.
+    /// The hosts that have keys or rate limits.
     pub hosts: Vec<HostConfig>,
     /// What discovery offers beyond this target's own subsystems.
     pub discovery: DiscoveryConfig,
@@ -57,7 +58,7 @@ impl Config {
         self
     }
 
-    /// Adds a host's keys.
+    /// Adds a host's keys and rate limits.
     #[must_use]
     pub fn with_host(mut self, host: HostConfig) -> Self {
         self.hosts.push(host);
@@ -239,6 +240,10 @@ pub struct NamespaceConfig {
     pub write_cache: bool,
     /// Which of the subsystem's hosts see it.
     pub hosts: Hosts,
+    /// The most I/O commands in a second, from all hosts together. Those over the limit wait.
+    pub max_iops: Option<NonZeroU64>,
+    /// The most bytes in a second that all hosts together read, write, compare, verify and copy.
+    pub max_bandwidth: Option<NonZeroU64>,
     /// What its storage is called in the log, such as a path. While it is [down](Self::down), this
     /// is all that finds the id that it had.
     pub name: Option<String>,
@@ -261,6 +266,8 @@ impl NamespaceConfig {
             read_only: false,
             write_cache: true,
             hosts: Hosts::Any,
+            max_iops: None,
+            max_bandwidth: None,
             name: None,
             outage: None,
         }

@@ -31,6 +31,11 @@ pub enum Workers {
     Pinned(Vec<usize>),
     /// This many tasks on the caller's `LocalSet`, and no threads. With tokio's clock paused and
     /// the in-memory fabric, a run is then repeatable. These workers never poll.
+    ///
+    /// # Panics
+    ///
+    /// [`Target::start`](crate::Target::start) panics with these if it is not called inside a
+    /// `LocalSet`.
     Local(usize),
 }
 

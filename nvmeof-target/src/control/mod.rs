@@ -7,6 +7,7 @@ mod aens;
 mod disks;
 mod layouts;
 mod listen;
+mod rate_limits;
 mod report;
 mod sharing;
 pub(crate) mod snapshot;
@@ -146,12 +147,14 @@ impl Control {
         // Hosts go before their disks do. A lost connection makes them try another path, while
         // "invalid namespace" would make them fail the I/O.
         self.ports.close_all_but(&ports).await;
+        target.host_limiters.replace(&config.hosts);
         policy::apply(&self.target, config.hosts);
         let staying = dismiss_hosts(&old, &layouts);
         for worker in &self.workers {
             let layouts = Arc::clone(&layouts);
             worker.run(async move |worker| Ok(worker.install(&layouts))).await?;
         }
+        rate_limits::apply(&old, &layouts);
 
         let subsystems = layouts
             .iter()

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use nvmeof_io::Offload;
 use tokio::sync::{Mutex, mpsc, watch};
 
 use super::snapshot::Monitor;
@@ -10,8 +11,9 @@ use super::{Control, Pending};
 use crate::model::TargetState;
 use crate::model::discovery::Offer;
 use crate::model::port::PortStatus;
+use crate::model::reservation::PtplStore;
 use crate::worker::{Placement, WorkerHandle};
-use crate::{Config, Error, Nqn, Nsid, Options, Workers};
+use crate::{Config, Error, Nqn, Nsid, Options, Uuid, Workers};
 
 /// A running target.
 ///
@@ -106,6 +108,25 @@ impl Target {
     pub async fn accept(&self, subsystem: &Nqn, nsid: Nsid) -> Result<bool, Error> {
         let (control, namespace) = (Arc::clone(&self.control), (subsystem.clone(), nsid));
         self.control_worker.run(async move |_| control.lock().await.accept(namespace).await).await
+    }
+
+    /// Deletes the reservations that the state directory keeps for the namespace with this
+    /// [UUID](crate::status::NamespaceStatus::uuid), if it has any.
+    ///
+    /// They outlast the removal of a namespace, since its disk may be served again. Call this when
+    /// the disk itself is deleted, so that a new one with its identity does not inherit them. It is
+    /// an error while the namespace is configured, or is still being removed.
+    pub async fn forget_reservations(&self, uuid: Uuid) -> Result<(), Error> {
+        let (control, state) = (Arc::clone(&self.control), Arc::clone(&self.state));
+        let forget = async move |_| {
+            let _no_change = control.lock().await;
+            if state.has_namespace(uuid) {
+                return Err(Error::Invalid(format!("the namespace {uuid} has not been removed")));
+            }
+            let store = PtplStore::lasting(state.state_dir.as_ref(), uuid);
+            Ok(Offload::default().run(move || store.clear()).await?)
+        };
+        self.control_worker.run(forget).await
     }
 
     /// How each port is doing, in the order of the configuration.

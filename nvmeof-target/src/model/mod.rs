@@ -8,6 +8,7 @@ mod identity;
 pub(crate) mod namespace;
 pub(crate) mod port;
 pub(crate) mod queue;
+pub(crate) mod rate_limit;
 pub(crate) mod reservation;
 pub(crate) mod security;
 pub(crate) mod stats;
@@ -26,11 +27,12 @@ use self::controller::Controller;
 use self::history::History;
 use self::namespace::Export;
 use self::port::Port;
+use self::rate_limit::HostLimiters;
 use self::security::Keyring;
 use self::stats::TargetStats;
 use self::subsystem::Subsystem;
 use self::write_intent::WriteIntents;
-use crate::{Limits, Nqn, Options, StateDir, StateError};
+use crate::{Limits, Nqn, Options, StateDir, StateError, Uuid};
 
 pub(crate) struct TargetState {
     pub(crate) limits: Limits,
@@ -44,6 +46,7 @@ pub(crate) struct TargetState {
     pub(crate) discovery: Arc<Subsystem>,
     pub(crate) discovery_service: discovery::Service,
     pub(crate) keyring: Arc<Keyring>,
+    pub(crate) host_limiters: Arc<HostLimiters>,
     pub(crate) stats: TargetStats,
     /// The namespaces that wait for their backends to close, by serial number.
     pub(crate) removing: Mutex<BTreeMap<u64, (Nqn, Arc<Export>)>>,
@@ -74,6 +77,7 @@ impl TargetState {
             discovery: Arc::new(Subsystem::discovery(Nqn::discovery())),
             discovery_service: discovery::Service::default(),
             keyring: Arc::new(Keyring::new(&options.workers)),
+            host_limiters: Arc::default(),
             stats: TargetStats::default(),
             removing: Mutex::default(),
             disk_changed: Arc::default(),
@@ -97,6 +101,15 @@ impl TargetState {
 
     pub(crate) fn begin_removal(&self, serial: u64, subsystem: &Nqn, export: &Arc<Export>) {
         self.removing.lock().insert(serial, (subsystem.clone(), Arc::clone(export)));
+    }
+
+    /// Whether a namespace with this UUID is configured, or is being removed.
+    pub(crate) fn has_namespace(&self, uuid: Uuid) -> bool {
+        let is_meant = |export: &Arc<Export>| export.namespace.uuid == uuid;
+        let topology = self.topology.load_full();
+        let mut layouts = topology.subsystems.values().map(|it| it.layout.load_full());
+        layouts.any(|it| it.exports.values().chain(it.hidden.values()).any(is_meant))
+            || self.removing.lock().values().any(|(_, export)| is_meant(export))
     }
 
     /// The controllers of all subsystems and of discovery.

@@ -18,6 +18,7 @@ use crate::model::TargetState;
 use crate::model::history::LastServed;
 use crate::model::identity::{Fingerprint, default_uuid};
 use crate::model::port::Port;
+use crate::model::rate_limit::{RateLimit, RateLimiter};
 use crate::model::reservation::{PtplStore, Reservations};
 use crate::model::stats::Meters;
 use crate::model::write_intent::DiskIntents;
@@ -44,6 +45,7 @@ pub(crate) struct Namespace {
     /// Cloned by each command that changes blocks in several steps, for as long as it does.
     pub(crate) stepwise: Arc<()>,
     pub(crate) reservations: Arc<Reservations>,
+    pub(crate) limiter: Arc<RateLimiter>,
     /// If other servers export it too, with the standing that hosts were last told of.
     pub(crate) sharing: Option<Arc<dyn Sharing>>,
     pub(crate) reported_standing: Mutex<Option<Standing>>,
@@ -74,6 +76,7 @@ pub(crate) struct Export {
     /// Whether every change is flushed before it completes.
     pub(crate) writes_through: bool,
     pub(crate) hosts: Hosts,
+    pub(crate) rate_limit: RateLimit,
 }
 
 impl Namespace {
@@ -116,6 +119,7 @@ impl Namespace {
             // Writes still in flight under the backend's old name stay ahead of new ones.
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
             stepwise: Arc::default(),
+            limiter: Arc::default(),
             reservations: match earlier.filter(|it| it.uuid == uuid && keeps_reservations(it)) {
                 Some(same_disk) => Arc::clone(&same_disk.reservations),
                 None => Arc::new(match &sharing {
@@ -232,6 +236,7 @@ impl Export {
             read_only: config.read_only || storage.is_read_only(),
             writes_through: !config.write_cache && storage.has_write_cache(),
             hosts: config.hosts.clone(),
+            rate_limit: RateLimit { iops: config.max_iops, bandwidth: config.max_bandwidth },
             namespace,
         }
     }

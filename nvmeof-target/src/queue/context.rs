@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nvme_proto::{CompletionEntry, Opcode, Status};
 use nvmeof_io::Buffer;
@@ -157,6 +158,10 @@ impl QueueContext for Connection {
         } else {
             Ok(())
         }
+    }
+
+    fn throttled(&self, command: &Command, waited: Duration) {
+        self.metering.note_throttled(command, waited);
     }
 
     fn connected(&self, sq: SubmissionQueue) {

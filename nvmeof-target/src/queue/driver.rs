@@ -18,11 +18,10 @@ use super::dispatch::{Dispatcher, Work};
 use super::panics::{Panic, catch};
 use super::requests::Requests;
 use super::timeouts::{Active, Expiry, Progress, STALLED_TICKS, TICK, Timeouts, next_tick};
-use crate::command::{Command, Phase, Record};
+use super::turn::Turn;
+use crate::command::{Command, LiveQueue, Phase, Record};
 use crate::model::queue::Order;
 
-/// After this many events the worker's other connections get a turn.
-const EVENTS_PER_ROUND: usize = 256;
 /// Completions leave once there are this many, or as many bytes as the fabric wants, even if more
 /// commands wait. The host then works on them while we do the rest.
 const BATCH_COMPLETIONS: usize = 64;
@@ -54,6 +53,8 @@ pub(super) struct Driver<F> {
     timer: Pin<Box<Sleep>>,
     /// The interval that the timer was set for, while it runs.
     armed: Option<Duration>,
+    /// Whether the fabric still had something to send when it was last told to.
+    has_unsent: bool,
 }
 
 impl<F: Future<Output = ()>> Driver<F> {
@@ -74,6 +75,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             requests: Requests::new(),
             timer: Box::pin(sleep(Duration::ZERO)),
             armed: None,
+            has_unsent: false,
         }
     }
 
@@ -88,8 +90,8 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         self.obey_orders(cx)?;
-        let mut events = 0;
-        while events < EVENTS_PER_ROUND {
+        let mut turn = Turn::default();
+        while !turn.is_over() {
             // Matched where it lies: each move of a command costs a stall in the store buffer.
             let event = match &mut *self.connection.fabric.borrow_mut() {
                 Some(queue) => queue.poll_event(cx),
@@ -99,14 +101,17 @@ impl<F: Future<Output = ()>> Driver<F> {
                 Poll::Ready(Ok(Event::Command { tag, ref entry, length, .. })) => {
                     let command =
                         Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
+                    turn.count(&command);
                     self.accept(&command, length.map(drop))?;
                 }
-                Poll::Ready(Ok(Event::Data { tag, data, .. })) => self.requests.deliver(tag, data),
-                Poll::Ready(Ok(_)) => {}
+                Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
+                    turn.count_bytes(data.as_ref().map_or(0, |it| it.len()));
+                    self.requests.deliver(tag, data);
+                }
+                Poll::Ready(Ok(_)) => turn.count_bytes(0),
                 Poll::Ready(Err(error)) => return Err(End::Transport(error)),
                 Poll::Pending => break,
             }
-            events += 1;
             let (completions, bytes) = self.connection.unflushed.get();
             if completions >= BATCH_COMPLETIONS
                 || bytes >= self.connection.life.endpoint.fabric.batch_size
@@ -114,7 +119,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                 self.flush(cx)?;
             }
         }
-        let has_resumed = self.requests.run_woken(cx);
+        let has_resumed = self.run_woken(cx);
         self.flush(cx)?;
         if self.connection.life.state().is_disconnecting() {
             match self.requests.len() {
@@ -123,12 +128,23 @@ impl<F: Future<Output = ()>> Driver<F> {
                 _ => {}
             }
         }
-        if events == EVENTS_PER_ROUND {
-            cx.waker().wake_by_ref();
+        if turn.is_over() {
+            self.registration.yield_now(cx.waker());
         }
         self.check_timeouts(cx)?;
-        self.tell_worker(cx, events > 0 || has_resumed);
+        self.tell_worker(cx, turn.has_begun() || has_resumed);
         Ok(())
+    }
+
+    /// Gives the commands that wait a turn apart from the new ones, so that neither kind starves the
+    /// other. Says whether any went on.
+    #[inline]
+    fn run_woken(&mut self, cx: &Context<'_>) -> bool {
+        let turn = self.requests.run_woken(cx);
+        if turn.is_over() {
+            self.registration.yield_now(cx.waker());
+        }
+        turn.has_begun()
     }
 
     /// Says what this round did, and what the next one waits for.
@@ -167,7 +183,9 @@ impl<F: Future<Output = ()>> Driver<F> {
             return Err(panic.into());
         }
         self.connection.prepare_flush();
-        match self.connection.with_fabric(|queue| queue.poll_flush(cx)) {
+        let flushed = self.connection.with_fabric(|queue| queue.poll_flush(cx));
+        self.has_unsent = matches!(flushed, Some(Poll::Pending));
+        match flushed {
             Some(Poll::Ready(Err(error))) => Err(End::Transport(error)),
             _ => Ok(()),
         }
@@ -217,9 +235,20 @@ impl<F: Future<Output = ()>> Driver<F> {
                 buffers_returned: connection.admission.released(),
                 waits_for_storage: self.requests.phases().any(in_storage),
                 oldest_fetch: self.requests.phases().filter_map(fetch).min(),
+                has_unsent: self.has_unsent,
+                buffers_are_wanted: connection.admission.has_waiters(),
                 others_need_buffers: connection.admission.holds_others_up()
                     || connection.with_fabric(|queue| queue.holds_others_up()) == Some(true),
             };
+            if self.timeouts.are_buffers_kept(Instant::now(), active, progress)
+                && let Some(LiveQueue { controller, .. }) = state.live().map(|it| &**it)
+            {
+                throttled!(
+                    warn,
+                    "commands wait for buffers that completed commands of {controller} still \
+                     hold: a backend must drop the buffer of a write when that completes"
+                );
+            }
             drop(state);
             match self.timeouts.check(Instant::now(), active, progress) {
                 None => {}
@@ -243,7 +272,7 @@ impl<F: Future<Output = ()>> Driver<F> {
         }
     }
 
-    /// Drops the commands that no backend has, closes the connection, and waits for the rest.
+    /// Drops the commands that no backend has, and closes the connection.
     pub(super) async fn close(&mut self, end: &End) {
         let connection = Rc::clone(&self.connection);
         self.registration.set_interest(Interest::Backend);
@@ -270,6 +299,10 @@ impl<F: Future<Output = ()>> Driver<F> {
             }
             _ = catch(|| drop(queue)).inspect_err(|panic| self.report(panic));
         }
+    }
+
+    /// Waits for the commands that outlive the connection.
+    pub(super) async fn drain(&mut self) {
         while timeout(TICK, poll_fn(|cx| self.poll_drained(cx))).await.is_err() {
             self.report_stalls();
         }
@@ -290,7 +323,7 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     /// Gets on with the commands that outlive the connection.
     fn poll_submitted(&mut self, cx: &Context<'_>) {
-        self.requests.run_woken(cx);
+        self.run_woken(cx);
         if let Some(panic) = self.requests.panic.take() {
             self.report(&panic);
         }

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -62,6 +63,13 @@ impl Metering {
             Some((_, batch)) => add(batch),
             None => add(&mut answered.push_mut((kind, Batch::default())).1),
         }
+    }
+
+    pub(super) fn note_throttled(&self, command: &Command, waited: Duration) {
+        let operation = opcodes::operation(command.entry.opcode());
+        let kind = Kind { nsid: command.entry.nsid(), operation, arrival: self.arrival() };
+        let batch = Batch { throttled_micros: waited.as_micros() as u64, ..Batch::default() };
+        self.answered.borrow_mut().push((kind, batch));
     }
 
     /// Moves what was noted to the meters. It comes before the answers are sent, so a host never

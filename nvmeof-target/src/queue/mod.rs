@@ -12,6 +12,7 @@ mod panics;
 mod requests;
 mod timeouts;
 mod trace;
+mod turn;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -58,7 +59,7 @@ impl Accepted {
 }
 
 pub(crate) async fn serve(
-    Accepted { incoming, mut orders, member, permit: _permit }: Accepted,
+    Accepted { incoming, mut orders, member, permit }: Accepted,
     target: &Arc<TargetState>,
     worker: &Worker,
     channels: &Rc<Channels>,
@@ -106,6 +107,9 @@ pub(crate) async fn serve(
         report(stats, peer, &end, Fault::Transport);
     }
     driver.close(&end).await;
+    // What is left counts against its backends, which may never finish it.
+    drop(permit);
+    driver.drain().await;
     if !matches!(end, End::Expired(Expiry::Connect)) {
         life.report_hang_up(stats);
     }

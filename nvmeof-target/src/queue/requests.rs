@@ -3,6 +3,7 @@
 //! Each is a record and a future in a slot that is used again and again, so running one allocates
 //! nothing.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use nvmeof_transport::target::Tag;
 use parking_lot::Mutex;
 
 use super::panics::{Panic, catch};
+use super::turn::Turn;
 use crate::command::{Phase, Record};
 
 pub(super) struct Requests<F> {
@@ -23,8 +25,8 @@ pub(super) struct Requests<F> {
     /// How many of those are in [`Phase::Submitted`].
     submitted: usize,
     woken: Arc<Mutex<Woken>>,
-    /// Swapped with the list in `woken`, so that both keep their capacity.
-    due: Vec<Tag>,
+    /// Those that are next. It is swapped with the list in `woken`, so both keep their capacity.
+    due: VecDeque<Tag>,
     /// The first panic that has ended one of them.
     pub(super) panic: Option<Panic>,
 }
@@ -39,7 +41,7 @@ struct Slot<F> {
 
 #[derive(Default)]
 struct Woken {
-    tags: Vec<Tag>,
+    tags: VecDeque<Tag>,
     connection: Option<Waker>,
 }
 
@@ -57,7 +59,7 @@ impl Wake for Signal {
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.is_listed.swap(true, SeqCst) {
             let mut woken = self.woken.lock();
-            woken.tags.push(self.tag);
+            woken.tags.push_back(self.tag);
             let connection = woken.connection.take();
             drop(woken);
             if let Some(connection) = connection {
@@ -162,10 +164,11 @@ impl<F: Future<Output = ()>> Requests<F> {
         self.running < before
     }
 
-    /// Drops the commands that no backend has.
+    /// Drops the commands that no backend has, and the slots that are then free.
     pub(super) fn cancel_unsubmitted(&mut self) {
         let tags = self.running().filter(|it| !it.is_submitted()).map(|it| it.command.tag);
         Vec::from_iter(tags).into_iter().for_each(|tag| self.free(tag));
+        self.slots.iter_mut().for_each(|slot| _ = slot.take_if(|it| it.future.is_none()));
     }
 
     fn resume(&mut self, tag: Tag) {
@@ -174,7 +177,8 @@ impl<F: Future<Output = ()>> Requests<F> {
         {
             let was_submitted = slot.record.is_submitted();
             let progress = catch(|| future.poll(&mut Context::from_waker(&slot.waker)));
-            self.submitted += usize::from(slot.record.is_submitted() && !was_submitted);
+            self.submitted += usize::from(slot.record.is_submitted());
+            self.submitted -= usize::from(was_submitted);
             match progress {
                 Ok(Poll::Pending) => return,
                 Ok(Poll::Ready(())) => {}
@@ -196,25 +200,23 @@ impl<F: Future<Output = ()>> Requests<F> {
         self.running -= 1;
     }
 
-    /// Resumes all that have been woken, and arranges for `cx` to hear of the next. Says whether
-    /// there were any.
-    pub(super) fn run_woken(&mut self, cx: &Context<'_>) -> bool {
-        if self.is_empty() {
-            return false;
-        }
-        let mut due = std::mem::take(&mut self.due);
-        let mut woken = self.woken.lock();
-        std::mem::swap(&mut woken.tags, &mut due);
-        woken.connection = Some(cx.waker().clone());
-        drop(woken);
-        let were_any = !due.is_empty();
-        for tag in due.drain(..) {
+    /// Resumes those that have been woken, in order, for one turn. Unless that is over, `cx` will
+    /// hear of the next.
+    pub(super) fn run_woken(&mut self, cx: &Context<'_>) -> Turn {
+        let mut turn = Turn::default();
+        while !self.is_empty() && !turn.is_over() {
+            if self.due.is_empty() {
+                let mut woken = self.woken.lock();
+                std::mem::swap(&mut woken.tags, &mut self.due);
+                woken.connection = self.due.is_empty().then(|| cx.waker().clone());
+            }
+            let Some(tag) = self.due.pop_front() else { break };
             if let Some(slot) = &self.slots[usize::from(tag.0)] {
                 slot.signal.is_listed.store(false, SeqCst);
+                turn.count(&slot.record.command);
+                self.resume(tag);
             }
-            self.resume(tag);
         }
-        self.due = due;
-        were_any
+        turn
     }
 }

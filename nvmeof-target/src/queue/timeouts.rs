@@ -40,6 +40,10 @@ pub(super) struct Progress {
     pub(super) oldest_fetch: Option<u64>,
     /// If so, it is not the host's fault that buffers are held.
     pub(super) waits_for_storage: bool,
+    /// The fabric has answers that the host has yet to read.
+    pub(super) has_unsent: bool,
+    /// A command of any queue waits for a buffer.
+    pub(super) buffers_are_wanted: bool,
     pub(super) others_need_buffers: bool,
 }
 
@@ -62,6 +66,7 @@ pub(super) struct Timeouts {
     buffers: IdleTimer,
     fetch: IdleTimer,
     fuse: IdleTimer,
+    kept: IdleTimer,
 }
 
 impl Active {
@@ -93,7 +98,23 @@ impl Timeouts {
             buffers: IdleTimer::default(),
             fetch: IdleTimer::default(),
             fuse: IdleTimer::default(),
+            kept: IdleTimer::default(),
         }
+    }
+
+    /// Whether buffers that are wanted have not come back, though no command or transfer has them.
+    /// It says so once for each stall timeout.
+    pub(super) fn are_buffers_kept(
+        &mut self,
+        now: Instant,
+        active: Active,
+        progress: Progress,
+    ) -> bool {
+        let are_in_use =
+            progress.waits_for_storage || progress.oldest_fetch.is_some() || progress.has_unsent;
+        let are_missed = active.holds_buffers && progress.buffers_are_wanted && !are_in_use;
+        let idle = self.kept.observe(now, are_missed.then_some(progress.buffers_returned));
+        self.kept.0.take_if(|_| idle >= self.stall_timeout).is_some()
     }
 
     pub(super) fn check(

@@ -91,3 +91,33 @@ fn a_socket_that_never_starts_its_handshake_is_closed() {
         assert_eq!(socket.read(&mut [0]).await.unwrap(), 0);
     });
 }
+
+#[test]
+fn dead_connections_to_a_stalled_disk_keep_no_place_and_leave_a_bounded_number_of_requests() {
+    for nsid in [1, ALL] {
+        simulate(async {
+            let mut plan = Plan::memory();
+            plan.limits.connections = 2;
+            let rig = plan.start().await;
+            rig.disks[0].stall(true);
+            for _ in 0..20 {
+                let (admin, mut io) = rig.host().await;
+                (0..128).for_each(|_| _ = io.send(flush(nsid)));
+                assert!(io.is_quiet().await);
+                drop((admin, io));
+                pause(5000).await;
+            }
+            assert_eq!((rig.disks[0].calls().len(), rig.connections()), (1024, 1024 / 128));
+
+            let (mut admin, mut io) = rig.host().await;
+            let (aborted, waiting) = (io.send(read(1, 0, 1)), io.send(read(1, 8, 1)));
+            io.ok(read(2, 0, 1)).await;
+            assert_eq!(rig.disks[0].calls().len(), 0);
+            admin.ok(abort(1, aborted)).await;
+            assert_eq!(io.wait(aborted).await.status, 0x0007);
+            rig.disks[0].stall(false);
+            assert_eq!(io.wait(waiting).await.status, 0);
+            assert_eq!(rig.disks[0].calls(), ["read 8..9"]);
+        });
+    }
+}

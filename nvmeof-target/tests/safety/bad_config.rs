@@ -64,7 +64,7 @@ const MISTAKES: &[(&str, Mistake)] = &[
         add(it).nsid = Some(Nsid(1));
     }),
     ("less than one block", |it| add_model(it, |state| state.size = 0)),
-    ("no disk can have", |it| add_model(it, |state| state.block_size = 520)),
+    ("does not support", |it| add_model(it, |state| state.block_size = 520)),
     ("512 to 131072", |it| add_model(it, |state| state.block_size = 256 << 10)),
     ("cannot open namespace 2", |it| add_model(it, |it| it.open_error = Some(ErrorKind::Other))),
 ];

@@ -83,7 +83,7 @@ pub(super) fn status(status: Status) -> String {
         _ = writeln!(text, "\nSubsystem {}", plain::text(subsystem.nqn.as_str()));
         let header = "NSID|BACKEND|SIZE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
-        for line in subsystem.namespaces.iter().flat_map(troubles) {
+        for line in subsystem.namespaces.iter().flat_map(|it| troubles(it).chain(throttled(it))) {
             _ = writeln!(text, "  {}", plain::text(&line));
         }
         text += &controllers(&subsystem.controllers);
@@ -111,6 +111,14 @@ fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
         )
     });
     namespace.down.iter().map(move |cause| format!("Namespace {nsid} is down: {cause}")).chain(lost)
+}
+
+fn throttled(namespace: &status::Namespace) -> Option<String> {
+    let (nsid, io) = (namespace.nsid, &namespace.io);
+    let seconds: f64 = io.values().map(|counters| counters.throttled_seconds).sum();
+    (seconds > 0.0).then(|| {
+        format!("Commands for namespace {nsid} have been throttled for {seconds:.1}s in all")
+    })
 }
 
 fn controllers(controllers: &[Controller]) -> String {

@@ -67,6 +67,17 @@ fn each_kind_of_flag_reaches_the_file_and_the_listing() {
 }
 
 #[test]
+fn rate_limits_are_set_by_flags_and_need_no_key() {
+    let (scratch, _server) = start("");
+    scratch.admin("namespace add disks null:1M --max-iops 2000 --max-bandwidth 1MiB");
+    scratch.admin("host add a --max-iops 50 --max-bandwidth 4k");
+    for (list, limits) in [("namespace list disks", [2000, 1 << 20]), ("host list", [50, 4096])] {
+        let listed = &scratch.admin_json(list)[0];
+        assert_eq!(json!([listed["max_iops"], listed["max_bandwidth"]]), json!(limits));
+    }
+}
+
+#[test]
 fn a_bad_flag_has_exit_status_2() {
     let scratch = Scratch::new();
     for (command, cause) in [

@@ -31,7 +31,7 @@ pub(super) struct InCapsule {
 
 impl InCapsule {
     pub(super) fn set_aside(&mut self, data: &[u8], memory: &Memory) -> SetAside {
-        let permit = self.next.take().or_else(|| memory.try_acquire(data.len()));
+        let permit = self.next.take().or_else(|| memory.try_set_aside(data.len()));
         self.uncounted += if permit.is_none() { data.len() } else { 0 };
         SetAside { data: data.into(), permit }
     }
@@ -57,7 +57,7 @@ impl InCapsule {
         memory: &Memory,
         has_transfers: bool,
     ) -> Poll<()> {
-        self.next = self.next.take().or_else(|| memory.try_acquire(CAPSULE_DATA_SIZE));
+        self.next = self.next.take().or_else(|| memory.try_set_aside(CAPSULE_DATA_SIZE));
         if self.next.is_some() || !has_transfers || memory.peer == Peer::Unauthenticated {
             self.stop_waiting();
             return if self.next.is_some() { Poll::Ready(()) } else { Poll::Pending };

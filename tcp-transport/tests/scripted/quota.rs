@@ -41,6 +41,20 @@ impl<'a> Flood<'a> {
         flood
     }
 
+    /// From a host that has moved data.
+    async fn active(bytes: &'a [u8]) -> Self {
+        let mut busy = Self::new(bytes).await;
+        for id in 0..3 {
+            busy.peer.send(&PLAIN.read(id, MIB)).await;
+            let (tag, _) = busy.target.command().await;
+            busy.target.succeed(tag, id, payload(&[0; MIB]));
+            let answer = [PLAIN.c2h_data(LAST, id, 0, &[0; MIB]), PLAIN.response(id, 0)].concat();
+            _ = poll_once(|cx| busy.target.0.poll_event(cx)).await;
+            tokio::join!(busy.target.flush(), busy.peer.expect(&answer));
+        }
+        busy
+    }
+
     /// Goes on until the target takes no more.
     async fn run(&mut self) {
         let mut idle_rounds = 0;
@@ -118,17 +132,21 @@ async fn connections_whose_transfers_are_behind_waiting_data_take_turns() {
 async fn a_host_that_has_moved_data_is_not_held_up_by_those_that_have_not() {
     let writes = writes(250);
     let _floods = use_the_memory_up(&writes).await;
-    let mut busy = Flood::new(&writes).await;
-    for id in 0..3 {
-        busy.peer.send(&PLAIN.read(id, MIB)).await;
-        let (tag, _) = busy.target.command().await;
-        busy.target.succeed(tag, id, payload(&[0; MIB]));
-        let answer = [PLAIN.c2h_data(LAST, id, 0, &[0; MIB]), PLAIN.response(id, 0)].concat();
-        _ = poll_once(|cx| busy.target.0.poll_event(cx)).await;
-        tokio::join!(busy.target.flush(), busy.peer.expect(&answer));
-    }
+    let mut busy = Flood::active(&writes).await;
     busy.run().await;
     assert_eq!(busy.commands.len(), 250);
+}
+
+#[tokio::test]
+async fn the_waiting_data_of_active_hosts_takes_only_half_of_the_memory() {
+    let (writes, mut floods) = (writes(250), Vec::new());
+    for _ in 0..8 {
+        let mut flood = Flood::active(&writes).await;
+        flood.run().await;
+        floods.push(flood);
+    }
+    let waiting = floods.iter().map(|flood| flood.commands.len() * CAPSULE).sum::<usize>();
+    assert!((12 * MIB..17 * MIB).contains(&waiting), "{waiting} bytes");
 }
 
 #[tokio::test]

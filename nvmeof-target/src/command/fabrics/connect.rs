@@ -121,7 +121,7 @@ pub(super) async fn finish(
         }
     };
     controller.keep_alive.note_command();
-    let queue = Rc::new(LiveQueue::new(id, controller, &life.channels));
+    let queue = Rc::new(LiveQueue::new(id, controller, &life.channels, context.target()));
     queue.instance.set(instance);
     context.authenticated(&queue);
     let state = if security.awaits_tls { QueueState::AwaitingTls } else { QueueState::Live };

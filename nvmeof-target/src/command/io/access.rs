@@ -37,7 +37,9 @@ fn not_found(queue: &LiveQueue, nsid: Nsid) -> Failure {
 pub(crate) struct Grant {
     nsid: Nsid,
     class: AccessClass,
-    namespace_serial: u64,
+    /// Whether its host or its namespace has a rate limit.
+    pub(super) is_limited: bool,
+    pub(super) namespace_serial: u64,
     reservation_version: u64,
 }
 
@@ -51,6 +53,7 @@ impl Grant {
         let grant = Self {
             nsid: channel.export.nsid,
             class,
+            is_limited: queue.rate_limits.apply_to(&queue.controller.host.nqn, channel),
             namespace_serial: channel.namespace().serial,
             reservation_version: channel.reservations().version,
         };

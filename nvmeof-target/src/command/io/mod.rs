@@ -20,6 +20,7 @@ use super::opcodes::{self, AccessClass};
 use super::{Command, LiveQueue, QueueContext, Request};
 use crate::Nsid;
 use crate::completion::{Failure, Outcome, Reply};
+use crate::model::rate_limit::Cost;
 
 pub(crate) enum Started {
     Done(Reply),
@@ -68,6 +69,11 @@ pub(crate) async fn execute(
         return Box::pin(flush_broadcast(request, queue)).await;
     };
     let task = Task::new(request, queue, grant);
+    // Fencing does not wait for a rate limit.
+    if grant.is_limited && !grant.is_for_reservations() {
+        let cost = nvm::cost(&command, task.channel()?.namespace().block_size);
+        task.throttle(cost).await?;
+    }
     let permit = if buffer_size > 0 { Some(task.admit(buffer_size).await?) } else { None };
     nvm::execute(&task, command, permit).await
 }
@@ -76,13 +82,17 @@ pub(crate) async fn execute(
 async fn flush_broadcast(request: Request<'_>, queue: &LiveQueue) -> Outcome {
     let mut result = Ok(Reply::default());
     for nsid in queue.channels.nsids() {
-        if let Ok(channel) = find_namespace(queue, nsid) {
-            let flushed = async {
-                let grant = Grant::new(queue, &channel, AccessClass::Flush)?;
-                nvm::flush(&Task::new(request, queue, grant)).await
-            };
-            result = result.and(flushed.await);
-        }
+        let Ok(channel) = find_namespace(queue, nsid) else { continue };
+        let grant = Grant::new(queue, &channel, AccessClass::Flush);
+        // Its removal must not wait for a rate limit.
+        drop(channel);
+        let flushed = async {
+            let task = Task::new(request, queue, grant?);
+            task.throttle(Cost { commands: 1, bytes: 0 }).await?;
+            nvm::flush(&task).await
+        };
+        result = result.and(flushed.await);
+        request.leave();
     }
     result
 }
@@ -94,8 +104,10 @@ pub(super) async fn flush_all(request: Request<'_>, queue: &LiveQueue) -> Result
         if let Ok(channel) = find_namespace(queue, nsid)
             && channel.export.outage.is_none()
         {
+            let _place = request.enter(&channel).await?;
             request.submit()?;
             result = result.and(Attempt::Sync.judge(&channel, channel.io().flush().await));
+            request.leave();
         }
     }
     result

@@ -1,7 +1,9 @@
 //! The steps that I/O commands share on their way to a backend.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use nvmeof_backends::{BlockIo as _, Tenure};
 use nvmeof_io::{Access, Permit, RangeGuard};
@@ -11,6 +13,7 @@ use super::backend::{self, Attempt};
 use super::durability::{check_nothing_lost, is_covered, may_cache};
 use crate::command::{Channel, LiveQueue, Phase, Request};
 use crate::completion::Failure;
+use crate::model::rate_limit::Cost;
 
 /// A locked range, of a disk that no other server can take meanwhile.
 type Hold<'a> = (RangeGuard<'a>, Option<Tenure>);
@@ -20,11 +23,31 @@ pub(super) struct Task<'a> {
     pub(super) request: Request<'a>,
     pub(super) queue: &'a LiveQueue,
     grant: Grant,
+    /// Its place among the requests of the backend, which it keeps to its end.
+    place: OnceCell<Permit>,
 }
 
 impl<'t> Task<'t> {
     pub(super) fn new(request: Request<'t>, queue: &'t LiveQueue, grant: Grant) -> Self {
-        Self { request, queue, grant }
+        Self { request, queue, grant, place: OnceCell::new() }
+    }
+
+    /// Waits for the rate limits, if it has any. It must hold no buffer, lock or channel.
+    pub(super) async fn throttle(&self, cost: Cost) -> Result<(), Failure> {
+        if !self.grant.is_limited {
+            return Ok(());
+        }
+        let (host, serial) = (&self.queue.controller.host.nqn, self.grant.namespace_serial);
+        let limiter = || Ok(Arc::clone(&self.recheck()?.namespace().limiter));
+        self.queue.rate_limits.wait(self.request, (host, serial), cost, limiter).await
+    }
+
+    /// Waits until the backend may have one more request, unless this is one of them already.
+    pub(super) async fn enter(&self, channel: &Channel) -> Result<(), Failure> {
+        if self.place.get().is_none() {
+            _ = self.place.set(self.request.enter(channel).await?);
+        }
+        Ok(())
     }
 
     /// Waits for the buffer that the command will give to the backend.
@@ -81,6 +104,7 @@ impl<'t> Task<'t> {
         lock: impl FnOnce() -> F,
     ) -> Result<(F::Output, Option<Tenure>), Failure> {
         self.request.record.advance(Phase::Locking);
+        self.enter(channel).await?;
         let tenure = self.own(channel).await?;
         let guard = lock().await;
         if let Some(tenure) = &tenure {

@@ -55,6 +55,11 @@ impl PtplStore {
         record.into_state().ok_or_else(|| directory.damaged(name, "its reservation is impossible"))
     }
 
+    /// Removes the file. This blocks.
+    pub(crate) fn clear(&self) -> Result<(), StateError> {
+        self.save(&State::default())
+    }
+
     /// Makes the file match `state`. This blocks.
     pub(super) fn save(&self, state: &State) -> Result<(), StateError> {
         match self {

@@ -53,6 +53,8 @@ pub struct Transfers {
     pub latency: Latency,
     /// How many failed.
     pub errors: u64,
+    /// How long commands have waited for a rate limit, added up. It is a part of their latency.
+    pub throttled: Duration,
 }
 
 /// What one host has done with one namespace.
@@ -89,6 +91,7 @@ impl AddAssign<&Self> for Activity {
             sum.bytes = sum.bytes.wrapping_add(more.bytes);
             sum.latency += more.latency;
             sum.errors += more.errors;
+            sum.throttled = sum.throttled.saturating_add(more.throttled);
         }
     }
 }
@@ -99,6 +102,7 @@ pub(crate) struct Batch {
     pub(crate) commands: u64,
     pub(crate) bytes: u64,
     pub(crate) errors: u64,
+    pub(crate) throttled_micros: u64,
 }
 
 /// What one worker has done for one host with one namespace. Only that worker writes here.
@@ -110,6 +114,7 @@ pub(crate) struct Meter([OperationCounters; Operation::ALL.len()]);
 struct OperationCounters {
     bytes: AtomicU64,
     errors: AtomicU64,
+    throttled_micros: AtomicU64,
     /// In units of [`TICK_NANOS`], since nanoseconds would wrap within days on deep queues.
     ticks: AtomicU64,
     buckets: [AtomicU64; BUCKETS],
@@ -123,6 +128,7 @@ impl Meter {
         let (counters, nanos) = (&self.0[operation as usize], took.as_nanos() as u64);
         increase(&counters.bytes, batch.bytes);
         increase(&counters.errors, batch.errors);
+        increase(&counters.throttled_micros, batch.throttled_micros);
         increase(&counters.ticks, nanos.wrapping_mul(batch.commands).div_ceil(TICK_NANOS));
         increase(&counters.buckets[latency::bucket(nanos)], batch.commands);
     }
@@ -136,6 +142,7 @@ impl Meter {
                 bytes: counters.bytes.load(Relaxed),
                 latency: Latency { counts, total },
                 errors: counters.errors.load(Relaxed),
+                throttled: Duration::from_micros(counters.throttled_micros.load(Relaxed)),
             }
         }))
     }

@@ -39,7 +39,7 @@ pub struct BufferStatus {
     pub size: usize,
     /// How many of them commands hold now.
     pub in_use: usize,
-    /// How many I/O commands have had to wait for a buffer.
+    /// How many I/O commands have had to wait for a buffer, or still do.
     pub waits: u64,
     /// How long they waited, added up.
     pub waited: Duration,
@@ -67,8 +67,12 @@ impl TargetStats {
         self.accepted.fetch_add(1, Relaxed);
     }
 
-    pub(crate) fn count_buffer_wait(&self, waited: Duration) {
+    /// It counts from its start, since it may never end.
+    pub(crate) fn begin_buffer_wait(&self) {
         self.buffer_waits.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn end_buffer_wait(&self, waited: Duration) {
         self.buffer_wait_micros.fetch_add(waited.as_micros() as u64, Relaxed);
     }
 

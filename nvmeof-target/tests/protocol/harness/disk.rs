@@ -23,6 +23,8 @@ struct State {
     calls: Vec<String>,
     failure: Option<ErrorKind>,
     skips_reads: bool,
+    /// The buffers of its writes, if it keeps them.
+    kept: Option<Vec<Buffer>>,
     latency: Duration,
     opens: usize,
     opens_at_once: bool,
@@ -84,6 +86,11 @@ impl Disk {
     /// Makes reads succeed without touching their buffers.
     pub(crate) fn skip_reads(&self) {
         self.state().skips_reads = true;
+    }
+
+    /// Makes it keep the buffer of each write, or let go of them all.
+    pub(crate) fn keep_buffers(&self, keeps: bool) {
+        self.state().kept = keeps.then(Vec::new);
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -168,7 +175,11 @@ impl BlockIo for Disk {
 
     async fn write(&self, offset: u64, data: Buffer) -> io::Result<()> {
         let range = offset..offset + data.len() as u64;
-        self.access("write", range, |bytes| bytes.copy_from_slice(&data)).await
+        self.access("write", range, |bytes| bytes.copy_from_slice(&data)).await?;
+        if let Some(kept) = &mut self.state().kept {
+            kept.push(data);
+        }
+        Ok(())
     }
 
     async fn flush(&self) -> io::Result<()> {

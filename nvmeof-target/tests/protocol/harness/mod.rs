@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use nvmeof_target::status::Fault;
 use nvmeof_target::{
-    Address, Config, Hosts, Limits, NamespaceConfig, Nqn, Options, PortConfig, SubsystemConfig,
-    Target, Workers,
+    Address, Config, Hosts, Limits, NamespaceConfig, Nqn, Options, PortConfig, StateDir,
+    SubsystemConfig, Target, Workers,
 };
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::host::Connector;
@@ -70,6 +70,7 @@ pub(crate) fn text(bytes: &[u8]) -> &str {
 pub(crate) struct Plan {
     pub(crate) limits: Limits,
     pub(crate) workers: Workers,
+    pub(crate) state_dir: Option<StateDir>,
     pub(crate) config: Config,
     pub(crate) disks: Vec<Disk>,
     connector: Arc<dyn Connector>,
@@ -95,7 +96,8 @@ impl Plan {
         let subsystem = SubsystemConfig::new(nqn(SUBSYSTEM), Hosts::Any);
         let mut config = Config::default().with_subsystem(subsystem);
         config.ports = ports.map(|at| PortConfig::new(fabric.clone(), at.parse().unwrap())).into();
-        Self { limits: Limits::default(), workers, config, disks: Vec::new(), connector: fabric }
+        let (limits, state_dir, disks) = Default::default();
+        Self { limits, workers, state_dir, config, disks, connector: fabric }
             .with_disk()
             .with_disk()
     }
@@ -120,6 +122,7 @@ impl Plan {
     pub(crate) async fn start(self) -> Rig {
         let mut options = Options::default();
         (options.workers, options.limits) = (self.workers, self.limits);
+        options.state_dir = self.state_dir;
         let target = Target::start(options, self.config.clone()).await.unwrap();
         Rig { target, config: self.config, disks: self.disks, connector: self.connector }
     }

@@ -10,6 +10,7 @@ use nvme_proto::nvm::{
 use nvme_proto::{Lba, Status};
 use nvmeof_backends::BlockIo as _;
 use nvmeof_io::{Access, Permit, RangeGuard};
+use tokio::task::yield_now;
 use zerocopy::{FromBytes, Immutable};
 
 use super::byte_range;
@@ -18,6 +19,7 @@ use crate::command::io::{Attempt, Task};
 use crate::command::{Channel, MAX_TRANSFER};
 use crate::completion::{Failure, Outcome, Reply, field};
 use crate::model::namespace::Namespace;
+use crate::model::rate_limit::Cost;
 
 /// The most blocks that one Copy may write, which keeps it well within a host's timeout.
 pub(crate) const MAX_COPY_BLOCKS: u32 = 1 << 18;
@@ -31,6 +33,7 @@ pub(super) async fn verify(task: &Task<'_>, io: BlockCommand, permit: Permit) ->
     let (channel, mut buffer) = (task.channel()?, permit.into_buffer());
     let whole = byte_range(&channel, io.lba, io.blocks.get())?;
     for start in whole.clone().step_by(MAX_TRANSFER) {
+        yield_unless(start == whole.start).await;
         let end = whole.end.min(start + MAX_TRANSFER as u64);
         buffer.truncate((end - start) as usize);
         let _guard = task.lock_to_read(&channel, start..end, io.fua).await?;
@@ -63,7 +66,8 @@ pub(super) async fn manage_dataset(task: &Task<'_>, command: DatasetManagement) 
     // Ranges that lie within the atomic size share a lock.
     let whole = span_of(&ranges);
     let is_atomic = whole.end - whole.start <= MAX_TRANSFER as u64;
-    for group in ranges.chunk_by(|_, _| is_atomic) {
+    for (index, group) in ranges.chunk_by(|_, _| is_atomic).enumerate() {
+        yield_unless(index == 0).await;
         let _guard = task.lock(&channel, span_of(group), Access::Exclusive).await?;
         let _stepwise = Arc::clone(&channel.namespace().stepwise);
         for range in group {
@@ -75,14 +79,16 @@ pub(super) async fn manage_dataset(task: &Task<'_>, command: DatasetManagement) 
 
 pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
     let listed: Vec<CopyRange> = receive_list(task, command.ranges.get()).await?;
+    let (sources, destination) = plan_copy(&*task.channel()?, &listed, command.destination)?;
+    task.throttle(Cost { commands: 0, bytes: destination.end - destination.start }).await?;
     let channel = task.channel()?;
-    let (sources, destination) = plan_copy(&channel, &listed, command.destination)?;
     let span = span_of(sources.iter().chain([&destination]));
     let lock = || lock_for_copy(channel.namespace(), &sources, &destination, &span);
     let guard = task.submit_under(&channel, span.end, lock).await?;
     let stepwise = Arc::clone(&channel.namespace().stepwise);
     let mut next = destination.start;
     for source in sources {
+        yield_unless(next == destination.start).await;
         let length = source.end - source.start;
         Attempt::Write.judge(&channel, channel.io().copy(source, next).await)?;
         next += length;
@@ -92,6 +98,13 @@ pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
     channel.counters().count_read(0);
     channel.counters().count_write(0);
     finish(task, &channel, command.fua).await
+}
+
+/// Comes before each step of a command, since a backend that never waits would keep the worker.
+async fn yield_unless(is_first_step: bool) {
+    if !is_first_step {
+        yield_now().await;
+    }
 }
 
 fn span_of<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> Range<u64> {

@@ -10,6 +10,7 @@ use crate::command::io::{Grant, Task, find_namespace};
 use crate::command::opcodes::AccessClass;
 use crate::command::{Channel, Command, LiveQueue, MAX_TRANSFER, Request};
 use crate::completion::{Failure, Outcome, Reply, field};
+use crate::model::rate_limit::Cost;
 
 /// How many blocks a write or a fused pair can cover atomically, whatever their size.
 pub(crate) const ATOMIC_BLOCKS: u16 = (MAX_TRANSFER / 4096) as u16;
@@ -101,12 +102,13 @@ impl FusedPair {
         write: Request<'_>,
         queue: &LiveQueue,
     ) -> Result<(), PairFailure> {
+        let (task, length) = (Task::new(write, queue, self.grant), write.command().length);
+        let cost = Cost { commands: 2, bytes: 2 * length as u64 };
+        task.throttle(cost).await.map_err(PairFailure::of_both)?;
         // The Compare's data moves to the heap, so that its buffer is not held while the Write
         // waits for one. A quota of its own bounds that memory.
-        let length = write.command().length;
         let _memory = write.context.admission().fused.acquire(length).await;
         let expected = compare.receive().await.map_err(PairFailure::of_compare)?.to_vec();
-        let task = Task::new(write, queue, self.grant);
         let permit = task.admit(length).await.map_err(PairFailure::of_both)?;
         let data = write.receive_into(permit).await.map_err(PairFailure::of_write)?;
 

@@ -18,6 +18,7 @@ pub(crate) use self::reservations::set_persistence;
 use super::{Accepted, Grant, Started, Task};
 use crate::command::{Channel, Command, LiveQueue, MAX_TRANSFER, QueueContext};
 use crate::completion::{Failure, Outcome, field};
+use crate::model::rate_limit::Cost;
 
 /// A command that has just arrived, and may use its namespace.
 pub(super) struct Arrived<'a, C> {
@@ -37,6 +38,9 @@ pub(super) fn start(
     let (channel, length) = (arrived.channel, arrived.command.length);
     let command = NvmCommand::parse(&arrived.command.entry)?;
     let (reply, buffer_size) = match &command {
+        NvmCommand::Read(io) | NvmCommand::Write(io) if arrived.grant.is_limited => {
+            (None, check_read_or_write(arrived, io).map(|_| length)?)
+        }
         NvmCommand::Read(io) => {
             (read_write::try_read(arrived, io, check_read_or_write(arrived, io)?), length)
         }
@@ -60,6 +64,16 @@ pub(super) fn start(
     };
     let later = || Started::Later(Accepted::Nvm { command, grant: arrived.grant, buffer_size });
     Ok(reply.map_or_else(later, Started::Done))
+}
+
+/// What a command counts as under a rate limit. A Copy adds its bytes once it has its list.
+pub(super) fn cost(command: &NvmCommand, block_size: u32) -> Cost {
+    use NvmCommand::{Compare, Read, Verify, Write};
+    let bytes = match command {
+        Read(io) | Write(io) | Compare(io) | Verify(io) => io.blocks.bytes(block_size),
+        _ => 0,
+    };
+    Cost { commands: 1, bytes }
 }
 
 /// Runs a command that has been admitted, with the buffer that [`start`] asked for.

@@ -119,6 +119,7 @@ pub(super) async fn store(
 
 pub(in crate::command::io) async fn flush(task: &Task<'_>) -> Outcome {
     let channel = task.channel()?;
+    task.enter(&channel).await?;
     let tenure = task.own(&channel).await?;
     if let Some(tenure) = &tenure {
         task.check_as_owner(&channel, tenure)?;

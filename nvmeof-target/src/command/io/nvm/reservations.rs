@@ -63,6 +63,7 @@ async fn change(task: &Task<'_>, action: Action, persist: PersistChange, abort: 
     if host.id == HostId::default() {
         return Err(Failure::OUT_OF_SEQUENCE.because("the host has no identifier"));
     }
+    task.enter(&channel).await?;
     let _tenure = task.own(&channel).await?;
     task.request.submit()?;
     let namespace = channel.namespace();
@@ -88,6 +89,7 @@ pub(crate) async fn set_persistence(
     if !channel.namespace().reservations.are_supported() {
         return if enabled { Err(refusal(Status::INVALID_FIELD)) } else { Ok(()) };
     }
+    let _place = request.enter(&channel).await?;
     let _tenure = backend::own(request, &channel).await?;
     request.submit()?;
     let persist = if enabled { PersistChange::Enable } else { PersistChange::Disable };
