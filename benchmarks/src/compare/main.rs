@@ -3,6 +3,7 @@
 mod connections;
 mod footprint;
 mod isolation;
+mod limits;
 mod namespaces;
 mod spdk;
 mod spread;
@@ -27,6 +28,8 @@ enum Benchmark {
     Isolation(isolation::Options),
     /// Start, one change and SIGTERM with 500 and 5,000 file namespaces
     Namespaces(namespaces::Options),
+    /// How closely rate limits hold, and the latency of a reader beside a limited host
+    Limits(limits::Options),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Benchmark::Connections => connections::run(),
         Benchmark::Isolation(options) => isolation::run(&options),
         Benchmark::Namespaces(options) => namespaces::run(&options),
+        Benchmark::Limits(options) => limits::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error}"))

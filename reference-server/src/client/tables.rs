@@ -83,7 +83,7 @@ pub(super) fn status(status: Status) -> String {
         _ = writeln!(text, "\nSubsystem {}", plain::text(subsystem.nqn.as_str()));
         let header = "NSID|BACKEND|SIZE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
-        for line in subsystem.namespaces.iter().flat_map(troubles) {
+        for line in subsystem.namespaces.iter().flat_map(|it| troubles(it).chain(throttled(it))) {
             _ = writeln!(text, "  {}", plain::text(&line));
         }
         text += &controllers(&subsystem.controllers);
@@ -113,6 +113,14 @@ fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
     let (state, name) = (&namespace.state, optional(namespace.backend.as_ref()));
     let down = move |cause| format!("Namespace {nsid} ({name}) is down, {state}: {cause}");
     namespace.down.iter().map(down).chain(lost)
+}
+
+fn throttled(namespace: &status::Namespace) -> Option<String> {
+    let (nsid, io) = (namespace.nsid, &namespace.io);
+    let seconds: f64 = io.values().map(|counters| counters.throttled_seconds).sum();
+    (seconds > 0.0).then(|| {
+        format!("Commands for namespace {nsid} have been throttled for {seconds:.1}s in all")
+    })
 }
 
 fn controllers(controllers: &[Controller]) -> String {
