@@ -652,7 +652,7 @@ fn a_file_is_gone_with_its_device_or_file_system_even_if_it_is_idle() {
         } else {
             run("xfs_io", &["-x", "-c", "shutdown"], &[&file_system.mounted.0]);
         }
-        file.refresh_size().unwrap();
+        assert_eq!(file.refresh_size().unwrap_err().kind(), ErrorKind::NotConnected);
         block_on(assert_gone(&file, &path, cause));
     }
 }

@@ -44,6 +44,9 @@ use crate::{Error, Nqn, Nsid, compose, metrics};
 /// How long a request waits for the disk that it adds, before it adds that as stalled. Ceph gives up
 /// sooner, so a wrong name is still refused.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long the exit waits for disks that are flushed to close. A Ceph image is handed over sooner,
+/// but a job that is stuck may never let go of its disks.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// A target that follows its settings, with the admin API, metrics and discovery.
 ///
@@ -192,7 +195,7 @@ impl Server {
         let closed = self.running.disks.closed(&Disks::default());
         drop(self.running);
         let flushed = sole_owner(self.target).await.shutdown().await;
-        closed.await;
+        _ = timeout(CLOSE_TIMEOUT, closed).await;
         let removed = self.finishing.join_all().await;
         if let Some(admin) = self.admin {
             admin.stop().await;
