@@ -1,6 +1,6 @@
 //! Opening, measuring and closing backends. Each does that by itself, so none waits for another.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,7 +62,7 @@ impl Pending {
 pub(super) struct Disks {
     storage: Arc<Storage>,
     /// By the serial number of the namespace.
-    known: HashMap<u64, Disk>,
+    known: BTreeMap<u64, Disk>,
     closing: JoinSet<()>,
 }
 
@@ -70,7 +70,8 @@ pub(super) struct Disks {
 pub(super) struct Storage {
     target: Arc<TargetState>,
     workers: Vec<WorkerHandle>,
-    offload: Offload,
+    /// `None` with local workers, which use no other thread so that a run can be repeated.
+    offload: Option<Offload>,
 }
 
 struct Disk {
@@ -102,8 +103,9 @@ pub(super) enum Health {
 
 impl Disks {
     pub(super) fn new(target: Arc<TargetState>, workers: Vec<WorkerHandle>) -> Self {
-        let storage = Arc::new(Storage { target, workers, offload: Offload::default() });
-        Self { storage, known: HashMap::new(), closing: JoinSet::new() }
+        let offload = target.has_threads.then(Offload::default);
+        let storage = Arc::new(Storage { target, workers, offload });
+        Self { storage, known: BTreeMap::new(), closing: JoinSet::new() }
     }
 
     pub(super) fn storage(&self) -> Arc<Storage> {
@@ -196,7 +198,7 @@ impl Disks {
 
     fn close(&mut self, is_meant: impl Fn(&Disk) -> bool, pending: &mut Pending) {
         while self.closing.try_join_next().is_some() {}
-        for (serial, disk) in self.known.extract_if(|_, disk| is_meant(disk)) {
+        for (serial, disk) in self.known.extract_if(.., |_, disk| is_meant(disk)) {
             disk.probe.iter().for_each(JoinHandle::abort);
             if let Some(export) = &disk.served {
                 self.storage.target.begin_removal(serial, &disk.place.0, export);
@@ -281,9 +283,16 @@ impl Storage {
         }
     }
 
+    async fn blocking<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
+        match &self.offload {
+            Some(offload) => offload.run(call).await,
+            None => call(),
+        }
+    }
+
     async fn measure(&self, namespace: &Arc<Namespace>) -> io::Result<()> {
         let storage = Arc::clone(&namespace.storage);
-        self.offload.run(move || storage.refresh_size()).await?;
+        self.blocking(move || storage.refresh_size()).await?;
         namespace.reservations.catch_up()
     }
 
@@ -314,7 +323,7 @@ impl Storage {
             _ = worker.run(async move |worker| Ok(worker.close(serial))).await;
         }
         self.target.removing.lock().remove(&serial);
-        self.offload.run(move || drop((namespace, served))).await;
+        self.blocking(move || drop((namespace, served))).await;
         flushed.map_err(|cause| Error::Flush { subsystem, nsid, cause })
     }
 }

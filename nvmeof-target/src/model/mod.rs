@@ -32,11 +32,12 @@ use self::security::Keyring;
 use self::stats::TargetStats;
 use self::subsystem::Subsystem;
 use self::write_intent::WriteIntents;
-use crate::{Limits, Nqn, Options, StateDir, StateError, Uuid};
+use crate::{Limits, Nqn, Options, StateDir, StateError, Uuid, Workers};
 
 pub(crate) struct TargetState {
     pub(crate) limits: Limits,
     pub(crate) worker_count: usize,
+    pub(crate) has_threads: bool,
     pub(crate) state_dir: Option<StateDir>,
     pub(crate) history: History,
     pub(crate) write_intents: WriteIntents,
@@ -69,6 +70,7 @@ impl TargetState {
         Ok(Self {
             limits: options.limits.clone(),
             worker_count: options.workers.count(),
+            has_threads: !matches!(options.workers, Workers::Local(_)),
             history: History::load(options.state_dir.as_ref())?,
             write_intents: WriteIntents::load(options.state_dir.as_ref())?,
             state_dir: options.state_dir.clone(),
