@@ -1,62 +1,27 @@
-//! Opening, measuring and closing backends. Each does that by itself, so none waits for another.
+//! The disks of a target, and what one change does with them. It waits long for none.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use nvmeof_io::Offload;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, JoinSet, spawn_local};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Layouts;
+use super::pending::Pending;
+use super::storage::{Disk, Place, State, Storage};
+use crate::Error;
 use crate::config::{Outage, OutageKind};
 use crate::model::TargetState;
-use crate::model::namespace::{Export, Namespace};
+use crate::model::namespace::Namespace;
 use crate::worker::WorkerHandle;
-use crate::{Error, Nqn, Nsid};
 
 /// A change goes ahead without the disks that have not answered, once none has for this long.
 const PATIENCE: Duration = Duration::from_millis(500);
 /// It goes ahead after this in any case.
 const MAX_WAIT: Duration = Duration::from_secs(2);
-/// How often a disk that is down is tried again.
-const RETRY: Duration = Duration::from_secs(1);
-
-/// A subsystem, and an id in it.
-pub(super) type Place = (Nqn, Nsid);
-type Report = oneshot::Sender<Result<(), Error>>;
-
-/// The disks that a change still waits for, after its configuration has come into force.
-///
-/// They go on opening and closing if this is dropped, and their errors are then logged.
-#[derive(Debug, Default)]
-#[must_use = "a removed disk is not flushed until this has been waited for"]
-pub struct Pending(Vec<oneshot::Receiver<Result<(), Error>>>);
-
-impl Pending {
-    /// Waits until each disk that the change added is open, and each that it removed is flushed
-    /// and closed. Returns the first error, and logs the others.
-    pub async fn wait(self) -> Result<(), Error> {
-        let mut first = Ok(());
-        for report in self.0 {
-            match (report.await, &first) {
-                (Ok(Err(error)), Ok(())) => first = Err(error),
-                (Ok(Err(error)), Err(_)) => tracing::error!("{error}"),
-                _ => {}
-            }
-        }
-        first
-    }
-
-    fn add(&mut self) -> Report {
-        let (report, receiver) = oneshot::channel();
-        self.0.push(receiver);
-        report
-    }
-}
 
 /// The backends that are open, or are on their way to that.
 pub(super) struct Disks {
@@ -64,33 +29,6 @@ pub(super) struct Disks {
     /// By the serial number of the namespace.
     known: BTreeMap<u64, Disk>,
     closing: JoinSet<()>,
-}
-
-/// What the tasks of all disks use.
-pub(super) struct Storage {
-    target: Arc<TargetState>,
-    workers: Vec<WorkerHandle>,
-    /// `None` with local workers, which use no other thread so that a run can be repeated.
-    offload: Option<Offload>,
-}
-
-struct Disk {
-    place: Place,
-    namespace: Arc<Namespace>,
-    state: Arc<Mutex<State>>,
-    probe: Option<JoinHandle<()>>,
-    /// Whether a configuration that has it has come into force.
-    is_configured: bool,
-    /// How hosts last had it, if they ever have.
-    served: Option<Arc<Export>>,
-}
-
-#[derive(Default)]
-struct State {
-    is_open: bool,
-    outage: Option<Outage>,
-    /// The change that added it, until that has its answer.
-    report: Option<Report>,
 }
 
 /// What is known of a disk.
@@ -103,8 +41,7 @@ pub(super) enum Health {
 
 impl Disks {
     pub(super) fn new(target: Arc<TargetState>, workers: Vec<WorkerHandle>) -> Self {
-        let offload = target.has_threads.then(Offload::default);
-        let storage = Arc::new(Storage { target, workers, offload });
+        let storage = Arc::new(Storage::new(target, workers));
         Self { storage, known: BTreeMap::new(), closing: JoinSet::new() }
     }
 
@@ -144,8 +81,7 @@ impl Disks {
         while let Ok(Some(())) =
             timeout_at(deadline.min(Instant::now() + PATIENCE), answers.recv()).await
         {}
-        pending.0.iter_mut().try_for_each(|report| report.try_recv().unwrap_or(Ok(())))?;
-        Ok(pending)
+        pending.first_error().map_or(Ok(pending), Err)
     }
 
     pub(super) fn health(&self, namespace: &Namespace) -> Health {
@@ -162,6 +98,9 @@ impl Disks {
     pub(super) async fn roll_back(&mut self) {
         let mut pending = Pending::default();
         self.close(|disk| !disk.is_configured, &mut pending);
+        if self.known.values().any(|disk| disk.state.lock().is_news) {
+            self.storage.target.disk_changed.notify_one();
+        }
         _ = timeout(PATIENCE, pending.wait()).await;
     }
 
@@ -188,7 +127,7 @@ impl Disks {
             }
         }
         for disk in self.known.values_mut() {
-            disk.is_configured = true;
+            (disk.is_configured, disk.state.lock().is_news) = (true, false);
         }
         let is_unwanted = |disk: &Disk| {
             wanted.get(&disk.place).is_none_or(|it| !Arc::ptr_eq(it, &disk.namespace))
@@ -216,131 +155,4 @@ impl Disks {
     pub(super) async fn wait_until_closed(&mut self) {
         while self.closing.join_next().await.is_some() {}
     }
-}
-
-impl Storage {
-    /// Flushes a namespace through a handle that is open already.
-    pub(super) async fn flush(&self, namespace: &Namespace) -> io::Result<()> {
-        let serial = namespace.serial;
-        let flushed = self.workers[0].run(async move |worker| Ok(worker.flush(serial).await));
-        flushed.await.map_err(io::Error::other)?
-    }
-
-    /// Tries a disk until it can be used. The change that asked hears of the first try through
-    /// `answered`. News that it has not waited for starts another change.
-    async fn probe(
-        self: Arc<Self>,
-        (subsystem, nsid): Place,
-        namespace: Arc<Namespace>,
-        state: Arc<Mutex<State>>,
-        answered: mpsc::UnboundedSender<()>,
-    ) {
-        let mut answered = Some(answered);
-        loop {
-            let facts =
-                |state: &State| (state.is_open, state.outage.clone(), namespace.storage.size());
-            let before = facts(&state.lock());
-            let (was_open, mut result) = (before.0, self.measure(&namespace).await);
-            let (size, block_size) = (namespace.storage.size(), namespace.block_size);
-            if result.is_ok() && !was_open && size >= block_size.into() {
-                result = self.open(&namespace).await;
-            }
-            let failure = match result {
-                // Its own I/O says what is wrong, and a host must hear of that rather than wait.
-                Err(cause) if was_open && cause.kind() != ErrorKind::NotConnected => {
-                    throttled!(warn, "cannot measure namespace {nsid} of {subsystem}: {cause}");
-                    None
-                }
-                Err(cause) => Some((
-                    Outage::new(kind_of(&cause), &cause),
-                    Error::Open { subsystem: subsystem.clone(), nsid, cause },
-                )),
-                Ok(()) if size < block_size.into() => {
-                    let cause = format!("has {size} bytes, less than one block of {block_size}");
-                    let error = Error::Invalid(format!("namespace {nsid} of {subsystem} {cause}"));
-                    Some((Outage::new(OutageKind::Failed, format!("it {cause}")), error))
-                }
-                Ok(()) => None,
-            };
-            let (outage, error) = failure.unzip();
-            let is_up = outage.is_none();
-            let has_changed = {
-                let mut state = state.lock();
-                (state.is_open, state.outage) = (was_open || is_up, outage);
-                if let Some(error) = error {
-                    _ = state.report.take().map(|report| report.send(Err(error)));
-                }
-                facts(&state) != before
-            };
-            let is_awaited = answered.take().is_some_and(|it| it.send(()).is_ok());
-            if has_changed && !is_awaited {
-                self.target.disk_changed.notify_one();
-            }
-            if is_up {
-                return;
-            }
-            sleep(RETRY).await;
-        }
-    }
-
-    async fn blocking<T: Send + 'static>(&self, call: impl FnOnce() -> T + Send + 'static) -> T {
-        match &self.offload {
-            Some(offload) => offload.run(call).await,
-            None => call(),
-        }
-    }
-
-    async fn measure(&self, namespace: &Arc<Namespace>) -> io::Result<()> {
-        let storage = Arc::clone(&namespace.storage);
-        self.blocking(move || storage.refresh_size()).await?;
-        namespace.reservations.catch_up()
-    }
-
-    async fn open(&self, namespace: &Arc<Namespace>) -> io::Result<()> {
-        let mut opening = JoinSet::new();
-        for worker in &self.workers {
-            let namespace = Arc::clone(namespace);
-            opening
-                .spawn_local(worker.run_unless_dropped(async move |it| it.open(&namespace).await));
-        }
-        opening.join_all().await.into_iter().try_for_each(|it| it.map_err(io::Error::other)?)
-    }
-
-    async fn close(&self, Disk { place, namespace, probe, served, .. }: Disk) -> Result<(), Error> {
-        let ((subsystem, nsid), serial) = (place, namespace.serial);
-        if let Some(probe) = probe {
-            _ = probe.await;
-        }
-        let mut flushed = Ok(());
-        if let Some(export) = &served {
-            let name = export.describe(&subsystem);
-            let drained = namespace.in_use.closed();
-            say_if_slow(drained, || format!("{name} waits for its last commands")).await;
-            let flush = namespace.close(self.flush(&namespace));
-            flushed = say_if_slow(flush, || format!("{name} waits for its last flush")).await;
-        }
-        for worker in &self.workers {
-            _ = worker.run(async move |worker| Ok(worker.close(serial))).await;
-        }
-        self.target.removing.lock().remove(&serial);
-        self.blocking(move || drop((namespace, served))).await;
-        flushed.map_err(|cause| Error::Flush { subsystem, nsid, cause })
-    }
-}
-
-fn kind_of(cause: &io::Error) -> OutageKind {
-    match cause.kind() {
-        ErrorKind::NotConnected | ErrorKind::NotFound => OutageKind::Missing,
-        ErrorKind::ResourceBusy => OutageKind::InUse,
-        _ => OutageKind::Failed,
-    }
-}
-
-async fn say_if_slow<T>(work: impl Future<Output = T>, what: impl FnOnce() -> String) -> T {
-    let mut work = std::pin::pin!(work);
-    if let Ok(done) = timeout(RETRY, &mut work).await {
-        return done;
-    }
-    tracing::warn!("the removal of {}", what());
-    work.await
 }

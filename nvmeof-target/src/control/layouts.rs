@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use nvmeof_backends::Backend;
 
-use super::disks::{Disks, Health, Place};
+use super::disks::{Disks, Health};
+use super::storage::Place;
 use crate::config::Claims;
 use crate::model::namespace::{Export, Namespace};
 use crate::model::subsystem::Layout;

@@ -7,10 +7,12 @@ mod aens;
 mod disks;
 mod layouts;
 mod listen;
+mod pending;
 mod rate_limits;
 mod report;
 mod sharing;
 pub(crate) mod snapshot;
+mod storage;
 mod sweep;
 mod target;
 
@@ -23,8 +25,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::disks::Disks;
-pub use self::disks::Pending;
 use self::listen::{Dispatcher, Ports};
+pub use self::pending::Pending;
 pub use self::target::Target;
 use crate::config::OutageKind;
 use crate::model::reservation::PtplStore;

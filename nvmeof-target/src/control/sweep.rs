@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::disks::Storage;
+use super::storage::Storage;
 use crate::model::TargetState;
 use crate::model::namespace::Namespace;
 use crate::model::write_intent::DiskIntents;
