@@ -113,6 +113,14 @@ impl WorkerHandle {
         result.await.map_err(|_| died())?
     }
 
+    /// Calls `job` on the worker.
+    pub(crate) async fn call(
+        &self,
+        job: impl FnOnce(&Worker) + Send + 'static,
+    ) -> Result<(), Error> {
+        self.run_unless_dropped(async move |worker| job(&worker)).await
+    }
+
     /// Runs a task on the worker. It is dropped with the future that this returns.
     pub(crate) fn run_unless_dropped<F: Future<Output = T> + 'static, T: Send + 'static, J>(
         &self,

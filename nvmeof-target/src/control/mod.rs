@@ -154,7 +154,7 @@ impl Control {
         let staying = dismiss_hosts(&old, &layouts);
         for worker in &self.workers {
             let layouts = Arc::clone(&layouts);
-            worker.run(async move |worker| Ok(worker.install(&layouts))).await?;
+            worker.call(move |worker| worker.install(&layouts)).await?;
         }
         rate_limits::apply(&old, &layouts);
 

@@ -165,7 +165,7 @@ impl Storage {
             flushed = say_if_slow(flush, || format!("{name} waits for its last flush")).await;
         }
         for worker in &self.workers {
-            _ = worker.run(async move |worker| Ok(worker.close(serial))).await;
+            _ = worker.call(move |worker| worker.close(serial)).await;
         }
         self.target.removing.lock().remove(&serial);
         self.blocking(move || drop((namespace, served))).await;
