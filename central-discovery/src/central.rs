@@ -1,6 +1,5 @@
 //! The registry behind a running target.
 
-use std::fmt;
 use std::sync::Arc;
 
 use nvmeof_discovery::{Entry, HostEntry, Registration};
@@ -15,6 +14,8 @@ use crate::{Policy, Registrant, Registry};
 ///
 /// Put it in [`DiscoveryConfig::directory`](nvmeof_target::discovery::DiscoveryConfig::directory),
 /// and spawn [`run`](Self::run).
+#[derive(derive_more::Debug)]
+#[debug("Central {{ .. }}")]
 pub struct Central {
     registry: Mutex<Registry>,
     changes: watch::Sender<()>,
@@ -87,11 +88,5 @@ impl Directory for Central {
 
     fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
-    }
-}
-
-impl fmt::Debug for Central {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Central").finish_non_exhaustive()
     }
 }

@@ -1,10 +1,10 @@
 //! A connection to another discovery controller that is kept up.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use derive_more::Display;
 use nvmeof_fabrics::Nqn;
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_transport::Address;
@@ -60,29 +60,21 @@ impl Link {
 }
 
 /// How a link is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 #[non_exhaustive]
 pub enum LinkState {
     /// The first attempt is under way.
+    #[display("connecting")]
     Connecting,
     /// This many entries have been registered or pulled.
+    #[display("up, with {_0} {}", if *_0 == 1 { "entry" } else { "entries" })]
     Up(usize),
     /// It is connected, but some or all entries are refused, for this cause. It keeps trying.
+    #[display("refused: {_0}")]
     Refused(String),
     /// It is not connected, for this cause. It keeps trying.
+    #[display("down: {_0}")]
     Down(String),
-}
-
-impl fmt::Display for LinkState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Connecting => f.write_str("connecting"),
-            Self::Up(1) => f.write_str("up, with 1 entry"),
-            Self::Up(entries) => write!(f, "up, with {entries} entries"),
-            Self::Refused(cause) => write!(f, "refused: {cause}"),
-            Self::Down(cause) => write!(f, "down: {cause}"),
-        }
-    }
 }
 
 /// What is done over a link.

@@ -1,8 +1,9 @@
 //! Padded ASCII fields.
 
 use alloc::string::{String, ToString};
-use core::{fmt, net::IpAddr, str::FromStr};
+use core::{net::IpAddr, str::FromStr};
 
+use derive_more::Display;
 use nvme_proto::AsciiError;
 use nvmeof_fabrics::AddressFamily;
 use nvmeof_fabrics::fc::FcAddress;
@@ -14,7 +15,8 @@ pub type TransportAddress = Text<256>;
 pub type ServiceId = Text<32>;
 
 /// Printable ASCII that fits a field of `N` bytes. Trailing spaces are padding, and are dropped.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug)]
+#[debug("{_0:?}")]
 pub struct Text<const N: usize>(String);
 
 impl<const N: usize> Text<N> {
@@ -121,17 +123,5 @@ impl From<FcAddress> for TransportAddress {
 impl From<u16> for ServiceId {
     fn from(port: u16) -> Self {
         Self(port.to_string())
-    }
-}
-
-impl<const N: usize> fmt::Display for Text<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl<const N: usize> fmt::Debug for Text<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
     }
 }

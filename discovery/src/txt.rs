@@ -1,15 +1,16 @@
 //! The TXT record of an `_nvme-disc` service.
 
 use alloc::{format, vec::Vec};
-use core::fmt;
 
+use derive_more::Display;
 use nom::combinator::iterator;
 use nom::multi::length_data;
 use nom::number::complete::le_u8;
 use nvmeof_fabrics::{Nqn, NqnError, TransportType};
 
 /// How an announced discovery controller is reached: the value of the key `p`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", self.as_str())]
 #[non_exhaustive]
 pub enum Protocol {
     /// NVMe/TCP.
@@ -49,12 +50,6 @@ impl Protocol {
             Self::Tcp | Self::Iwarp => "_nvme-disc._tcp",
             Self::Roce | Self::Rdma => "_nvme-disc._udp",
         }
-    }
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
 

@@ -8,8 +8,19 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 ///
 /// `Display` drops the padding and escapes whatever else a peer may have put there.
 #[derive(
-    Clone, Copy, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Hash,
+    FromBytes,
+    IntoBytes,
+    Immutable,
+    KnownLayout,
+    Unaligned,
+    derive_more::Debug,
 )]
+#[debug("\"{self}\"")]
 #[repr(transparent)]
 pub struct Ascii<const N: usize>([u8; N]);
 
@@ -66,12 +77,6 @@ impl<const N: usize> fmt::Display for Ascii<N> {
             Some(text) => f.pad(text),
             None => write!(f, "{}", self.trimmed().escape_ascii()),
         }
-    }
-}
-
-impl<const N: usize> fmt::Debug for Ascii<N> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "\"{self}\"")
     }
 }
 

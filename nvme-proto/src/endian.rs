@@ -13,6 +13,9 @@ macro_rules! little_endian_integers {
         #[doc = concat!("A `", stringify!($int), "`, stored little-endian and with no alignment.")]
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
         #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+        #[derive(derive_more::Debug, derive_more::Display)]
+        #[debug("{:?}", self.get())]
+        #[display("{}", self.get())]
         #[repr(transparent)]
         pub struct $name([u8; size_of::<$int>()]);
 
@@ -54,18 +57,6 @@ macro_rules! little_endian_integers {
             #[inline]
             fn eq(&self, other: &$int) -> bool {
                 self.get() == *other
-            }
-        }
-
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Debug::fmt(&self.get(), f)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                fmt::Display::fmt(&self.get(), f)
             }
         }
     )*};

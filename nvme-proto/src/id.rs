@@ -1,13 +1,13 @@
 //! Identifiers and addresses.
 
-use core::fmt;
+use derive_more::Display;
 
 /// Names a command among those outstanding on its queue (CID).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct CommandId(pub u16);
 
 /// Names a queue pair within its controller (QID).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct QueueId(pub u16);
 
 impl QueueId {
@@ -16,7 +16,7 @@ impl QueueId {
 }
 
 /// Names a controller within its subsystem (CNTLID).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct ControllerId(pub u16);
 
 impl ControllerId {
@@ -29,7 +29,7 @@ impl ControllerId {
 }
 
 /// Names a namespace within its subsystem (NSID).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Nsid(pub u32);
 
 impl Nsid {
@@ -40,17 +40,5 @@ impl Nsid {
 }
 
 /// A logical block address.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Lba(pub u64);
-
-macro_rules! display_as_number {
-    ($($name:ident),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-    )*};
-}
-
-display_as_number!(CommandId, QueueId, ControllerId, Nsid, Lba);

@@ -1,7 +1,5 @@
 //! Controller properties, which fabrics reach with Property Get and Property Set.
 
-use core::fmt;
-
 code_points! {
     /// The offset of a property.
     ///
@@ -69,7 +67,8 @@ bit_fields! {
     /// The revision of the base specification that a controller follows (VS).
     ///
     /// Base 2.2, section 3.1.4, "Controller Properties".
-    #[derive(PartialOrd, Ord)]
+    #[derive(PartialOrd, Ord, derive_more::Display)]
+    #[display("{}.{}.{}", self.major(), self.minor(), self.tertiary())]
     pub struct Version: u32 {
         /// The first number.
         major, with_major: u16 = 16..=31,
@@ -84,12 +83,6 @@ impl Version {
     /// The revision `major.minor.tertiary`.
     pub const fn new(major: u16, minor: u8, tertiary: u8) -> Self {
         Self((major as u32) << 16 | (minor as u32) << 8 | tertiary as u32)
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major(), self.minor(), self.tertiary())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The status field of a completion.
 
-use core::fmt;
+use derive_more::Display;
 
 /// How a command ended: the 15-bit status field, without the phase tag.
 ///
@@ -15,7 +15,9 @@ use core::fmt;
 /// assert_eq!(status.code(), Status::LBA_OUT_OF_RANGE);
 /// assert_eq!(status.to_string(), "LBA Out of Range (status 0x4080)");
 /// ```
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Display, derive_more::Debug)]
+#[debug("{self}")]
+#[display("{} (status {_0:#x})", self.name().unwrap_or("Unknown Status"))]
 pub struct Status(pub u16);
 
 const CODE: u16 = 0x7ff;
@@ -65,18 +67,6 @@ impl Status {
     /// Whether the Error Information log says more about this command (M).
     pub const fn more(self) -> bool {
         self.0 & MORE != 0
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (status {:#x})", self.name().unwrap_or("Unknown Status"), self.0)
-    }
-}
-
-impl fmt::Debug for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,12 +1,17 @@
 //! The host identifier.
 
-use core::{fmt, str::FromStr};
+use core::str::FromStr;
 
+use derive_more::Display;
 use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 /// A host's 128-bit identifier (HOSTID), written like a UUID.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug,
+)]
+#[debug("HostId({self})")]
+#[display("{}", Uuid::from_bytes(*_0))]
 pub struct HostId(pub [u8; 16]);
 
 impl FromStr for HostId {
@@ -16,18 +21,6 @@ impl FromStr for HostId {
         // The library takes other forms too, each of another length.
         let uuid = Uuid::try_parse(text).ok().filter(|_| text.len() == Hyphenated::LENGTH);
         uuid.map(|uuid| Self(uuid.into_bytes())).ok_or(HostIdError)
-    }
-}
-
-impl fmt::Display for HostId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Uuid::from_bytes(self.0).fmt(f)
-    }
-}
-
-impl fmt::Debug for HostId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "HostId({self})")
     }
 }
 

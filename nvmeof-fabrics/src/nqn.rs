@@ -1,7 +1,9 @@
 //! NVMe Qualified Names.
 
 use alloc::{format, sync::Arc};
-use core::{borrow::Borrow, fmt, str::FromStr};
+use core::{borrow::Borrow, str::FromStr};
+
+use derive_more::Display;
 
 use crate::HostId;
 
@@ -11,7 +13,8 @@ use crate::HostId;
 /// outside the `nqn.yyyy-mm.domain` form. Names compare byte for byte.
 ///
 /// Base 2.2, section 4.7, "NVMe Qualified Names".
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug)]
+#[debug("{_0:?}")]
 pub struct Nqn(Arc<str>);
 
 impl Nqn {
@@ -81,18 +84,6 @@ impl AsRef<str> for Nqn {
 impl Borrow<str> for Nqn {
     fn borrow(&self) -> &str {
         self.as_str()
-    }
-}
-
-impl fmt::Display for Nqn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-impl fmt::Debug for Nqn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.as_str(), f)
     }
 }
 

@@ -1,18 +1,11 @@
 //! What describes a subsystem port.
 
-use core::fmt;
-
+use derive_more::Display;
 use nvme_proto::code_points;
 
 /// Names a port within its subsystem (PORTID).
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct PortId(pub u16);
-
-impl fmt::Display for PortId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 code_points! {
     /// The kind of fabric (TRTYPE).

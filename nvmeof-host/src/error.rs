@@ -10,7 +10,7 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Response;
 
 /// Why a command or a connection failed. The message names the cause.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// The controller completed the command with this status.
@@ -24,6 +24,7 @@ pub enum Error {
     Authentication(AuthError),
     /// The connection could not be made, or was lost.
     #[error("{0}")]
+    #[from(nvmeof_transport::Error)]
     Transport(Arc<nvmeof_transport::Error>),
     /// The target took too long.
     #[error("{what} took more than {limit:?}")]
@@ -77,12 +78,6 @@ impl Error {
 
     pub(crate) fn protocol(rule: impl ToString) -> Self {
         Self::Protocol(rule.to_string())
-    }
-}
-
-impl From<nvmeof_transport::Error> for Error {
-    fn from(error: nvmeof_transport::Error) -> Self {
-        Self::Transport(Arc::new(error))
     }
 }
 

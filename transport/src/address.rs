@@ -1,9 +1,9 @@
 //! Where a port is, and its URL form.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
+use derive_more::Display;
 use nvmeof_fabrics::TransportType;
 
 const SCHEMES: [(&str, TransportType); 3] = [
@@ -16,7 +16,8 @@ const SCHEMES: [(&str, TransportType); 3] = [
 ///
 /// The schemes are `tcp`, `rdma` and, for fabrics inside one machine, `loop`. The port defaults to
 /// 4420.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{}://{socket}", self.scheme())]
 pub struct Address {
     transport: TransportType,
     socket: SocketAddr,
@@ -118,12 +119,6 @@ impl FromStr for Address {
     fn from_str(url: &str) -> Result<Self, AddressError> {
         let (transport, rest) = split_scheme(url)?;
         Ok(Self { transport, socket: parse_socket(rest)? })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme(), self.socket)
     }
 }
 

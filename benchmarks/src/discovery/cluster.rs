@@ -1,10 +1,10 @@
 //! The targets and hosts around the central controller. Each has a connection of its own.
 
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use derive_more::Display;
 use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::event::AsyncEvent;
@@ -41,19 +41,12 @@ impl Size {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Display)]
 pub(crate) enum Layout {
+    #[display("Every host sees every entry")]
     Open,
+    #[display("Each host has a zone of ten entries")]
     Zoned,
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Open => "Every host sees every entry",
-            Self::Zoned => "Each host has a zone of ten entries",
-        })
-    }
 }
 
 impl Layout {

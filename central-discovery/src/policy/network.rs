@@ -1,13 +1,13 @@
 //! Ranges of IP addresses.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use derive_more::Display;
 use ipnet::IpNet;
 
 /// An IP address, or a network like `192.0.2.0/24`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub struct Network(IpNet);
 
 /// Text that is not a [`Network`].
@@ -34,12 +34,6 @@ impl FromStr for Network {
             None => ip(text).map(IpNet::from),
         };
         network.map(Self).ok_or_else(|| NetworkError(text.to_owned()))
-    }
-}
-
-impl fmt::Display for Network {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -1,13 +1,14 @@
 //! Names, and families of names.
 
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 use std::str::FromStr;
 
+use derive_more::Display;
 use nvmeof_fabrics::{Nqn, NqnError};
 
 /// An NQN, or with `*` at its end all that begin so.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{text}{}", if *is_prefix { "*" } else { "" })]
 pub struct Pattern {
     text: String,
     is_prefix: bool,
@@ -57,12 +58,6 @@ impl FromStr for Pattern {
             text if text.contains('*') => Err(PatternError::InnerStar(pattern.to_owned())),
             text => Ok(Self { is_prefix: prefix.is_some(), ..text.parse::<Nqn>()?.into() }),
         }
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.text, if self.is_prefix { "*" } else { "" })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use alloc::{format, string::String, vec, vec::Vec};
 use core::hash::{Hash, Hasher};
-use core::{fmt, net::SocketAddr};
+use core::net::SocketAddr;
 use std::{fs, hash::DefaultHasher};
 
 use mdns_sd::{IfKind, ServiceInfo};
@@ -80,6 +80,8 @@ impl Announcement {
 }
 
 /// Announces discovery controllers and answers queries for them, until it is dropped.
+#[derive(derive_more::Debug)]
+#[debug("Announcer {{ .. }}")]
 pub struct Announcer {
     responder: Responder,
     machine: String,
@@ -102,12 +104,6 @@ impl Announcer {
     /// Withdraws everything, and blocks until that has been sent. So does dropping it.
     pub fn stop(self) {
         drop(self.responder);
-    }
-}
-
-impl fmt::Debug for Announcer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Announcer").finish_non_exhaustive()
     }
 }
 

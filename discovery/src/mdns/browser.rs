@@ -4,7 +4,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use alloc::{format, string::String, vec::Vec};
 use core::future::poll_fn;
 use core::net::{IpAddr, SocketAddr, SocketAddrV6};
-use core::{fmt, pin::pin, task::Poll};
+use core::{pin::pin, task::Poll};
 
 use mdns_sd::{Receiver, ResolvedService, ScopedIp, ServiceEvent, instance_name_unescaped};
 use nvmeof_fabrics::Nqn;
@@ -71,6 +71,8 @@ pub enum Refusal {
 }
 
 /// Looks for discovery controllers of every protocol, and keeps track of up to 1,024.
+#[derive(derive_more::Debug)]
+#[debug("Browser {{ services: {:?}, .. }}", known.0)]
 pub struct Browser {
     responder: Responder,
     subscriptions: [Receiver<ServiceEvent>; 2],
@@ -140,12 +142,6 @@ impl Browser {
             Poll::Pending
         })
         .await
-    }
-}
-
-impl fmt::Debug for Browser {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Browser").field("services", &self.known.0).finish_non_exhaustive()
     }
 }
 

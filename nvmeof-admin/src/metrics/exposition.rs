@@ -6,7 +6,8 @@
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub(super) enum Kind {
     Counter,
     Gauge,
@@ -50,11 +51,6 @@ pub(super) struct Page<'a>(pub(super) &'a mut dyn Write);
 
 impl Page<'_> {
     pub(super) fn describe(&mut self, name: &str, kind: Kind, help: &str) -> io::Result<()> {
-        let kind = match kind {
-            Kind::Counter => "counter",
-            Kind::Gauge => "gauge",
-            Kind::Histogram => "histogram",
-        };
         writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}")
     }
 

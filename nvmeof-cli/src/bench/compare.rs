@@ -135,7 +135,7 @@ impl Comparison {
         } else {
             format!("the median of {rounds} runs")
         };
-        format!("{} on {queues}; each figure is {rounds} of {seconds_each} s", self.pattern.name())
+        format!("{} on {queues}; each figure is {rounds} of {seconds_each} s", self.pattern)
     }
 
     pub(super) fn of(&self, target: usize) -> impl Iterator<Item = &Case> {

@@ -84,7 +84,8 @@ pub(crate) struct BenchArgs {
     html: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 #[clap(rename_all = "lower")]
 #[serde(rename_all = "lowercase")]
 enum Pattern {
@@ -96,10 +97,6 @@ enum Pattern {
 }
 
 impl Pattern {
-    fn name(self) -> String {
-        self.to_possible_value().unwrap_or_default().get_name().to_owned()
-    }
-
     fn writes(self) -> bool {
         !matches!(self, Self::Read | Self::RandRead)
     }

@@ -141,7 +141,7 @@ impl Report for Summary {
         let Self { url, nqn, nsid, depth, queues, seconds, ios, reads, writes, .. } = self;
         let Latency { min, mean, p50, p90, p99, p99_9, p99_99, max } = self.latency_us;
         let (pattern, io_size, span) =
-            (self.pattern.name(), show_size(self.block_size), show_size(self.size_bytes));
+            (self.pattern, show_size(self.block_size), show_size(self.size_bytes));
         let mut lines = vec![
             format!("Namespace {nsid} of {nqn} at {url}"),
             fact(

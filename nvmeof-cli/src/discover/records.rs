@@ -1,5 +1,6 @@
 //! The things that discovery finds, as they are printed.
 
+use derive_more::Display;
 use nvme_proto::ControllerId;
 use nvmeof_discovery::{Entry, HostEntry, TransportRequirements, mdns};
 use nvmeof_transport::Address;
@@ -59,8 +60,7 @@ impl EntryRecord {
         let mut line = format!("{} {} at {}", self.r#type, self.nqn, self.place());
         line.extend(self.controller_id.map(|id| format!(", controller {id}")));
         line.extend(self.secure_channel_required.then_some(", security required"));
-        line.extend(self.label.as_ref().map(|label| format!(" ({label})")));
-        line
+        line + &in_brackets(&self.label)
     }
 
     fn place(&self) -> String {
@@ -69,7 +69,8 @@ impl EntryRecord {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Display)]
+#[display("host {nqn} at {transport} {address}{}", in_brackets(label))]
 pub(super) struct HostRecord {
     nqn: String,
     host_id: Option<String>,
@@ -98,15 +99,10 @@ impl HostRecord {
         lines.extend(self.label.as_ref().map(|label| fact("label", label)));
         lines
     }
-
-    pub(super) fn summary(&self) -> String {
-        let mut line = format!("host {} at {} {}", self.nqn, self.transport, self.address);
-        line.extend(self.label.as_ref().map(|label| format!(" ({label})")));
-        line
-    }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Display)]
+#[display("announcement {name}: {}controller {nqn} at {}", if *central { "central " } else { "" }, urls.join(", "))]
 pub(super) struct AnnouncementRecord {
     name: String,
     nqn: String,
@@ -126,24 +122,17 @@ impl AnnouncementRecord {
             central: service.central,
         }
     }
-
-    pub(super) fn summary(&self) -> String {
-        let Self { name, nqn, urls, .. } = self;
-        let role = if self.central { "central controller" } else { "controller" };
-        format!("announcement {name}: {role} {nqn} at {}", urls.join(", "))
-    }
 }
 
 /// Something that leaves the result incomplete.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Display)]
+#[display("problem with {subject}: {message}")]
 pub(super) struct Problem {
     /// A controller's URL, an announcement's name, or `referrals`.
     pub(super) subject: String,
     pub(super) message: String,
 }
 
-impl Problem {
-    pub(super) fn summary(&self) -> String {
-        format!("problem with {}: {}", self.subject, self.message)
-    }
+fn in_brackets(label: &Option<String>) -> String {
+    label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default()
 }

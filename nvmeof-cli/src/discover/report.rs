@@ -117,7 +117,7 @@ impl Report for Discovery {
         let mut sections =
             Vec::from_iter(self.announcements.as_ref().map(|found| match &found[..] {
                 [] => vec!["No discovery controller has announced itself.".to_owned()],
-                found => found.iter().map(AnnouncementRecord::summary).collect(),
+                found => found.iter().map(ToString::to_string).collect(),
             }));
         for controller @ ControllerRecord { url, generation, .. } in &self.controllers {
             let (host, Some(generation)) = (&self.host_nqn, generation) else { continue };
@@ -136,7 +136,7 @@ impl Report for Discovery {
             sections.push(lines);
         }
         if !self.problems.is_empty() {
-            sections.push(self.problems.iter().map(Problem::summary).collect());
+            sections.push(self.problems.iter().map(ToString::to_string).collect());
         }
         sections.join(&String::new())
     }

@@ -15,10 +15,11 @@ use super::report::Discovery;
 use crate::Result;
 use crate::output::{ascii_json, escaped};
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 enum Item {
     Announcement(AnnouncementRecord),
+    #[display("{}", _0.summary())]
     Entry(EntryRecord),
     Host(HostRecord),
     Problem(Problem),
@@ -90,20 +91,9 @@ impl Event<'_> {
     fn print(&self, json: bool) -> io::Result<()> {
         let line = match self {
             _ if json => ascii_json(&serde_json::to_string(self)?),
-            Self::Added(item) => format!("+ {}", escaped(&item.summary())),
-            Self::Removed(item) => format!("- {}", escaped(&item.summary())),
+            Self::Added(item) => format!("+ {}", escaped(&item.to_string())),
+            Self::Removed(item) => format!("- {}", escaped(&item.to_string())),
         };
         writeln!(io::stdout(), "{line}")
-    }
-}
-
-impl Item {
-    fn summary(&self) -> String {
-        match self {
-            Self::Announcement(record) => record.summary(),
-            Self::Entry(record) => record.summary(),
-            Self::Host(record) => record.summary(),
-            Self::Problem(problem) => problem.summary(),
-        }
     }
 }

@@ -1,7 +1,8 @@
 //! RDMA devices and their ports.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
+
+use derive_more::Display;
 
 use super::interface::Interface;
 use super::kernel::Route;
@@ -50,7 +51,8 @@ pub(crate) struct Rate {
 }
 
 /// A port, with the facts of its device.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display("{device} port {number}")]
 pub(crate) struct Port {
     pub(crate) device: String,
     pub(crate) number: u32,
@@ -176,12 +178,6 @@ pub(crate) fn port_for<'a>(
 impl Port {
     pub(crate) fn is_active(&self) -> bool {
         self.state == Some(State::Active)
-    }
-}
-
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} port {}", self.device, self.number)
     }
 }
 

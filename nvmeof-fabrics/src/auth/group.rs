@@ -1,9 +1,10 @@
 //! The Diffie-Hellman groups and their arithmetic.
 
-use core::{fmt, str::FromStr};
+use core::str::FromStr;
 
 use crypto_bigint::BoxedUint;
 use crypto_bigint::modular::{BoxedMontyForm, BoxedMontyParams};
+use derive_more::Display;
 use zeroize::Zeroizing;
 
 use super::{Secret, primes};
@@ -13,7 +14,8 @@ const GENERATOR: u8 = 2;
 /// A Diffie-Hellman group of RFC 7919, or none. Its name is `null`, `ffdhe2048` and so on.
 ///
 /// Base 2.2, figure 742, "DH-HMAC-CHAP Diffie-Hellman group identifiers".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", self.name_and_prime().0)]
 #[non_exhaustive]
 pub enum DhGroup {
     /// No key exchange. Whoever records a transaction can test guesses of the key against it.
@@ -104,12 +106,6 @@ impl DhGroup {
         let exponent = Zeroizing::new(exponent);
         let power = Zeroizing::new(BoxedMontyForm::new(base, &modulus).pow(&exponent));
         Zeroizing::new(power.retrieve()).to_be_bytes().into_vec().into()
-    }
-}
-
-impl fmt::Display for DhGroup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name_and_prime().0)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The hash functions, and HMAC over them.
 
-use core::{fmt, str::FromStr};
+use core::str::FromStr;
 
+use derive_more::Display;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use zeroize::Zeroize;
@@ -11,7 +12,8 @@ use super::Secret;
 /// A hash function. Its name is `sha256`, `sha384` or `sha512`.
 ///
 /// Base 2.2, figure 741, "DH-HMAC-CHAP hash function identifiers".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("{}", self.name())]
 #[non_exhaustive]
 pub enum Hash {
     /// SHA-256.
@@ -81,12 +83,6 @@ fn take(bytes: &mut [u8]) -> Secret {
     let secret = Secret::new(bytes);
     bytes.zeroize();
     secret
-}
-
-impl fmt::Display for Hash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
 }
 
 impl FromStr for Hash {

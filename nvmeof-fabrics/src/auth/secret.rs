@@ -1,13 +1,14 @@
 //! Bytes and text that must not leak.
 
 use alloc::{string::String, vec::Vec};
-use core::fmt;
 
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 /// Secret bytes. They are wiped on drop, compared in constant time and left out of `Debug`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::From, derive_more::Debug)]
+#[debug("<secret>")]
+#[from(Vec<u8>)]
 pub struct Secret(Zeroizing<Vec<u8>>);
 
 impl Secret {
@@ -37,12 +38,6 @@ impl Secret {
     }
 }
 
-impl From<Vec<u8>> for Secret {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self(Zeroizing::new(bytes))
-    }
-}
-
 impl PartialEq for Secret {
     fn eq(&self, other: &Self) -> bool {
         self.matches(other.expose())
@@ -51,31 +46,15 @@ impl PartialEq for Secret {
 
 impl Eq for Secret {}
 
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
-    }
-}
-
 /// The text of a key. It is wiped on drop and left out of `Debug`, and has no `Display`.
-#[derive(Clone)]
+#[derive(Clone, derive_more::From, derive_more::Debug)]
+#[debug("<secret>")]
+#[from(String)]
 pub struct SecretText(Zeroizing<String>);
 
 impl SecretText {
     /// The text.
     pub fn expose(&self) -> &str {
         &self.0
-    }
-}
-
-impl From<String> for SecretText {
-    fn from(text: String) -> Self {
-        Self(Zeroizing::new(text))
-    }
-}
-
-impl fmt::Debug for SecretText {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
     }
 }

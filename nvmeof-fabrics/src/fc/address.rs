@@ -1,28 +1,21 @@
 //! How a Fibre Channel port is named in a discovery entry.
 
-use core::{fmt, str::FromStr};
+use core::str::FromStr;
+
+use derive_more::Display;
 
 /// The 64-bit name of a Fibre Channel node or port.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug)]
+#[debug("{self}")]
+#[display("{_0:#018x}")]
 #[doc(alias = "WWN")]
 pub struct WorldWideName(pub u64);
-
-impl fmt::Display for WorldWideName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.0)
-    }
-}
-
-impl fmt::Debug for WorldWideName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 /// A Fibre Channel transport address, written `nn-0x20000090fa942779:pn-0x10000090fa942779`.
 ///
 /// Parsing also takes the form without either `0x`, as Linux does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("nn-{node}:pn-{port}")]
 pub struct FcAddress {
     /// The node's name (WWNN).
     pub node: WorldWideName,
@@ -43,12 +36,6 @@ impl FromStr for FcAddress {
             Some(Self { node: name(node)?, port: name(port)? })
         };
         [("nn-0x", ":pn-0x"), ("nn-", ":pn-")].into_iter().find_map(form).ok_or(FcAddressError)
-    }
-}
-
-impl fmt::Display for FcAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "nn-{}:pn-{}", self.node, self.port)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The name that a host gives its key in a handshake.
 
 use alloc::{format, string::String, sync::Arc};
-use core::fmt;
+
+use derive_more::Display;
 
 use super::Suite;
 use crate::auth::Hash;
@@ -20,7 +21,9 @@ pub enum IdentityVersion {
 /// A PSK identity, like `NVMe0R01 HOST-NQN SUBSYSTEM-NQN`. It is sent in the clear, and is no secret.
 ///
 /// Clones share the text.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Display, derive_more::Debug)]
+#[debug("{text:?}")]
+#[display("{text}")]
 pub struct Identity {
     text: Arc<str>,
     version: IdentityVersion,
@@ -130,17 +133,5 @@ impl Identity {
     /// The subsystem, which Connect must name too.
     pub fn subsystem(&self) -> &Nqn {
         &self.subsystem
-    }
-}
-
-impl fmt::Display for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-impl fmt::Debug for Identity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.as_str(), f)
     }
 }

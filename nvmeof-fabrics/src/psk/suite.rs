@@ -1,13 +1,13 @@
 //! The cipher suites, and the parts of TLS 1.3's key schedule that NVMe borrows.
 
-use core::fmt;
-
+use derive_more::Display;
 use sha2::{Sha256, Sha384};
 
 use crate::auth::{Hash, Secret};
 
 /// A TLS 1.3 cipher suite. A key is as long as its suite's hash.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+#[display("{}", self.name())]
 #[non_exhaustive]
 pub enum Suite {
     /// `TLS_AES_128_GCM_SHA256`, which is hash 01.
@@ -107,9 +107,3 @@ impl Suite {
 
 pub(super) const LABEL_PREFIX: &[u8] = b"tls13 ";
 pub(super) const MAX_CONTEXT: usize = 255;
-
-impl fmt::Display for Suite {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}

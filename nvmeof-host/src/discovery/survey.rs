@@ -1,7 +1,6 @@
 //! Following referrals, once or for good.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::sync::Arc;
 
 use nvme_proto::Status;
@@ -108,6 +107,8 @@ type Connectors = dyn Fn(Address) -> Result<Arc<dyn Connector>, Error> + Send + 
 
 /// A [`walk`] that stays: it keeps a [`Watcher`] on each controller, takes up referrals as they
 /// appear, and lets go of controllers that nothing refers to any more.
+#[derive(derive_more::Debug)]
+#[debug("Survey {{ controllers: {order:?}, .. }}")]
 pub struct Survey {
     connectors: Box<Connectors>,
     connect_options: ConnectOptions,
@@ -279,12 +280,6 @@ impl Survey {
         let is_finished = task.is_err();
         let node = Node { serial, visit, referrals: Vec::new(), is_finished, task: task.ok() };
         self.nodes.insert(address, node);
-    }
-}
-
-impl fmt::Debug for Survey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Survey").field("controllers", &self.order).finish_non_exhaustive()
     }
 }
 

@@ -19,20 +19,15 @@ pub(crate) struct SharedQueue {
 }
 
 /// Why a command did not succeed.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub(crate) enum Failure {
     /// The queue works, and this is the command's own fault or answer.
+    #[from]
     Final(Error),
     /// The queue ended before the command was sent.
     Unsent(Error),
     /// The queue ended, and the target may have the command.
     Unanswered(Error),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
 }
 
 impl From<Failure> for Error {

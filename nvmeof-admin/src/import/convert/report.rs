@@ -1,7 +1,8 @@
 //! What an import has to say about settings that it could not carry.
 
 use std::collections::BTreeMap;
-use std::fmt;
+
+use derive_more::Display;
 
 /// A note that is true of more objects than this only counts the others.
 const MAX_NOTED_PLACES: usize = 3;
@@ -9,7 +10,8 @@ const MAX_NOTED_PLACES: usize = 3;
 const MAX_QUOTED: usize = 256;
 
 /// How much a [`Finding`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
     /// Hosts keep their disks.
@@ -19,20 +21,12 @@ pub enum Severity {
 }
 
 /// Something that differs from the kernel's target.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("{severity}: {text}")]
 pub struct Finding {
     /// How much it matters.
     pub severity: Severity,
     pub(crate) text: String,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.severity {
-            Severity::Note => write!(f, "note: {}", self.text),
-            Severity::Warning => write!(f, "warning: {}", self.text),
-        }
-    }
 }
 
 #[derive(Default)]
