@@ -36,7 +36,23 @@ macro_rules! integer_fields {
     )*};
 }
 
-integer_fields!(u8, u16, u32);
+integer_fields!(u8, u16, u32, u64);
+
+/// Like a [`Field`], but some of its codes may be reserved.
+pub(crate) trait CheckedField: Sized {
+    fn from_bits(bits: u64) -> Option<Self>;
+    fn into_bits(self) -> u64;
+}
+
+impl<T: Field> CheckedField for T {
+    fn from_bits(bits: u64) -> Option<Self> {
+        Some(Self::from_field(bits))
+    }
+
+    fn into_bits(self) -> u64 {
+        self.into_field()
+    }
+}
 
 #[inline]
 fn mask(range: &RangeInclusive<u32>) -> u64 {

@@ -1,11 +1,34 @@
 //! Submission and completion queue entries.
 
+use core::ops::RangeInclusive;
+
+use zerocopy::IntoBytes;
+
+use crate::bits::{CheckedField, Field, extract, replace};
 use crate::{
-    CommandId, Direction, Lba, Le16, Le32, Le64, Nsid, Opcode, QueueId, SglDescriptor, Status,
+    CommandError, CommandId, Direction, Lba, Le16, Le32, Le64, Nsid, Opcode, QueueId,
+    SglDescriptor, Status,
 };
 
 const FUSE_MASK: u8 = 0b11;
 const PSDT_SHIFT: u8 = 6;
+
+/// Reads and writes whole fields of an entry, each given as `field, setter: type`.
+macro_rules! accessors {
+    ($($(#[$doc:meta])* $field:ident, $set:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        pub fn $field(&self) -> $type {
+            Field::from_field(self.$field.get().into())
+        }
+
+        #[doc = concat!("Sets [`", stringify!($field), "`](Self::", stringify!($field), "()).")]
+        #[inline]
+        pub fn $set(&mut self, value: $type) {
+            self.$field.set(value.into_field() as _);
+        }
+    )*};
+}
 
 wire_struct! {
     /// A command as it travels: 64 bytes, unchecked.
@@ -49,6 +72,30 @@ impl SubmissionEntry {
         Self { cdw10: low.into(), cdw11: high.into(), ..Self::for_namespace(opcode, nsid) }
     }
 
+    /// A field of a command. Its bits count from those of `dword`, and may run on into the next.
+    pub(crate) fn field<T: CheckedField>(
+        &self,
+        dword: u8,
+        bits: RangeInclusive<u32>,
+    ) -> Result<T, CommandError> {
+        let reserved = CommandError::invalid_bits(dword, *bits.start() as u8);
+        T::from_bits(extract(self.two_dwords(dword), bits)).ok_or(reserved)
+    }
+
+    pub(crate) fn set_field(
+        &mut self,
+        dword: u8,
+        bits: RangeInclusive<u32>,
+        value: impl CheckedField,
+    ) {
+        let both = replace(self.two_dwords(dword), bits, value.into_bits());
+        self.as_mut_bytes()[4 * usize::from(dword)..][..8].copy_from_slice(&both.to_le_bytes());
+    }
+
+    fn two_dwords(&self, first: u8) -> u64 {
+        u64::from_le_bytes(self.as_bytes()[4 * usize::from(first)..].as_chunks().0[0])
+    }
+
     /// Which way the command's data would travel. For a Fabrics command its type decides.
     #[inline]
     pub fn direction(&self) -> Direction {
@@ -68,18 +115,6 @@ impl SubmissionEntry {
     #[inline]
     pub fn set_opcode(&mut self, value: Opcode) {
         self.opcode = value.0;
-    }
-
-    /// The command identifier.
-    #[inline]
-    pub fn command_id(&self) -> CommandId {
-        CommandId(self.command_id.get())
-    }
-
-    /// Sets the command identifier.
-    #[inline]
-    pub fn set_command_id(&mut self, value: CommandId) {
-        self.command_id.set(value.0);
     }
 
     /// The part that this command plays in a fused operation.
@@ -116,18 +151,6 @@ impl SubmissionEntry {
         self.flags = self.flags & !(3 << PSDT_SHIFT) | (value as u8) << PSDT_SHIFT;
     }
 
-    /// The namespace identifier.
-    #[inline]
-    pub fn nsid(&self) -> Nsid {
-        Nsid(self.nsid.get())
-    }
-
-    /// Sets the namespace identifier.
-    #[inline]
-    pub fn set_nsid(&mut self, value: Nsid) {
-        self.nsid.set(value.0);
-    }
-
     /// The Fabrics command type (byte 4), which overlays the namespace identifier.
     #[inline]
     pub fn fabrics_type(&self) -> u8 {
@@ -152,100 +175,27 @@ impl SubmissionEntry {
         self.sgl = value;
     }
 
-    /// The value of command dword 2.
-    #[inline]
-    pub fn cdw2(&self) -> u32 {
-        self.cdw2.get()
-    }
-
-    /// Sets the value of command dword 2.
-    #[inline]
-    pub fn set_cdw2(&mut self, value: u32) {
-        self.cdw2.set(value);
-    }
-
-    /// The value of command dword 3.
-    #[inline]
-    pub fn cdw3(&self) -> u32 {
-        self.cdw3.get()
-    }
-
-    /// Sets the value of command dword 3.
-    #[inline]
-    pub fn set_cdw3(&mut self, value: u32) {
-        self.cdw3.set(value);
-    }
-
-    /// The value of command dword 10.
-    #[inline]
-    pub fn cdw10(&self) -> u32 {
-        self.cdw10.get()
-    }
-
-    /// Sets the value of command dword 10.
-    #[inline]
-    pub fn set_cdw10(&mut self, value: u32) {
-        self.cdw10.set(value);
-    }
-
-    /// The value of command dword 11.
-    #[inline]
-    pub fn cdw11(&self) -> u32 {
-        self.cdw11.get()
-    }
-
-    /// Sets the value of command dword 11.
-    #[inline]
-    pub fn set_cdw11(&mut self, value: u32) {
-        self.cdw11.set(value);
-    }
-
-    /// The value of command dword 12.
-    #[inline]
-    pub fn cdw12(&self) -> u32 {
-        self.cdw12.get()
-    }
-
-    /// Sets the value of command dword 12.
-    #[inline]
-    pub fn set_cdw12(&mut self, value: u32) {
-        self.cdw12.set(value);
-    }
-
-    /// The value of command dword 13.
-    #[inline]
-    pub fn cdw13(&self) -> u32 {
-        self.cdw13.get()
-    }
-
-    /// Sets the value of command dword 13.
-    #[inline]
-    pub fn set_cdw13(&mut self, value: u32) {
-        self.cdw13.set(value);
-    }
-
-    /// The value of command dword 14.
-    #[inline]
-    pub fn cdw14(&self) -> u32 {
-        self.cdw14.get()
-    }
-
-    /// Sets the value of command dword 14.
-    #[inline]
-    pub fn set_cdw14(&mut self, value: u32) {
-        self.cdw14.set(value);
-    }
-
-    /// The value of command dword 15.
-    #[inline]
-    pub fn cdw15(&self) -> u32 {
-        self.cdw15.get()
-    }
-
-    /// Sets the value of command dword 15.
-    #[inline]
-    pub fn set_cdw15(&mut self, value: u32) {
-        self.cdw15.set(value);
+    accessors! {
+        /// The command identifier.
+        command_id, set_command_id: CommandId,
+        /// The namespace identifier.
+        nsid, set_nsid: Nsid,
+        /// The value of command dword 2.
+        cdw2, set_cdw2: u32,
+        /// The value of command dword 3.
+        cdw3, set_cdw3: u32,
+        /// The value of command dword 10.
+        cdw10, set_cdw10: u32,
+        /// The value of command dword 11.
+        cdw11, set_cdw11: u32,
+        /// The value of command dword 12.
+        cdw12, set_cdw12: u32,
+        /// The value of command dword 13.
+        cdw13, set_cdw13: u32,
+        /// The value of command dword 14.
+        cdw14, set_cdw14: u32,
+        /// The value of command dword 15.
+        cdw15, set_cdw15: u32,
     }
 }
 
@@ -305,18 +255,6 @@ impl CompletionEntry {
         entry
     }
 
-    /// The command specific result: dwords 0 and 1.
-    #[inline]
-    pub fn result(&self) -> u64 {
-        self.result.get()
-    }
-
-    /// Sets the command specific result: dwords 0 and 1.
-    #[inline]
-    pub fn set_result(&mut self, value: u64) {
-        self.result.set(value);
-    }
-
     /// The low half of the result.
     #[inline]
     pub fn dword0(&self) -> u32 {
@@ -329,42 +267,6 @@ impl CompletionEntry {
         self.result.set(self.result.get() & !0xffff_ffff | u64::from(value));
     }
 
-    /// The submission queue head pointer.
-    #[inline]
-    pub fn sq_head(&self) -> u16 {
-        self.sq_head.get()
-    }
-
-    /// Sets the submission queue head pointer.
-    #[inline]
-    pub fn set_sq_head(&mut self, value: u16) {
-        self.sq_head.set(value);
-    }
-
-    /// The submission queue identifier.
-    #[inline]
-    pub fn sq_id(&self) -> QueueId {
-        QueueId(self.sq_id.get())
-    }
-
-    /// Sets the submission queue identifier.
-    #[inline]
-    pub fn set_sq_id(&mut self, value: QueueId) {
-        self.sq_id.set(value.0);
-    }
-
-    /// The identifier of the command that completed.
-    #[inline]
-    pub fn command_id(&self) -> CommandId {
-        CommandId(self.command_id.get())
-    }
-
-    /// Sets the identifier of the command that completed.
-    #[inline]
-    pub fn set_command_id(&mut self, value: CommandId) {
-        self.command_id.set(value.0);
-    }
-
     /// The status. Fabrics do not use the phase tag beside it.
     #[inline]
     pub fn status(&self) -> Status {
@@ -375,5 +277,16 @@ impl CompletionEntry {
     #[inline]
     pub fn set_status(&mut self, value: Status) {
         self.status.set(value.0 << 1);
+    }
+
+    accessors! {
+        /// The command specific result: dwords 0 and 1.
+        result, set_result: u64,
+        /// The submission queue head pointer.
+        sq_head, set_sq_head: u16,
+        /// The submission queue identifier.
+        sq_id, set_sq_id: QueueId,
+        /// The identifier of the command that completed.
+        command_id, set_command_id: CommandId,
     }
 }

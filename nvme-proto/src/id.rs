@@ -42,3 +42,5 @@ impl Nsid {
 /// A logical block address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct Lba(pub u64);
+
+newtype_fields!(CommandId, QueueId, ControllerId, Nsid, Lba);

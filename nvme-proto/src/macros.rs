@@ -106,6 +106,23 @@ macro_rules! code_points {
     };
 }
 
+/// Lets a run of bits hold each of these newtypes of an integer.
+macro_rules! newtype_fields {
+    ($($name:ident),*) => {$(
+        impl crate::bits::Field for $name {
+            #[inline]
+            fn from_field(bits: u64) -> Self {
+                Self(crate::bits::Field::from_field(bits))
+            }
+
+            #[inline]
+            fn into_field(self) -> u64 {
+                self.0.into()
+            }
+        }
+    )*};
+}
+
 /// One-byte [`code_points`] that can sit in a layout, or in a run of bits.
 macro_rules! code_field {
     ($(#[$meta:meta])* pub struct $name:ident { $($points:tt)* }) => {
@@ -117,15 +134,7 @@ macro_rules! code_field {
             pub struct $name: u8 { $($points)* }
         }
 
-        impl crate::bits::Field for $name {
-            fn from_field(bits: u64) -> Self {
-                Self(bits as u8)
-            }
-
-            fn into_field(self) -> u64 {
-                self.0.into()
-            }
-        }
+        newtype_fields!($name);
     };
 }
 
@@ -155,6 +164,53 @@ macro_rules! bit_fields {
         impl core::fmt::Debug for $name {
             fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 f.debug_struct(stringify!($name))$(.field(stringify!($get), &self.$get()))*.finish()
+            }
+        }
+    };
+}
+
+/// Lets a [`command`] hold an enum, whose discriminants are its codes. Other codes are reserved.
+macro_rules! enum_field {
+    ($name:ident: $($variant:ident),*) => {
+        impl crate::bits::CheckedField for $name {
+            fn from_bits(bits: u64) -> Option<Self> {
+                [$(Self::$variant),*].into_iter().find(|&variant| variant as u64 == bits)
+            }
+
+            fn into_bits(self) -> u64 {
+                self as u64
+            }
+        }
+    };
+}
+
+/// The meaning of a command, with the `parse` and `emit` that follow from where its fields are.
+///
+/// A field is at `cdw(dword, lowest..=highest)`, and may run on into the next dword. If the wire has
+/// another unit, two functions follow that convert from it and to it. Before it reads any field,
+/// `parse` calls the function that the command is `checked by`.
+macro_rules! command {
+    ($(#[$meta:meta])* pub struct $name:ident {$(
+        $(#[$doc:meta])*
+        pub $field:ident: $type:ty = cdw($dword:literal, $bits:expr $(, $from:ident, $to:ident)?),
+    )*} $(checked by $check:ident)?) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$doc])* pub $field: $type,)*
+        }
+
+        impl $name {
+            pub(crate) fn parse(entry: &crate::SubmissionEntry) -> Result<Self, crate::CommandError> {
+                $($check(entry)?;)?
+                Ok(Self { $($field: $($from)?(entry.field($dword, $bits)?),)* })
+            }
+
+            pub(crate) fn emit(&self, opcode: crate::Opcode) -> crate::SubmissionEntry {
+                let mut entry = crate::SubmissionEntry::new(opcode);
+                $(entry.set_field($dword, $bits, $($to)?(self.$field));)*
+                entry
             }
         }
     };

@@ -20,6 +20,8 @@ flags! {
     }
 }
 
+newtype_fields!(ProtectionInfo);
+
 /// The fields that Read, Write, Compare, Verify and Write Zeroes share.
 ///
 /// NVM 1.1, figures 52 and 53, "Read".
@@ -63,7 +65,7 @@ impl BlockCommand {
             blocks: extract(cdw12, 0..=15),
             fua: extract(cdw12, 30..=30),
             limited_retry: extract(cdw12, 31..=31),
-            protection: ProtectionInfo(extract(cdw12, 26..=29)),
+            protection: extract(cdw12, 26..=29),
         }
     }
 
@@ -72,7 +74,7 @@ impl BlockCommand {
         let mut entry = SubmissionEntry::for_blocks(opcode, self.nsid, self.lba);
         entry.set_cdw12(
             place(self.blocks, 0..=15)
-                | place(self.protection.bits(), 26..=29)
+                | place(self.protection, 26..=29)
                 | place(self.fua, 30..=30)
                 | place(self.limited_retry, 31..=31),
         );

@@ -69,7 +69,7 @@ impl NvmCommand {
             Opcode::VERIFY => Self::Verify(BlockCommand::parse(entry)),
             Opcode::FLUSH => Self::Flush(Flush { nsid: entry.nsid() }),
             Opcode::WRITE_ZEROES => Self::WriteZeroes(WriteZeroes::parse(entry)),
-            Opcode::DATASET_MANAGEMENT => Self::DatasetManagement(DatasetManagement::parse(entry)),
+            Opcode::DATASET_MANAGEMENT => Self::DatasetManagement(DatasetManagement::parse(entry)?),
             Opcode::COPY => Self::Copy(CopyCommand::parse(entry)?),
             Opcode::RESERVATION_REGISTER => {
                 Self::ReservationRegister(ReservationRegister::parse(entry)?)
@@ -80,7 +80,7 @@ impl NvmCommand {
             Opcode::RESERVATION_RELEASE => {
                 Self::ReservationRelease(ReservationRelease::parse(entry)?)
             }
-            Opcode::RESERVATION_REPORT => Self::ReservationReport(ReservationReport::parse(entry)),
+            Opcode::RESERVATION_REPORT => Self::ReservationReport(ReservationReport::parse(entry)?),
             _ => return Err(CommandError::INVALID_OPCODE),
         })
     }
@@ -95,12 +95,12 @@ impl NvmCommand {
             Self::Verify(io) => io.emit(Opcode::VERIFY),
             Self::Flush(flush) => SubmissionEntry::for_namespace(Opcode::FLUSH, flush.nsid),
             Self::WriteZeroes(command) => command.emit(),
-            Self::DatasetManagement(command) => command.emit(),
-            Self::Copy(command) => command.emit(),
-            Self::ReservationRegister(command) => command.emit(),
-            Self::ReservationAcquire(command) => command.emit(),
+            Self::DatasetManagement(command) => command.emit(Opcode::DATASET_MANAGEMENT),
+            Self::Copy(command) => command.emit(Opcode::COPY),
+            Self::ReservationRegister(command) => command.emit(Opcode::RESERVATION_REGISTER),
+            Self::ReservationAcquire(command) => command.emit(Opcode::RESERVATION_ACQUIRE),
             Self::ReservationRelease(command) => command.emit(),
-            Self::ReservationReport(command) => command.emit(),
+            Self::ReservationReport(command) => command.emit(Opcode::RESERVATION_REPORT),
         }
     }
 

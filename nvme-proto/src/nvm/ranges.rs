@@ -1,9 +1,9 @@
 //! Commands whose data is a list of ranges: Dataset Management and Copy.
 
 use super::{BlockCount, ProtectionInfo, RangeCount};
-use crate::bits::{Field, extract, join, place};
+use crate::bits::{Field, extract};
 use crate::reserved::Reserved;
-use crate::{CommandError, Lba, Le16, Le32, Le64, Nsid, Opcode, SubmissionEntry};
+use crate::{CommandError, Lba, Le16, Le32, Le64, Nsid, SubmissionEntry};
 
 flags! {
     /// What the host says about the ranges of a [`DatasetManagement`].
@@ -17,40 +17,26 @@ flags! {
     }
 }
 
-/// Discards ranges, or gives hints about them. Its data is a list of [`DatasetRange`].
-///
-/// NVM 1.1, figures 44 and 45, "Dataset Management".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct DatasetManagement {
-    /// The namespace.
-    pub nsid: Nsid,
-    /// How many ranges the data holds.
-    pub ranges: RangeCount,
-    /// What applies to them.
-    pub attributes: DatasetAttributes,
+newtype_fields!(DatasetAttributes);
+
+command! {
+    /// Discards ranges, or gives hints about them. Its data is a list of [`DatasetRange`].
+    ///
+    /// NVM 1.1, figures 44 and 45, "Dataset Management".
+    pub struct DatasetManagement {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// How many ranges the data holds.
+        pub ranges: RangeCount = cdw(10, 0..=7),
+        /// What applies to them.
+        pub attributes: DatasetAttributes = cdw(11, 0..=7),
+    }
 }
 
 impl DatasetManagement {
     /// Applies `attributes` to the ranges in the data.
     pub const fn new(nsid: Nsid, ranges: RangeCount, attributes: DatasetAttributes) -> Self {
         Self { nsid, ranges, attributes }
-    }
-
-    #[inline]
-    pub(super) fn parse(entry: &SubmissionEntry) -> Self {
-        Self {
-            nsid: entry.nsid(),
-            ranges: extract(entry.cdw10(), 0..=7),
-            attributes: DatasetAttributes(extract(entry.cdw11(), 0..=7)),
-        }
-    }
-
-    pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_namespace(Opcode::DATASET_MANAGEMENT, self.nsid);
-        entry.set_cdw10(place(self.ranges, 0..=7));
-        entry.set_cdw11(self.attributes.bits().into());
-        entry
     }
 }
 
@@ -85,26 +71,27 @@ impl DatasetRange {
     }
 }
 
-/// Copies ranges to consecutive blocks of the same namespace. Its data is a list of [`CopyRange`].
-///
-/// NVM 1.1, figures 33 and 34, "Copy".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct CopyCommand {
-    /// The namespace.
-    pub nsid: Nsid,
-    /// The first block to write (SDLBA).
-    pub destination: Lba,
-    /// How many source ranges the data holds.
-    pub ranges: RangeCount,
-    /// Force Unit Access: the copy is on stable storage before the command completes.
-    pub fua: bool,
-    /// The controller should not try hard to recover from errors (LR).
-    pub limited_retry: bool,
-    /// End-to-end protection of the sources.
-    pub read_protection: ProtectionInfo,
-    /// End-to-end protection of the destination.
-    pub write_protection: ProtectionInfo,
+command! {
+    /// Copies ranges to consecutive blocks of the same namespace. Its data is a list of [`CopyRange`].
+    ///
+    /// NVM 1.1, figures 33 and 34, "Copy".
+    pub struct CopyCommand {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// The first block to write (SDLBA).
+        pub destination: Lba = cdw(10, 0..=63),
+        /// How many source ranges the data holds.
+        pub ranges: RangeCount = cdw(12, 0..=7),
+        /// Force Unit Access: the copy is on stable storage before the command completes.
+        pub fua: bool = cdw(12, 30..=30),
+        /// The controller should not try hard to recover from errors (LR).
+        pub limited_retry: bool = cdw(12, 31..=31),
+        /// End-to-end protection of the sources.
+        pub read_protection: ProtectionInfo = cdw(12, 12..=15),
+        /// End-to-end protection of the destination.
+        pub write_protection: ProtectionInfo = cdw(12, 26..=29),
+    }
+    checked by refuse_other_descriptor_formats
 }
 
 impl CopyCommand {
@@ -120,35 +107,11 @@ impl CopyCommand {
             write_protection: ProtectionInfo::empty(),
         }
     }
+}
 
-    pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
-        let cdw12 = entry.cdw12();
-        let descriptor_format: u8 = extract(cdw12, 8..=11);
-        if descriptor_format != 0 {
-            return Err(CommandError::invalid_bits(12, 8));
-        }
-        Ok(Self {
-            nsid: entry.nsid(),
-            destination: Lba(join(entry.cdw10(), entry.cdw11())),
-            ranges: extract(cdw12, 0..=7),
-            fua: extract(cdw12, 30..=30),
-            limited_retry: extract(cdw12, 31..=31),
-            read_protection: ProtectionInfo::from_bits_retain(extract(cdw12, 12..=15)),
-            write_protection: ProtectionInfo::from_bits_retain(extract(cdw12, 26..=29)),
-        })
-    }
-
-    pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_blocks(Opcode::COPY, self.nsid, self.destination);
-        entry.set_cdw12(
-            place(self.ranges, 0..=7)
-                | place(self.read_protection.bits(), 12..=15)
-                | place(self.write_protection.bits(), 26..=29)
-                | place(self.fua, 30..=30)
-                | place(self.limited_retry, 31..=31),
-        );
-        entry
-    }
+fn refuse_other_descriptor_formats(entry: &SubmissionEntry) -> Result<(), CommandError> {
+    let format: u8 = extract(entry.cdw12(), 8..=11);
+    if format == 0 { Ok(()) } else { Err(CommandError::invalid_bits(12, 8)) }
 }
 
 wire_struct! {

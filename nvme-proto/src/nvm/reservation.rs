@@ -1,6 +1,6 @@
 //! The four reservation commands.
 
-use crate::bits::{bytes_to_numd, extract, numd_to_bytes, place};
+use crate::bits::{CheckedField, bytes_to_numd, extract, numd_to_bytes, place};
 use crate::{CommandError, Nsid, Opcode, SubmissionEntry};
 
 /// Whom a reservation keeps out, and from what (RTYPE).
@@ -43,9 +43,15 @@ impl ReservationType {
     pub const fn code(self) -> u8 {
         self as u8
     }
+}
 
-    fn parse(cdw10: u32) -> Result<Self, CommandError> {
-        Self::from_code(extract(cdw10, 8..=15)).ok_or(CommandError::invalid_bits(10, 8))
+impl CheckedField for ReservationType {
+    fn from_bits(bits: u64) -> Option<Self> {
+        Self::from_code(bits as u8)
+    }
+
+    fn into_bits(self) -> u64 {
+        self as u64
     }
 }
 
@@ -61,6 +67,8 @@ pub enum RegisterAction {
     Replace = 2,
 }
 
+enum_field!(RegisterAction: Register, Unregister, Replace);
+
 /// A change to whether reservations persist through power loss (CPTPL).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -74,20 +82,22 @@ pub enum PersistChange {
     Enable = 3,
 }
 
-/// Registers, unregisters or replaces a key. Its data is a [`RegisterData`](super::RegisterData).
-///
-/// Base 2.2, figure 574, "Reservation Register – Command Dword 10".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct ReservationRegister {
-    /// The namespace.
-    pub nsid: Nsid,
-    /// What to do.
-    pub action: RegisterAction,
-    /// The current key is not checked (IEKEY).
-    pub ignore_existing_key: bool,
-    /// The change to persistence.
-    pub persist: PersistChange,
+enum_field!(PersistChange: Keep, Disable, Enable);
+
+command! {
+    /// Registers, unregisters or replaces a key. Its data is a [`RegisterData`](super::RegisterData).
+    ///
+    /// Base 2.2, figure 574, "Reservation Register – Command Dword 10".
+    pub struct ReservationRegister {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// What to do.
+        pub action: RegisterAction = cdw(10, 0..=2),
+        /// The current key is not checked (IEKEY).
+        pub ignore_existing_key: bool = cdw(10, 3..=3),
+        /// The change to persistence.
+        pub persist: PersistChange = cdw(10, 30..=31),
+    }
 }
 
 impl ReservationRegister {
@@ -95,38 +105,11 @@ impl ReservationRegister {
     pub const fn new(nsid: Nsid, action: RegisterAction) -> Self {
         Self { nsid, action, ignore_existing_key: false, persist: PersistChange::Keep }
     }
-
-    pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
-        let cdw10 = entry.cdw10();
-        let action = match extract::<u8>(cdw10, 0..=2) {
-            0 => RegisterAction::Register,
-            1 => RegisterAction::Unregister,
-            2 => RegisterAction::Replace,
-            _ => return Err(CommandError::invalid_bits(10, 0)),
-        };
-        let persist = match extract::<u8>(cdw10, 30..=31) {
-            0 => PersistChange::Keep,
-            2 => PersistChange::Disable,
-            3 => PersistChange::Enable,
-            _ => return Err(CommandError::invalid_bits(10, 30)),
-        };
-        Ok(Self { nsid: entry.nsid(), action, ignore_existing_key: extract(cdw10, 3..=3), persist })
-    }
-
-    pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_namespace(Opcode::RESERVATION_REGISTER, self.nsid);
-        entry.set_cdw10(
-            place(self.action as u8, 0..=2)
-                | place(self.ignore_existing_key, 3..=3)
-                | place(self.persist as u8, 30..=31),
-        );
-        entry
-    }
 }
 
 /// Only Reservation Register may skip the check of the current key.
-fn refuse_ignore_existing_key(cdw10: u32) -> Result<(), CommandError> {
-    if extract(cdw10, 3..=3) { Err(CommandError::invalid_bits(10, 3)) } else { Ok(()) }
+fn refuse_ignore_existing_key(entry: &SubmissionEntry) -> Result<(), CommandError> {
+    if extract(entry.cdw10(), 3..=3) { Err(CommandError::invalid_bits(10, 3)) } else { Ok(()) }
 }
 
 /// What a [`ReservationAcquire`] does (RACQA).
@@ -141,46 +124,29 @@ pub enum AcquireAction {
     PreemptAndAbort = 2,
 }
 
-/// Takes or preempts a reservation. Its data is an [`AcquireData`](super::AcquireData).
-///
-/// Ignore Existing Key is an invalid field in this command.
-///
-/// Base 2.2, figure 570, "Reservation Acquire – Command Dword 10".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct ReservationAcquire {
-    /// The namespace.
-    pub nsid: Nsid,
-    /// What to do.
-    pub action: AcquireAction,
-    /// The type to hold.
-    pub reservation_type: ReservationType,
+enum_field!(AcquireAction: Acquire, Preempt, PreemptAndAbort);
+
+command! {
+    /// Takes or preempts a reservation. Its data is an [`AcquireData`](super::AcquireData).
+    ///
+    /// Ignore Existing Key is an invalid field in this command.
+    ///
+    /// Base 2.2, figure 570, "Reservation Acquire – Command Dword 10".
+    pub struct ReservationAcquire {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// What to do.
+        pub action: AcquireAction = cdw(10, 0..=2),
+        /// The type to hold.
+        pub reservation_type: ReservationType = cdw(10, 8..=15),
+    }
+    checked by refuse_ignore_existing_key
 }
 
 impl ReservationAcquire {
     /// Takes or preempts a reservation of this type.
     pub const fn new(nsid: Nsid, action: AcquireAction, reservation_type: ReservationType) -> Self {
         Self { nsid, action, reservation_type }
-    }
-
-    pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
-        let cdw10 = entry.cdw10();
-        refuse_ignore_existing_key(cdw10)?;
-        let action = match extract::<u8>(cdw10, 0..=2) {
-            0 => AcquireAction::Acquire,
-            1 => AcquireAction::Preempt,
-            2 => AcquireAction::PreemptAndAbort,
-            _ => return Err(CommandError::invalid_bits(10, 0)),
-        };
-        Ok(Self { nsid: entry.nsid(), action, reservation_type: ReservationType::parse(cdw10)? })
-    }
-
-    pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_namespace(Opcode::RESERVATION_ACQUIRE, self.nsid);
-        entry.set_cdw10(
-            place(self.action as u8, 0..=2) | place(self.reservation_type.code(), 8..=15),
-        );
-        entry
     }
 }
 
@@ -215,10 +181,9 @@ impl ReservationRelease {
     }
 
     pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
-        let cdw10 = entry.cdw10();
-        refuse_ignore_existing_key(cdw10)?;
-        let action = match extract::<u8>(cdw10, 0..=2) {
-            0 => ReleaseAction::Release(ReservationType::parse(cdw10)?),
+        refuse_ignore_existing_key(entry)?;
+        let action = match extract::<u8>(entry.cdw10(), 0..=2) {
+            0 => ReleaseAction::Release(entry.field(10, 8..=15)?),
             1 => ReleaseAction::Clear,
             _ => return Err(CommandError::invalid_bits(10, 0)),
         };
@@ -235,38 +200,23 @@ impl ReservationRelease {
     }
 }
 
-/// Reads the reservation and its registrants: a [`ReportHeader`](super::ReportHeader) and what follows it.
-///
-/// Base 2.2, figures 580 and 581, "Reservation Report".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct ReservationReport {
-    /// The namespace.
-    pub nsid: Nsid,
-    /// Bytes to read, from 4 to 16 GiB. Encoding rounds up to whole dwords.
-    pub length: u64,
-    /// Asks for the format with 128-bit host identifiers (EDS).
-    pub extended: bool,
+command! {
+    /// Reads the reservation and its registrants: a [`ReportHeader`](super::ReportHeader) and what follows it.
+    ///
+    /// Base 2.2, figures 580 and 581, "Reservation Report".
+    pub struct ReservationReport {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// Bytes to read, from 4 to 16 GiB. Encoding rounds up to whole dwords.
+        pub length: u64 = cdw(10, 0..=31, numd_to_bytes, bytes_to_numd),
+        /// Asks for the format with 128-bit host identifiers (EDS).
+        pub extended: bool = cdw(11, 0..=0),
+    }
 }
 
 impl ReservationReport {
     /// Asks for `length` bytes of the short format.
     pub const fn new(nsid: Nsid, length: u64) -> Self {
         Self { nsid, length, extended: false }
-    }
-
-    pub(super) fn parse(entry: &SubmissionEntry) -> Self {
-        Self {
-            nsid: entry.nsid(),
-            length: numd_to_bytes(entry.cdw10()),
-            extended: extract(entry.cdw11(), 0..=0),
-        }
-    }
-
-    pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_namespace(Opcode::RESERVATION_REPORT, self.nsid);
-        entry.set_cdw10(bytes_to_numd(self.length));
-        entry.set_cdw11(self.extended.into());
-        entry
     }
 }
