@@ -10,8 +10,9 @@ use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short, since a central controller that has restarted has an empty log until its targets are back.
@@ -124,7 +125,7 @@ impl Reporter {
 /// The task that keeps a link up. Dropping this ends it.
 #[derive(Debug)]
 pub(crate) struct LinkHandle {
-    task: JoinHandle<()>,
+    task: AbortOnDropHandle<()>,
     state: watch::Receiver<LinkState>,
     withdrawing: watch::Sender<bool>,
 }
@@ -144,22 +145,16 @@ impl LinkHandle {
                 tracing::warn!("entries are left to expire at {}: {cause}", link.url);
             }
         });
-        Self { task, state, withdrawing }
+        Self { task: AbortOnDropHandle::new(task), state, withdrawing }
     }
 
     pub(crate) fn state(&self) -> LinkState {
         self.state.borrow().clone()
     }
 
-    pub(crate) async fn withdraw(mut self) {
+    pub(crate) async fn withdraw(self) {
         self.withdrawing.send_replace(true);
-        _ = (&mut self.task).await;
-    }
-}
-
-impl Drop for LinkHandle {
-    fn drop(&mut self) {
-        self.task.abort();
+        _ = self.task.await;
     }
 }
 

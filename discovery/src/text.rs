@@ -3,7 +3,7 @@
 use alloc::string::{String, ToString};
 use core::{net::IpAddr, str::FromStr};
 
-use derive_more::Display;
+use derive_more::{AsRef, Display};
 use nvme_proto::AsciiError;
 use nvmeof_fabrics::AddressFamily;
 use nvmeof_fabrics::fc::FcAddress;
@@ -15,7 +15,10 @@ pub type TransportAddress = Text<256>;
 pub type ServiceId = Text<32>;
 
 /// Printable ASCII that fits a field of `N` bytes. Trailing spaces are padding, and are dropped.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug)]
+#[derive(
+    Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug, AsRef,
+)]
+#[as_ref(str)]
 #[debug("{_0:?}")]
 pub struct Text<const N: usize>(String);
 
@@ -99,12 +102,6 @@ impl<const N: usize> FromStr for Text<N> {
         } else {
             Ok(Self(text.into()))
         }
-    }
-}
-
-impl<const N: usize> AsRef<str> for Text<N> {
-    fn as_ref(&self) -> &str {
-        self.as_str()
     }
 }
 

@@ -3,7 +3,7 @@
 use alloc::{format, sync::Arc};
 use core::{borrow::Borrow, str::FromStr};
 
-use derive_more::Display;
+use derive_more::{AsRef, Display};
 
 use crate::HostId;
 
@@ -13,7 +13,8 @@ use crate::HostId;
 /// outside the `nqn.yyyy-mm.domain` form. Names compare byte for byte.
 ///
 /// Base 2.2, section 4.7, "NVMe Qualified Names".
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug, AsRef)]
+#[as_ref(str)]
 #[debug("{_0:?}")]
 pub struct Nqn(Arc<str>);
 
@@ -72,12 +73,6 @@ impl FromStr for Nqn {
         } else {
             Ok(Self(name.into()))
         }
-    }
-}
-
-impl AsRef<str> for Nqn {
-    fn as_ref(&self) -> &str {
-        self.as_str()
     }
 }
 

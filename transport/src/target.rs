@@ -13,6 +13,7 @@ use nvme_proto::{CompletionEntry, QueueId, Status, SubmissionEntry};
 use nvmeof_discovery::{AddressSubtype, RdmaProvider};
 use nvmeof_fabrics::TransportType;
 use nvmeof_fabrics::psk::Identity;
+use smart_default::SmartDefault;
 
 pub use crate::tls::{TlsPolicy, TlsSource};
 use crate::{Address, Buffer, Error, Payload, Pool, Worker};
@@ -34,25 +35,22 @@ pub trait Fabric: Debug + Send + Sync + 'static {
 }
 
 /// How to listen.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 #[non_exhaustive]
 pub struct ListenOptions {
     /// The DSCP and ECN bits of the packets that the port sends.
     pub tos: Option<u8>,
     /// The most commands that a host may have outstanding on a queue.
+    #[default(256)]
     pub max_depth: u16,
     /// How many workers there are. Each has one [`Pool`] for all ports of this transport.
+    #[default(1)]
     pub workers: usize,
     /// The size that the target would like each of those pools to have.
+    #[default(64 << 20)]
     pub pool_size: usize,
     /// Where the port gets its policy and keys for TLS. Without one, TLS is off.
     pub tls: Option<Arc<dyn TlsSource>>,
-}
-
-impl Default for ListenOptions {
-    fn default() -> Self {
-        Self { tos: None, max_depth: 256, workers: 1, pool_size: 64 << 20, tls: None }
-    }
 }
 
 /// An open port. Dropping it closes the port, but not the queues that came from it.

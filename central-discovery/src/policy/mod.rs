@@ -6,13 +6,14 @@ mod pattern;
 use std::time::Duration;
 
 use nvmeof_target::discovery::Peer;
+use smart_default::SmartDefault;
 
 pub use self::network::{Network, NetworkError};
 pub(crate) use self::pattern::PatternIndex;
 pub use self::pattern::{Pattern, PatternError};
 
 /// Who may register, and who sees what. By default that is nobody and nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct Policy {
     /// The peers that may register subsystems. They also see every host in the host log.
@@ -23,16 +24,10 @@ pub struct Policy {
     /// Where hosts may register themselves from without having proved their names: nowhere.
     pub hosts_from: Vec<Network>,
     /// How long entries outlast the connection that registered them: a minute.
+    #[default(Duration::from_secs(60))]
     pub expiry: Duration,
     /// How much can be registered.
     pub limits: Limits,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        let (expiry, limits) = (Duration::from_secs(60), Limits::default());
-        Self { targets: Vec::new(), zones: Vec::new(), hosts_from: Vec::new(), expiry, limits }
-    }
 }
 
 /// Lets the peers that meet all of its conditions register subsystems.
@@ -85,21 +80,19 @@ impl Zone {
 }
 
 /// How much can be registered. Lowering a limit removes nothing, but stops further growth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct Limits {
     /// Entries of all targets together, pulled ones included: 16,384.
+    #[default(16384)]
     pub entries: usize,
     /// Entries of one target: 4,096.
+    #[default(4096)]
     pub entries_per_target: usize,
     /// Entries of all hosts together: 16,384.
+    #[default(16384)]
     pub host_entries: usize,
     /// Entries of one host: 16.
+    #[default(16)]
     pub entries_per_host: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { entries: 16384, entries_per_target: 4096, host_entries: 16384, entries_per_host: 16 }
-    }
 }

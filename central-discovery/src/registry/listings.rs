@@ -9,23 +9,18 @@ use std::sync::Arc;
 use nvmeof_discovery::{Entry, HostEntry, SubsystemType};
 use nvmeof_fabrics::Nqn;
 use nvmeof_target::discovery::{Peer, Section};
+use smart_default::SmartDefault;
 
 use super::item::is_loopback;
 use super::table::{Change, Place};
 use crate::Zone;
 use crate::policy::PatternIndex;
 
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 struct Group<T> {
     members: BTreeMap<Place, Arc<T>>,
     /// Built when it is first asked for, so that a burst of changes builds it once.
     section: Option<Section<T>>,
-}
-
-impl<T> Default for Group<T> {
-    fn default() -> Self {
-        Self { members: BTreeMap::new(), section: None }
-    }
 }
 
 impl<T> Group<T>

@@ -11,6 +11,7 @@ use std::time::Instant;
 use nvmeof_discovery::{Entity, EntryFlags, EntryKey};
 use nvmeof_fabrics::Nqn;
 use nvmeof_target::discovery::{Peer, SessionId};
+use smart_default::SmartDefault;
 
 use super::Refusal;
 use super::item::Item;
@@ -54,20 +55,13 @@ pub(super) struct Change<T> {
     pub(super) is_present: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, SmartDefault)]
 pub(super) struct Table<T> {
     records: BTreeMap<Place, (Arc<T>, Arc<Holder>)>,
     /// None is empty, so there are no more of them than entries.
     leases: BTreeMap<Arc<Holder>, Lease>,
     ended: BTreeSet<(Instant, Arc<Holder>)>,
     changes: Vec<Change<T>>,
-}
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        let (records, leases) = Default::default();
-        Self { records, leases, ended: BTreeSet::new(), changes: Vec::new() }
-    }
 }
 
 impl<T: Item> Table<T> {

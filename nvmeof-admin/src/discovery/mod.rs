@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nvmeof_cdc::{Central, Puller, Registrar};
 use nvmeof_target::{Nqn, Target};
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::plan::Route;
 pub(crate) use self::plan::{Plan, doubts};
@@ -37,8 +37,7 @@ struct Running {
     announcer: Option<((Vec<String>, bool), Task)>,
 }
 
-/// Dropping it ends the task.
-struct Task(AbortHandle);
+type Task = AbortOnDropHandle<()>;
 
 impl Discovery {
     /// Checks the settings and reads their keys. It changes nothing.
@@ -65,7 +64,7 @@ impl Discovery {
                 let puller = kept.map_or_else(start, |(_, puller)| puller);
                 running.pullers.push((route, puller));
             }
-            let task = Task::spawn(Arc::clone(&central).run());
+            let task = Task::new(tokio::spawn(Arc::clone(&central).run()));
             running.central = Some((central, task));
         }
         for route in plan.register {
@@ -80,7 +79,8 @@ impl Discovery {
 
         let wanted = (plan.mdns, running.central.is_some());
         running.announcer = old.announcer.filter(|(current, _)| *current == wanted).or_else(|| {
-            let start = || Task::spawn(announce::run(wanted.0.clone(), wanted.1, offer));
+            let start =
+                || Task::new(tokio::spawn(announce::run(wanted.0.clone(), wanted.1, offer)));
             (!wanted.0.is_empty()).then(start).map(|task| (wanted, task))
         });
         running.nqn = Some(nqn);
@@ -104,18 +104,6 @@ impl Monitor {
 
     fn running(&self) -> MutexGuard<'_, Running> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Task {
-    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 

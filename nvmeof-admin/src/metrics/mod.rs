@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use nvmeof_target::status::Monitor;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::exposition::Page;
 use crate::Error;
@@ -24,7 +24,7 @@ const BIND_AGAIN: Duration = Duration::from_secs(1);
 
 /// Serves metrics where the last configuration said, until it is dropped.
 #[derive(Default)]
-pub(crate) struct Endpoint(Option<(SocketAddr, JoinHandle<()>)>);
+pub(crate) struct Endpoint(Option<(SocketAddr, AbortOnDropHandle<()>)>);
 
 /// Where the endpoint is about to be. Dropping this changes nothing.
 pub(crate) struct Prepared {
@@ -54,7 +54,7 @@ impl Endpoint {
         if address == self.address() {
             return;
         }
-        let old = self.0.take().map(|(_, task)| task).inspect(JoinHandle::abort);
+        let old = self.0.take().map(|(_, task)| task).inspect(AbortOnDropHandle::abort);
         let Some(address) = address else { return };
         let serve = async move {
             if let Some(old) = old {
@@ -68,17 +68,11 @@ impl Endpoint {
             tracing::info!("metrics are at http://{address}/metrics");
             http::serve(listener, move |out| write(out, &monitor)).await;
         };
-        self.0 = Some((address, tokio::spawn(serve)));
+        self.0 = Some((address, AbortOnDropHandle::new(tokio::spawn(serve))));
     }
 
     fn address(&self) -> Option<SocketAddr> {
         self.0.as_ref().map(|&(address, _)| address)
-    }
-}
-
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|(_, task)| task.abort());
     }
 }
 

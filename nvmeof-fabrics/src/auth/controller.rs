@@ -3,35 +3,29 @@
 use alloc::vec::Vec;
 use core::mem;
 
+use smart_default::SmartDefault;
+
 use super::message::{Body, Message};
 use super::transaction::{Negotiated, Prover, Session};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, Secret, SecureChannel};
 
 /// What a controller accepts on one queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct ControllerSettings {
     /// The hash to use. If the host does not offer it, the next longer one that it offers is used,
     /// and never a shorter one. But a TLS key is generated with SHA-384 in place of SHA-512.
     /// Default: SHA-256.
+    #[default(Hash::Sha256)]
     pub hash: Hash,
     /// The group to use, or else the next larger one that the host offers. Default: ffdhe2048.
+    #[default(DhGroup::Ffdhe2048)]
     pub group: DhGroup,
     /// The kind of concatenation that the host may ask for. Default: none.
+    #[default(SecureChannel::NONE)]
     pub secure_channel: SecureChannel,
     /// Whether it must ask for it. Default: no.
     pub secure_channel_required: bool,
-}
-
-impl Default for ControllerSettings {
-    fn default() -> Self {
-        Self {
-            hash: Hash::Sha256,
-            group: DhGroup::Ffdhe2048,
-            secure_channel: SecureChannel::NONE,
-            secure_channel_required: false,
-        }
-    }
 }
 
 /// The controller's side of one transaction.

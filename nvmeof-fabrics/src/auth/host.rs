@@ -3,35 +3,29 @@
 use alloc::vec::Vec;
 use core::mem;
 
+use smart_default::SmartDefault;
+
 use super::message::{Body, Message};
 use super::transaction::{Negotiated, Prover, Session};
 use super::{AuthError, Authenticated, Credentials, DhGroup, Entropy, Hash, SecureChannel};
 
 /// What a host offers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct HostSettings {
     /// The hashes that the controller may choose from. Default: all.
+    #[default(Hash::ALL.into())]
     pub hashes: Vec<Hash>,
     /// The groups that the controller may choose from. Default: all.
+    #[default(DhGroup::ALL.into())]
     pub groups: Vec<DhGroup>,
     /// The concatenation to ask for, on an admin queue. SHA-512 and the null group are then left
     /// out of the offer. Default: none.
+    #[default(SecureChannel::NONE)]
     pub secure_channel: SecureChannel,
     /// Hash a zero in place of `secure_channel`, as the Linux target before 6.18 expects.
     /// Default: no.
     pub legacy_concatenation: bool,
-}
-
-impl Default for HostSettings {
-    fn default() -> Self {
-        Self {
-            hashes: Hash::ALL.into(),
-            groups: DhGroup::ALL.into(),
-            secure_channel: SecureChannel::NONE,
-            legacy_concatenation: false,
-        }
-    }
 }
 
 /// The host's side of one transaction.

@@ -7,8 +7,9 @@ use nvme_proto::Status;
 use nvmeof_discovery::{DiscoveryForm, Entry, HostDiscoveryForm, HostLog, Log};
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
+use smart_default::SmartDefault;
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Change, Service, WatchOptions, Watcher};
 use crate::{ConnectOptions, Error};
@@ -17,31 +18,22 @@ use crate::{ConnectOptions, Error};
 const AT_ONCE: usize = 32;
 
 /// What a [`walk`] or a [`Survey`] reads, and how far it goes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 #[non_exhaustive]
 pub struct SurveyOptions {
     /// Whether referrals are followed, as they are by default.
+    #[default(true)]
     pub follow_referrals: bool,
     /// The form of the discovery logs, as far as each controller offers it.
     pub form: DiscoveryForm,
     /// Whether to read the host discovery logs too, and in which form.
     pub hosts: Option<HostDiscoveryForm>,
     /// The most controllers to visit: 256.
+    #[default(256)]
     pub max_controllers: usize,
     /// The most entries to hold, of all logs together: 262,144.
+    #[default(1 << 18)]
     pub max_entries: usize,
-}
-
-impl Default for SurveyOptions {
-    fn default() -> Self {
-        Self {
-            follow_referrals: true,
-            form: DiscoveryForm::empty(),
-            hosts: None,
-            max_controllers: 256,
-            max_entries: 1 << 18,
-        }
-    }
 }
 
 /// What is known of all controllers.
@@ -131,7 +123,7 @@ struct Node {
     visit: Visit,
     referrals: Vec<Service>,
     is_finished: bool,
-    task: Option<JoinHandle<()>>,
+    _task: Option<AbortOnDropHandle<()>>,
 }
 
 struct Message {
@@ -196,12 +188,12 @@ impl Survey {
     async fn receive(&mut self) {
         // The survey holds a sender, so the channel never closes.
         let Some(Message { address, serial, update }) = self.receiver.recv().await else { return };
-        let held: usize = self.nodes.values().map(Node::entry_count).sum();
+        let held: usize = self.nodes.values().map(|node| entry_count(&node.visit)).sum();
         let Some(node) = self.nodes.get_mut(&address).filter(|node| node.serial == serial) else {
             return;
         };
         self.is_reported = false;
-        let (before, limit) = (node.entry_count(), self.options.max_entries);
+        let (before, limit) = (entry_count(&node.visit), self.options.max_entries);
         let mut visit = node.visit.clone();
         match update {
             Update::Log(log, form) => {
@@ -277,21 +269,9 @@ impl Survey {
         });
         let (error, form) = (task.as_ref().err().cloned(), DiscoveryForm::empty());
         let visit = Visit { service, referrer, log: None, form, hosts: None, error };
-        let is_finished = task.is_err();
-        let node = Node { serial, visit, referrals: Vec::new(), is_finished, task: task.ok() };
+        let (is_finished, _task) = (task.is_err(), task.ok().map(AbortOnDropHandle::new));
+        let node = Node { serial, visit, referrals: Vec::new(), is_finished, _task };
         self.nodes.insert(address, node);
-    }
-}
-
-impl Node {
-    fn entry_count(&self) -> usize {
-        entry_count(&self.visit)
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.task.iter().for_each(JoinHandle::abort);
     }
 }
 

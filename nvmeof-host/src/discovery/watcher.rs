@@ -10,6 +10,7 @@ use nvmeof_discovery::{DiscoveryForm, HostDiscoveryForm, HostLog, Log};
 use nvmeof_fabrics::Nqn;
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
+use smart_default::SmartDefault;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::for_discovery;
@@ -20,12 +21,14 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 
 /// What a [`Watcher`] watches, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 #[non_exhaustive]
 pub struct WatchOptions {
     /// The discovery subsystem. The default is the well-known name.
+    #[default(Nqn::discovery())]
     pub nqn: Nqn,
     /// Whether to read the discovery log, as is the default. One that only registers need not.
+    #[default(true)]
     pub subsystems: bool,
     /// The form of the discovery log, as far as the controller offers it. The default is basic.
     pub form: DiscoveryForm,
@@ -33,22 +36,11 @@ pub struct WatchOptions {
     pub hosts: Option<HostDiscoveryForm>,
     /// How often to look at the generation even without a notice, for controllers that send none:
     /// 30 s.
+    #[default(Duration::from_secs(30))]
     pub poll_interval: Duration,
     /// The wait before connecting again starts at 0.1 s and doubles up to this: 5 s.
+    #[default(Duration::from_secs(5))]
     pub max_retry_delay: Duration,
-}
-
-impl Default for WatchOptions {
-    fn default() -> Self {
-        Self {
-            nqn: Nqn::discovery(),
-            subsystems: true,
-            form: DiscoveryForm::empty(),
-            hosts: None,
-            poll_interval: Duration::from_secs(30),
-            max_retry_delay: Duration::from_secs(5),
-        }
-    }
 }
 
 /// What a [`Watcher`] reports.

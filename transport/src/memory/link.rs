@@ -5,6 +5,7 @@ use std::task::Waker;
 use nvme_proto::{CompletionEntry, QueueId, SubmissionEntry};
 use nvmeof_fabrics::psk::Identity;
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 
 use crate::Address;
 use crate::host::QueueOptions;
@@ -80,16 +81,12 @@ pub(super) enum Flow {
 }
 
 /// One direction of a wire.
+#[derive(SmartDefault)]
 pub(super) struct Channel<T> {
     messages: Vec<T>,
+    #[default(Flow::Open)]
     flow: Flow,
     receiver: Option<Waker>,
-}
-
-impl<T> Default for Channel<T> {
-    fn default() -> Self {
-        Self { messages: Vec::new(), flow: Flow::Open, receiver: None }
-    }
 }
 
 impl<T> Channel<T> {
