@@ -1,11 +1,11 @@
 //! What a [`Page`](crate::Page) takes its entries from.
 
-use alloc::{sync::Arc, vec::Vec};
+use core::ops::Deref;
 
 use crate::extended::Encode;
 use crate::{Entry, HostEntry};
 
-/// An [`Entry`] or a [`HostEntry`], or a reference or an [`Arc`] to one.
+/// An [`Entry`] or a [`HostEntry`], or a pointer to one, such as a reference or an `Arc`.
 pub trait Record {
     /// [`Entry`] or [`HostEntry`].
     type Entry: Encode;
@@ -30,23 +30,15 @@ impl Record for HostEntry {
     }
 }
 
-impl<R: Record> Record for &R {
-    type Entry = R::Entry;
+impl<P: Deref<Target: Record>> Record for P {
+    type Entry = <P::Target as Record>::Entry;
 
-    fn entry(&self) -> &R::Entry {
-        R::entry(self)
+    fn entry(&self) -> &Self::Entry {
+        P::Target::entry(self)
     }
 }
 
-impl<R: Record> Record for Arc<R> {
-    type Entry = R::Entry;
-
-    fn entry(&self) -> &R::Entry {
-        R::entry(self)
-    }
-}
-
-/// A list of entries. Slices, vectors, and references and [`Arc`]s to them are such lists. Implement
+/// A list of entries. Slices, vectors, and pointers to them are such lists. Implement
 /// it for anything else, such as positions in a table that many hosts share.
 ///
 /// The list must not change while a [`Page`](crate::Page) holds it.
@@ -73,38 +65,14 @@ impl<R: Record> Records for [R] {
     }
 }
 
-impl<R: Record> Records for Vec<R> {
-    type Record = R;
+impl<P: Deref<Target: Records>> Records for P {
+    type Record = <P::Target as Records>::Record;
 
     fn count(&self) -> usize {
-        self.len()
+        P::Target::count(self)
     }
 
-    fn record(&self, index: usize) -> Option<&R> {
-        self.get(index)
-    }
-}
-
-impl<L: Records + ?Sized> Records for &L {
-    type Record = L::Record;
-
-    fn count(&self) -> usize {
-        L::count(self)
-    }
-
-    fn record(&self, index: usize) -> Option<&L::Record> {
-        L::record(self, index)
-    }
-}
-
-impl<L: Records + ?Sized> Records for Arc<L> {
-    type Record = L::Record;
-
-    fn count(&self) -> usize {
-        L::count(self)
-    }
-
-    fn record(&self, index: usize) -> Option<&L::Record> {
-        L::record(self, index)
+    fn record(&self, index: usize) -> Option<&Self::Record> {
+        P::Target::record(self, index)
     }
 }

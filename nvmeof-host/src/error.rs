@@ -87,12 +87,17 @@ pub(crate) fn successful(response: Response) -> Result<Response, Error> {
     if status.is_success() { Ok(response) } else { Err(Error::Status(status)) }
 }
 
+/// Tells a refusal, which leaves the connection usable, from other failures.
+pub(crate) fn refusable<T>(outcome: Result<T, Error>) -> Result<Result<T, Status>, Error> {
+    match outcome {
+        Err(Error::Status(status)) => Ok(Err(status)),
+        outcome => outcome.map(Ok),
+    }
+}
+
 /// Passes over a refusal of something optional, but not over a broken connection.
 pub(crate) fn optional<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-    match outcome {
-        Err(Error::Status(_)) => Ok(None),
-        outcome => outcome.map(Some),
-    }
+    refusable(outcome).map(Result::ok)
 }
 
 pub(crate) async fn within<T>(

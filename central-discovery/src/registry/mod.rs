@@ -267,7 +267,7 @@ impl Registry {
         let is_due = |ended: Instant| ended.checked_add(expiry).is_some_and(|due| due <= now);
         let mut targets = Vec::new();
         while self.subsystems.first_ended().is_some_and(is_due) {
-            targets.extend(self.subsystems.expire_first().map(|owner| owner.name()));
+            targets.extend(self.subsystems.expire_first().map(|owner| owner.to_string()));
         }
         while self.hosts.first_ended().is_some_and(is_due) {
             self.hosts.expire_first();

@@ -45,20 +45,11 @@ impl Registry {
     }
 }
 
-impl Owner {
-    pub(super) fn name(&self) -> String {
-        match self {
-            Self::Proven(nqn) | Self::Claimed(nqn, _) => nqn.to_string(),
-            Self::Pulled(name) => name.clone(),
-        }
-    }
-}
-
 fn describe(role: Role, (owner, lease): (&Owner, &Lease)) -> Registrant {
     let sender = lease.sender.as_ref();
     Registrant {
         role: if matches!(owner, Owner::Pulled(_)) { Role::Pulled } else { role },
-        name: owner.name(),
+        name: owner.to_string(),
         address: sender.map(|(peer, _)| peer.address.socket().ip().to_canonical()),
         label: sender.map(|(_, entity)| entity.name.to_string()).unwrap_or_default(),
         authenticated: matches!(owner, Owner::Proven(_)),

@@ -20,10 +20,11 @@ use super::item::Item;
 pub(super) type Place = Arc<EntryKey>;
 
 /// Who may change an entry.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub(super) enum Owner {
     Proven(Nqn),
     /// Anyone can give a name, so it counts only together with the address.
+    #[display("{_0}")]
     Claimed(Nqn, IpAddr),
     Pulled(String),
 }

@@ -15,7 +15,7 @@ const GENERATOR: u8 = 2;
 ///
 /// Base 2.2, figure 742, "DH-HMAC-CHAP Diffie-Hellman group identifiers".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
-#[display("{}", self.name_and_prime().0)]
+#[display("{}", self.parameters().0)]
 #[non_exhaustive]
 pub enum DhGroup {
     /// No key exchange. Whoever records a transaction can test guesses of the key against it.
@@ -55,26 +55,28 @@ impl DhGroup {
 
     /// The length of a DH value, in bytes.
     pub const fn value_len(self) -> usize {
-        self.name_and_prime().1.len() / 2
+        self.bits() as usize / 8
     }
 
-    const fn name_and_prime(self) -> (&'static str, &'static str) {
+    /// Its name, the bits in its prime, and those of them that are [its own](primes).
+    const fn parameters(self) -> (&'static str, u32, u32) {
         match self {
-            Self::Null => ("null", ""),
-            Self::Ffdhe2048 => ("ffdhe2048", primes::FFDHE2048),
-            Self::Ffdhe3072 => ("ffdhe3072", primes::FFDHE3072),
-            Self::Ffdhe4096 => ("ffdhe4096", primes::FFDHE4096),
-            Self::Ffdhe6144 => ("ffdhe6144", primes::FFDHE6144),
-            Self::Ffdhe8192 => ("ffdhe8192", primes::FFDHE8192),
+            Self::Null => ("null", 0, 0),
+            Self::Ffdhe2048 => ("ffdhe2048", 2048, 0x6128_5c97),
+            Self::Ffdhe3072 => ("ffdhe3072", 3072, 0x66c6_2e37),
+            Self::Ffdhe4096 => ("ffdhe4096", 4096, 0x5e65_5f6a),
+            Self::Ffdhe6144 => ("ffdhe6144", 6144, 0xd0e4_0e65),
+            Self::Ffdhe8192 => ("ffdhe8192", 8192, 0xc5c6_424c),
         }
     }
 
-    fn bits(self) -> u32 {
-        self.value_len() as u32 * 8
+    const fn bits(self) -> u32 {
+        self.parameters().1
     }
 
     pub(super) fn prime(self) -> BoxedUint {
-        BoxedUint::from_be_hex(self.name_and_prime().1, self.bits()).expect("it is hexadecimal")
+        let hex = primes::hex(self.value_len(), self.parameters().2);
+        BoxedUint::from_be_hex(&hex, self.bits()).expect("it is hexadecimal")
     }
 
     /// Whether a peer may send `value`: it has the group's length, and 1 < value < p - 1. As p is
@@ -113,7 +115,7 @@ impl FromStr for DhGroup {
     type Err = DhGroupError;
 
     fn from_str(name: &str) -> Result<Self, DhGroupError> {
-        Self::ALL.iter().copied().find(|group| group.name_and_prime().0 == name).ok_or(DhGroupError)
+        Self::ALL.iter().copied().find(|group| group.parameters().0 == name).ok_or(DhGroupError)
     }
 }
 

@@ -14,6 +14,7 @@ use smart_default::SmartDefault;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::for_discovery;
+use crate::error::refusable;
 use crate::{ConnectOptions, Controller, Error};
 
 /// A connection without keep-alives is not a persistent one. Linux and nvme-stas use this value.
@@ -233,13 +234,5 @@ impl LogState {
             }
         }
         Ok(())
-    }
-}
-
-/// Tells a refusal, which leaves the connection usable, from other failures.
-fn refusable<T>(outcome: Result<T, Error>) -> Result<Result<T, Status>, Error> {
-    match outcome {
-        Err(Error::Status(status)) => Ok(Err(status)),
-        outcome => outcome.map(Ok),
     }
 }

@@ -25,15 +25,10 @@ pub(super) fn convert(
             let mut table = Table::new("[[host]]");
             table.set("nqn", nqn.as_str());
             table.set("dhchap_key", key);
-            if let Some(key) = controller_key {
-                table.set("dhchap_ctrl_key", key);
-            }
-            if let Some(hash) = hash {
-                table.set("dhchap_hash", hash.trim_start_matches("hmac(").trim_end_matches(')'));
-            }
-            if let Some(group) = group {
-                table.set("dhchap_group", group);
-            }
+            table.set_if_some("dhchap_ctrl_key", controller_key);
+            let hash = hash.as_ref().map(|it| it.trim_start_matches("hmac(").trim_end_matches(')'));
+            table.set_if_some("dhchap_hash", hash);
+            table.set_if_some("dhchap_group", group);
             // The kernel's target asks for no key there, and nvme-cli 2 offers none.
             table.set("dhchap_discovery", false);
             text += &table.into_text();

@@ -212,9 +212,7 @@ impl Ports {
                 // they have learnt ours.
                 table.set("retry_oversized", true);
             }
-            if let Some(tls) = port.tls {
-                table.set("tls", tls);
-            }
+            table.set_if_some("tls", port.tls);
             let states = port.ana.into_iter().filter(|(_, state)| state != OPTIMIZED);
             let states: InlineTable = states.map(|(id, state)| (id.to_string(), state)).collect();
             if !states.is_empty() {

@@ -290,9 +290,7 @@ fn namespace_table(nsid: Nsid, disk: &Disk, group: u32, is_buffered: bool) -> Ta
         // Only a comment gets as far as the file, where this keeps it from being served as it is.
         BlockSize::Unknown(_) => table.set("block_size", "unknown"),
     }
-    if let Some(uuid) = disk.uuid {
-        table.set("uuid", uuid.to_string());
-    }
+    table.set_if_some("uuid", disk.uuid.map(|uuid| uuid.to_string()));
     table.set("nguid", disk.nguid.map_or("none".to_owned(), |id| id.simple().to_string()));
     if group != AnaGroup::FIRST.get() {
         table.set("ana_group", i64::from(group));

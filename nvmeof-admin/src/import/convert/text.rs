@@ -28,6 +28,10 @@ impl Table {
         };
     }
 
+    pub(super) fn set_if_some(&mut self, key: &str, value: Option<impl Into<Value>>) {
+        value.into_iter().for_each(|value| self.set(key, value));
+    }
+
     pub(super) fn into_text(self) -> String {
         self.0
     }
