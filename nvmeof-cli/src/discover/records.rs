@@ -102,7 +102,11 @@ impl HostRecord {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Display)]
-#[display("announcement {name}: {}controller {nqn} at {}", if *central { "central " } else { "" }, urls.join(", "))]
+#[display(
+    "announcement {name}: {} {nqn} at {}",
+    if *central { "central controller" } else { "controller" },
+    urls.join(", ")
+)]
 pub(super) struct AnnouncementRecord {
     name: String,
     nqn: String,

@@ -10,9 +10,8 @@ use rustix::net::netlink::GENERIC;
 
 use super::netlink::{NESTED, Socket, all, attribute, find, half_word, text_attribute, word};
 
-// From linux/rtnetlink.h, if_link.h and if_addr.h.
+// From linux/rtnetlink.h and if_link.h.
 const RTM_GETLINK: u16 = 18;
-const RTM_GETADDR: u16 = 22;
 const RTM_GETROUTE: u16 = 26;
 const RTM_GETDCB: u16 = 78;
 const RTA_DST: u16 = 1;
@@ -23,8 +22,6 @@ const RTA_PREFSRC: u16 = 7;
 const RTA_METRICS: u16 = 8;
 const RTAX_MTU: u16 = 2;
 const RTN_LOCAL: u8 = 2;
-const IFA_ADDRESS: u16 = 1;
-const IFA_LOCAL: u16 = 2;
 const IFLA_IFNAME: u16 = 3;
 const IFLA_LINKINFO: u16 = 18;
 const IFLA_INFO_KIND: u16 = 1;
@@ -143,12 +140,10 @@ impl Kernel for Linux {
 
     fn addresses(&self) -> io::Result<Vec<(String, IpAddr)>> {
         let socket = Socket::open(None)?;
-        let parse = |answer: &Vec<u8>| {
-            let (fixed, found) = answer.split_at_checked(8)?;
-            let own = find(found, &[IFA_LOCAL]).or(find(found, &[IFA_ADDRESS]))?;
-            Some((index_to_name(&socket.0, word(&fixed[4..])?).ok()?, address(own)?))
-        };
-        Ok(socket.dump(RTM_GETADDR, &[0; 8])?.iter().filter_map(parse).collect())
+        // Its `name` may be a label, like `eth0:1`.
+        let named =
+            |it: &if_addrs::Interface| Some((index_to_name(&socket.0, it.index?).ok()?, it.ip()));
+        Ok(if_addrs::get_if_addrs()?.iter().filter_map(named).collect())
     }
 
     fn link(&self, interface: &str) -> LinkSettings {

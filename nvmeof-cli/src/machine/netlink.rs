@@ -15,9 +15,7 @@ use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFla
 
 const HEADER: usize = 16;
 const ERROR: u16 = 2;
-const DONE: u16 = 3;
 const REQUEST: u16 = 0x1;
-const DUMP: u16 = 0x300;
 pub(super) const NESTED: u16 = 0x8000;
 const KIND_MASK: u16 = 0x3fff;
 
@@ -43,38 +41,17 @@ impl Socket {
     }
 
     pub(super) fn ask(&self, kind: u16, body: &[u8]) -> io::Result<Vec<u8>> {
-        self.exchange(kind, REQUEST, body)?.pop().ok_or(ErrorKind::InvalidData.into())
-    }
-
-    pub(super) fn dump(&self, kind: u16, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        self.exchange(kind, REQUEST | DUMP, body)
-    }
-
-    fn exchange(&self, kind: u16, flags: u16, body: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         let length = ((HEADER + body.len()) as u32).to_ne_bytes();
-        let request = [&length[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], body];
+        let request = [&length[..], &kind.to_ne_bytes(), &REQUEST.to_ne_bytes(), &[0; 8], body];
         net::send(&self.0, &request.concat(), SendFlags::empty())?;
-        let (mut buffer, mut answers) = (vec![0; 64 << 10], Vec::new());
-        loop {
-            let (received, _) = net::recv(&self.0, &mut buffer[..], RecvFlags::empty())?;
-            let mut messages = &buffer[..received];
-            while !messages.is_empty() {
-                let (later, (kind, body)) =
-                    message(messages).map_err(|_| ErrorKind::InvalidData)?;
-                match kind {
-                    DONE => return Ok(answers),
-                    ERROR => {
-                        let code = word(body).unwrap_or(0).cast_signed().wrapping_neg();
-                        return Err(io::Error::from_raw_os_error(code));
-                    }
-                    _ => answers.push(body.to_vec()),
-                }
-                messages = later;
-            }
-            if flags & DUMP == 0 {
-                return Ok(answers);
-            }
+        let mut buffer = vec![0; 64 << 10];
+        let (received, _) = net::recv(&self.0, &mut buffer[..], RecvFlags::empty())?;
+        let (_, (kind, body)) = message(&buffer[..received]).map_err(|_| ErrorKind::InvalidData)?;
+        if kind == ERROR {
+            let code = word(body).unwrap_or(0).cast_signed().wrapping_neg();
+            return Err(io::Error::from_raw_os_error(code));
         }
+        Ok(body.to_vec())
     }
 }
 

@@ -364,3 +364,9 @@ fn concatenation_can_be_required() {
     plan.host.1.secure_channel = SecureChannel::NONE;
     plan.run().controller_refused(AuthError::ConcatenationRequired, 3);
 }
+
+#[test]
+fn names_are_padded_as_asked() {
+    let (hash, group) = (Hash::Sha256, DhGroup::Null);
+    assert_eq!(format!("{hash:>7}|{group:<5}|"), " sha256|null |");
+}
