@@ -1,7 +1,9 @@
 //! NVMe Qualified Names.
 
 use alloc::{format, sync::Arc};
-use core::{borrow::Borrow, fmt, str::FromStr};
+use core::{borrow::Borrow, str::FromStr};
+
+use derive_more::{AsRef, Display};
 
 use crate::HostId;
 
@@ -11,7 +13,9 @@ use crate::HostId;
 /// outside the `nqn.yyyy-mm.domain` form. Names compare byte for byte.
 ///
 /// Base 2.2, section 4.7, "NVMe Qualified Names".
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display, derive_more::Debug, AsRef)]
+#[as_ref(str)]
+#[debug("{_0:?}")]
 pub struct Nqn(Arc<str>);
 
 impl Nqn {
@@ -72,27 +76,9 @@ impl FromStr for Nqn {
     }
 }
 
-impl AsRef<str> for Nqn {
-    fn as_ref(&self) -> &str {
-        self.as_str()
-    }
-}
-
 impl Borrow<str> for Nqn {
     fn borrow(&self) -> &str {
         self.as_str()
-    }
-}
-
-impl fmt::Display for Nqn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
-    }
-}
-
-impl fmt::Debug for Nqn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self.as_str(), f)
     }
 }
 

@@ -10,7 +10,7 @@ use nvmeof_transport::Address;
 use nvmeof_transport::host::Response;
 
 /// Why a command or a connection failed. The message names the cause.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, derive_more::From)]
 #[non_exhaustive]
 pub enum Error {
     /// The controller completed the command with this status.
@@ -24,6 +24,7 @@ pub enum Error {
     Authentication(AuthError),
     /// The connection could not be made, or was lost.
     #[error("{0}")]
+    #[from(nvmeof_transport::Error)]
     Transport(Arc<nvmeof_transport::Error>),
     /// The target took too long.
     #[error("{what} took more than {limit:?}")]
@@ -80,24 +81,23 @@ impl Error {
     }
 }
 
-impl From<nvmeof_transport::Error> for Error {
-    fn from(error: nvmeof_transport::Error) -> Self {
-        Self::Transport(Arc::new(error))
-    }
-}
-
 /// Turns a failed completion into an error.
 pub(crate) fn successful(response: Response) -> Result<Response, Error> {
     let status = response.completion.status();
     if status.is_success() { Ok(response) } else { Err(Error::Status(status)) }
 }
 
+/// Tells a refusal, which leaves the connection usable, from other failures.
+pub(crate) fn refusable<T>(outcome: Result<T, Error>) -> Result<Result<T, Status>, Error> {
+    match outcome {
+        Err(Error::Status(status)) => Ok(Err(status)),
+        outcome => outcome.map(Ok),
+    }
+}
+
 /// Passes over a refusal of something optional, but not over a broken connection.
 pub(crate) fn optional<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-    match outcome {
-        Err(Error::Status(_)) => Ok(None),
-        outcome => outcome.map(Some),
-    }
+    refusable(outcome).map(Result::ok)
 }
 
 pub(crate) async fn within<T>(
