@@ -1,17 +1,18 @@
 //! A connection to another discovery controller that is kept up.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use derive_more::Display;
 use nvmeof_fabrics::Nqn;
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_transport::Address;
 use nvmeof_transport::host::Connector;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// Short, since a central controller that has restarted has an empty log until its targets are back.
@@ -60,29 +61,21 @@ impl Link {
 }
 
 /// How a link is doing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 #[non_exhaustive]
 pub enum LinkState {
     /// The first attempt is under way.
+    #[display("connecting")]
     Connecting,
     /// This many entries have been registered or pulled.
+    #[display("up, with {_0} {}", if *_0 == 1 { "entry" } else { "entries" })]
     Up(usize),
     /// It is connected, but some or all entries are refused, for this cause. It keeps trying.
+    #[display("refused: {_0}")]
     Refused(String),
     /// It is not connected, for this cause. It keeps trying.
+    #[display("down: {_0}")]
     Down(String),
-}
-
-impl fmt::Display for LinkState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Connecting => f.write_str("connecting"),
-            Self::Up(1) => f.write_str("up, with 1 entry"),
-            Self::Up(entries) => write!(f, "up, with {entries} entries"),
-            Self::Refused(cause) => write!(f, "refused: {cause}"),
-            Self::Down(cause) => write!(f, "down: {cause}"),
-        }
-    }
 }
 
 /// What is done over a link.
@@ -132,7 +125,7 @@ impl Reporter {
 /// The task that keeps a link up. Dropping this ends it.
 #[derive(Debug)]
 pub(crate) struct LinkHandle {
-    task: JoinHandle<()>,
+    task: AbortOnDropHandle<()>,
     state: watch::Receiver<LinkState>,
     withdrawing: watch::Sender<bool>,
 }
@@ -152,22 +145,16 @@ impl LinkHandle {
                 tracing::warn!("entries are left to expire at {}: {cause}", link.url);
             }
         });
-        Self { task, state, withdrawing }
+        Self { task: AbortOnDropHandle::new(task), state, withdrawing }
     }
 
     pub(crate) fn state(&self) -> LinkState {
         self.state.borrow().clone()
     }
 
-    pub(crate) async fn withdraw(mut self) {
+    pub(crate) async fn withdraw(self) {
         self.withdrawing.send_replace(true);
-        _ = (&mut self.task).await;
-    }
-}
-
-impl Drop for LinkHandle {
-    fn drop(&mut self) {
-        self.task.abort();
+        _ = self.task.await;
     }
 }
 
