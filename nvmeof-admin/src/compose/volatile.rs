@@ -10,10 +10,13 @@ use super::disk::{Access, stand_in};
 use crate::Error;
 use crate::schema::{BackendName, Namespace, Settings};
 
+/// A subsystem, an id in it, and the backend's name.
+type Key = (Nqn, Option<Nsid>, BackendName);
+
 /// The memory and null backends of one configuration.
 #[derive(Clone, Default)]
 pub(crate) struct Volatile {
-    by_place: HashMap<(Nqn, Option<Nsid>, BackendName), (Arc<dyn Backend>, Option<Uuid>)>,
+    by_place: HashMap<Key, (Arc<dyn Backend>, Option<Uuid>)>,
     memory_by_uuid: HashMap<(Uuid, BackendName), Arc<dyn Backend>>,
 }
 

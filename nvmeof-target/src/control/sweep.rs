@@ -13,10 +13,14 @@ use crate::model::write_intent::DiskIntents;
 
 /// A mark goes after one to two of these without a write.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// A round that takes this long is followed by a pause as long as itself, up to the maximum.
+const SLOW_ROUND: Duration = Duration::from_micros(200);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) async fn keep_intents(target: Arc<TargetState>, storage: Arc<Storage>) {
     let (intents, mut next_sweep) = (&target.write_intents, None);
     loop {
+        let began = Instant::now();
         if let Err(error) = intents.save(true).await {
             throttled!(error, "writes are flushed one by one, because: {error}");
             sleep(SWEEP_INTERVAL).await;
@@ -24,6 +28,10 @@ pub(super) async fn keep_intents(target: Arc<TargetState>, storage: Arc<Storage>
         }
         if next_sweep.is_none() && !marked(&target).is_empty() {
             next_sweep = Some(Instant::now() + SWEEP_INTERVAL);
+        }
+        // A round looks at every disk, so thousands that close must not each get one.
+        if began.elapsed() >= SLOW_ROUND {
+            sleep(began.elapsed().min(MAX_PAUSE)).await;
         }
         match next_sweep {
             None => intents.changed.notified().await,
