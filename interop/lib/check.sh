@@ -15,6 +15,7 @@ record() { printf '%-4s %-4s %-19s %s\n' "$1" "$KERNEL" "$SCENARIO" "$2" | tee -
 check() {
   local started=$SECONDS job timer first status
   : >"$WORK/expected"
+  : >"$WORK/server.expected"
   (strictly "${@:2}") >"$WORK/output" 2>&1 &
   job=$!
   sleep "$CHECK_SECONDS" &

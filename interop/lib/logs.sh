@@ -12,6 +12,9 @@ TROUBLE='^kern *:(emerg|alert|crit|err|warn)|error|fail|timeout|timed out|reconn
 # Excuses lines that match, until the end of this check.
 expect_in_kernel_log() { printf '%s\n' "$@" >>"$WORK/expected"; }
 
+# usage: expect_in_server_log PATTERN...
+expect_in_server_log() { printf '%s\n' "$@" >>"$WORK/server.expected"; }
+
 expect_requeued_io() {
   expect_in_kernel_log 'no usable path - requeuing I/O' 'nvme_ns_head_submit_bio: .* suppressed'
 }
@@ -40,5 +43,5 @@ complaints_in_logs() {
   take_server_log >"$WORK/server.recent"
   grep -E "$KERNEL_FAULT" "$WORK/kernel.recent"
   grep -E "$STORAGE" "$WORK/kernel.recent" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
-  grep -E 'panicked|ERROR|^error' "$WORK/server.recent"
+  grep -E 'panicked|ERROR|^error' "$WORK/server.recent" | grep -vEf "$WORK/server.expected"
 }

@@ -10,6 +10,7 @@ admin() { reference-server "$@" --config "$CONFIG"; }
 expect_sick_drive() {
   expect_lost_connection
   expect_in_kernel_log 'I/O error, dev sd' 'Buffer I/O error on dev sd' 'callbacks suppressed'
+  expect_in_server_log 'its device is gone' 'Read failed on namespace 2'
 }
 
 # Prints the drive's name, like sda.
