@@ -22,12 +22,14 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
 use io_uring::{IoUring, opcode, squeue, types};
+use nvmeof_io::clock;
 use rustix::io::Errno;
 use slab::Slab;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::error::lacks_descriptors;
+use super::nowait::Answers;
 use super::shared::SharedDisk;
 use super::transfer::{Direction, Transfer};
 use crate::{Buffer, Worker};
@@ -120,6 +122,7 @@ struct Device {
     admitted: usize,
     /// Slots that wait to be one of those.
     waiting: VecDeque<usize>,
+    answers: Answers,
 }
 
 /// The addresses of the disks that one batch has glanced at, so that its requests share the cost.
@@ -150,6 +153,8 @@ struct Request {
     disk: LocalDisk,
     device: usize,
     may_take_thread: bool,
+    /// The tick of the kernel in which it was submitted.
+    began: u64,
     /// `None` once the future has been dropped.
     waker: Option<Waker>,
 }
@@ -239,8 +244,9 @@ impl State {
         if self.kernel.is_none() {
             return Err(stopped());
         }
-        let is_full = self.devices[request.device].admitted == THREADS_PER_DEVICE;
-        let tries_without_thread = is_full && request.transfer.is_nowait(&request.disk);
+        let device = &self.devices[request.device];
+        let tries_without_thread =
+            device.admitted == THREADS_PER_DEVICE && request.is_nowait(device, clock::tick());
         let index = self.slots.insert(Slot::Running(request));
         if tries_without_thread {
             self.backlog.push_back(index)
@@ -302,6 +308,7 @@ impl State {
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         let mut queue = kernel.submission();
         let batch = self.in_kernel.max(FIRST_BATCH);
+        let tick = if self.backlog.is_empty() { 0 } else { clock::tick() };
         self.glances.start_batch();
         while let Some(&index) = self.backlog.front() {
             if let Slot::Running(request) = &mut self.slots[index] {
@@ -311,9 +318,10 @@ impl State {
                 if request.transfer.direction() == Direction::Write {
                     self.glances.once_for(request);
                 }
+                let entry = request.entry(&self.devices[request.device], tick);
                 // SAFETY: the slot keeps the buffer, whose bytes never move, and the file until
                 // the entry's completion is taken below or in `outlive_requests`.
-                if unsafe { queue.push(&request.entry().user_data(index as u64)) }.is_err() {
+                if unsafe { queue.push(&entry.user_data(index as u64)) }.is_err() {
                     break;
                 }
                 self.in_kernel += 1;
@@ -342,7 +350,11 @@ impl State {
     /// for reads that ended before it, so those that arrive meanwhile are left.
     fn complete_batch(&mut self) -> bool {
         let count = self.kernel.as_mut().map_or(0, |kernel| kernel.completion().len());
+        if count == 0 {
+            return false;
+        }
         self.glances.start_batch();
+        let tick = clock::tick();
         for _ in 0..count {
             let Some(entry) = self.kernel.as_mut().and_then(|it| it.completion().next()) else {
                 break;
@@ -350,15 +362,19 @@ impl State {
             self.in_kernel -= 1;
             let result = usize::try_from(entry.result())
                 .map_err(|_| Errno::from_raw_os_error(-entry.result()));
-            self.complete(entry.user_data() as usize, result);
+            self.complete(entry.user_data() as usize, result, tick);
         }
-        count > 0
+        true
     }
 
-    fn complete(&mut self, index: usize, result: Result<usize, Errno>) {
+    fn complete(&mut self, index: usize, result: Result<usize, Errno>, tick: u64) {
         let Slot::Running(request) = &mut self.slots[index] else {
             unreachable!("a slot runs until its completion");
         };
+        if result.is_ok() {
+            let (direction, file) = (request.transfer.direction(), request.file());
+            self.devices[request.device].answers.note(direction, file, request.began, tick);
+        }
         let outcome = match result {
             // Kernels differ in how they say that it would have to wait.
             Err(_) if !request.may_take_thread => return self.admit(index),
@@ -405,10 +421,20 @@ impl State {
 impl Request {
     fn new(transfer: Transfer, disk: &LocalDisk, device: usize) -> Self {
         let waker = Some(Waker::noop().clone());
-        Self { transfer, disk: Rc::clone(disk), device, may_take_thread: false, waker }
+        Self { transfer, disk: Rc::clone(disk), device, may_take_thread: false, began: 0, waker }
     }
 
-    fn entry(&mut self) -> squeue::Entry {
+    fn file(&self) -> usize {
+        Arc::as_ptr(&self.disk).addr()
+    }
+
+    /// Whether io_uring's first try of it will not wait for storage.
+    fn is_nowait(&self, device: &Device, tick: u64) -> bool {
+        self.disk.nowait.allows(self.transfer.direction(), self.file(), &device.answers, tick)
+    }
+
+    fn entry(&mut self, device: &Device, tick: u64) -> squeue::Entry {
+        self.began = tick;
         // This moves no bytes, which fails the transfer.
         if self.disk.watch.failure().is_some() {
             return opcode::Nop::new().build();
@@ -425,7 +451,7 @@ impl Request {
                 opcode::Write::new(file, start, length).offset(offset).rw_flags(flags).build()
             }
         };
-        if self.transfer.is_nowait(&self.disk) { entry } else { entry.flags(squeue::Flags::ASYNC) }
+        if self.is_nowait(device, tick) { entry } else { entry.flags(squeue::Flags::ASYNC) }
     }
 }
 

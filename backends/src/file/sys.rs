@@ -7,13 +7,14 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use rustix::ioctl::{self, Opcode, Setter, Updater, opcode};
+use rustix::ioctl::{self, NoArg, Opcode, Setter, Updater, opcode};
 
 const BLKROGET: Opcode = opcode::none(0x12, 94);
 const BLKGETSIZE64: Opcode = opcode::read::<usize>(0x12, 114);
 const BLKDISCARD: Opcode = opcode::none(0x12, 119);
 const BLKZNAME: Opcode = opcode::read::<[u8; 256]>(0x12, 125);
 const BLKGETDISKSEQ: Opcode = opcode::read::<u64>(0x12, 128);
+const EXT4_IOC_PRECACHE_EXTENTS: Opcode = opcode::none(b'f', 18);
 const FS_IOC_GETVERSION: Opcode = opcode::read::<libc::c_long>(b'v', 1);
 const BTRFS_IOC_INO_LOOKUP: Opcode = opcode::read_write::<InodeLookup>(0x94, 18);
 const LOOP_GET_STATUS64: Opcode = 0x4C05;
@@ -37,6 +38,12 @@ pub(super) fn discard(device: &File, range: Range<u64>) -> rustix::io::Result<()
     let start_and_length = [range.start, range.end - range.start];
     // SAFETY: this request reads two `u64`s.
     unsafe { ioctl::ioctl(device, Setter::<BLKDISCARD, _>::new(start_and_length)) }
+}
+
+/// Reads the extents of a file on ext4 into memory, where the kernel keeps them longer than others.
+pub(super) fn precache_extents(file: &File) -> rustix::io::Result<()> {
+    // SAFETY: this request has no argument.
+    unsafe { ioctl::ioctl(file, NoArg::<EXT4_IOC_PRECACHE_EXTENTS>::new()) }
 }
 
 /// The number that a disk gets when it is attached, or its media change. Linux has it from 5.15.

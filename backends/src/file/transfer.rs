@@ -45,14 +45,6 @@ impl Transfer {
         self.direction
     }
 
-    /// Whether io_uring's first try of it never waits for `disk`.
-    pub(super) fn is_nowait(&self, disk: &Disk) -> bool {
-        match self.direction {
-            Direction::Read => disk.nowait.reads,
-            Direction::Write => disk.nowait.writes,
-        }
-    }
-
     /// Whether `disk` needs a glance before this write, or after this read.
     pub(super) fn needs_glance(&self, disk: &Disk) -> bool {
         // Truncation leaves zeros up to the end of each sector that it has touched.
