@@ -8,7 +8,6 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use nvmeof_backends::{BlockIo as _, Handle};
 use nvmeof_fabrics::TransportType;
@@ -79,8 +78,6 @@ impl WorkerHandle {
                     let limit = target.limits.poll_time;
                     let worker = Rc::new(Worker::new(index, target));
                     runtime.block_on(worker.io.clone().run(limit, worker.run(jobs)));
-                    // A call to a disk that is no longer wanted may never return.
-                    runtime.shutdown_timeout(Duration::from_secs(1));
                 }
                 Err(error) => _ = report.send(Err(error)),
             }
