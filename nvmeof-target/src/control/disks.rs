@@ -113,9 +113,9 @@ impl Disks {
     ) {
         for layout in layouts.values() {
             for export in layout.exports.values().chain(layout.hidden.values()) {
-                let is_missing =
-                    export.outage.as_ref().is_some_and(|it| it.kind == OutageKind::Missing);
-                if let Some(intents) = export.namespace.intents.as_ref().filter(|_| is_missing) {
+                if let Some(intents) =
+                    export.namespace.intents.as_ref().filter(|_| export.is_missing())
+                {
                     intents.lose_cache();
                 }
                 let Some(disk) = self.known.get_mut(&export.namespace.serial) else { continue };

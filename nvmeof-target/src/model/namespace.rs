@@ -252,6 +252,10 @@ impl Export {
         Self { ana_group: AnaGroup::DOWN, outage: Some(outage), ..self }
     }
 
+    pub(crate) fn is_missing(&self) -> bool {
+        self.outage.as_ref().is_some_and(|it| it.kind == OutageKind::Missing)
+    }
+
     /// Why it serves no I/O now, if it does not.
     pub(crate) fn present_outage(&self) -> Option<Outage> {
         let failed = || Some(Outage::new(OutageKind::Failed, self.namespace.storage.failure()?));

@@ -261,6 +261,20 @@ fn another_disk_in_the_place_of_a_missing_one_gets_none_of_its_writes() {
 }
 
 #[test]
+fn another_disk_under_the_name_of_a_missing_one_is_not_shown_until_it_is_accepted() {
+    simulate(async {
+        let (disks, other) = ([Disk::named(1), Disk::named(2)], Disk::named(3));
+        let mut rig = with_named_disks(&disks).await;
+        rig.change(|config| config.subsystems[0].namespaces[0] = missing("a")).await;
+        rig.change(|config| config.subsystems[0].namespaces[0] = served(&other, "a")).await;
+        rig.change(|_| ()).await;
+        assert_eq!(states(&rig), [(1, Some(OutageKind::Changed)), (2, None)]);
+        assert!(rig.target.accept(&nqn(SUBSYSTEM), Nsid(1)).await.unwrap());
+        assert_eq!(states(&rig), [(1, None), (2, None)]);
+    });
+}
+
+#[test]
 fn a_disk_that_has_never_been_there_is_unseen_and_keeps_its_id() {
     simulate(async {
         let (mut plan, disks) = (Plan::memory(), [Disk::named(1), Disk::named(2)]);

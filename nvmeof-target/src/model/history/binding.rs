@@ -20,6 +20,9 @@ pub(super) struct Binding {
     pub(super) since: Generation,
     /// The first generation without it.
     pub(super) until: Option<Generation>,
+    /// Its storage has gone missing, and has not been seen since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_missing: bool,
     /// `None` if it was last served before this start.
     #[serde(skip)]
     backend: Option<Weak<dyn Backend>>,
@@ -35,6 +38,7 @@ impl Binding {
             size: export.size(),
             since,
             until: None,
+            is_missing: false,
             backend: Some(Arc::downgrade(namespace.backend())),
         }
     }
@@ -50,7 +54,7 @@ impl Binding {
 
     /// Whether the file has to change if `next` takes its place.
     pub(super) fn is_stored_like(&self, next: &Self) -> bool {
-        let facts = |it: &Self| (it.block_size, it.size, it.since, it.until);
+        let facts = |it: &Self| (it.block_size, it.size, it.since, it.until, it.is_missing);
         self.storage == next.storage && facts(self) == facts(next) && self.uuid == next.uuid
     }
 

@@ -127,7 +127,13 @@ impl SubsystemRecord {
     fn enter(&mut self, nqn: &Nqn, layout: &mut Layout, judge: &mut Judge<'_>) -> bool {
         let all = || layout.exports.values().chain(layout.hidden.values());
         let names = all().filter_map(|it| Some((it.name.clone()?, it.nsid.0))).collect();
-        let mut changed = std::mem::replace(&mut self.names, names) != self.names;
+        let old_names = std::mem::replace(&mut self.names, names);
+        let mut changed = old_names != self.names;
+        for export in all().filter(|it| it.is_missing()) {
+            if let Some(binding) = self.namespaces.get_mut(&export.nsid.0) {
+                changed |= !std::mem::replace(&mut binding.is_missing, true);
+            }
+        }
         // A disk that is down has not been seen, so all that is known of its id stands.
         let is_down = |nsid| layout.configured(Nsid(nsid)).is_some_and(|it| it.outage.is_some());
         let mut contests: Vec<_> =
@@ -139,9 +145,13 @@ impl SubsystemRecord {
             let difference = old.and_then(|old| old.difference(&next, judge.is_fresh(&next)));
             let is_as_before = old.is_some() && difference.is_none();
             let is_accepted = judge.accepted.is_some_and(|it| (&it.0, it.1) == (nqn, nsid));
+            // Whatever is plugged in next may get the missing drive's path, and must not be shown.
+            let has_taken_name = old.is_some_and(|it| it.is_missing && it.until.is_none())
+                && export.name.as_ref().is_some_and(|name| old_names.get(name) == Some(&nsid.0));
             if !is_as_before
                 && !is_accepted
-                && let Some(contest) = self.contest(nqn, nsid, &next, difference, judge)
+                && let Some(contest) =
+                    self.contest(nqn, nsid, &next, difference, has_taken_name, judge)
             {
                 let advice = "put the old disk back, or use `namespace accept` if this is the one that is meant";
                 let outage =
@@ -175,6 +185,7 @@ impl SubsystemRecord {
         Nsid(nsid): Nsid,
         next: &Binding,
         difference: Option<String>,
+        has_taken_name: bool,
         judge: &Judge<'_>,
     ) -> Option<Contest> {
         let contest = |cause, has_strayed| Contest {
@@ -192,9 +203,15 @@ impl SubsystemRecord {
         };
         let misdirects = || {
             let host = self.holder(self.namespaces.get(&nsid)?)?;
-            let cause =
-                format!("{}, and {host} may still send commands for the old disk", difference?);
+            let cause = format!(
+                "{}, and {host} may still send commands for the old disk",
+                difference.as_ref()?
+            );
             Some(contest(cause, false))
+        };
+        let replaces_missing = || {
+            let difference = difference.as_ref().filter(|_| has_taken_name)?;
+            Some(contest(format!("it was missing, and {difference}"), false))
         };
         let has_strayed = || {
             let storage = next.storage.as_ref()?;
@@ -206,6 +223,7 @@ impl SubsystemRecord {
         earlier
             .map(|it| contest(it.cause.clone(), it.has_strayed))
             .or_else(misdirects)
+            .or_else(replaces_missing)
             .or_else(has_strayed)
     }
 }

@@ -88,9 +88,10 @@ impl SubsystemRecord {
     ) -> Result<(), Error> {
         let mut taken = self.give_back_ids(&mut subsystem.namespaces, storage);
         // Only its name tells of a disk that is down, or that has been down ever since it was added.
+        // Unknown storage under the name of a missing disk gets its id too, and is judged there.
         for it in subsystem.namespaces.iter_mut().filter(|it| it.nsid.is_none()) {
             if let Some(&id) = it.name.as_ref().and_then(|name| self.names.get(name))
-                && (it.outage.is_some() || !self.namespaces.contains_key(&id))
+                && (it.outage.is_some() || self.namespaces.get(&id).is_none_or(|it| it.is_missing))
                 && taken.insert(id)
             {
                 it.nsid = Some(Nsid(id));
