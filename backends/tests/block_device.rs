@@ -450,9 +450,22 @@ impl FileSystem {
         path
     }
 
-    fn freeze(&self) -> Undo {
+    fn freeze(&self) -> Frozen {
         run("fsfreeze", &["--freeze"], &[&self.mounted.0]);
-        Undo(self.mounted.0.clone(), &["fsfreeze", "--unfreeze"])
+        Frozen(fs::File::open(&self.mounted.0).unwrap())
+    }
+}
+
+/// Thaws without starting a program. That could inherit the last descriptor of a hung device, and
+/// would then wait for the thaw itself.
+struct Frozen(fs::File);
+
+impl Drop for Frozen {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        const FITHAW: libc::Ioctl = 0xc004_5878;
+        // SAFETY: the kernel ignores this request's argument.
+        assert_eq!(unsafe { libc::ioctl(self.0.as_raw_fd(), FITHAW, 0) }, 0);
     }
 }
 

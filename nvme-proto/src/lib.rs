@@ -64,6 +64,8 @@
 #![expect(missing_debug_implementations, reason = "zerocopy derives hidden types in `code_field!`")]
 
 #[macro_use]
+mod command;
+#[macro_use]
 mod macros;
 
 pub mod admin;
