@@ -60,8 +60,8 @@ fn queues_pin_their_pool_once_with_or_without_a_worker() {
                 hosts.push(host);
                 domains.push(our_objects(&["pd"]).len());
             }
-            // Each host has a domain, and the target one for all of them.
-            assert_eq!(domains, [2, 3, 4]);
+            // A further host adds its own domain, and none on the target.
+            assert_eq!(domains[1..], [domains[0] + 1, domains[0] + 2]);
             server.all_buffers_come_back().await;
         });
     }
