@@ -59,6 +59,22 @@ async fn read_and_write(image: &Rbd, offset: u64) -> (u8, Result<(), ErrorKind>)
     tokio::time::timeout(Duration::from_secs(60), work).await.unwrap()
 }
 
+/// Writes to one new object after another until a write ends as `expected`, and returns its offset.
+/// The OSDs hear of a change some time after the monitor shows it, and even a full one lets an
+/// object be overwritten.
+async fn write_until(image: &Rbd, first: u64, expected: Result<(), ErrorKind>) -> u64 {
+    for offset in (first..).step_by(OBJECT as usize).take(120) {
+        let (read, written) = read_and_write(image, offset).await;
+        assert_eq!(read, 7);
+        if written == expected {
+            return offset;
+        }
+        assert!(matches!(written, Ok(()) | Err(ErrorKind::StorageFull)), "{written:?}");
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    panic!("no write ended as {expected:?}");
+}
+
 #[tokio::test]
 #[ignore = "needs a cluster: interop/ceph/run"]
 async fn a_full_pool_refuses_writes_and_serves_reads_on_every_gateway() {
@@ -68,19 +84,19 @@ async fn a_full_pool_refuses_writes_and_serves_reads_on_every_gateway() {
         Path::new(&file).with_file_name("setup.log").exists(),
         "CEPH_CONF is not that of a lab"
     );
-    tool("rbd create rbd/full --size 64 --data-pool data");
+    tool("rbd create rbd/full --size 1024 --data-pool data");
     let open =
         |gateway| Rbd::open(&"rbd/full".parse().unwrap(), &RbdOptions::new(gateway)).unwrap();
     let first = open("first");
     assert_eq!(read_and_write(&first, 0).await, (7, Ok(())));
 
     let full = Full::new();
-    assert_eq!(read_and_write(&first, OBJECT).await, (7, Err(ErrorKind::StorageFull)));
+    let refused = write_until(&first, OBJECT, Err(ErrorKind::StorageFull)).await;
     let second = open("second");
     for gateway in [&second, &first] {
-        assert_eq!(read_and_write(gateway, OBJECT).await, (7, Err(ErrorKind::StorageFull)));
+        assert_eq!(read_and_write(gateway, refused).await, (7, Err(ErrorKind::StorageFull)));
         assert_eq!(gateway.failure(), None);
     }
     drop(full);
-    assert_eq!(read_and_write(&second, OBJECT).await, (7, Ok(())));
+    write_until(&second, refused, Ok(())).await;
 }
