@@ -42,4 +42,4 @@ pub use offload::Offload;
 pub use pages::Owner;
 pub use quota::{Acquire, Permit, Quota};
 pub use range_lock::{Access, RangeGuard, RangeLock};
-pub use worker::{Interest, Registration, Worker};
+pub use worker::{Interest, Load, Registration, Worker};

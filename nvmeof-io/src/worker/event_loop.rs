@@ -9,6 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::busy_poll::BusyPoll;
+use super::load::{Load, Meter};
 
 /// The longest time between two polls of the reactor. It is the resolution of tokio's timers.
 pub(super) const MAX_INTERVAL: Duration = Duration::from_millis(1);
@@ -31,7 +32,13 @@ pub enum Interest {
 #[derive(Default)]
 pub(super) struct EventLoop {
     pub(super) is_busy_polling: Cell<bool>,
-    pub(super) has_worked: Cell<bool>,
+    /// How many commands have arrived in this iteration, if it has done any work.
+    pub(super) work: Cell<Option<u32>>,
+    /// How many have arrived in all.
+    pub(super) commands: Cell<u64>,
+    /// How often `load` has been measured.
+    pub(super) periods: Cell<u32>,
+    pub(super) load: Load,
     pub(super) is_reactor_due: Cell<bool>,
     /// The address of the registration that worked last, and how often in a row it was that one.
     pub(super) streak: Cell<(usize, u32)>,
@@ -43,17 +50,28 @@ pub(super) struct EventLoop {
 }
 
 impl EventLoop {
+    pub(super) fn new(load: Load) -> Self {
+        Self { load, ..Self::default() }
+    }
+
     /// Runs `tasks` to its end, and busy polls for up to `limit` after each piece of work.
     pub(super) async fn run<T>(&self, limit: Duration, tasks: impl Future<Output = T>) -> T {
         let (mut tasks, mut reactor_polled) = (pin!(tasks), Instant::now());
         let mut busy_poll = BusyPoll::new(limit, reactor_polled);
+        let mut meter = Meter::new(self.load.clone(), reactor_polled);
+        let mut polled_until = None;
         loop {
             let iteration = poll_fn(|cx| {
+                let start = polled_until.unwrap_or_else(Instant::now);
                 if let Poll::Ready(output) = tasks.as_mut().poll(cx) {
                     return Poll::Ready(Break(output));
                 }
-                let now = Instant::now();
-                let keeps_polling = busy_poll.keeps_polling(self.has_worked.take(), now);
+                let (now, work) = (Instant::now(), self.work.take());
+                if work.is_some() && meter.add(start..now) {
+                    self.periods.update(|count| count.wrapping_add(1));
+                }
+                let keeps_polling = busy_poll.keeps_polling(start..now, work);
+                polled_until = keeps_polling.then_some(now);
                 self.wake_pollers(keeps_polling);
                 let is_direct = self.direct.take().map(Waker::wake).is_some();
                 if keeps_polling { Poll::Ready(Continue((now, is_direct))) } else { Poll::Pending }

@@ -2,9 +2,11 @@
 
 mod busy_poll;
 mod event_loop;
+mod load;
 mod registration;
 #[cfg(test)]
 mod tests;
+mod trials;
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -19,6 +21,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 use self::event_loop::EventLoop;
 pub use self::event_loop::Interest;
+pub use self::load::Load;
 pub use self::registration::Registration;
 
 /// What the fabrics and backends on one thread share. Clones refer to the same worker.
@@ -26,8 +29,9 @@ pub use self::registration::Registration;
 /// # Busy polling
 ///
 /// Waking a thread takes about as long as a round trip on a fast network. So while work comes in
-/// quick succession, [`run`](Self::run) iterates over its tasks without sleeping. In each iteration
-/// the [pollers](Self::spawn_poller) check for completions in memory.
+/// quick succession, [`run`](Self::run) iterates over its tasks without sleeping, if trials show that
+/// more commands get done that way. In each iteration the [pollers](Self::spawn_poller) check for
+/// completions in memory.
 ///
 /// Sockets and timers belong to tokio's reactor, and polling that is a system call. The worker does
 /// it after the first iteration that ends a millisecond or more after the last time, whatever its
@@ -46,6 +50,11 @@ impl Worker {
         Self::default()
     }
 
+    /// A worker that reports to `load` while it is [run](Self::run).
+    pub fn with_load(load: Load) -> Self {
+        Self { event_loop: Rc::new(EventLoop::new(load)), locals: Rc::default() }
+    }
+
     /// This worker's one value of type `T`, which `init` makes at the first call.
     ///
     /// The worker keeps the value, so one that holds a `Worker` is never dropped. This is a search:
@@ -62,8 +71,8 @@ impl Worker {
     /// Runs `main` in a new `LocalSet`, whose other tasks are dropped when it ends. This should be
     /// all that a current-thread runtime does.
     ///
-    /// Two pieces of [work](Registration::note_work) within `busy_poll_time` start the busy polling,
-    /// and a pause of that length ends it. Zero turns it off.
+    /// `busy_poll_time` is the longest pause in the [work](Registration::note_work) that it polls
+    /// through. Zero turns busy polling off.
     pub async fn run<T: 'static>(
         &self,
         busy_poll_time: Duration,

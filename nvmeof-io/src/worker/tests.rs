@@ -31,7 +31,7 @@ async fn reactor_polls(
     let (connection, start, mut left) = (worker.register(), Instant::now(), 0..iterations);
     let work = poll_fn(|cx| {
         step(&connection, cx);
-        connection.note_work();
+        connection.note_work(0);
         left.next().map_or(Poll::Ready(()), |_| Poll::Pending)
     });
     worker.event_loop.run(FOREVER, work).await;
@@ -86,7 +86,7 @@ async fn a_timer_fires_on_a_worker_that_never_rests() {
         let mut timer = pin!(tokio::time::sleep(Duration::from_millis(5)));
         let work = poll_fn(|cx| {
             assert!(start.elapsed() < Duration::from_secs(60), "it starves with {interest:?}");
-            connection.note_work();
+            connection.note_work(0);
             connection.poll_directly(cx.waker());
             timer.as_mut().poll(cx)
         });
@@ -102,10 +102,10 @@ fn a_connection_is_alone_after_a_streak_while_no_backend_has_a_command() {
     let alone = || connections.each_ref().map(Registration::is_alone);
     worker.event_loop.wake_pollers(true);
     for _ in 0..2 {
-        other.note_work();
+        other.note_work(0);
         for _ in 0..STREAK {
             assert_eq!(alone(), [false, false]);
-            lone.note_work();
+            lone.note_work(0);
         }
         assert_eq!(alone(), [true, false]);
     }

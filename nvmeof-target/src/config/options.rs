@@ -91,7 +91,7 @@ impl Default for Limits {
             connection_memory: 16 << 20,
             connect_timeout: Duration::from_secs(30),
             stall_timeout: Duration::from_secs(5),
-            poll_time: Duration::from_micros(200),
+            poll_time: Duration::from_millis(1),
         }
     }
 }

@@ -90,7 +90,7 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         self.obey_orders(cx)?;
-        let mut turn = Turn::default();
+        let (mut turn, mut commands) = (Turn::default(), 0);
         while !turn.is_over() {
             // Matched where it lies: each move of a command costs a stall in the store buffer.
             let event = match &mut *self.connection.fabric.borrow_mut() {
@@ -102,6 +102,7 @@ impl<F: Future<Output = ()>> Driver<F> {
                     let command =
                         Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
                     turn.count(&command);
+                    commands += 1;
                     self.accept(&command, length.map(drop))?;
                 }
                 Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
@@ -132,7 +133,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             self.registration.yield_now(cx.waker());
         }
         self.check_timeouts(cx)?;
-        self.tell_worker(cx, turn.has_begun() || has_resumed);
+        self.tell_worker(cx, (turn.has_begun() || has_resumed).then_some(commands));
         Ok(())
     }
 
@@ -147,16 +148,16 @@ impl<F: Future<Output = ()>> Driver<F> {
         turn.has_begun()
     }
 
-    /// Says what this round did, and what the next one waits for.
-    fn tell_worker(&self, cx: &Context<'_>, has_worked: bool) {
+    /// Says how many commands this round took, if it did anything, and what the next one waits for.
+    fn tell_worker(&self, cx: &Context<'_>, commands: Option<u32>) {
         let (connection, registration) = (&self.connection, &self.registration);
         registration.set_interest(match self.requests.has_submitted() {
             true => Interest::Backend,
             false if connection.life.endpoint.fabric.is_polled => Interest::Timers,
             false => Interest::Socket,
         });
-        if has_worked {
-            registration.note_work();
+        if let Some(commands) = commands {
+            registration.note_work(commands);
         }
         if registration.is_alone() && connection.with_fabric(|it| it.expect_event()) == Some(true) {
             registration.poll_directly(cx.waker());
