@@ -10,6 +10,7 @@ mod identity;
 mod nowait;
 mod nvmet;
 mod options;
+mod registered;
 mod ring;
 mod serial;
 mod shared;

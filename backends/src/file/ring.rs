@@ -30,6 +30,7 @@ use tokio::io::unix::AsyncFd;
 
 use super::error::lacks_descriptors;
 use super::nowait::Answers;
+use super::registered::Registered;
 use super::shared::SharedDisk;
 use super::transfer::{Direction, Transfer};
 use crate::{Buffer, Worker};
@@ -100,6 +101,7 @@ pub(super) enum Outcome {
 struct State {
     /// `None` once the driver is gone.
     kernel: Option<IoUring>,
+    registered: Registered,
     slots: Slab<Slot>,
     /// Slots whose next call has not been given to the kernel yet.
     backlog: VecDeque<usize>,
@@ -152,6 +154,7 @@ struct Request {
     transfer: Transfer,
     disk: LocalDisk,
     device: usize,
+    is_registered: bool,
     may_take_thread: bool,
     /// The tick of the kernel in which it was submitted.
     began: u64,
@@ -240,10 +243,9 @@ impl State {
         Self { kernel: Some(kernel), ..Self::default() }
     }
 
-    fn add(&mut self, request: Request) -> io::Result<usize> {
-        if self.kernel.is_none() {
-            return Err(stopped());
-        }
+    fn add(&mut self, mut request: Request) -> io::Result<usize> {
+        let kernel = self.kernel.as_ref().ok_or_else(stopped)?;
+        request.is_registered = self.registered.holds(kernel, request.transfer.buffer());
         let device = &self.devices[request.device];
         let tries_without_thread =
             device.admitted == THREADS_PER_DEVICE && request.is_nowait(device, clock::tick());
@@ -421,7 +423,15 @@ impl State {
 impl Request {
     fn new(transfer: Transfer, disk: &LocalDisk, device: usize) -> Self {
         let waker = Some(Waker::noop().clone());
-        Self { transfer, disk: Rc::clone(disk), device, may_take_thread: false, began: 0, waker }
+        Self {
+            transfer,
+            disk: Rc::clone(disk),
+            device,
+            is_registered: false,
+            may_take_thread: false,
+            began: 0,
+            waker,
+        }
     }
 
     fn file(&self) -> usize {
@@ -444,6 +454,16 @@ impl Request {
         let (start, length) = (bytes.as_mut_ptr(), bytes.len() as u32);
         let flags = if self.may_take_thread { 0 } else { libc::RWF_NOWAIT };
         let entry = match direction {
+            Direction::Read if self.is_registered => opcode::ReadFixed::new(file, start, length, 0)
+                .offset(offset)
+                .rw_flags(flags)
+                .build(),
+            Direction::Write if self.is_registered => {
+                opcode::WriteFixed::new(file, start, length, 0)
+                    .offset(offset)
+                    .rw_flags(flags)
+                    .build()
+            }
             Direction::Read => {
                 opcode::Read::new(file, start, length).offset(offset).rw_flags(flags).build()
             }

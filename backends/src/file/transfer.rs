@@ -72,6 +72,10 @@ impl Transfer {
         ControlFlow::Continue(())
     }
 
+    pub(super) fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
     pub(super) fn take_buffer(&mut self) -> Buffer {
         std::mem::take(&mut self.buffer)
     }

@@ -8,13 +8,13 @@ use std::ptr::NonNull;
 use bytes::{Bytes, BytesMut};
 
 use crate::pages::{PAGE_SIZE, allocate};
-use crate::quota::Permit;
+use crate::quota::{Permit, Quota};
 
 /// What keeps a buffer's bytes alive. They are reached only through the buffer's pointer.
 enum Origin {
     Empty,
     Heap(BytesMut),
-    Pool { _permit: Permit },
+    Pool(Permit),
     Counted { _memory: Box<(Buffer, Permit)> },
 }
 
@@ -57,6 +57,12 @@ impl Buffer {
     fn on_heap(mut bytes: BytesMut) -> Self {
         let (length, start) = (bytes.len(), NonNull::from(&mut bytes[..]).cast());
         Self { start, length, origin: Origin::Heap(bytes) }
+    }
+
+    /// The quota of the pool that it lies in, if it does.
+    #[inline]
+    pub(super) fn quota(&self) -> Option<&Quota> {
+        if let Origin::Pool(permit) = &self.origin { Some(permit.quota()) } else { None }
     }
 
     /// Shortens the buffer to `length` bytes, if it is longer.
@@ -143,6 +149,6 @@ impl Permit {
                 unsafe { pages.page(page).write_bytes(0, PAGE_SIZE) }
             }
         }
-        Buffer { start: pages.page(first), length, origin: Origin::Pool { _permit: self } }
+        Buffer { start: pages.page(first), length, origin: Origin::Pool(self) }
     }
 }

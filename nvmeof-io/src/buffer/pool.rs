@@ -30,6 +30,11 @@ impl Pool {
         Self(Quota::of_pages(size / PAGE_SIZE / PageMap::GRANULE * PageMap::GRANULE))
     }
 
+    /// The pool that `buffer` lies in, if it lies in one.
+    pub fn of(buffer: &Buffer) -> Option<Self> {
+        Some(Self(buffer.quota()?.path().last()?.clone()))
+    }
+
     /// The root of the quotas whose permits [become its buffers](crate::Permit::into_buffer). It
     /// grants whatever the pool has in one piece.
     #[inline]

@@ -180,7 +180,7 @@ impl Quota {
 
     /// Itself, and then its ancestors.
     #[inline]
-    fn path(&self) -> impl Iterator<Item = &Self> {
+    pub(crate) fn path(&self) -> impl Iterator<Item = &Self> {
         iter::once(self).chain(&self.0.ancestors)
     }
 
