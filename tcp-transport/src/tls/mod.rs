@@ -1,8 +1,9 @@
 //! TLS 1.3 with an external pre-shared key.
 //!
 //! The work is split as Linux splits it. OpenSSL runs the handshake and gives up the two traffic
-//! secrets; [`Records`] then frames the records, with OpenSSL's AES-GCM. So many records share one
-//! system call and are encrypted where they lie, and an idle connection keeps only its keys.
+//! secrets; [`Records`] then frames the records. So many records share one system call and are
+//! encrypted where they lie, and an idle connection keeps only its keys. The ciphers are `ring`'s,
+//! whose AES-GCM is twice as fast as OpenSSL's on a CPU that has VAES but no AVX-512.
 
 #[cfg(not(feature = "tls"))]
 mod absent;

@@ -1,13 +1,12 @@
 //! Sealing and opening one record, in place (RFC 8446, section 5.2).
 
 use std::io;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 
 use nvmeof_fabrics::auth::Secret;
 use nvmeof_fabrics::psk::{Suite, TrafficSecret};
-use openssl::cipher::Cipher;
-use openssl::cipher_ctx::CipherCtx;
-use openssl::error::ErrorStack;
+use ring::aead::{self, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
 
 pub(super) const APPLICATION_DATA: u8 = 23;
 pub(super) const HEADER_LEN: usize = 5;
@@ -63,36 +62,48 @@ impl From<Fault> for io::Error {
 
 /// The key of one direction, and the number of its next record.
 pub(super) struct Protection {
-    cipher: CipherCtx,
+    key: Box<Key>,
     iv: Secret,
     sequence: u64,
 }
 
+/// A key schedule that is wiped when it is dropped, which `ring` does not do.
+struct Key(ManuallyDrop<LessSafeKey>);
+
+impl Drop for Key {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        const { assert!(!std::mem::needs_drop::<LessSafeKey>()) };
+        // SAFETY: the value owns nothing, and is neither read nor dropped after this.
+        unsafe { zeroize::zeroize_flat_type(&raw mut self.0) }
+    }
+}
+
 impl Protection {
     pub(super) fn new(secret: &TrafficSecret) -> io::Result<Self> {
+        let no_cipher = || io::Error::other(format!("there is no cipher for {}", secret.suite()));
         let algorithm = match secret.suite() {
-            Suite::Aes128GcmSha256 => Cipher::aes_128_gcm(),
-            Suite::Aes256GcmSha384 => Cipher::aes_256_gcm(),
-            Suite::Chacha20Poly1305Sha256 => Cipher::chacha20_poly1305(),
-            other => return Err(io::Error::other(format!("there is no cipher for {other}"))),
+            Suite::Aes128GcmSha256 => &aead::AES_128_GCM,
+            Suite::Aes256GcmSha384 => &aead::AES_256_GCM,
+            Suite::Chacha20Poly1305Sha256 => &aead::CHACHA20_POLY1305,
+            _ => return Err(no_cipher()),
         };
-        let mut cipher = CipherCtx::new()?;
-        // These ciphers have one key schedule for both directions.
-        cipher.encrypt_init(Some(algorithm), Some(secret.key().expose()), None)?;
-        Ok(Self { cipher, iv: secret.iv(), sequence: 0 })
+        let key = UnboundKey::new(algorithm, secret.key().expose()).map_err(|_| no_cipher())?;
+        let key = Box::new(Key(ManuallyDrop::new(LessSafeKey::new(key))));
+        Ok(Self { key, iv: secret.iv(), sequence: 0 })
     }
 
     /// No connection lives for 2^64 records, so none is used twice.
-    fn next_nonce(&mut self) -> [u8; 12] {
+    fn next_nonce(&mut self) -> Nonce {
         let mut nonce = [0; 12];
         nonce[4..].copy_from_slice(&self.sequence.to_be_bytes());
         nonce.iter_mut().zip(self.iv.expose()).for_each(|(byte, iv)| *byte ^= iv);
         self.sequence += 1;
-        nonce
+        Nonce::assume_unique_for_key(nonce)
     }
 
     /// `record` has its content after room for the header, and [`OVERHEAD`] bytes of room in all.
-    pub(super) fn seal(&mut self, kind: u8, record: &mut [u8]) -> Result<(), ErrorStack> {
+    pub(super) fn seal(&mut self, kind: u8, record: &mut [u8]) -> io::Result<()> {
         let (header, rest) = record.split_at_mut(HEADER_LEN);
         let [high, low] = (rest.len() as u16).to_be_bytes();
         header.copy_from_slice(&[APPLICATION_DATA, 3, 3, high, low]);
@@ -101,11 +112,9 @@ impl Protection {
         inner[length - 1] = kind;
 
         let nonce = self.next_nonce();
-        self.cipher.encrypt_init(None, None, Some(&nonce))?;
-        self.cipher.cipher_update(header, None)?;
-        self.cipher.cipher_update_inplace(inner, length)?;
-        self.cipher.cipher_final(&mut [])?;
-        self.cipher.tag(tag)
+        let sealed = self.key.0.seal_in_place_separate_tag(nonce, Aad::from(header), inner);
+        tag.copy_from_slice(sealed.map_err(|_| Fault::TooLong)?.as_ref());
+        Ok(())
     }
 
     /// Verifies a whole record, and gives its real type and where in it the content now lies.
@@ -115,21 +124,14 @@ impl Protection {
             return Err(Fault::Unexpected);
         }
         let (inner, tag) = rest.split_last_chunk_mut::<TAG_LEN>().ok_or(Fault::Forged)?;
-        self.decrypt(header, inner, tag).map_err(|_| Fault::Forged)?;
+        let (nonce, header, tag) = (self.next_nonce(), Aad::from(header), Tag::from(*tag));
+        let opened = self.key.0.open_in_place_separate_tag(nonce, header, tag, inner, 0..);
+        let inner = opened.map_err(|_| Fault::Forged)?;
         if inner.len() > MAX_CONTENT + 1 {
             return Err(Fault::TooLong);
         }
         // Zeros may pad the record, after its type.
         let length = inner.iter().rposition(|&byte| byte != 0).ok_or(Fault::Unexpected)?;
         Ok((inner[length], HEADER_LEN..HEADER_LEN + length))
-    }
-
-    fn decrypt(&mut self, header: &[u8], inner: &mut [u8], tag: &[u8]) -> Result<(), ErrorStack> {
-        let nonce = self.next_nonce();
-        self.cipher.decrypt_init(None, None, Some(&nonce))?;
-        self.cipher.set_tag(tag)?;
-        self.cipher.cipher_update(header, None)?;
-        self.cipher.cipher_update_inplace(inner, inner.len())?;
-        self.cipher.cipher_final(&mut []).map(drop)
     }
 }
