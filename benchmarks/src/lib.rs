@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use nvmeof_host::{ConnectOptions, Controller, Namespace, Nsid};
 use nvmeof_tcp::Tcp;
 use nvmeof_transport::Address;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 /// Any error ends a benchmark.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -29,6 +31,23 @@ pub const CLIENT_CORE: usize = 1;
 /// A program that was built together with this one.
 pub fn sibling(name: &str) -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name(name))
+}
+
+/// The lines that make a port require the TLS key in `file` of [`HOST_NQN`]. A missing file is made.
+pub fn require_tls(file: &Path) -> Result<String> {
+    if !file.exists() {
+        let key = Command::new(sibling("nvmeof")?).args(["keygen", "tls"]).output()?.stdout;
+        fs::write(file, key.trim_ascii())?;
+        fs::set_permissions(file, fs::Permissions::from_mode(0o600))?;
+    }
+    Ok(format!("tls = 'required'\n[[host]]\nnqn = '{HOST_NQN}'\ntls_key_file = {file:?}"))
+}
+
+/// Keeps the calling thread, and the programs that it starts, on [`CLIENT_CORE`].
+pub fn become_client() -> Result<()> {
+    let mut cores = CpuSet::new();
+    cores.set(CLIENT_CORE);
+    Ok(sched_setaffinity(None, &cores)?)
 }
 
 /// A command that runs `program` on one core.

@@ -6,10 +6,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use nvmeof_benchmarks::{
-    CLIENT_CORE, NQN, Result, SERVER_CORE, Server, allow_many_files, on_core, sibling,
+    NQN, Result, SERVER_CORE, Server, allow_many_files, become_client, on_core, sibling,
 };
 use nvmeof_host::{Lba, Namespace};
-use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::task::{JoinSet, LocalSet};
 
 use crate::spread::Spread;
@@ -29,9 +28,7 @@ pub(crate) fn run() -> Result<()> {
          | Idle: memory for each, KiB | Idle: CPU |\n{}|",
         "|---".repeat(7)
     );
-    let mut cores = CpuSet::new();
-    cores.set(CLIENT_CORE);
-    sched_setaffinity(None, &cores)?;
+    become_client()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for count in COUNTS {
         let state = tempfile::tempdir()?;

@@ -5,6 +5,7 @@ mod footprint;
 mod isolation;
 mod limits;
 mod namespaces;
+mod pacing;
 mod spdk;
 mod spread;
 mod throughput;
@@ -20,6 +21,8 @@ enum Benchmark {
     Spdk(spdk::Options),
     /// IOPS and CPU time beside the bare responder, in interleaved runs
     Throughput(throughput::Options),
+    /// CPU time and latency under a paced load, and in a closed loop at depth 1
+    Pacing(pacing::Options),
     /// Start-up time, memory, and CPU time while idle
     Footprint,
     /// Fairness, CPU time and memory with 100 and 1,000 connections
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let result = match Benchmark::parse() {
         Benchmark::Spdk(options) => spdk::run(&options),
         Benchmark::Throughput(options) => throughput::run(&options),
+        Benchmark::Pacing(options) => pacing::run(&options),
         Benchmark::Footprint => footprint::run(),
         Benchmark::Connections => connections::run(),
         Benchmark::Isolation(options) => isolation::run(&options),

@@ -8,7 +8,7 @@ use clap::Args;
 use nvme_proto::Nsid;
 use nvme_proto::nvm::{PersistChange, ReservationType};
 use nvmeof_benchmarks::{
-    CLIENT_CORE, HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, sibling,
+    CLIENT_CORE, HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, require_tls, sibling,
 };
 use nvmeof_host::{ConnectOptions, Controller};
 use nvmeof_tcp::Tcp;
@@ -16,6 +16,7 @@ use nvmeof_tcp::Tcp;
 use crate::spread::Spread;
 
 const PATTERNS: [&str; 2] = ["randread", "randwrite"];
+const KEY: &str = "tls.key";
 
 #[derive(Args)]
 pub(crate) struct Options {
@@ -28,6 +29,12 @@ pub(crate) struct Options {
     /// I/Os in flight
     #[arg(long, default_value_t = 128)]
     depth: u16,
+    /// The size of each
+    #[arg(long, default_value_t = 4)]
+    kibibytes: u16,
+    /// Use TLS, and leave the responder out
+    #[arg(long)]
+    tls: bool,
     /// Another build of reference-server to run beside this one; may be repeated
     #[arg(long, value_name = "PROGRAM")]
     also: Vec<PathBuf>,
@@ -54,7 +61,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     };
     let ours = sibling("reference-server")?;
     let mut servers = vec![("server".to_owned(), start(&ours, "plain", false)?)];
-    if options.file_in.is_none() {
+    if options.file_in.is_none() && !options.tls {
         let responder = Server::start(&mut on_core(SERVER_CORE, sibling("bare-responder")?))?;
         servers.insert(0, ("bare responder".to_owned(), responder));
         servers.push(("server, shared disk".to_owned(), start(&ours, "shared", true)?));
@@ -62,21 +69,33 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for (index, program) in options.also.iter().enumerate() {
         servers.push((program.display().to_string(), start(program, &index.to_string(), false)?));
     }
+    let key = if options.tls {
+        format!("--tls-key-file {}", scratch.path().join(KEY).display())
+    } else {
+        String::new()
+    };
     for (_, server) in &servers {
         // Writing and checking every block also makes all of the disk resident.
-        server.load(client()?, "--pattern write --block-size 16k --verify --time 100ms")?;
+        server.load(
+            client()?,
+            &format!("--pattern write --block-size 16k --verify --time 100ms {key}"),
+        )?;
     }
 
     println!(
-        "| 4 KiB, depth {} | Server | kIOPS | Ratio | kI/O per CPU second | Ratio |",
-        options.depth
+        "| {} KiB, depth {} | Server | kIOPS | Ratio | kI/O per CPU second | Ratio |",
+        options.kibibytes, options.depth
     );
     println!("|---|---|---|---|---|---|");
     for pattern in PATTERNS {
+        let Options { kibibytes, depth, seconds, .. } = options;
+        let load = format!(
+            "--pattern {pattern} --block-size {kibibytes}k --depth {depth} --time {seconds} {key}"
+        );
         let mut samples = vec![Vec::new(); servers.len()];
         for round in 0..usize::from(options.rounds) {
             for index in (0..servers.len()).map(|turn| (round + turn) % servers.len()) {
-                samples[index].push(measure(&servers[index].1, pattern, options)?);
+                samples[index].push(measure(&servers[index].1, &load)?);
             }
         }
         for ((name, _), own) in servers.iter().zip(&samples) {
@@ -85,7 +104,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
                 // Each run is set against the first server's run of the same round.
                 let pairs = own.iter().zip(&samples[0]);
                 let ratios: Spread = pairs.map(|(it, bare)| value(it) / value(bare)).collect();
-                format!("{thousands:.0} | {ratios:.2}")
+                format!("{thousands:.1} | {ratios:.2}")
             });
             println!("| {pattern} | {name} | {} |", columns.join(" | "));
         }
@@ -97,11 +116,9 @@ fn client() -> Result<std::process::Command> {
     Ok(on_core(CLIENT_CORE, sibling("nvmeof")?))
 }
 
-fn measure(server: &Server, pattern: &str, options: &Options) -> Result<Sample> {
-    let (depth, time) = (options.depth, options.seconds);
+fn measure(server: &Server, arguments: &str) -> Result<Sample> {
     let before = server.cpu_seconds()?;
-    let arguments = format!("--pattern {pattern} --block-size 4k --depth {depth} --time {time}");
-    let (ios, seconds) = server.load(client()?, &arguments)?;
+    let (ios, seconds) = server.load(client()?, arguments)?;
     Ok(Sample { iops: ios / seconds, per_cpu_second: ios / (server.cpu_seconds()? - before) })
 }
 
@@ -120,10 +137,12 @@ fn start(program: &Path, directory: &Path, is_shared: bool, options: &Options) -
             format!("backend = {file:?}\nengine = {:?}", options.engine)
         }
     };
+    let tls =
+        if options.tls { require_tls(&directory.with_file_name(KEY))? } else { String::new() };
     let config = directory.with_extension("toml");
     let settings = format!(
         "state_dir = {directory:?}
-        [[port]]\nlisten = 'tcp://127.0.0.1:0'\n{ana}
+        [[port]]\nlisten = 'tcp://127.0.0.1:0'\n{ana}\n{tls}
         [[subsystem]]\nnqn = '{NQN}'\nallow_any_host = true
         [[subsystem.namespace]]\n{backend}\n{hosts}"
     );

@@ -11,11 +11,11 @@ pub(crate) enum Set {
     Memory,
     /// The same with header and data digests
     Digests,
-    /// The same from a file, with O_DIRECT
+    /// 4 KiB from a file with O_DIRECT, at rates that a virtual disk does not limit
     File,
-    /// Four of them from memory, in TLS
+    /// 4 KiB from memory, in TLS
     Tls,
-    /// 4 KiB reads from memory on 1 to 1,000 connections
+    /// 4 KiB reads from memory on 16 to 1,000 connections
     Connections,
 }
 
@@ -31,21 +31,19 @@ pub(super) struct Cell {
 
 impl Set {
     pub(super) fn cells(self) -> Vec<Cell> {
-        let read_and_write = |sizes_and_depths: &[(u32, u32)]| {
-            let both = |&(kibibytes, depth)| {
-                [false, true].map(|writes| Cell { writes, kibibytes, depth, connections: 1 })
-            };
-            sizes_and_depths.iter().flat_map(both).collect()
-        };
-        match self {
-            Self::Memory | Self::Digests | Self::File => {
-                read_and_write(&[(4, 1), (4, 32), (4, 128), (128, 32)])
+        let (patterns, shapes): (&[_], &[_]) = match self {
+            Self::Memory | Self::Digests => {
+                (&[false, true], &[(4, 1, 1), (4, 32, 1), (4, 128, 1), (128, 32, 1)])
             }
-            Self::Tls => read_and_write(&[(4, 32), (128, 32)]),
-            Self::Connections => [1, 10, 100, 1000]
-                .map(|connections| Cell { writes: false, kibibytes: 4, depth: 4, connections })
-                .into(),
-        }
+            Self::File => (&[false, true], &[(4, 1, 1), (4, 1, 16), (4, 32, 1)]),
+            // SPDK's target stalls on larger ones.
+            Self::Tls => (&[false, true], &[(4, 32, 1)]),
+            Self::Connections => (&[false], &[(4, 1, 16), (4, 1, 120), (4, 4, 1000)]),
+        };
+        let cells = |&(kibibytes, depth, connections)| {
+            patterns.iter().map(move |&writes| Cell { writes, kibibytes, depth, connections })
+        };
+        shapes.iter().flat_map(cells).collect()
     }
 
     pub(super) fn title(self) -> &'static str {

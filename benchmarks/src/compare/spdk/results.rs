@@ -23,14 +23,15 @@ pub(super) struct Row {
 }
 
 impl Row {
-    /// Each run is set against SPDK's in the same round.
+    /// The IOPS of `server` over SPDK's.
     pub(super) fn ratio(&self, server: usize) -> Spread {
-        self.ratio_of(server, |it| it.iops)
+        self.ratio_of(server, SPDK, |it| it.iops)
     }
 
-    fn ratio_of(&self, server: usize, value: fn(&Sample) -> f64) -> Spread {
-        let pairs = self.samples[server].iter().zip(&self.samples[SPDK]);
-        pairs.map(|(own, spdk)| value(own) / value(spdk)).collect()
+    /// Each run is set against the other's in the same round.
+    fn ratio_of(&self, server: usize, other: usize, value: fn(&Sample) -> f64) -> Spread {
+        let pairs = self.samples[server].iter().zip(&self.samples[other]);
+        pairs.map(|(own, other)| value(own) / value(other)).collect()
     }
 
     fn median(&self, server: usize, value: fn(&Sample) -> f64) -> f64 {
@@ -39,39 +40,45 @@ impl Row {
 }
 
 impl Results {
-    /// The geometric mean of the cells' median ratios.
+    /// The geometric mean of the cells' median ratios to SPDK.
     pub(super) fn mean_ratio(&self, server: usize) -> f64 {
-        let logarithms = self.rows.iter().map(|row| row.ratio(server).median().ln());
+        self.mean(|row| row.ratio(server))
+    }
+
+    fn mean(&self, ratio: impl Fn(&Row) -> Spread) -> f64 {
+        let logarithms = self.rows.iter().map(|row| ratio(row).median().ln());
         (logarithms.sum::<f64>() / self.rows.len() as f64).exp()
     }
 }
 
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let compared = OURS..self.servers.len();
-        write!(f, "| {} | kIOPS |", self.set.title())?;
-        self.servers[OURS..].iter().try_for_each(|name| write!(f, " {name} over SPDK |"))?;
-        writeln!(
-            f,
-            " p99, µs | Its ratio | CPU per I/O, µs |\n{}|",
-            "|---".repeat(5 + compared.len())
-        )?;
-        for row in &self.rows {
-            let pair = |digits: usize, value| {
-                let [ours, spdk] = [OURS, SPDK].map(|server| row.median(server, value));
-                format!("{ours:.digits$} / {spdk:.digits$}")
-            };
-            write!(f, "| {} | {} |", row.cell, pair(1, |it| it.iops / 1000.0))?;
-            compared.clone().try_for_each(|server| write!(f, " {:.2} |", row.ratio(server)))?;
-            let p99 = |it: &Sample| it.p99_micros;
-            write!(f, " {} | {:.2} |", pair(0, p99), row.ratio_of(OURS, p99).median())?;
-            writeln!(f, " {} |", pair(1, |it| it.cpu_micros))?;
+        let [iops, p99, cpu]: [fn(&Sample) -> f64; 3] =
+            [|it| it.iops / 1000.0, |it| it.p99_micros, |it| it.cpu_micros];
+        let mut ratios = vec![("Over SPDK".to_owned(), SPDK, iops)];
+        for (server, name) in self.servers.iter().enumerate().skip(OURS + 1) {
+            ratios.push((format!("Over {name}"), server, iops));
+            ratios.push((format!("CPU over {name}"), server, cpu));
         }
-        write!(f, "| Geometric mean | |")?;
-        compared
-            .clone()
-            .try_for_each(|server| write!(f, " **{:.2}** |", self.mean_ratio(server)))?;
-        writeln!(f, " | | |")
+        write!(f, "| {} | kIOPS | p99, µs | CPU per I/O, µs |", self.set.title())?;
+        ratios.iter().try_for_each(|(title, ..)| write!(f, " {title} |"))?;
+        writeln!(f, "\n{}|", "|---".repeat(4 + ratios.len()))?;
+        for row in &self.rows {
+            write!(f, "| {} |", row.cell)?;
+            for (digits, value) in [(1, iops), (0, p99), (1, cpu)] {
+                let [ours, spdk] = [OURS, SPDK].map(|server| row.median(server, value));
+                write!(f, " {ours:.digits$} / {spdk:.digits$} |")?;
+            }
+            for &(_, other, value) in &ratios {
+                write!(f, " {:.2} |", row.ratio_of(OURS, other, value))?;
+            }
+            writeln!(f)?;
+        }
+        write!(f, "| Geometric mean | | | |")?;
+        for &(_, other, value) in &ratios {
+            write!(f, " **{:.2}** |", self.mean(|row| row.ratio_of(OURS, other, value)))?;
+        }
+        writeln!(f)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nvmeof_benchmarks::{HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, sibling};
+use nvmeof_benchmarks::{
+    HOST_NQN, NQN, Result, SERVER_CORE, Server, on_core, require_tls, sibling,
+};
 use serde_json::{Value, json};
 
 use super::cell::Set;
@@ -28,9 +29,7 @@ impl Stage {
         // Beside the programs, since the system's temporary directory may be in memory.
         let stage = Self { set, directory: tempfile::tempdir_in(sibling("")?)? };
         if set == Set::Tls {
-            let key = Command::new(sibling("nvmeof")?).args(["keygen", "tls"]).output()?.stdout;
-            fs::write(stage.key_file(), key.trim_ascii())?;
-            fs::set_permissions(stage.key_file(), fs::Permissions::from_mode(0o600))?;
+            require_tls(&stage.key_file())?;
         }
         Ok(stage)
     }
@@ -57,10 +56,7 @@ impl Stage {
             _ => format!("memory:{DISK_MEBIBYTES}MiB").into(),
         };
         let tls = match self.set {
-            Set::Tls => format!(
-                "tls = 'required'\n[[host]]\nnqn = '{HOST_NQN}'\ntls_key_file = {:?}",
-                self.key_file()
-            ),
+            Set::Tls => require_tls(&self.key_file())?,
             _ => String::new(),
         };
         let (state, config) = (self.path(name), self.path(&format!("{name}.toml")));
