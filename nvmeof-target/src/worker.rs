@@ -22,7 +22,7 @@ use crate::config::NoStorage;
 use crate::model::TargetState;
 use crate::model::namespace::Namespace;
 use crate::model::subsystem::Layout;
-use crate::queue::{self, Accepted};
+use crate::queue::{self, Accepted, Surroundings};
 use crate::{Error, Nqn};
 
 type Job = Box<dyn FnOnce(&Rc<Worker>, &mut JoinSet<()>) + Send>;
@@ -139,6 +139,24 @@ impl WorkerHandle {
     }
 }
 
+/// All workers, by index. It keeps none of them from ending.
+#[derive(Clone)]
+pub(crate) struct WorkerSet(Arc<[mpsc::WeakUnboundedSender<Job>]>);
+
+impl WorkerSet {
+    pub(crate) fn new(workers: &[WorkerHandle]) -> Self {
+        Self(workers.iter().map(|worker| worker.0.downgrade()).collect())
+    }
+
+    /// Gives a connection to the worker of its assignment. A target that is stopping drops it.
+    pub(crate) fn serve(&self, accepted: Accepted, pool_size: usize) {
+        if let Some(worker) = self.0[accepted.assignment.worker()].upgrade() {
+            let workers = self.clone();
+            WorkerHandle(worker).spawn(move |worker| worker.serve(accepted, pool_size, workers));
+        }
+    }
+}
+
 fn pin_thread(placement: Placement) -> Result<(), Error> {
     let Placement::Pinned(core) = placement else { return Ok(()) };
     let mut cores = CpuSet::new();
@@ -166,8 +184,8 @@ impl Worker {
     fn new(index: usize, target: Arc<TargetState>) -> Self {
         Self {
             index,
+            io: nvmeof_io::Worker::with_load(target.balancer.loads[index].clone()),
             target,
-            io: nvmeof_io::Worker::new(),
             pools: RefCell::default(),
             channels: Rc::default(),
             opened: RefCell::default(),
@@ -184,9 +202,13 @@ impl Worker {
         while tasks.join_next().await.is_some() {}
     }
 
-    pub(crate) async fn serve(self: Rc<Self>, accepted: Accepted, pool_size: usize) {
-        let pool = self.pool(accepted.incoming.peer().transport(), pool_size);
-        queue::serve(accepted, &self.target, &self.io, &self.channels, pool).await;
+    async fn serve(self: Rc<Self>, accepted: Accepted, pool_size: usize, workers: WorkerSet) {
+        let pool = self.pool(accepted.peer().transport(), pool_size);
+        let here =
+            Surroundings { target: &self.target, worker: &self.io, channels: &self.channels, pool };
+        if let Some(moving) = queue::serve(accepted, here).await {
+            workers.serve(moving, pool_size);
+        }
     }
 
     fn pool(&self, transport: TransportType, size: usize) -> Pool {

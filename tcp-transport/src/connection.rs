@@ -47,6 +47,12 @@ impl<P> Connection<P> {
         }
     }
 
+    /// Makes it one for other payloads, if it has nothing to send.
+    pub(crate) fn recast<Q>(self) -> Option<Connection<Q>> {
+        let Self { codec, input, output, channel, linger, is_shut_down } = self;
+        Some(Connection { codec, input, output: output.recast()?, channel, linger, is_shut_down })
+    }
+
     /// Waits for the next header, which stays unread. It is never a termination request.
     #[inline(always)]
     pub(crate) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Frame, Error>> {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
-use nvmeof_transport::{Permit, Quota};
+use nvmeof_transport::{Permit, Quota, Worker};
 use parking_lot::Mutex;
 
 const LIMIT: usize = 32 << 20;
@@ -76,6 +76,10 @@ impl Memory {
 }
 
 impl Shared {
+    pub(crate) fn of(worker: &Worker) -> Arc<Self> {
+        Arc::clone(&*worker.local(Self::new))
+    }
+
     pub(crate) fn new() -> Arc<Self> {
         let (all, overcommit) = (Quota::new(LIMIT), [1, 1].map(Quota::new));
         let not_yet_active = all.child(LIMIT / 2);

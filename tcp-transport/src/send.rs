@@ -51,6 +51,11 @@ impl<P> Output<P> {
         }
     }
 
+    /// Makes it one for other payloads, if all of it has been sent.
+    pub(crate) fn recast<Q>(self) -> Option<Output<Q>> {
+        self.has_sent(self.mark()).then(|| Output { total_sent: self.total_sent, ..Output::new() })
+    }
+
     /// Where to append a header.
     #[inline]
     pub(crate) fn headers(&mut self) -> &mut Vec<u8> {

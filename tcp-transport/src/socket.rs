@@ -72,6 +72,11 @@ impl Socket {
         Self::configure(TcpStream::from_std(stream)?)
     }
 
+    /// Takes it from another thread's runtime into this one's.
+    pub(crate) fn move_here(self) -> io::Result<Self> {
+        Ok(Self { stream: TcpStream::from_std(self.stream.into_std()?)?, expects_input: false })
+    }
+
     fn configure(stream: TcpStream) -> io::Result<Self> {
         let socket = SockRef::from(&stream);
         socket.set_tcp_nodelay(true)?;

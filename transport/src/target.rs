@@ -1,8 +1,8 @@
 //! The target's half of a fabric.
 //!
 //! A [`Fabric`] opens a [`Listener`] on an address. Each [`Incoming`] connection moves to a worker
-//! thread, becomes a [`Queue`] there, and stays. Everything runs inside a tokio runtime, and a
-//! queue also inside a `LocalSet`.
+//! thread, becomes a [`Queue`] there, and stays unless it can [detach](Queue::detach). Everything runs
+//! inside a tokio runtime, and a queue also inside a `LocalSet`.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -249,6 +249,17 @@ pub trait Queue {
         false
     }
 
+    /// Whether it implements [`detach`](Self::detach), so that a busy worker can pass it to another.
+    fn can_detach(&self) -> bool {
+        false
+    }
+
+    /// Gives up all that ties it to its worker. All its answers have been sent and no fetch is under
+    /// way, but commands may be outstanding, which keep their tags. `None` closes the connection.
+    fn detach(self: Box<Self>) -> Option<Box<dyn Detached>> {
+        None
+    }
+
     /// Sends all that was collected. `Pending` means that some of it has to wait.
     ///
     /// Whatever it returns, the fabric holds no loan afterwards: see [`Payload::settle`].
@@ -259,4 +270,10 @@ pub trait Queue {
     fn poll_close(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.poll_flush(cx).map(drop)
     }
+}
+
+/// A [`Queue`] on its way to another worker. Dropping it closes the connection.
+pub trait Detached: Send {
+    /// Makes it a queue of `worker`, on whose thread this is called.
+    fn attach(self: Box<Self>, worker: &Worker) -> Result<Box<dyn Queue>, Error>;
 }

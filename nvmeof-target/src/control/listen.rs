@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use nvmeof_fabrics::PortId;
@@ -17,7 +16,7 @@ use crate::model::security::PortKeys;
 use crate::model::stats::Fault;
 use crate::model::{TargetState, discovery};
 use crate::queue::Accepted;
-use crate::worker::WorkerHandle;
+use crate::worker::WorkerSet;
 use crate::{Error, PortConfig};
 
 const LISTEN_RETRY: Duration = Duration::from_secs(1);
@@ -142,19 +141,17 @@ fn record(port: &Port, listener: Result<&dyn Listener, &TransportError>) -> bool
     changed
 }
 
-/// Spreads connections over the workers.
+/// Accepts connections, and gives each to a worker.
 pub(super) struct Dispatcher {
     target: Arc<TargetState>,
-    workers: Vec<WorkerHandle>,
-    /// A host opens its queues one after the other, so taking turns spreads each host's load.
-    turn: AtomicUsize,
+    workers: WorkerSet,
     places: Arc<Semaphore>,
 }
 
 impl Dispatcher {
-    pub(super) fn new(target: Arc<TargetState>, workers: Vec<WorkerHandle>) -> Self {
+    pub(super) fn new(target: Arc<TargetState>, workers: WorkerSet) -> Self {
         let places = Semaphore::new(target.limits.connections.min(Semaphore::MAX_PERMITS));
-        Self { target, workers, turn: AtomicUsize::new(0), places: Arc::new(places) }
+        Self { target, workers, places: Arc::new(places) }
     }
 
     async fn listen(&self, port: &Arc<Port>) -> Result<Box<dyn Listener>, TransportError> {
@@ -162,7 +159,7 @@ impl Dispatcher {
         let mut options = ListenOptions::default();
         options.tos = config.tos;
         options.max_depth = self.target.limits.queue_depth;
-        options.workers = self.workers.len();
+        options.workers = self.target.worker_count;
         options.pool_size = self.target.limits.worker_memory;
         if config.fabric.supports_tls() {
             options.tls = Some(Arc::new(PortKeys { port: Arc::clone(port), keyring }));
@@ -217,8 +214,7 @@ impl Dispatcher {
             throttled!(warn, "refused {peer}: there are {limit} connections already");
             return;
         };
-        let accepted = Accepted::new(port, incoming, place);
-        let worker = &self.workers[self.turn.fetch_add(1, Relaxed) % self.workers.len()];
-        worker.spawn(move |worker| worker.serve(accepted, pool_size));
+        let assignment = self.target.balancer.assign(incoming.peer().socket().ip());
+        self.workers.serve(Accepted::new(port, incoming, place, assignment), pool_size);
     }
 }

@@ -33,7 +33,7 @@ use crate::model::reservation::PtplStore;
 use crate::model::security::policy;
 use crate::model::subsystem::{Layout, Subsystem};
 use crate::model::{TargetState, Topology, discovery};
-use crate::worker::WorkerHandle;
+use crate::worker::{WorkerHandle, WorkerSet};
 use crate::{Config, Error, Nqn, Nsid};
 
 /// The least time between two changes that disks ask for.
@@ -65,7 +65,7 @@ impl Control {
         workers: Vec<WorkerHandle>,
         this: Weak<Mutex<Self>>,
     ) -> Self {
-        let ports = Ports::new(Dispatcher::new(Arc::clone(&target), workers.clone()));
+        let ports = Ports::new(Dispatcher::new(Arc::clone(&target), WorkerSet::new(&workers)));
         let disks = Disks::new(Arc::clone(&target), workers.clone());
         let (config, followers, disk_watcher, keeper) = Default::default();
         Self { this, target, workers, ports, disks, config, followers, disk_watcher, keeper }

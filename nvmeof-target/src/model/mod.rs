@@ -1,6 +1,7 @@
 //! What all threads of a target share: subsystems, namespaces, controllers, ports, keys and logs.
 //! Nothing here knows a connection or a worker.
 
+pub(crate) mod balance;
 pub(crate) mod controller;
 pub(crate) mod discovery;
 pub(crate) mod history;
@@ -23,6 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use self::balance::Balancer;
 use self::controller::Controller;
 use self::history::History;
 use self::namespace::Export;
@@ -37,6 +39,7 @@ use crate::{Limits, Nqn, Options, StateDir, StateError, Uuid, Workers};
 pub(crate) struct TargetState {
     pub(crate) limits: Limits,
     pub(crate) worker_count: usize,
+    pub(crate) balancer: Arc<Balancer>,
     pub(crate) has_threads: bool,
     pub(crate) state_dir: Option<StateDir>,
     pub(crate) history: History,
@@ -70,6 +73,7 @@ impl TargetState {
         Ok(Self {
             limits: options.limits.clone(),
             worker_count: options.workers.count(),
+            balancer: Balancer::new(options.workers.count()),
             has_threads: !matches!(options.workers, Workers::Local(_)),
             history: History::load(options.state_dir.as_ref())?,
             write_intents: WriteIntents::load(options.state_dir.as_ref())?,

@@ -12,6 +12,7 @@ use super::port::Port;
 use crate::Address;
 
 /// Where a connection comes from and goes to.
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub(crate) port: Arc<Port>,
     pub(crate) handle: Arc<QueueHandle>,

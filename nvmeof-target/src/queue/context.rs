@@ -16,6 +16,7 @@ use crate::command::fabrics::Lifecycle;
 use crate::command::{Admission, Command, LiveQueue, Phase, QueueContext, Record, SubmissionQueue};
 use crate::completion::{Failure, Outcome};
 use crate::model::TargetState;
+use crate::model::balance::Assignment;
 use crate::model::stats::Fault;
 
 /// The SQHD that means "not reported".
@@ -25,6 +26,7 @@ pub(super) struct Connection {
     pub(super) target: Arc<TargetState>,
     pub(super) life: Lifecycle,
     pub(super) admission: Admission,
+    pub(super) assignment: RefCell<Assignment>,
     /// `None` once it is closed, while commands finish in the backend.
     pub(super) fabric: RefCell<Option<Box<dyn Queue>>>,
     /// Completions, and bytes of data, that the fabric has collected and not been told to send.
@@ -33,8 +35,8 @@ pub(super) struct Connection {
     kato: KatoCache,
     /// How many fetches have had to wait for the host.
     fetches: Cell<u64>,
-    sq: Cell<Option<SubmissionQueue>>,
-    sqhd: Cell<u16>,
+    pub(super) sq: Cell<Option<SubmissionQueue>>,
+    pub(super) sqhd: Cell<u16>,
 }
 
 impl Connection {
@@ -42,11 +44,24 @@ impl Connection {
         target: Arc<TargetState>,
         life: Lifecycle,
         admission: Admission,
-        fabric: Box<dyn Queue>,
+        assignment: Assignment,
+        fabric: Option<Box<dyn Queue>>,
     ) -> Self {
         let (unflushed, metering, kato, fetches, sq, sqhd) = Default::default();
-        let fabric = RefCell::new(Some(fabric));
-        Self { target, life, admission, fabric, unflushed, metering, kato, fetches, sq, sqhd }
+        let (assignment, fabric) = (RefCell::new(assignment), RefCell::new(fabric));
+        Self {
+            target,
+            life,
+            admission,
+            assignment,
+            fabric,
+            unflushed,
+            metering,
+            kato,
+            fetches,
+            sq,
+            sqhd,
+        }
     }
 
     #[inline]
@@ -175,6 +190,9 @@ impl QueueContext for Connection {
 
     fn authenticated(&self, queue: &LiveQueue) {
         self.admission.authenticated(queue.controller.owner);
+        if queue.is_admin() {
+            self.assignment.borrow_mut().note_admin();
+        }
         self.with_fabric(|queue| queue.authenticated());
     }
 }

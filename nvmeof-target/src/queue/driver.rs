@@ -15,6 +15,7 @@ use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::Connection;
 use super::dispatch::{Dispatcher, Work};
+use super::migration::{Held, Migration};
 use super::panics::{Panic, catch};
 use super::requests::Requests;
 use super::timeouts::{Active, Expiry, Progress, STALLED_TICKS, TICK, Timeouts, next_tick};
@@ -33,6 +34,9 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) enum End {
     #[error("the target closed it")]
     Closed,
+    /// Only its time on this worker has ended. It has no command there, and nothing unsent.
+    #[error("it is moving to worker {0}")]
+    Moving(usize),
     #[error(transparent)]
     Expired(Expiry),
     #[error(transparent)]
@@ -45,6 +49,7 @@ pub(super) struct Driver<F> {
     connection: Rc<Connection>,
     registration: Registration,
     orders: mpsc::UnboundedReceiver<Order>,
+    migration: Migration,
     dispatcher: Dispatcher,
     /// Makes the future of a command, whose type cannot be named.
     run: fn(Rc<Connection>, Rc<Record>, Work) -> F,
@@ -70,6 +75,7 @@ impl<F: Future<Output = ()>> Driver<F> {
             connection,
             registration,
             orders,
+            migration: Migration::default(),
             dispatcher: Dispatcher::default(),
             run,
             requests: Requests::new(),
@@ -79,7 +85,9 @@ impl<F: Future<Output = ()>> Driver<F> {
         }
     }
 
-    pub(super) async fn serve(&mut self) -> End {
+    /// Starts with the commands that were `held` on the queue's last worker.
+    pub(super) async fn serve(&mut self, held: Held) -> End {
+        self.migration.held = held;
         poll_fn(|cx| match catch(|| self.round(cx)) {
             Ok(Ok(())) => Poll::Pending,
             Ok(Err(end)) => Poll::Ready(end),
@@ -90,6 +98,9 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         self.obey_orders(cx)?;
+        if !self.migration.held.is_empty() && self.migration.destination().is_none() {
+            self.accept_held()?;
+        }
         let (mut turn, mut commands) = (Turn::default(), 0);
         while !turn.is_over() {
             // Matched where it lies: each move of a command costs a stall in the store buffer.
@@ -103,7 +114,10 @@ impl<F: Future<Output = ()>> Driver<F> {
                         Command { tag, entry: *entry, length: length.unwrap_or(0) as usize };
                     turn.count(&command);
                     commands += 1;
-                    self.accept(&command, length.map(drop))?;
+                    match self.migration.destination() {
+                        None => self.accept(&command, length.map(drop))?,
+                        Some(_) => self.migration.held.push((command, length.map(drop))),
+                    }
                 }
                 Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
                     turn.count_bytes(data.as_ref().map_or(0, |it| it.len()));
@@ -134,7 +148,45 @@ impl<F: Future<Output = ()>> Driver<F> {
         }
         self.check_timeouts(cx)?;
         self.tell_worker(cx, (turn.has_begun() || has_resumed).then_some(commands));
+        if let Some(share) = self.registration.take_share() {
+            self.consider_moving(share);
+        }
+        self.migration.destination().map_or(Ok(()), |worker| self.leave_for(cx, worker))
+    }
+
+    #[cold]
+    fn consider_moving(&mut self, share: f32) {
+        let connection = &self.connection;
+        if self.migration.destination().is_none()
+            && connection.life.state().live().is_some_and(|queue| !queue.is_admin())
+            // The second half of a fused pair must not be held apart from the first.
+            && self.dispatcher.first_half.is_none()
+            && connection.with_fabric(|queue| queue.can_detach()) == Some(true)
+        {
+            self.migration.consider(&connection.assignment.borrow(), share);
+        }
+    }
+
+    #[cold]
+    fn leave_for(&mut self, cx: &mut Context<'_>, worker: usize) -> Result<(), End> {
+        if self.requests.is_empty() && !self.has_unsent {
+            return Err(End::Moving(worker));
+        }
+        if self.migration.gives_up(cx) {
+            cx.waker().wake_by_ref();
+        }
         Ok(())
+    }
+
+    #[cold]
+    fn accept_held(&mut self) -> Result<(), End> {
+        let held = std::mem::take(&mut self.migration.held);
+        held.into_iter().try_for_each(|(command, sgl)| self.accept(&command, sgl))
+    }
+
+    /// What goes with a queue that is [moving](End::Moving).
+    pub(super) fn into_parts(self) -> (mpsc::UnboundedReceiver<Order>, Held) {
+        (self.orders, self.migration.held)
     }
 
     /// Gives the commands that wait a turn apart from the new ones, so that neither kind starves the

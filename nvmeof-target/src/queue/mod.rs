@@ -1,13 +1,14 @@
 //! One connection, from its handshake to the end of its last command.
 //!
 //! The [`Driver`] is its loop. That gives each command to the [dispatcher](dispatch), and keeps
-//! those that have to wait in one table of [requests].
+//! those that have to wait in one table of [requests]. A busy queue can [migrate](migration).
 
 mod context;
 mod dispatch;
 mod driver;
 mod kato;
 mod metering;
+mod migration;
 mod panics;
 mod requests;
 mod timeouts;
@@ -22,29 +23,54 @@ use std::task::Poll;
 
 use nvmeof_io::{Pool, Worker};
 use nvmeof_transport::Error as TransportError;
-use nvmeof_transport::target::Incoming;
+use nvmeof_transport::target::{Detached, Incoming, Queue};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout};
 
 use self::context::Connection;
 use self::driver::{Driver, End};
+use self::migration::Held;
 use self::panics::catch;
 use self::timeouts::Expiry;
 use crate::Address;
-use crate::command::fabrics::Lifecycle;
-use crate::command::{Admission, Channels};
+use crate::command::fabrics::{Lifecycle, Suspended};
+use crate::command::{Admission, Channels, SubmissionQueue};
 use crate::model::TargetState;
+use crate::model::balance::Assignment;
 use crate::model::port::{Port, PortMember};
 use crate::model::queue::{Endpoint, Order, QueueHandle};
 use crate::model::stats::{Fault, TargetStats};
 
 /// A connection on its way to a worker. Closing its port reaches it already.
 pub(crate) struct Accepted {
-    pub(crate) incoming: Box<dyn Incoming>,
+    stage: Stage,
+    pub(crate) assignment: Assignment,
     orders: mpsc::UnboundedReceiver<Order>,
     member: PortMember,
     /// Its place under the limit on connections.
     permit: OwnedSemaphorePermit,
+}
+
+enum Stage {
+    New(Box<dyn Incoming>),
+    Moving(Box<Moving>),
+}
+
+/// A queue between two workers.
+struct Moving {
+    fabric: Result<Box<dyn Detached>, End>,
+    life: Suspended,
+    sq: Option<SubmissionQueue>,
+    sqhd: u16,
+    held: Held,
+}
+
+/// What a connection has of its worker.
+pub(crate) struct Surroundings<'a> {
+    pub(crate) target: &'a Arc<TargetState>,
+    pub(crate) worker: &'a Worker,
+    pub(crate) channels: &'a Rc<Channels>,
+    pub(crate) pool: Pool,
 }
 
 impl Accepted {
@@ -52,48 +78,71 @@ impl Accepted {
         port: &Arc<Port>,
         incoming: Box<dyn Incoming>,
         permit: OwnedSemaphorePermit,
+        assignment: Assignment,
     ) -> Self {
         let (handle, orders) = QueueHandle::new();
-        Self { incoming, orders, member: port.attach(handle), permit }
+        Self {
+            stage: Stage::New(incoming),
+            assignment,
+            orders,
+            member: port.attach(handle),
+            permit,
+        }
+    }
+
+    pub(crate) fn peer(&self) -> Address {
+        match &self.stage {
+            Stage::New(incoming) => incoming.peer(),
+            Stage::Moving(moving) => moving.life.endpoint.peer,
+        }
     }
 }
 
-pub(crate) async fn serve(
-    Accepted { incoming, mut orders, member, permit }: Accepted,
-    target: &Arc<TargetState>,
-    worker: &Worker,
-    channels: &Rc<Channels>,
-    pool: Pool,
-) {
-    let (accepted, peer, stats) = (Instant::now(), incoming.peer(), &target.stats);
-    stats.count_connection();
-    let (key_generation, registration) = (target.keyring.table().generation, worker.register());
-    let established = {
-        let limit = target.limits.connect_timeout;
-        let mut handshake = pin!(timeout(limit, incoming.establish_on(&pool, worker)));
-        poll_fn(|cx| match orders.poll_recv(cx) {
-            Poll::Ready(_) => Poll::Ready(Err(End::Closed)),
-            Poll::Pending => catch(|| handshake.as_mut().poll(cx))?.map(|result| {
-                result.map_err(|_| End::Expired(Expiry::Connect))?.map_err(End::Transport)
-            }),
-        })
-        .await
-    };
-    let fabric = match established {
-        Ok(fabric) => fabric,
-        // Probes of a port end like this.
-        Err(End::Transport(TransportError::Reset)) => return,
-        Err(end) => return report(stats, peer, &end, Fault::Handshake),
-    };
+impl Surroundings<'_> {
+    fn connection(
+        &self,
+        life: Lifecycle,
+        assignment: Assignment,
+        fabric: Option<Box<dyn Queue>>,
+    ) -> Connection {
+        let admission =
+            Admission::new(self.worker, &self.pool, self.target.limits.connection_memory);
+        Connection::new(Arc::clone(self.target), life, admission, assignment, fabric)
+    }
+}
 
-    let (port, handle) = (Arc::clone(&member.port), Arc::clone(&member.handle));
-    let endpoint = Endpoint { port, handle, peer, fabric: fabric.info() };
-    let life = Lifecycle::new(endpoint, Rc::clone(channels), key_generation);
-    let admission = Admission::new(worker, &pool, target.limits.connection_memory);
-    let connection = Rc::new(Connection::new(Arc::clone(target), life, admission, fabric));
+/// Serves a connection until it ends, or until it is to go on at the worker of its new assignment.
+pub(crate) async fn serve(
+    Accepted { stage, assignment, mut orders, member, permit }: Accepted,
+    here: Surroundings<'_>,
+) -> Option<Accepted> {
+    let (accepted, registration) = (Instant::now(), here.worker.register());
+    let (connection, held) = match stage {
+        Stage::New(incoming) => {
+            let (life, fabric) = establish(incoming, &mut orders, &member, &here).await?;
+            (here.connection(life, assignment, Some(fabric)), Ok(Held::new()))
+        }
+        Stage::Moving(moving) => attach(*moving, assignment, &here),
+    };
+    let (connection, stats) = (Rc::new(connection), &here.target.stats);
+    let (life, peer) = (&connection.life, connection.life.endpoint.peer);
     let mut driver =
         Driver::new(Rc::clone(&connection), registration, orders, accepted, dispatch::run);
-    let (end, life) = (driver.serve().await, &connection.life);
+    let end = match held {
+        Ok(held) => driver.serve(held).await,
+        Err(end) => end,
+    };
+    if let End::Moving(worker) = end
+        && let Some(life) = life.suspend()
+    {
+        tracing::debug!("the queue from {peer} moves to worker {worker}");
+        let (orders, held) = driver.into_parts();
+        let (sq, sqhd) = (connection.sq.get(), connection.sqhd.get());
+        let stage =
+            Stage::Moving(Box::new(Moving { fabric: detach(&connection), life, sq, sqhd, held }));
+        let assignment = connection.assignment.borrow().moved_to(worker);
+        return Some(Accepted { stage, assignment, orders, member, permit });
+    }
     let end = match (end, life.state().live()) {
         // Whichever queue noticed, an expiry is reported once.
         (End::Closed, Some(it)) if it.is_admin() && it.controller.keep_alive.has_expired() => {
@@ -113,6 +162,68 @@ pub(crate) async fn serve(
     if !matches!(end, End::Expired(Expiry::Connect)) {
         life.report_hang_up(stats);
     }
+    None
+}
+
+/// Runs the transport's handshake, and reports its failure.
+async fn establish(
+    incoming: Box<dyn Incoming>,
+    orders: &mut mpsc::UnboundedReceiver<Order>,
+    member: &PortMember,
+    Surroundings { target, worker, channels, pool }: &Surroundings<'_>,
+) -> Option<(Lifecycle, Box<dyn Queue>)> {
+    let (peer, stats) = (incoming.peer(), &target.stats);
+    stats.count_connection();
+    let key_generation = target.keyring.table().generation;
+    let established = {
+        let limit = target.limits.connect_timeout;
+        let mut handshake = pin!(timeout(limit, incoming.establish_on(pool, worker)));
+        poll_fn(|cx| match orders.poll_recv(cx) {
+            Poll::Ready(_) => Poll::Ready(Err(End::Closed)),
+            Poll::Pending => catch(|| handshake.as_mut().poll(cx))?.map(|result| {
+                result.map_err(|_| End::Expired(Expiry::Connect))?.map_err(End::Transport)
+            }),
+        })
+        .await
+    };
+    let fabric = match established {
+        Ok(fabric) => fabric,
+        // Probes of a port end like this.
+        Err(End::Transport(TransportError::Reset)) => return None,
+        Err(end) => {
+            report(stats, peer, &end, Fault::Handshake);
+            return None;
+        }
+    };
+
+    let (port, handle) = (Arc::clone(&member.port), Arc::clone(&member.handle));
+    let endpoint = Endpoint { port, handle, peer, fabric: fabric.info() };
+    Some((Lifecycle::new(endpoint, Rc::clone(channels), key_generation), fabric))
+}
+
+fn detach(connection: &Connection) -> Result<Box<dyn Detached>, End> {
+    catch(|| connection.fabric.take()?.detach())?.ok_or(End::Closed)
+}
+
+/// Makes a queue that has moved this worker's, and gives its held commands or why it cannot go on.
+fn attach(
+    Moving { fabric, life, sq, sqhd, held }: Moving,
+    assignment: Assignment,
+    here: &Surroundings<'_>,
+) -> (Connection, Result<Held, End>) {
+    let life = life.resume(Rc::clone(here.channels), here.target);
+    let connection = here.connection(life, assignment, None);
+    connection.sq.set(sq);
+    connection.sqhd.set(sqhd);
+    if let Some(queue) = connection.life.state().live() {
+        connection.admission.authenticated(queue.controller.owner);
+    }
+    let held = fabric.and_then(|fabric| {
+        let fabric = catch(|| fabric.attach(here.worker))?.map_err(End::Transport)?;
+        connection.fabric.replace(Some(fabric));
+        Ok(held)
+    });
+    (connection, held)
 }
 
 /// Takes a queue from its controller, and says whether its failure has ended the association.
@@ -142,7 +253,7 @@ fn leave_controller(life: &Lifecycle, end: &End) -> bool {
 /// Logs and counts a connection that ended badly. An error of its fabric counts as `of_fabric`.
 fn report(stats: &TargetStats, peer: Address, end: &End, of_fabric: Fault) {
     stats.count(match end {
-        End::Closed | End::Transport(TransportError::Closed) => return,
+        End::Closed | End::Moving(_) | End::Transport(TransportError::Closed) => return,
         End::Transport(_) => of_fabric,
         End::Panic(panic) => return panic.report(stats, peer),
         End::Expired(Expiry::Connect) => Fault::ConnectTimeout,

@@ -17,6 +17,7 @@ mod fused;
 mod identifiers;
 mod leaks;
 mod linearizability;
+mod migration;
 mod reload;
 mod reservations;
 mod restarts;

@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 pub(crate) const NSID: Nsid = Nsid(1);
 pub(crate) const DISK_SIZE: u64 = 4 << 20;
 /// Enough that the two queues of each of two hosts are on different ones.
-const WORKERS: usize = 4;
+pub(crate) const WORKERS: usize = 4;
 
 /// Held for writing by a test that counts the threads and files of the process.
 static PROCESS: RwLock<()> = RwLock::new(());
@@ -215,7 +215,7 @@ impl Rig {
     }
 }
 
-/// A connected host. Its three connections make those of the next start on another worker.
+/// A connected host.
 pub(crate) struct Host {
     pub(crate) controller: Controller,
     pub(crate) raw: RawQueue,

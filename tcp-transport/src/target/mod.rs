@@ -8,7 +8,6 @@ mod sgl;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::TransportType;
@@ -119,8 +118,7 @@ impl Incoming for Accepted {
         _: &Pool,
         worker: &Worker,
     ) -> Result<Box<dyn Queue>, Error> {
-        let shared = Arc::clone(&*worker.local(Shared::new));
-        self.handshake(Memory { shared, peer: Peer::Unauthenticated }).await
+        self.handshake(Memory { shared: Shared::of(worker), peer: Peer::Unauthenticated }).await
     }
 }
 

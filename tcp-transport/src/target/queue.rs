@@ -5,15 +5,15 @@ use std::task::{Context, Poll, Waker, ready};
 
 use nvme_proto::{CompletionEntry, Status, SubmissionEntry};
 use nvmeof_fabrics::tcp::{C2hData, Digests, Frame, Header, PduError, R2t, TransferTag};
-use nvmeof_transport::target::{Event, Queue, QueueInfo, Tag};
-use nvmeof_transport::{Buffer, Error, Payload};
+use nvmeof_transport::target::{Detached, Event, Queue, QueueInfo, Tag};
+use nvmeof_transport::{Buffer, Error, Payload, Worker};
 
 use super::commands::{Commands, State, Transfer};
 use super::in_capsule::InCapsule;
 use super::sgl::{self, Location};
 use crate::CAPSULE_DATA_SIZE;
 use crate::connection::{Body, Connection};
-use crate::memory::Peer;
+use crate::memory::{Peer, Shared};
 use crate::send::SelfContained;
 
 /// The most that one answer needs beside its payload: a padded C2HData header, a data digest and a
@@ -24,8 +24,9 @@ const UNAUTHENTICATED_DEPTH: usize = 8;
 /// A host is active once this much has been sent to it or fetched from it: more than sockets hide.
 const ACTIVE_AFTER: u64 = 2 << 20;
 
-pub(super) struct TargetQueue {
-    connection: Connection<Payload>,
+/// A payload may borrow from its thread, so a queue between two workers has `()` for them.
+pub(super) struct TargetQueue<P = Payload> {
+    connection: Connection<P>,
     info: QueueInfo,
     commands: Commands,
     /// The last command, and where in the input its data still lies.
@@ -45,6 +46,45 @@ pub(super) struct TargetQueue {
 
 /// Commands that are outstanding, whether too much is set aside for them, and their transfers.
 type Load = (usize, bool, usize);
+
+impl<P> TargetQueue<P> {
+    /// Makes it one for other payloads and another task, if it has nothing to send.
+    fn recast<Q>(mut self) -> Option<TargetQueue<Q>> {
+        self.in_capsule.stop_waiting();
+        let Self {
+            info,
+            commands,
+            capsule,
+            arriving,
+            in_capsule,
+            transfers,
+            fetched,
+            flow_control,
+            ..
+        } = self;
+        Some(TargetQueue {
+            connection: self.connection.recast()?,
+            held_back: None,
+            paused: None,
+            info,
+            commands,
+            capsule,
+            arriving,
+            in_capsule,
+            transfers,
+            fetched,
+            flow_control,
+        })
+    }
+}
+
+impl Detached for TargetQueue<()> {
+    fn attach(mut self: Box<Self>, worker: &Worker) -> Result<Box<dyn Queue>, Error> {
+        self.connection.channel.memory.shared = Shared::of(worker);
+        self.connection.channel.socket = self.connection.channel.socket.move_here()?;
+        Ok(Box::new(self.recast::<Payload>().ok_or(Error::Closed)?))
+    }
+}
 
 impl TargetQueue {
     pub(super) fn new(connection: Connection<Payload>, info: QueueInfo) -> Self {
@@ -270,6 +310,14 @@ impl Queue for TargetQueue {
 
     fn holds_others_up(&self) -> bool {
         self.in_capsule.holds_others_up()
+    }
+
+    fn can_detach(&self) -> bool {
+        true
+    }
+
+    fn detach(self: Box<Self>) -> Option<Box<dyn Detached>> {
+        Some(Box::new(self.recast::<()>()?))
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {

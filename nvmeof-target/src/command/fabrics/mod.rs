@@ -10,7 +10,7 @@ use std::rc::Rc;
 use nvme_proto::Status;
 use nvmeof_fabrics::FabricsCommand;
 
-pub(crate) use self::state::{Lifecycle, QueueState};
+pub(crate) use self::state::{Lifecycle, QueueState, Suspended};
 use super::{LiveQueue, Request};
 use crate::completion::{Failure, Outcome, Reply};
 

@@ -2,14 +2,17 @@
 
 use std::cell::{Ref, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use nvme_proto::{Status, SubmissionEntry};
+use nvme_proto::{QueueId, Status, SubmissionEntry};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::authenticate::AuthState;
 use super::connect::PendingConnect;
 use crate::command::{Channels, LiveQueue, admin};
 use crate::completion::Failure;
+use crate::model::TargetState;
+use crate::model::controller::{Controller, Instance};
 use crate::model::queue::Endpoint;
 use crate::model::stats::{Fault, TargetStats};
 
@@ -82,6 +85,26 @@ pub(crate) struct Lifecycle {
     pub(crate) drained: Notify,
 }
 
+/// A live queue that has no command, and so needs nothing of its worker.
+pub(crate) struct Suspended {
+    pub(crate) endpoint: Endpoint,
+    auth: AuthState,
+    id: QueueId,
+    controller: Arc<Controller>,
+    instance: Option<Arc<Instance>>,
+}
+
+impl Suspended {
+    /// Makes it live again, on the worker that has `channels`.
+    pub(crate) fn resume(self, channels: Rc<Channels>, target: &TargetState) -> Lifecycle {
+        let Self { endpoint, auth, id, controller, instance } = self;
+        let queue = LiveQueue::new(id, controller, &channels, target);
+        queue.instance.set(instance);
+        let state = QueueState::Live(Rc::new(queue)).into();
+        Lifecycle { endpoint, channels, state, auth: auth.into(), drained: Notify::new() }
+    }
+}
+
 impl Lifecycle {
     /// `key_generation` is that of the keyring before the transport's handshake began.
     pub(crate) fn new(endpoint: Endpoint, channels: Rc<Channels>, key_generation: u64) -> Self {
@@ -96,6 +119,18 @@ impl Lifecycle {
 
     pub(super) fn enter(&self, state: QueueState) {
         self.state.replace(state);
+    }
+
+    /// Takes all that another worker needs to go on with it, if it is live and runs no command.
+    pub(crate) fn suspend(&self) -> Option<Suspended> {
+        let QueueState::Live(queue) = &*self.state() else { return None };
+        Some(Suspended {
+            auth: std::mem::take(&mut *self.lock_auth().ok()?),
+            endpoint: self.endpoint.clone(),
+            id: queue.id,
+            controller: Arc::clone(&queue.controller),
+            instance: queue.instance.take(),
+        })
     }
 
     /// A host could send many Connect and authentication commands at once. Only one gets a buffer.
