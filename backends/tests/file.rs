@@ -236,6 +236,30 @@ fn an_abandoned_read_keeps_its_buffer_until_the_kernel_is_done() {
     open(&image);
 }
 
+/// A ring registers the start of the first pool that it meets, and has to tell all else from that.
+#[test]
+fn buffers_from_anywhere_in_several_pools_carry_their_own_bytes() {
+    // One of them lies across the end of what is registered.
+    const SIZE: usize = 96 << 10;
+    let image = image(4 * MIB);
+    for (round, file) in in_every_mode(image.path()).enumerate() {
+        block_on(async {
+            let (disk, mut kept) = (file.open().await.unwrap(), Vec::new());
+            let pools = [(); 2].map(|()| Pool::new(8 * MIB as usize));
+            for (index, pool) in pools.iter().cycle().take(32).enumerate() {
+                let (offset, byte) = ((index * SIZE) as u64, (round * 32 + index + 1) as u8);
+                let mut buffer = pool.quota().acquire(SIZE).await.into_buffer();
+                buffer.fill(byte);
+                disk.write(offset, buffer).await.unwrap();
+                let mut buffer = pool.quota().acquire(SIZE).await.into_buffer();
+                buffer.fill(0);
+                let buffer = kept.push_mut(disk.read(offset, buffer).await.unwrap());
+                assert!(buffer[..] == [byte; SIZE], "buffer {index}");
+            }
+        });
+    }
+}
+
 #[test]
 fn a_handle_that_outlives_its_runtime_neither_hangs_nor_spoils_the_next() {
     let image = image(MIB);

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// A number that changes at each tick of the kernel, and so in any pause of over 10 ms. It is
-/// several times cheaper than the time.
+/// The time of the kernel's last tick in nanoseconds, which changes in any pause of over 10 ms. It is
+/// several times cheaper than the exact time, and can jump.
 #[inline]
 pub fn tick() -> u64 {
     // Unlike the monotonic clock, this one jumps when the machine wakes.
     let time = clock_gettime(ClockId::RealtimeCoarse);
-    (time.tv_sec as u64) << 32 | time.tv_nsec as u64
+    (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
 /// How long the machine has been suspended, which an `Instant` leaves out. It never falls.

@@ -5,8 +5,9 @@
 //! extent. Other file systems are not relied on either.
 //!
 //! Sending all of ext4's requests through a thread costs a quarter of its IOPS. So its extents are
-//! read when the file is opened, and only the first requests in each tick of the kernel take a
-//! thread. Their completion shows that the device answers, and that the file's times are current.
+//! read when the file is opened, and a request takes a thread only until another has shown that it
+//! need not: a read after a pause, and the first writes in each tick of the kernel. Their completion
+//! shows that the device answers, and that the file's times are current.
 
 use std::fs::File;
 
@@ -15,6 +16,9 @@ use rustix::fs::OFlags;
 use super::file_system::FileSystem;
 use super::sys;
 use super::transfer::Direction;
+
+/// For how many nanoseconds a completion vouches for reads. It is just over one tick at 250 Hz.
+const RECENT: u64 = 5_000_000;
 
 /// When a first try of a request does not wait for storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,9 +67,8 @@ impl Nowait {
     ) -> bool {
         let is_read = direction == Direction::Read;
         match if is_read { self.reads } else { self.writes } {
-            When::WhileItAnswers => {
-                answers.tick == tick && (is_read || answers.stamped.contains(&file))
-            }
+            When::WhileItAnswers if is_read => tick.wrapping_sub(answers.tick) < RECENT,
+            When::WhileItAnswers => answers.tick == tick && answers.stamped.contains(&file),
             when => when == When::Always,
         }
     }
@@ -98,20 +101,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ext4_is_trusted_only_for_the_tick_in_which_it_has_answered() {
+    fn ext4_is_trusted_only_just_after_it_has_answered() {
         let ext4 = Nowait { reads: When::WhileItAnswers, writes: When::WhileItAnswers };
         let allowed = |answers: &Answers, tick| {
             [(Read, 1), (Write, 1), (Write, 2)]
                 .map(|(way, file)| ext4.allows(way, file, answers, tick))
         };
-        let mut answers = Answers::default();
-        assert_eq!(allowed(&answers, 7), [false; 3]);
-        answers.note(Write, 1, 6, 7);
-        assert_eq!(allowed(&answers, 7), [true, false, false]);
-        answers.note(Write, 1, 7, 7);
-        assert_eq!(allowed(&answers, 7), [true, true, false]);
-        assert_eq!(allowed(&answers, 8), [false; 3]);
-        answers.note(Read, 1, 8, 8);
-        assert_eq!(allowed(&answers, 8), [true, false, false]);
+        let (mut answers, tick) = (Answers::default(), |count: u64| count * 4_000_000);
+        assert_eq!(allowed(&answers, tick(7)), [false; 3]);
+        answers.note(Write, 1, tick(6), tick(7));
+        assert_eq!(allowed(&answers, tick(7)), [true, false, false]);
+        answers.note(Write, 1, tick(7), tick(7));
+        assert_eq!(allowed(&answers, tick(7)), [true, true, false]);
+        assert_eq!(allowed(&answers, tick(8)), [true, false, false]);
+        assert_eq!([6, 9].map(|count| allowed(&answers, tick(count))), [[false; 3]; 2]);
+        answers.note(Read, 1, tick(8), tick(8));
+        assert_eq!(allowed(&answers, tick(8)), [true, false, false]);
     }
 }

@@ -1,7 +1,8 @@
 //! One io_uring per worker, shared by all its files.
 //!
-//! A request only goes into a table and wakes the driver task. That runs after the tasks that were
-//! already awake, so that what they all asked for is submitted in batches.
+//! A request goes into a table and wakes the driver task. That runs after the tasks that were already
+//! awake, so that what they all asked for is submitted in one batch. A batch for direct I/O goes
+//! sooner, as soon as it is larger than what the devices still have to do.
 //!
 //! A request that has to wait takes one of the kernel's threads, so each file system or block device
 //! may have only so many that could. Any more are tried with `RWF_NOWAIT`, or wait for their turn.
@@ -37,9 +38,6 @@ use crate::{Buffer, Worker};
 
 /// How many requests one system call submits. Any number may be in flight.
 const SUBMISSIONS: u32 = 256;
-/// A device hears of a batch only once all of it is prepared. So an idle one gets this many
-/// requests, and a busy one as many more as it has.
-const FIRST_BATCH: usize = 8;
 /// The kernel keeps completions that do not fit until there is room.
 const COMPLETIONS: u32 = 1024;
 /// How many of the kernel's threads one file system or block device can take.
@@ -249,11 +247,16 @@ impl State {
         let device = &self.devices[request.device];
         let tries_without_thread =
             device.admitted == THREADS_PER_DEVICE && request.is_nowait(device, clock::tick());
+        let is_direct = request.disk.geometry.direct;
         let index = self.slots.insert(Slot::Running(request));
         if tries_without_thread {
             self.backlog.push_back(index)
         } else {
             self.admit(index)
+        }
+        // A device hears of a batch only once all of it is prepared, and must not idle meanwhile.
+        if is_direct && self.backlog.len() > self.on_device() {
+            self.submit();
         }
         self.wake_driver();
         Ok(index)
@@ -305,18 +308,19 @@ impl State {
         request
     }
 
-    /// Submits a batch and takes all completions. Returns whether there is more to do at once.
-    fn submit_and_reap(&mut self) -> io::Result<bool> {
-        let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
+    /// How many calls the kernel has not completed yet.
+    fn on_device(&mut self) -> usize {
+        self.in_kernel - self.kernel.as_mut().map_or(0, |kernel| kernel.completion().len())
+    }
+
+    /// Gives the kernel a batch from the backlog.
+    fn submit(&mut self) {
+        let Some(kernel) = &mut self.kernel else { return };
         let mut queue = kernel.submission();
-        let batch = self.in_kernel.max(FIRST_BATCH);
         let tick = if self.backlog.is_empty() { 0 } else { clock::tick() };
         self.glances.start_batch();
         while let Some(&index) = self.backlog.front() {
             if let Slot::Running(request) = &mut self.slots[index] {
-                if queue.len() >= batch && request.disk.geometry.direct {
-                    break;
-                }
                 if request.transfer.direction() == Direction::Write {
                     self.glances.once_for(request);
                 }
@@ -334,7 +338,11 @@ impl State {
         if self.failure.is_none() && needs_entering(kernel) {
             self.failure = enter(kernel, 0).err().as_ref().map(errno_of);
         }
+    }
 
+    /// Submits a batch and takes all completions. Returns whether there is more to do at once.
+    fn submit_and_reap(&mut self) -> io::Result<bool> {
+        self.submit();
         while self.complete_batch() {}
         let kernel = self.kernel.as_mut().ok_or_else(stopped)?;
         match self.failure {
@@ -540,8 +548,8 @@ mod tests {
     use super::*;
     use crate::{DirectIo, FileOptions};
 
-    /// How many of 32 reads the first system call takes.
-    fn first_batch(direct: DirectIo) -> usize {
+    /// How many of 32 reads are left for the driver, while the kernel seems to have `busy` others.
+    fn left_for_the_driver(direct: DirectIo, busy: usize) -> usize {
         // The system's temporary directory may be in memory, without direct I/O.
         let directory = std::env::current_exe().unwrap().with_file_name("");
         let image = tempfile::NamedTempFile::new_in(directory).unwrap();
@@ -550,21 +558,25 @@ mod tests {
         let disk = Rc::new(Arc::new(SharedDisk::new(Disk::open(image.path(), &options).unwrap())));
         let mut state = State::new(new_ring().unwrap());
         let device = state.index_of(disk.device);
+        state.in_kernel += busy;
         for _ in 0..32 {
             let transfer = Transfer::new(Direction::Read, 0, Buffer::copy_of(&[0; 4096]));
             state.add(Request::new(transfer, &disk, device)).unwrap();
         }
-        state.submit_and_reap().unwrap();
+        state.in_kernel -= busy;
         let left = state.backlog.len();
         state.stop();
-        32 - left
+        left
     }
 
     #[test]
-    fn an_idle_device_gets_a_small_batch_and_the_page_cache_all() {
-        match probe() {
-            Ok(()) => assert_eq!([DirectIo::On, DirectIo::Off].map(first_batch), [8, 32]),
-            Err(errno) => test_support::skip(format!("io_uring: {errno}")),
+    fn only_a_device_that_would_idle_gets_requests_before_the_driver_runs() {
+        if let Err(errno) = probe() {
+            return test_support::skip(format!("io_uring: {errno}"));
         }
+        assert!(left_for_the_driver(DirectIo::On, 0) <= 16);
+        assert_eq!(left_for_the_driver(DirectIo::On, 31), 0);
+        assert_eq!(left_for_the_driver(DirectIo::On, 32), 32);
+        assert_eq!(left_for_the_driver(DirectIo::Off, 0), 32);
     }
 }
