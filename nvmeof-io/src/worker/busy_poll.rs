@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_host_that_waits_for_each_answer_is_polled_for() {
-        for round_trip in [5, 30, 90, 300] {
+        for round_trip in [5, 30, 90, 200] {
             let polled = Simulation::new(1000).polled(200_000, closed_loop(round_trip));
             assert!(polled > 0.99, "{polled} at {round_trip}");
         }

@@ -9,8 +9,9 @@ use std::time::Duration;
 /// A sample has at least this many commands, and lasts at least this long.
 const SAMPLE_COMMANDS: u32 = 128;
 const SAMPLE_TIME: Duration = Duration::from_millis(2);
-/// How much faster polling must be to pay, and to leave little doubt of that.
-const GAIN: f64 = 1.03;
+/// How much faster polling must be to pay, and to leave little doubt of that. With less, a load that
+/// arrives at random would often seem to gain.
+const GAIN: f64 = 1.05;
 const CLEAR_GAIN: f64 = 1.2;
 /// The bounds of [`Trials::score`]. Hosts notice a trial of sleeping, so those are the rarer.
 const LEAST_SCORE: i8 = -7;

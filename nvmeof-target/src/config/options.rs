@@ -76,8 +76,8 @@ pub struct Limits {
     /// How long a host may sit on buffers, neither sending nor reading, while others wait for some:
     /// 5 s.
     pub stall_timeout: Duration,
-    /// How long a busy worker thread looks for more work before it sleeps, up to 10 ms: 200 µs. It
-    /// polls only while commands come closer together than this, and with zero never.
+    /// How long a busy worker thread may look for more work before it sleeps, up to 10 ms: 1 ms. It
+    /// polls only while that makes its hosts faster, and with zero never.
     pub poll_time: Duration,
 }
 
