@@ -137,7 +137,7 @@ fn start_all(stage: &Stage, options: &Options) -> Result<Vec<(String, Server)>> 
         ),
         ("Ours".to_owned(), stage.start_ours(&sibling("reference-server")?, "ours")?),
     ];
-    if !matches!(stage.set, Set::File | Set::Tls) && !options.no_responder {
+    if matches!(stage.set, Set::Memory | Set::Digests) && !options.no_responder {
         let responder = Server::start(&mut on_core(SERVER_CORE, sibling("bare-responder")?))?;
         servers.push(("the responder".to_owned(), responder));
     }
