@@ -11,12 +11,14 @@ use rustix::io::Errno;
 
 use super::counters::{self, Sample};
 use super::probe::Probe;
+use super::support::{RdmaSupport, idle_cards};
 use crate::machine::Machine;
+use crate::machine::family::Family;
 use crate::machine::interface::Interface;
-use crate::machine::kernel::{Destination, Route};
+use crate::machine::kernel::{Destination, LocalAddress, Route};
 use crate::machine::pci::Card;
 use crate::machine::rdma::{Port, port_for};
-use crate::machine::system::{Memlock, Module};
+use crate::machine::system::Module;
 
 pub(super) struct Facts {
     pub(super) path: Option<Path>,
@@ -24,11 +26,14 @@ pub(super) struct Facts {
     pub(super) host_modules: Vec<(&'static str, Module)>,
     /// Unless RDMA plays no part.
     pub(super) rdma: Option<RdmaSupport>,
+    /// Cards that could do RDMA, and have no RDMA device.
+    pub(super) idle_cards: Vec<Card>,
     /// The port that the path uses. Without one, all of them, unless it is TCP on Ethernet.
     pub(super) ports: Vec<Port>,
     /// The path's interface first, if there is one.
     pub(super) interfaces: Vec<Interface>,
-    pub(super) addresses: Option<Vec<(String, IpAddr)>>,
+    pub(super) addresses: Option<Vec<LocalAddress>>,
+    pub(super) arp_conflicts: Vec<ArpConflict>,
     pub(super) probe: Option<Probe>,
     pub(super) counters: Counters,
     pub(super) unread: Vec<(PathBuf, String)>,
@@ -42,16 +47,10 @@ pub(super) struct Path {
     pub(super) has_port: bool,
 }
 
-/// What programs need to use RDMA.
-pub(super) struct RdmaSupport {
-    pub(super) modules: [(&'static str, Module); 2],
-    /// Whether this user may open `rdma_cm`, if it is there.
-    pub(super) may_open: Option<bool>,
-    pub(super) missing_libraries: Vec<&'static str>,
-    pub(super) memlock: Option<Memlock>,
-    pub(super) has_ports: bool,
-    /// Cards that could do RDMA, and have no RDMA device.
-    pub(super) idle_cards: Vec<Card>,
+/// An address of an RDMA card, for which another interface in its subnet answers ARP too.
+pub(super) struct ArpConflict {
+    pub(super) address: LocalAddress,
+    pub(super) rival: String,
 }
 
 #[derive(Default)]
@@ -92,9 +91,10 @@ impl Facts {
         });
         let mut ports =
             if may_use_rdma || is_over_infiniband { machine.rdma_ports() } else { Vec::new() };
-        let rdma = may_use_rdma.then(|| RdmaSupport::read(machine, &ports));
-        let rdma =
-            rdma.filter(|rdma| path.is_some() || rdma.has_ports || !rdma.idle_cards.is_empty());
+        let idle_cards = if may_use_rdma { idle_cards(machine, &ports) } else { Vec::new() };
+        let wants_rdma = path.is_some()
+            || !ports.is_empty()
+            || idle_cards.iter().filter_map(|card| card.family).any(Family::is_meant_for_rdma);
 
         let mut names = Vec::new();
         if let Some(Path { route: Ok(route), has_port, .. }) = &mut path {
@@ -110,13 +110,18 @@ impl Facts {
                     || files.names().iter().any(|entry| entry.starts_with("lower_"))
                         && machine.stack(vec![name.clone()]).iter().any(|link| link.has_hardware)
             };
-            let configured = addresses.iter().flatten().filter(|(_, address)| is_usable(*address));
-            names.extend(configured.map(|(name, _)| name.clone()).filter(is_wanted));
+            let configured = addresses.iter().flatten().filter(|address| is_usable(address.ip));
+            names.extend(configured.map(|address| address.interface.clone()).filter(is_wanted));
         }
         if !path.as_ref().is_some_and(|path| path.has_port) {
             names.extend(ports.iter().flat_map(|port| port.interfaces.iter().cloned()));
         }
 
+        let rdma = (may_use_rdma && wants_rdma).then(|| RdmaSupport::read(machine, &ports));
+        let arp_conflicts = match &addresses {
+            Some(addresses) if may_use_rdma => arp_conflicts(machine, &ports, addresses),
+            _ => Vec::new(),
+        };
         let uses_tcp = path.as_ref().is_none_or(|path| !path.is_rdma());
         let host_modules = [("nvme_tcp", uses_tcp), ("nvme_rdma", rdma.is_some())];
         let host_modules = host_modules.into_iter().filter(|&(_, is_used)| is_used);
@@ -124,9 +129,11 @@ impl Facts {
             path,
             host_modules: host_modules.map(|(name, _)| (name, machine.module(name))).collect(),
             rdma,
+            idle_cards,
             ports,
             interfaces: machine.stack(names),
             addresses,
+            arp_conflicts,
             probe: None,
             counters: Counters::default(),
             unread: Vec::new(),
@@ -164,7 +171,7 @@ impl Facts {
     /// Whether any of these interfaces has an address, unless addresses could not be read.
     pub(super) fn has_address(&self, interfaces: &[String]) -> Option<bool> {
         let mut addresses = self.addresses.as_ref()?.iter();
-        Some(addresses.any(|(name, address)| interfaces.contains(name) && is_usable(*address)))
+        Some(addresses.any(|it| interfaces.contains(&it.interface) && is_usable(it.ip)))
     }
 }
 
@@ -173,25 +180,18 @@ pub(super) fn is_usable(address: IpAddr) -> bool {
     !matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
 }
 
-impl RdmaSupport {
-    fn read(machine: &Machine, ports: &[Port]) -> Self {
-        let nodes = machine.root.join("dev/infiniband");
-        let mut idle_cards = machine.rdma_cards();
-        idle_cards.retain(|card| {
-            let is_in_use =
-                ports.iter().flat_map(|port| &port.card).any(|used| used.slot == card.slot);
-            let is_given_away = card.driver.as_ref().is_some_and(|driver| driver.contains("vfio"));
-            // A hypervisor's spare virtual functions are meant to be idle.
-            !(is_in_use || is_given_away || card.is_virtual_function && !ports.is_empty())
-        });
-        let libraries = ["libibverbs.so.1", "librdmacm.so.1"].into_iter();
-        Self {
-            modules: ["ib_uverbs", "rdma_ucm"].map(|name| (name, machine.module(name))),
-            may_open: nodes.has("rdma_cm").then(|| nodes.may_write("rdma_cm")),
-            missing_libraries: libraries.filter(|name| !machine.has_library(name)).collect(),
-            memlock: machine.memlock(),
-            has_ports: !ports.is_empty(),
-            idle_cards,
-        }
-    }
+fn arp_conflicts(machine: &Machine, ports: &[Port], all: &[LocalAddress]) -> Vec<ArpConflict> {
+    let is_on_card = |address: &&LocalAddress| {
+        ports.iter().any(|port| !port.is_software && port.interfaces.contains(&address.interface))
+    };
+    let conflict = |address: &LocalAddress| {
+        let rival = all.iter().find(|other| {
+            other.interface != address.interface
+                && other.is_in_ipv4_subnet_of(address)
+                && machine.interface(&other.interface).is_some_and(|it| it.is_up == Some(true))
+                && machine.answers_arp_for_others(&other.interface) == Some(true)
+        })?;
+        Some(ArpConflict { address: address.clone(), rival: rival.interface.clone() })
+    };
+    all.iter().filter(is_on_card).filter_map(conflict).collect()
 }

@@ -1,10 +1,12 @@
 //! `nvmeof doctor`: gathers [`Facts`], and then judges them.
 
+mod causes;
 mod counters;
 mod facts;
 mod finding;
 mod judge;
 mod probe;
+mod support;
 #[cfg(test)]
 mod tests;
 

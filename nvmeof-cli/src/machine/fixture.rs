@@ -1,7 +1,6 @@
 //! Made-up machines, whose files have the names and formats that Linux gives them.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::{fs, io};
@@ -9,7 +8,7 @@ use std::{fs, io};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::kernel::{Destination, Kernel, LinkSettings, Pfc, Route};
+use super::kernel::{Destination, Kernel, LinkSettings, LocalAddress, Pfc, Route, Vlan};
 use super::{Directory, Machine};
 
 pub(crate) const CARD: &str = "sys/bus/pci/devices/0000:3b:00.0";
@@ -23,7 +22,7 @@ pub(crate) struct Fixture {
 #[derive(Clone)]
 pub(crate) struct FakeKernel {
     pub(crate) route: Result<Route, Errno>,
-    pub(crate) addresses: Vec<(String, IpAddr)>,
+    pub(crate) addresses: Vec<LocalAddress>,
     pub(crate) links: BTreeMap<&'static str, LinkSettings>,
 }
 
@@ -31,7 +30,14 @@ impl FakeKernel {
     pub(crate) fn route_through(&mut self, interface: &str) {
         let source = Some(SOURCE.into());
         self.route = Ok(Route { interface: interface.to_owned(), source, ..Route::default() });
-        self.addresses = vec![(interface.to_owned(), SOURCE.into())];
+        self.addresses.clear();
+        self.add_address(interface, SOURCE);
+    }
+
+    /// In a subnet of 24 bits.
+    pub(crate) fn add_address(&mut self, interface: &str, ip: [u8; 4]) {
+        let (interface, netmask) = (interface.to_owned(), [255, 255, 255, 0].into());
+        self.addresses.push(LocalAddress { interface, ip: ip.into(), netmask });
     }
 }
 
@@ -40,7 +46,7 @@ impl Kernel for FakeKernel {
         Ok(self.route.clone()?)
     }
 
-    fn addresses(&self) -> io::Result<Vec<(String, IpAddr)>> {
+    fn addresses(&self) -> io::Result<Vec<LocalAddress>> {
         Ok(self.addresses.clone())
     }
 
@@ -73,8 +79,13 @@ impl Fixture {
                 ("dev/infiniband/rdma_cm", ""),
                 ("usr/lib64/libibverbs.so.1", ""),
                 ("usr/lib64/librdmacm.so.1", ""),
+                ("proc/sys/net/ipv4/conf/all/arp_ignore", "0"),
+                ("proc/sys/net/ipv4/conf/all/arp_filter", "0"),
             ],
         );
+        for provider in ["mlx4", "mlx5", "bnxt_re", "irdma"] {
+            fixture.write(&format!("usr/lib64/libibverbs/lib{provider}-rdmav34.so"), "");
+        }
         fixture.memlock("unlimited");
         fixture
     }
@@ -109,15 +120,28 @@ impl Fixture {
                 ("hw_counters/resp_cqe_flush_error", "31"),
             ],
         );
+        let vlan = Some(Vlan { id: 100, ..Vlan::default() });
         let pfc = Some(Pfc { priorities: vec![3], dscps: vec![24, 26] });
         fixture.kernel.links = BTreeMap::from([
             (
                 "eth1",
                 LinkSettings { vlan: None, best_speed: Some(25_000), pause: Some(false), pfc },
             ),
-            ("eth1.100", LinkSettings { vlan: Some(100), ..LinkSettings::default() }),
+            ("eth1.100", LinkSettings { vlan, ..LinkSettings::default() }),
         ]);
         fixture.kernel.route_through("eth1.100");
+        fixture
+    }
+
+    /// [`Self::roce`] with another card and the name of its device, and no counters on its port.
+    pub(crate) fn roce_on(vendor: &str, id: &str, device: &str) -> Self {
+        let fixture = Self::roce();
+        fixture.write_all(CARD, &[("vendor", vendor), ("device", id)]);
+        fixture.remove("sys/class/net/eth1/ecn");
+        fixture.remove("sys/class/infiniband/mlx5_0/ports/1/hw_counters");
+        let place = |device| fixture.place(&format!("sys/class/infiniband/{device}"));
+        fs::rename(place("mlx5_0"), place(device)).unwrap();
+        fixture.write("sys/class/infiniband_verbs/uverbs0/ibdev", device);
         fixture
     }
 
@@ -165,6 +189,8 @@ impl Fixture {
             ],
         );
         fixture.hardware_interface(interface, "0");
+        fixture.write("sys/class/infiniband_verbs/uverbs0/ibdev", device);
+        fixture.write("dev/infiniband/uverbs0", "");
         let device = format!("sys/class/infiniband/{device}");
         fixture.write_all(
             &device,

@@ -59,6 +59,18 @@ impl Machine {
         })
     }
 
+    /// Whether an interface answers ARP requests for the addresses of other interfaces, as it does
+    /// by default. Of each setting, Linux takes the higher of its own and that of `all`.
+    pub(crate) fn answers_arp_for_others(&self, interface: &str) -> Option<bool> {
+        let settings = self.root.join("proc/sys/net/ipv4/conf");
+        let setting = |name| {
+            let values = ["all", interface].map(|scope| settings.join(scope).number::<i32>(name));
+            values.into_iter().flatten().max()
+        };
+        let is_strict = matches!(setting("arp_ignore")?, 1 | 2 | 8);
+        Some(!is_strict && setting("arp_filter").unwrap_or(0) == 0)
+    }
+
     /// The named interfaces, and then all that they are made of, each once.
     pub(crate) fn stack(&self, mut names: Vec<String>) -> Vec<Interface> {
         let (mut stack, mut next) = (Vec::<Interface>::new(), 0);

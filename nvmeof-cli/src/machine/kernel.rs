@@ -1,8 +1,10 @@
 //! What only netlink tells: routes, addresses, link modes and flow control. None of it needs root.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 
+use if_addrs::IfAddr;
 use nvmeof_host::ConnectOptions;
 use nvmeof_transport::Address;
 use rustix::net::netdevice::{index_to_name, name_to_index};
@@ -27,6 +29,8 @@ const IFLA_LINKINFO: u16 = 18;
 const IFLA_INFO_KIND: u16 = 1;
 const IFLA_INFO_DATA: u16 = 2;
 const IFLA_VLAN_ID: u16 = 1;
+const IFLA_VLAN_EGRESS_QOS: u16 = 3;
+const IFLA_VLAN_QOS_MAPPING: u16 = 1;
 // From linux/dcbnl.h.
 const DCB_CMD_IEEE_GET: u8 = 21;
 const DCB_ATTR_IFNAME: u16 = 1;
@@ -76,10 +80,28 @@ pub(crate) struct Route {
     pub(crate) is_local: bool,
 }
 
+/// An address of this machine.
+#[derive(Clone, Debug)]
+pub(crate) struct LocalAddress {
+    pub(crate) interface: String,
+    pub(crate) ip: IpAddr,
+    pub(crate) netmask: IpAddr,
+}
+
+impl LocalAddress {
+    pub(crate) fn is_in_ipv4_subnet_of(&self, other: &Self) -> bool {
+        let subnet = |it: &Self| match (it.ip, it.netmask) {
+            (IpAddr::V4(ip), IpAddr::V4(netmask)) => Some((ip & netmask, netmask)),
+            _ => None,
+        };
+        subnet(self).is_some() && subnet(self) == subnet(other)
+    }
+}
+
 /// Each is `None` if the driver does not tell.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct LinkSettings {
-    pub(crate) vlan: Option<u16>,
+    pub(crate) vlan: Option<Vlan>,
     /// The fastest link mode that the card supports, in Mb/s.
     pub(crate) best_speed: Option<u32>,
     /// Whether pause frames are both sent and obeyed.
@@ -87,18 +109,25 @@ pub(crate) struct LinkSettings {
     pub(crate) pfc: Option<Pfc>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Vlan {
+    pub(crate) id: u16,
+    /// From Linux's priority of a packet to the one in its tag, which is 0 for those not listed.
+    pub(crate) egress_map: BTreeMap<u32, u8>,
+}
+
 /// Priority flow control.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Pfc {
     pub(crate) priorities: Vec<u8>,
-    /// The DSCP values that the card maps to those priorities.
+    /// The DSCP values that are mapped to those priorities. Linux keeps such a table even for a
+    /// driver that ignores it.
     pub(crate) dscps: Vec<u8>,
 }
 
 pub(crate) trait Kernel {
     fn route(&self, destination: &Destination) -> io::Result<Route>;
-    /// Each address of this machine, after the name of its interface.
-    fn addresses(&self) -> io::Result<Vec<(String, IpAddr)>>;
+    fn addresses(&self) -> io::Result<Vec<LocalAddress>>;
     fn link(&self, interface: &str) -> LinkSettings;
 }
 
@@ -132,17 +161,23 @@ impl Kernel for Linux {
             is_local: fixed[7] == RTN_LOCAL,
         };
         if route.is_local {
-            let owner = self.addresses()?.into_iter().find(|(_, address)| *address == target);
-            route.interface = owner.map_or(route.interface, |(name, _)| name);
+            let owner = self.addresses()?.into_iter().find(|address| address.ip == target);
+            route.interface = owner.map_or(route.interface, |address| address.interface);
         }
         Ok(route)
     }
 
-    fn addresses(&self) -> io::Result<Vec<(String, IpAddr)>> {
+    fn addresses(&self) -> io::Result<Vec<LocalAddress>> {
         let socket = Socket::open(None)?;
-        // Its `name` may be a label, like `eth0:1`.
-        let named =
-            |it: &if_addrs::Interface| Some((index_to_name(&socket.0, it.index?).ok()?, it.ip()));
+        let named = |it: &if_addrs::Interface| {
+            // Its `name` may be a label, like `eth0:1`.
+            let interface = index_to_name(&socket.0, it.index?).ok()?;
+            let netmask = match &it.addr {
+                IfAddr::V4(address) => address.netmask.into(),
+                IfAddr::V6(address) => address.netmask.into(),
+            };
+            Some(LocalAddress { interface, ip: it.ip(), netmask })
+        };
         Ok(if_addrs::get_if_addrs()?.iter().filter_map(named).collect())
     }
 
@@ -183,9 +218,15 @@ fn address(bytes: &[u8]) -> Option<IpAddr> {
     four.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
-fn vlan(link: &[u8]) -> Option<u16> {
+fn vlan(link: &[u8]) -> Option<Vlan> {
     find(link, &[IFLA_LINKINFO, IFLA_INFO_KIND]).filter(|kind| *kind == b"vlan\0")?;
-    half_word(find(link, &[IFLA_LINKINFO, IFLA_INFO_DATA, IFLA_VLAN_ID])?)
+    let data = find(link, &[IFLA_LINKINFO, IFLA_INFO_DATA])?;
+    let mappings = find(data, &[IFLA_VLAN_EGRESS_QOS]).unwrap_or_default();
+    let mapping = |pair: &[u8]| Some((word(pair)?, u8::try_from(word(pair.get(4..)?)?).ok()?));
+    Some(Vlan {
+        id: half_word(find(data, &[IFLA_VLAN_ID])?)?,
+        egress_map: all(mappings, IFLA_VLAN_QOS_MAPPING).filter_map(mapping).collect(),
+    })
 }
 
 /// The supported modes have names like `25000baseCR/Full`.
@@ -227,7 +268,8 @@ mod tests {
         let mut destination = Destination { address, source: None, interface: None };
         let route = Linux.route(&destination).unwrap();
         assert!(route.is_local && route.interface == "lo" && route.gateway.is_none(), "{route:?}");
-        assert!(Linux.addresses().unwrap().contains(&("lo".to_owned(), address.ip())));
+        let own = Linux.addresses().unwrap().into_iter().find(|it| it.ip == address.ip()).unwrap();
+        assert_eq!((own.interface.as_str(), own.netmask), ("lo", [255, 0, 0, 0].into()));
         destination.interface = Some("no-such-name".to_owned());
         assert!(Linux.route(&destination).is_err());
     }
@@ -238,6 +280,16 @@ mod tests {
         let bits = ["Autoneg", "25000baseCR/Full", "1000baseKX/Full", "100000baseR_FEC"].map(bit);
         let modes = attribute(3 | NESTED, &attribute(3 | NESTED, &bits.concat()));
         assert_eq!(best_speed(&modes), Some(25_000));
+    }
+
+    #[test]
+    fn a_vlan_has_its_id_and_the_priorities_of_what_it_sends() {
+        let pair = |from: u32, to: u32| attribute(1, &[from, to].map(u32::to_ne_bytes).concat());
+        let egress = attribute(3, &[pair(0, 3), pair(2, 5), attribute(1, &[4, 0])].concat());
+        let data = [attribute(1, &100u16.to_ne_bytes()), attribute(4, &pair(6, 1)), egress];
+        let info = [text_attribute(1, "vlan"), attribute(2, &data.concat())].concat();
+        let wanted = Vlan { id: 100, egress_map: [(0, 3), (2, 5)].into() };
+        assert_eq!(vlan(&attribute(18, &info)), Some(wanted));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Facts about this machine's network, for `doctor` and `bench`. Nothing here judges or changes
 //! anything, and nothing is sent to another machine.
 
+pub(crate) mod family;
 #[cfg(test)]
 pub(crate) mod fixture;
 pub(crate) mod interface;

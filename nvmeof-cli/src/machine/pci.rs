@@ -1,53 +1,20 @@
 //! Network cards on the PCI bus.
 
-use std::ops::RangeInclusive;
-
+use super::family::{Driver, Family, is_virtual_function};
 use super::{Directory, Machine};
 
-const MELLANOX: u32 = 0x15b3;
 const NETWORK_CLASS: u32 = 0x02;
 const INFINIBAND_CLASS: u32 = 0x0c06;
-
-/// A family of Mellanox cards.
-#[derive(Debug)]
-pub(crate) struct Family {
-    pub(crate) name: &'static str,
-    /// The module that adds RDMA to the card.
-    pub(crate) module: &'static str,
-    /// The InfiniBand rates of its slowest and fastest models, in Mb/s. sysfs does not tell them.
-    pub(crate) infiniband: Option<RangeInclusive<u32>>,
-    id: u32,
-    virtual_id: u32,
-}
-
-const fn family(name: &'static str, id: u32, virtual_id: u32, gbps: [u32; 2]) -> Family {
-    let module = if id < 0x1011 { "mlx4_ib" } else { "mlx5_ib" };
-    let infiniband = if gbps[0] == 0 { None } else { Some(gbps[0] * 1000..=gbps[1] * 1000) };
-    Family { name, module, infiniband, id, virtual_id }
-}
-
-const ETHERNET_ONLY: [u32; 2] = [0, 0];
-static FAMILIES: [Family; 11] = [
-    family("ConnectX-3", 0x1003, 0x1004, [40, 56]),
-    family("ConnectX-3 Pro", 0x1007, 0x1004, [40, 56]),
-    family("Connect-IB", 0x1011, 0x1012, [56, 56]),
-    family("ConnectX-4", 0x1013, 0x1014, [56, 100]),
-    family("ConnectX-4 Lx", 0x1015, 0x1016, ETHERNET_ONLY),
-    family("ConnectX-5", 0x1017, 0x1018, [100, 100]),
-    family("ConnectX-5 Ex", 0x1019, 0x101a, [100, 100]),
-    family("ConnectX-6", 0x101b, 0x101c, [100, 200]),
-    // Every later family's virtual functions have this id too.
-    family("ConnectX-6 Dx or later", 0x101d, 0x101e, ETHERNET_ONLY),
-    family("ConnectX-6 Lx", 0x101f, 0x101e, ETHERNET_ONLY),
-    family("ConnectX-7", 0x1021, 0x101e, [200, 400]),
-];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Card {
     /// Like `0000:3b:00.0`.
     pub(crate) slot: String,
-    pub(crate) family: Option<&'static Family>,
-    pub(crate) driver: Option<String>,
+    pub(crate) family: Option<Family>,
+    pub(crate) pci_driver: Option<String>,
+    pub(crate) interfaces: Vec<String>,
+    /// The bond that its interface is a member of.
+    bond: Option<String>,
     pub(crate) is_virtual_function: bool,
     /// How many virtual functions are enabled, and how many could be.
     pub(crate) virtual_functions: Option<(u32, u32)>,
@@ -87,20 +54,44 @@ impl Card {
 
     fn read(device: &Directory, slot: String) -> Option<Self> {
         let (vendor, id) = (device.hex("vendor")?, device.hex("device")?);
-        let mut families = FAMILIES.iter().filter(|_| vendor == MELLANOX);
-        let family = families.find(|family| family.id == id || family.virtual_id == id);
+        let interfaces = device.join("net").names();
+        let bond = |name: &String| {
+            let files = device.join("net").join(name);
+            files.link("master").filter(|_| files.has("master/bonding"))
+        };
         // In a virtual machine there is no `physfn`, and only the id tells.
         let has_parent = device.has("physfn");
         let physical = if has_parent { device.join("physfn") } else { device.clone() };
         Some(Self {
             slot,
-            family,
-            driver: device.link("driver"),
-            is_virtual_function: has_parent || family.is_some_and(|family| family.virtual_id == id),
+            family: Family::of(vendor, id),
+            pci_driver: device.link("driver"),
+            bond: interfaces.iter().find_map(bond),
+            interfaces,
+            is_virtual_function: has_parent || is_virtual_function(vendor, id),
             virtual_functions: device.number("sriov_numvfs").zip(device.number("sriov_totalvfs")),
             link: PcieLink::read(&physical, "current"),
             best_link: PcieLink::read(&physical, "max"),
         })
+    }
+
+    /// A model that is newer than the table of families is known by the driver that took it.
+    pub(crate) fn driver(&self) -> Option<Driver> {
+        self.family.map(|family| family.driver).or_else(|| Driver::above(self.pci_driver.as_ref()?))
+    }
+
+    /// The last part of its slot.
+    pub(crate) fn function(&self) -> Option<u8> {
+        self.slot.rsplit_once('.')?.1.parse().ok()
+    }
+
+    /// Whether the RDMA device of `other` serves this function too. mlx5 makes one device of the
+    /// ports of a card that are in one bond.
+    pub(crate) fn is_served_by(&self, other: &Self) -> bool {
+        let is_same_card = self.slot.split('.').next() == other.slot.split('.').next();
+        let is_same_bond = self.bond.is_some() && self.bond == other.bond;
+        self.slot == other.slot
+            || self.driver() == Some(Driver::Mlx5) && is_same_card && is_same_bond
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use derive_more::Display;
 
+use super::family::Driver;
 use super::interface::Interface;
 use super::kernel::Route;
 use super::pci::Card;
@@ -65,7 +66,8 @@ pub(crate) struct Port {
     pub(crate) rate: Option<Rate>,
     pub(crate) subnet_manager: Option<u32>,
     pub(crate) gids: Vec<Gid>,
-    /// The version that configfs makes connections use.
+    /// The version of the connections that start here. configfs shows it only while the device has
+    /// a directory there, and keeps it when that is removed.
     pub(crate) forced_version: Option<RoceVersion>,
     pub(crate) interfaces: Vec<String>,
 }
@@ -81,12 +83,23 @@ impl Machine {
         ports
     }
 
+    pub(crate) fn device_files(&self, device: &str) -> Directory {
+        self.root.join("sys/class/infiniband").join(device)
+    }
+
     pub(crate) fn port_files(&self, device: &str, number: u32) -> Directory {
-        self.root.join(format!("sys/class/infiniband/{device}/ports/{number}"))
+        self.device_files(device).join(format!("ports/{number}"))
+    }
+
+    /// The name in `/dev/infiniband` through which programs use a device.
+    pub(crate) fn verbs_node(&self, device: &str) -> Option<String> {
+        let class = self.root.join("sys/class/infiniband_verbs");
+        let is_it = |node: &String| class.join(node).value("ibdev").as_deref() == Some(device);
+        class.names().into_iter().find(is_it)
     }
 
     fn port(&self, name: &str, number: u32, of: usize) -> Port {
-        let device = self.root.join("sys/class/infiniband").join(name);
+        let device = self.device_files(name);
         let files = self.port_files(name, number);
         let protocol =
             match (device.parsed("node_type", code), files.value("link_layer").as_deref()) {
@@ -178,6 +191,16 @@ pub(crate) fn port_for<'a>(
 impl Port {
     pub(crate) fn is_active(&self) -> bool {
         self.state == Some(State::Active)
+    }
+
+    pub(crate) fn driver(&self) -> Option<Driver> {
+        self.card.as_ref()?.driver()
+    }
+
+    /// The plug-in that libibverbs needs for it.
+    pub(crate) fn provider(&self) -> Option<&'static str> {
+        let is_rxe = self.is_software && self.protocol == Protocol::Roce;
+        if is_rxe { Some("rxe") } else { self.driver().map(Driver::provider) }
     }
 }
 

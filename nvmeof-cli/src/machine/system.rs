@@ -1,6 +1,6 @@
 //! Kernel modules, libraries and limits.
 
-use super::Machine;
+use super::{Directory, Machine};
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
 
@@ -43,9 +43,22 @@ impl Machine {
 
     /// Whether a shared library is in one of the usual places.
     pub(crate) fn has_library(&self, name: &str) -> bool {
+        self.library_directories().iter().any(|directory| directory.has(name))
+    }
+
+    /// Whether a plug-in for libibverbs is, with a name like `libmlx5-rdmav34.so`.
+    pub(crate) fn has_provider(&self, name: &str) -> bool {
+        let prefix = format!("lib{name}-rdmav");
+        let is_in = |place: &Directory| place.names().iter().any(|file| file.starts_with(&prefix));
+        self.library_directories()
+            .iter()
+            .any(|place| is_in(&place.join("libibverbs")) || is_in(place))
+    }
+
+    fn library_directories(&self) -> [Directory; 5] {
         let multiarch = format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH);
-        let places = [&multiarch, "usr/lib64", "usr/lib", "usr/local/lib", "usr/local/lib64"];
-        places.iter().any(|place| self.root.join(place).has(name))
+        [&multiarch, "usr/lib64", "usr/lib", "usr/local/lib", "usr/local/lib64"]
+            .map(|place| self.root.join(place))
     }
 
     pub(crate) fn memlock(&self) -> Option<Memlock> {

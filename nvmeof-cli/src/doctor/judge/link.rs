@@ -1,9 +1,11 @@
-//! Network interfaces: state, speed, VLANs, and the flow control that RoCE depends on.
+//! Network interfaces: state, speed and VLANs.
 
+use super::flow;
 use crate::doctor::facts::Facts;
 use crate::doctor::finding::Level::{self, Failure, Note, Unknown, Warning};
 use crate::doctor::finding::{Findings, Topic};
 use crate::machine::interface::Interface;
+use crate::machine::kernel::Vlan;
 use crate::machine::rdma::Protocol;
 use crate::units::show_rate;
 
@@ -53,7 +55,7 @@ fn judge_live(facts: &Facts, link: &Interface, findings: &mut Findings) {
     let name = &link.name;
     let mtu = link.mtu.map_or(String::new(), |mtu| format!(", MTU {mtu}"));
     findings.about("link", name).ok(format!("up{mtu}"));
-    if let Some(id) = link.settings.vlan {
+    if let Some(Vlan { id, .. }) = &link.settings.vlan {
         findings.about("vlan", name).ok(format!("VLAN {id} on {}", link.lower.join(", ")));
     }
     if !link.has_hardware || link.is_infiniband {
@@ -63,8 +65,7 @@ fn judge_live(facts: &Facts, link: &Interface, findings: &mut Findings) {
     let mut ports =
         facts.ports.iter().filter(|port| port.protocol == Protocol::Roce && !port.is_software);
     if ports.any(|port| port.interfaces.contains(name)) {
-        judge_flow_control(&mut findings.about("pfc", name), facts, link);
-        judge_ecn(&mut findings.about("ecn", name), link);
+        flow::judge(facts, link, findings);
     }
 }
 
@@ -92,89 +93,5 @@ fn judge_speed(topic: &mut Topic, link: &Interface) {
         ),
         Some(_) => topic.ok(format!("{now}, the card's best")),
         None => topic.ok(format!("{now}; its driver does not tell the card's best")),
-    }
-}
-
-fn list(numbers: &[u8]) -> String {
-    numbers.iter().map(u8::to_string).collect::<Vec<_>>().join(", ")
-}
-
-fn judge_flow_control(topic: &mut Topic, facts: &Facts, link: &Interface) {
-    let name = &link.name;
-    let pfc = link.settings.pfc.as_ref();
-    let Some(pfc) = pfc.filter(|pfc| !pfc.priorities.is_empty()) else {
-        return match (link.settings.pause, pfc) {
-            (Some(true), _) => topic.ok("pause frames are on; the switch port must have them on too"),
-            (Some(false), Some(_)) => topic.report(
-                Warning,
-                "neither PFC nor pause frames are on, so RoCE loses packets and slows down under load",
-                format!(
-                    "`ethtool -A {name} rx on tx on`; or for PFC `dcb pfc set dev {name} prio-pfc 3:on; \
-                     dcb app add dev {name} dscp-prio 26:3`. Set the switch to match"
-                ),
-            ),
-            _ => topic.report(
-                Unknown,
-                "its driver does not show whether flow control is on",
-                format!("`dcb pfc show dev {name}` and `ethtool -a {name}`; for a virtual function, on the hypervisor"),
-            ),
-        };
-    };
-    let on = format!("PFC is on for priority {}", list(&pfc.priorities));
-    // Without a path, any VLAN on the card may be the one in use.
-    let is_tagged = facts.interfaces.iter().any(|upper| {
-        upper.settings.vlan.is_some() && (facts.route().is_some() || upper.lower.contains(name))
-    });
-    // DSCP 26 is the customary one.
-    match pfc.dscps.iter().find(|&&dscp| dscp == 26).or(pfc.dscps.first()) {
-        _ if pfc.priorities.contains(&0) => topic.ok(format!("{on}, which unmarked traffic has")),
-        Some(dscp) => topic.report(
-            Note,
-            format!("{on}, which only traffic marked with DSCP {} gets", list(&pfc.dscps)),
-            format!(
-                "give `nvme connect --tos {0}`, and `tos = {0}` to the server's port",
-                u16::from(*dscp) * 4
-            ),
-        ),
-        None if is_tagged => topic.report(
-            Note,
-            format!("{on}, which traffic gets only through its VLAN tag"),
-            format!(
-                "map traffic to it: `ip link set VLAN type vlan egress-qos-map 0:{}`, on both ends",
-                pfc.priorities[0]
-            ),
-        ),
-        None => topic.report(
-            Warning,
-            format!("{on}, but with no VLAN and no DSCP mapping no traffic has that priority"),
-            format!(
-                "`dcb app add dev {name} dscp-prio 26:{}`, then give `nvme connect --tos 104`, and \
-                 `tos = 104` to the server's port",
-                pfc.priorities[0]
-            ),
-        ),
-    }
-}
-
-fn judge_ecn(topic: &mut Topic, link: &Interface) {
-    let Some(enabled) = &link.ecn_priorities else {
-        return topic.report(
-            Unknown,
-            "its driver does not show whether ECN is on",
-            "on ConnectX-4 and later, `mstconfig -d SLOT query | grep ROCE_CC_PRIO_MASK`",
-        );
-    };
-    let lossless = link.settings.pfc.as_ref().map_or(&[][..], |pfc| &pfc.priorities);
-    let used = if lossless.is_empty() { &[0] } else { lossless };
-    match used.iter().find(|priority| !enabled.contains(priority)) {
-        None => topic.ok(format!("ECN is on for priority {}", list(enabled))),
-        Some(priority) => topic.report(
-            Warning,
-            format!("ECN is off for priority {priority}, so senders do not slow down before queues fill"),
-            format!(
-                "`echo 1 | tee /sys/class/net/{}/ecn/roce_{{np,rp}}/enable/{priority}`, and turn on ECN marking in the switch",
-                link.name
-            ),
-        ),
     }
 }

@@ -2,6 +2,8 @@
 
 mod card;
 mod errors;
+mod flow;
+mod gid;
 mod link;
 mod path;
 mod port;

@@ -1,9 +1,11 @@
-//! RDMA ports: state, subnet manager, InfiniBand rate, and RoCE addresses.
+//! RDMA ports: state, subnet manager, InfiniBand rate, and IP addresses.
 
-use crate::doctor::facts::{Facts, is_usable};
+use super::gid;
+use crate::doctor::facts::{ArpConflict, Facts};
 use crate::doctor::finding::Level::{Failure, Note, Unknown, Warning};
 use crate::doctor::finding::{Findings, Topic};
-use crate::machine::rdma::{Port, Protocol, RoceVersion, State};
+use crate::machine::family::Driver;
+use crate::machine::rdma::{Port, Protocol, State};
 use crate::units::show_rate;
 
 pub(super) fn judge(facts: &Facts, findings: &mut Findings) {
@@ -15,9 +17,19 @@ pub(super) fn judge(facts: &Facts, findings: &mut Findings) {
                 judge_rate(&mut findings.about("rate", port), port);
                 judge_ipoib(&mut findings.about("address", port), facts, port);
             }
-            Protocol::Roce if has_link => judge_gids(&mut findings.about("gid", port), facts, port),
+            Protocol::Roce if has_link => gid::judge(&mut findings.about("gid", port), facts, port),
             _ => {}
         }
+    }
+    for ArpConflict { address, rival } in &facts.arp_conflicts {
+        findings.about("arp", &address.interface).report(
+            Warning,
+            format!(
+                "{rival} is in the same subnet and also answers ARP for {}, so peers may send RDMA to the wrong port",
+                address.ip
+            ),
+            "`sysctl -w net.ipv4.conf.all.arp_ignore=2`, and put that in /etc/sysctl.d; or give each port its own subnet",
+        );
     }
 }
 
@@ -67,8 +79,13 @@ fn judge_state(facts: &Facts, port: &Port, findings: &mut Findings) {
         Some(_) if is_infiniband => topic.report(
             level,
             "down: no InfiniBand port answers at the other end",
-            "check the cable and the switch port. If that is an Ethernet switch, set this port to \
-             Ethernet: `mstconfig -d SLOT set LINK_TYPE_P1=ETH`, and reboot",
+            match command_for_ethernet(port) {
+                Some(command) => format!(
+                    "check the cable and the switch port. If that is an Ethernet switch, set this \
+                     port to Ethernet: `{command}`, and reboot"
+                ),
+                None => "check the cable, and that the switch port is on and is InfiniBand".to_owned(),
+            },
         ),
         Some(_) => topic.report(
             level,
@@ -76,6 +93,19 @@ fn judge_state(facts: &Facts, port: &Port, findings: &mut Findings) {
             format!("`ip link set {interface} up`, and check the cable and the switch port"),
         ),
     }
+}
+
+/// The setting is kept in the card, so there is none unless it surely names this port.
+fn command_for_ethernet(port: &Port) -> Option<String> {
+    let card = port.card.as_ref().filter(|card| !card.is_virtual_function)?;
+    let number = match card.driver()? {
+        _ if card.family.is_some_and(|family| !family.has_roce) => return None,
+        Driver::Mlx4 => port.number,
+        // Each port is a PCI function with its own device, which calls it port 1.
+        Driver::Mlx5 if port.number == 1 => u32::from(card.function()?) + 1,
+        _ => return None,
+    };
+    (number <= 2).then(|| format!("mstconfig -d {} set LINK_TYPE_P{number}=ETH", card.slot))
 }
 
 /// Ethernet ports show a width too, but there one lane is normal.
@@ -96,21 +126,21 @@ fn judge_rate(topic: &mut Topic, port: &Port) {
             port.number
         )
     };
-    match family.and_then(|family| Some((family.name, family.infiniband.clone()?))) {
+    match family.and_then(|family| Some((family.name, family.infiniband?))) {
         _ if rate.lanes < 4 && !may_be_split => topic.report(
             Warning,
             format!("runs at {now}: only {} of its 4 lanes work", rate.lanes),
             "reseat the cable at both ends; if that does not help, replace it or try another switch port",
         ),
-        Some((name, rates)) if rate.megabits < *rates.start() => topic.report(
+        Some((name, rates)) if rate.megabits < rates.slowest => topic.report(
             Warning,
-            format!("runs at {now}, and any {name} can do {}", show_rate(*rates.start())),
-            slower(*rates.start()),
+            format!("runs at {now}, and any {name} can do {}", show_rate(rates.slowest)),
+            slower(rates.slowest),
         ),
-        Some((name, rates)) if rate.megabits < *rates.end() => topic.report(
+        Some((name, rates)) if rate.megabits < rates.fastest => topic.report(
             Note,
-            format!("runs at {now}; some {name} models can do {}", show_rate(*rates.end())),
-            slower(*rates.end()),
+            format!("runs at {now}; some {name} models can do {}", show_rate(rates.fastest)),
+            slower(rates.fastest),
         ),
         Some(_) => topic.ok(format!("{now}, the card's best")),
         None => topic.ok(format!("{now}; the card's best is not known")),
@@ -134,51 +164,5 @@ fn judge_ipoib(topic: &mut Topic, facts: &Facts, port: &Port) {
                 format!("`ip address add ADDRESS/PREFIX dev {name}`"),
             ),
         Some(_) => {}
-    }
-}
-
-fn judge_gids(topic: &mut Topic, facts: &Facts, port: &Port) {
-    let route = facts.route().filter(|_| facts.path.as_ref().is_some_and(|path| path.has_port));
-    let source = route.and_then(|route| route.source);
-    let gids = port
-        .gids
-        .iter()
-        .filter(|gid| source.map_or(is_usable(gid.address), |source| gid.address == source));
-    let Some(best) = gids.max_by_key(|gid| gid.version) else {
-        let interface = port.interfaces.first().map_or("INTERFACE", String::as_str);
-        return match source {
-            Some(source) => topic.report(
-                Failure,
-                format!("the route starts at {source}, which is not among the port's RDMA addresses (GIDs)"),
-                format!("put the address on {interface} itself, or on a VLAN or bond of it; RoCE does not cross a bridge"),
-            ),
-            None => topic.report(
-                Warning,
-                "it has no IP address, so no RDMA address (GID) that NVMe can use",
-                format!("`ip address add ADDRESS/PREFIX dev {interface}`"),
-            ),
-        };
-    };
-    let address = best.address;
-    let is_routed = route.is_some_and(|route| route.gateway.is_some());
-    let level = if is_routed { Failure } else { Warning };
-    let drawback = "which cannot cross a router or reach a peer that uses v2";
-    match best.version {
-        Some(RoceVersion::V2) if port.forced_version == Some(RoceVersion::V1) => topic.report(
-            level,
-            format!("{address} is set to use RoCE v1, {drawback}"),
-            format!(
-                "`echo 'RoCE v2' > /sys/kernel/config/rdma_cm/{}/ports/{}/default_roce_mode`",
-                port.device, port.number
-            ),
-        ),
-        Some(RoceVersion::V2) => topic.ok(format!("{address} uses RoCE v2")),
-        Some(RoceVersion::V1) => topic.report(
-            level,
-            format!("{address} has only RoCE v1, {drawback}"),
-            "use a card that has RoCE v2 (ConnectX-3 Pro or later), or keep both ends in one subnet and \
-             set the peer to v1: `cma_roce_mode -d DEVICE -p PORT -m 1`",
-        ),
-        None => topic.report(Unknown, format!("cannot read the RoCE version of {address}"), "`ibv_devinfo -v`"),
     }
 }

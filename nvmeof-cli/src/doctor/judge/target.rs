@@ -134,10 +134,14 @@ impl Context<'_> {
                 ),
             ),
             FaultKind::Unreachable => (format!("no answer: {cause}"), {
-                let vlans = self.facts.interfaces.iter().find_map(|link| link.settings.vlan);
-                let vlan = vlans.map_or("are in one VLAN".to_owned(), |id| format!("carry VLAN {id}"));
-                let passage = if self.path.is_rdma() {
-                    "both ends have an active RDMA port with the same RoCE version, and UDP port 4791 is open".to_owned()
+                let vlans = self.facts.interfaces.iter().find_map(|link| link.settings.vlan.as_ref());
+                let vlan = vlans.map_or("are in one VLAN".to_owned(), |vlan| format!("carry VLAN {}", vlan.id));
+                let is_infiniband = link.is_some_and(|link| link.is_infiniband);
+                let vlan = if is_infiniband { "are in one partition".to_owned() } else { vlan };
+                let passage = if self.path.is_rdma() && is_infiniband {
+                    "the target has an active RDMA port".to_owned()
+                } else if self.path.is_rdma() {
+                    "the target has an active RDMA port that offers the RoCE version that this end connects with, and UDP port 4791 is open".to_owned()
                 } else {
                     format!("no firewall drops TCP port {port}")
                 };

@@ -1,5 +1,8 @@
 //! Findings on made-up machines.
 
+mod cards;
+mod errors;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -63,6 +66,14 @@ fn assert_only(findings: &[Finding], level: Level, check: &str, words: &[&str]) 
     assert_faults(findings, &[check]);
 }
 
+#[track_caller]
+fn assert_never_says(findings: &[Finding], word: &str) {
+    for finding in findings {
+        let fix = finding.fix.as_deref().unwrap_or("");
+        assert!(!finding.message.contains(word) && !fix.contains(word), "{finding:#?}");
+    }
+}
+
 fn eth1(fixture: &mut Fixture) -> &mut LinkSettings {
     fixture.kernel.links.get_mut("eth1").unwrap()
 }
@@ -80,7 +91,7 @@ fn healthy_machines_have_no_faults() {
     let findings = examine(&Fixture::roce(), RDMA);
     assert_says(&findings, Level::Ok, "rdma-device", &["ConnectX-4 Lx", "14.32.1010"]);
     assert_says(&findings, Level::Ok, "vlan", &["VLAN 100 on eth1"]);
-    assert_says(&findings, Level::Ok, "gid", &["192.0.2.2 uses RoCE v2"]);
+    assert_says(&findings, Note, "gid", &["192.0.2.2", "connects with v2"]);
     assert_says(&findings, Note, "pfc", &["priority 3", "--tos 104"]);
     assert_says(&examine(&Fixture::infiniband(), None), Note, "port", &["down"]);
     assert_faults(&examine(&Fixture::bare(), None), &[]);
@@ -205,7 +216,7 @@ fn loss_is_a_fault_and_congestion_or_a_flush_is_not() {
 fn flow_control_and_ecn() {
     let mut fixture = Fixture::roce();
     eth1(&mut fixture).pfc = Some(Pfc { priorities: vec![3], dscps: Vec::new() });
-    assert_says(&examine(&fixture, RDMA), Note, "pfc", &["egress-qos-map 0:3"]);
+    assert_only(&examine(&fixture, RDMA), Warning, "pfc", &["egress-qos-map 0:3"]);
     fixture.kernel.route_through("eth1");
     assert_only(&examine(&fixture, RDMA), Warning, "pfc", &["no traffic has that priority"]);
 
