@@ -35,6 +35,9 @@ pub(crate) struct RemoteArgs {
     /// The network interface to connect through
     #[arg(long, value_name = "NAME")]
     pub(crate) host_iface: Option<String>,
+    /// The DSCP and ECN bits of what is sent, like 104 for DSCP 26
+    #[arg(long, value_name = "BYTE")]
+    tos: Option<u8>,
     /// Protect each TCP header with a CRC
     #[arg(long)]
     header_digest: bool,
@@ -89,6 +92,7 @@ impl RemoteArgs {
         let mut options = host_name::options(self.host_nqn.as_ref())?;
         options.sq_flow_control = !self.disable_sqflow;
         (options.source, options.interface) = (self.host_traddr, self.host_iface.clone());
+        options.tos = self.tos;
         self.keys.apply(&mut options)?;
         if let Some(timeout) = self.timeout {
             (options.connect_timeout, options.command_timeout) = (timeout, timeout);

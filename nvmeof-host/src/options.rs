@@ -53,6 +53,8 @@ pub struct ConnectOptions {
     pub source: Option<IpAddr>,
     /// The name of the network interface to connect through.
     pub interface: Option<String>,
+    /// The DSCP and ECN bits of the packets that the host sends.
+    pub tos: Option<u8>,
 }
 
 impl ConnectOptions {
@@ -81,6 +83,7 @@ impl ConnectOptions {
             legacy_concatenation: false,
             source: None,
             interface: None,
+            tos: None,
         }
     }
 }

@@ -27,14 +27,18 @@ pub(crate) fn listen(address: SocketAddr, tos: Option<u8>) -> io::Result<TcpList
         // Otherwise `[::]` would take the port from `0.0.0.0`.
         socket.set_only_v6(true)?;
     }
-    match tos {
-        Some(tos) if address.is_ipv6() => socket.set_tclass_v6(tos.into())?,
-        Some(tos) => socket.set_tos_v4(tos.into())?,
-        None => {}
-    }
+    set_tos(&socket, address, tos)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
+}
+
+fn set_tos(socket: &socket2::Socket, address: SocketAddr, tos: Option<u8>) -> io::Result<()> {
+    match tos {
+        Some(tos) if address.is_ipv6() => socket.set_tclass_v6(tos.into()),
+        Some(tos) => socket.set_tos_v4(tos.into()),
+        None => Ok(()),
+    }
 }
 
 /// One connection. Unless it expects input, it makes no system call that would only say "try again".
@@ -48,8 +52,10 @@ impl Socket {
         address: SocketAddr,
         source: Option<SocketAddr>,
         interface: Option<&str>,
+        tos: Option<u8>,
     ) -> io::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        set_tos(&SockRef::from(&socket), address, tos)?;
         let explain = |what: String, error: io::Error| {
             io::Error::new(error.kind(), format!("cannot connect {what}: {error}"))
         };
@@ -231,12 +237,15 @@ mod tests {
         for address in ["127.0.0.1:0", "[::1]:0"] {
             let address: SocketAddr = address.parse().unwrap();
             let listener = listen(address, Some(104)).unwrap();
-            let _host = Socket::connect(listener.local_addr().unwrap(), None, None).await.unwrap();
+            let host = Socket::connect(listener.local_addr().unwrap(), None, None, Some(104));
+            let host = host.await.unwrap();
             let accepted = listener.accept().await.unwrap().0.into_std().unwrap();
             let accepted = Socket::adopt(accepted).unwrap();
             let socket = SockRef::from(&accepted.stream);
-            let tos = if address.is_ipv6() { socket.tclass_v6() } else { socket.tos_v4() };
-            assert_eq!(tos.unwrap(), 104);
+            for end in [&socket, &SockRef::from(&host.stream)] {
+                let tos = if address.is_ipv6() { end.tclass_v6() } else { end.tos_v4() };
+                assert_eq!(tos.unwrap(), 104);
+            }
             assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
             assert_eq!(socket.tcp_user_timeout().unwrap(), Some(PEER_TIMEOUT));
         }

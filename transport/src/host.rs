@@ -49,6 +49,8 @@ pub struct QueueOptions {
     pub source: Option<IpAddr>,
     /// The name of the network interface to connect through.
     pub interface: Option<String>,
+    /// The DSCP and ECN bits of the packets that the host sends.
+    pub tos: Option<u8>,
 }
 
 impl QueueOptions {
@@ -63,6 +65,7 @@ impl QueueOptions {
             tls: None,
             source: None,
             interface: None,
+            tos: None,
         }
     }
 

@@ -115,6 +115,7 @@ impl Endpoint {
         let mut options = options.clone();
         options.tls = self.keys.tls();
         (options.source, options.interface) = (self.options.source, self.options.interface.clone());
+        options.tos = self.options.tos;
         let fabric = self.connector.connect(self.address, &options).await?;
         let mut queue = RawQueue::new(fabric, &options, self.options.command_timeout, association);
 

@@ -293,7 +293,7 @@ async fn open_channel(
     memory: Memory,
 ) -> Result<Channel, Error> {
     let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
-    let dial = || Socket::connect(address.socket(), source, interface);
+    let dial = || Socket::connect(address.socket(), source, interface, options.tos);
     let mut socket = dial().await?;
     let Some(key) = &options.tls else { return Ok(Channel::new(socket, memory, None)) };
     let suite = key.identity().suite();
