@@ -88,6 +88,12 @@ pub trait Incoming: Send {
     /// The host's address.
     fn peer(&self) -> Address;
 
+    /// The CPUs near the card that it came through, if they are known. Of two workers that are
+    /// otherwise equal, one that is pinned there gets the queue.
+    fn local_cpus(&self) -> &[usize] {
+        &[]
+    }
+
     /// Runs the transport's handshake, on the worker that will serve the queue. The target drops
     /// the future if it takes too long.
     ///
@@ -124,6 +130,8 @@ pub struct QueueInfo {
     pub local: Address,
     /// The most commands that a host may have outstanding on any queue of this port.
     pub max_depth: u16,
+    /// The most I/O queues that the fabric has room for, if this is a controller's admin queue.
+    pub max_io_queues: Option<u16>,
     /// The most data that an I/O command may carry in its capsule: a multiple of 16 bytes.
     pub capsule_data_size: usize,
     /// How many bytes of data are worth collecting before [`Queue::poll_flush`] sends them.
@@ -145,6 +153,7 @@ impl QueueInfo {
         Self {
             local,
             max_depth,
+            max_io_queues: None,
             capsule_data_size: 0,
             batch_size: 256 << 10,
             keyed_sgls: false,
@@ -201,7 +210,7 @@ impl Event {
 /// fabric only collects the answers, so that they leave together.
 ///
 /// A fabric bounds what it keeps for a host that sends too much or reads nothing. It drops each
-/// buffer as soon as it is done with it, and all of them when it is dropped itself.
+/// buffer as soon as it is done with it, and all of them soon after it is dropped itself.
 pub trait Queue {
     /// What this queue can do.
     fn info(&self) -> QueueInfo;

@@ -12,6 +12,7 @@ pub(crate) use self::map::PageMap;
 
 /// Buffers start on a multiple of this, which suits `O_DIRECT`, and pools count in it.
 pub(crate) const PAGE_SIZE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
 /// Every pool has at least this many bytes.
 pub(crate) const MAX_BUFFER: usize = 1 << 20;
 
@@ -29,10 +30,14 @@ impl Owner {
 
 /// Allocates `length` zero bytes that start on a page.
 pub(crate) fn allocate(length: usize) -> BytesMut {
+    allocate_aligned(length, PAGE_SIZE)
+}
+
+fn allocate_aligned(length: usize, alignment: usize) -> BytesMut {
     // Asking the allocator for page alignment would make it write every byte. Aligning by hand
     // leaves a large allocation untouched, and so not resident, until it is used.
-    let mut bytes = BytesMut::zeroed(length.saturating_add(PAGE_SIZE));
-    bytes.advance(bytes.as_ptr().addr().wrapping_neg() % PAGE_SIZE);
+    let mut bytes = BytesMut::zeroed(length.saturating_add(alignment));
+    bytes.advance(bytes.as_ptr().addr().wrapping_neg() % alignment);
     bytes.truncate(length);
     bytes
 }
@@ -52,7 +57,10 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     pub(crate) fn zeroed(count: usize) -> Self {
-        let mut memory = allocate(count * PAGE_SIZE);
+        let length = count * PAGE_SIZE;
+        // A card can map a pool in huge pages only if all of it is in them.
+        let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { PAGE_SIZE };
+        let mut memory = allocate_aligned(length, alignment);
         let start = NonNull::from(&mut memory[..]).cast();
         Self { start, _memory: memory, last_owners: (0..count).map(|_| 0.into()).collect() }
     }

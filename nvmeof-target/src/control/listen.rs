@@ -214,7 +214,8 @@ impl Dispatcher {
             throttled!(warn, "refused {peer}: there are {limit} connections already");
             return;
         };
-        let assignment = self.target.balancer.assign(incoming.peer().socket().ip());
+        let assignment =
+            self.target.balancer.assign(incoming.peer().socket().ip(), incoming.local_cpus());
         self.workers.serve(Accepted::new(port, incoming, place, assignment), pool_size);
     }
 }

@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use nvmeof_io::Load;
 use parking_lot::Mutex;
 
+use crate::config::Workers;
+
 /// A worker with less load than this serves its queues as fast as another would.
 const BUSY: f32 = 0.7;
 /// A move must leave both workers under this much of the load that the busy one had.
@@ -18,6 +20,8 @@ const SETTLING: Duration = Duration::from_millis(600);
 /// The connections and the load of each worker.
 pub(crate) struct Balancer {
     pub(crate) loads: Vec<Load>,
+    /// The CPU of each worker, if they are pinned.
+    cores: Vec<usize>,
     workers: Mutex<Vec<Counts>>,
 }
 
@@ -39,23 +43,26 @@ pub(crate) struct Assignment {
 }
 
 impl Balancer {
-    pub(crate) fn new(workers: usize) -> Arc<Self> {
+    pub(crate) fn new(workers: &Workers) -> Arc<Self> {
+        let cores = if let Workers::Pinned(cores) = workers { cores.clone() } else { Vec::new() };
+        let workers = workers.count();
         let loads = (0..workers).map(|_| Load::default()).collect();
-        Arc::new(Self { loads, workers: Mutex::new(vec![Counts::default(); workers]) })
+        Arc::new(Self { loads, cores, workers: Mutex::new(vec![Counts::default(); workers]) })
     }
 
-    /// Chooses the worker for a new connection from `host`.
-    pub(crate) fn assign(self: &Arc<Self>, host: IpAddr) -> Assignment {
-        self.assign_under(host, &self.measure())
+    /// Chooses the worker for a new connection from `host`, whose card is `near` these CPUs.
+    pub(crate) fn assign(self: &Arc<Self>, host: IpAddr, near: &[usize]) -> Assignment {
+        self.assign_under(host, near, &self.measure())
     }
 
     /// Its controller is not known before Connect, so it is the host's queues that are spread.
-    fn assign_under(self: &Arc<Self>, host: IpAddr, loads: &[f32]) -> Assignment {
+    fn assign_under(self: &Arc<Self>, host: IpAddr, near: &[usize], loads: &[f32]) -> Assignment {
         let mut workers = self.workers.lock();
         let rank = |&worker: &usize| {
             let Counts { connections, io_queues, by_host, .. } = &workers[worker];
+            let is_far = self.cores.get(worker).is_some_and(|core| !near.contains(core));
             // Smaller differences in load are noise.
-            (by_host.get(&host), (loads[worker] * 4.0) as u8, io_queues, connections)
+            (by_host.get(&host), (loads[worker] * 4.0) as u8, is_far, io_queues, connections)
         };
         let worker = (0..workers.len()).min_by_key(rank).unwrap_or_default();
         workers[worker].add(Some(host));
@@ -149,7 +156,7 @@ mod tests {
         (host, queues): (u8, usize),
         loads: &[f32],
     ) -> Vec<usize> {
-        let assign = || balancer.assign_under([192, 0, 2, host].into(), loads);
+        let assign = || balancer.assign_under([192, 0, 2, host].into(), &[], loads);
         all.push_mut(assign()).note_admin();
         (0..queues).map(|_| all.push_mut(assign()).worker()).collect()
     }
@@ -157,7 +164,7 @@ mod tests {
     #[test]
     fn admin_queues_do_not_push_the_io_queues_together() {
         for hosts in [[1, 1, 1, 1], [1, 2, 3, 4]] {
-            let (balancer, mut all) = (Balancer::new(2), Vec::new());
+            let (balancer, mut all) = (Balancer::new(&Workers::Threads(2)), Vec::new());
             let workers = hosts.map(|host| connect(&balancer, &mut all, (host, 1), &[0.0; 2])[0]);
             assert_eq!(workers.iter().sum::<usize>(), 2, "{workers:?}");
         }
@@ -165,13 +172,23 @@ mod tests {
 
     #[test]
     fn a_host_gets_the_idlest_workers_first_and_then_all_alike() {
-        let (balancer, mut all) = (Balancer::new(3), Vec::new());
+        let (balancer, mut all) = (Balancer::new(&Workers::Threads(3)), Vec::new());
         assert_eq!(connect(&balancer, &mut all, (1, 6), &[0.9, 0.0, 0.5]), [1, 2, 0, 1, 2, 0]);
     }
 
     #[test]
+    fn workers_near_the_card_come_first_unless_they_are_busier() {
+        let (balancer, mut all) = (Balancer::new(&Workers::Pinned(vec![0, 8, 9])), Vec::new());
+        let mut assign = |host: u8, loads: [f32; 3]| {
+            all.push_mut(balancer.assign_under([192, 0, 2, host].into(), &[8, 9], &loads)).worker()
+        };
+        assert_eq!([1, 1, 1, 2, 3].map(|host| assign(host, [0.0; 3])), [1, 2, 0, 1, 2]);
+        assert_eq!(assign(4, [0.0, 0.5, 0.5]), 0);
+    }
+
+    #[test]
     fn nothing_is_kept_of_connections_that_have_ended() {
-        let (balancer, mut all) = (Balancer::new(2), Vec::new());
+        let (balancer, mut all) = (Balancer::new(&Workers::Threads(2)), Vec::new());
         connect(&balancer, &mut all, (1, 5), &[0.0; 2]);
         all.iter_mut().for_each(|it| *it = it.moved_to(1));
         drop(all);
@@ -190,8 +207,8 @@ mod tests {
 
     #[test]
     fn one_queue_moves_at_a_time_between_any_two_workers() {
-        let (balancer, now) = (Balancer::new(4), Instant::now());
-        let [a, b, c] = [(); 3].map(|()| balancer.assign([192, 0, 2, 1].into()));
+        let (balancer, now) = (Balancer::new(&Workers::Threads(4)), Instant::now());
+        let [a, b, c] = [(); 3].map(|()| balancer.assign([192, 0, 2, 1].into(), &[]));
         assert!(a.claim_move(3, now));
         assert_eq!([a.claim_move(1, now), b.claim_move(3, now)], [false; 2]);
         assert!(b.claim_move(c.worker(), now));

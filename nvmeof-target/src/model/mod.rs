@@ -73,7 +73,7 @@ impl TargetState {
         Ok(Self {
             limits: options.limits.clone(),
             worker_count: options.workers.count(),
-            balancer: Balancer::new(options.workers.count()),
+            balancer: Balancer::new(&options.workers),
             has_threads: !matches!(options.workers, Workers::Local(_)),
             history: History::load(options.state_dir.as_ref())?,
             write_intents: WriteIntents::load(options.state_dir.as_ref())?,

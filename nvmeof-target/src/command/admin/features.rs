@@ -99,7 +99,7 @@ pub(super) fn get(
             (default, stored(kind.0.into()))
         }
         FeatureId::VOLATILE_WRITE_CACHE => (1, Some(controller.has_write_cache().into())),
-        FeatureId::NUMBER_OF_QUEUES => (queues(target), None),
+        FeatureId::NUMBER_OF_QUEUES => (queues(target, controller), None),
         FeatureId::ASYNC_EVENT_CONFIGURATION => (0, Some(controller.state().aens.enabled.bits())),
         FeatureId::KEEP_ALIVE_TIMER => {
             (0, controller.keep_alive.kato().map(|timeout| timeout.as_millis() as u32))
@@ -154,7 +154,7 @@ pub(super) async fn set(
             if controller.has_io_queues() {
                 return Err(Failure::OUT_OF_SEQUENCE);
             }
-            return Ok(queues(request.context.target()));
+            return Ok(queues(request.context.target(), controller));
         }
         FeatureId::WRITE_ATOMICITY => store(0, WriteAtomicity(value).disable_normal().into()),
         // SPDK's host enables events whatever Identify says, and asks for none after an error.
@@ -201,8 +201,9 @@ fn namespaces_meant(controller: &Controller, command: &SetFeatures) -> Result<Ve
 }
 
 /// Every controller has all the queues that it may have, whatever its host asks for.
-fn queues(target: &TargetState) -> u32 {
-    let count = target.limits.io_queues;
+fn queues(target: &TargetState, controller: &Controller) -> u32 {
+    let count =
+        controller.fabric.max_io_queues.unwrap_or(u16::MAX).clamp(1, target.limits.io_queues);
     NumberOfQueues { submission: count, completion: count }.emit()
 }
 
