@@ -1,8 +1,11 @@
 //! NVMe/RDMA on verbs, for targets and hosts.
 //!
-//! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE or InfiniBand, but not iWARP. It loads
+//! [`Rdma`] is both a [`Fabric`] and a [`Connector`], over RoCE, InfiniBand or iWARP. It loads
 //! libibverbs and librdmacm when it is first used, so a program builds and starts without them.
-//! It needs 64-bit Linux, and has no Cargo features. It has been run on software RoCE only.
+//! It needs 64-bit Linux, and has no Cargo features. It has been run on software devices only.
+//!
+//! Each device that is in use gets a thread, which takes all asynchronous events of the context
+//! that librdmacm has for it.
 //!
 //! Most programs only hand an `Arc::new(Rdma::default())` to `nvmeof-target` or `nvmeof-host`. This
 //! opens a port by hand, and needs an RDMA device with that address:
@@ -22,6 +25,8 @@
 mod ffi;
 mod host;
 mod manager;
+#[doc(hidden)]
+pub mod port_counters;
 mod statistics;
 mod target;
 #[cfg(test)]
@@ -45,7 +50,23 @@ impl Rdma {
     /// default. Receives of their own pin 4 KiB for each slot of each queue.
     #[must_use]
     pub fn with_shared_receive_queue(mut self, enabled: bool) -> Self {
-        self.target.avoids_shared_receives = !enabled;
+        self.target.shared_receives = (!enabled).then_some(0);
+        self
+    }
+
+    /// Sets how many receives the queues of a worker share on a device. The default is 4096, and 0
+    /// gives each queue its own. The device and the memlock limit may allow fewer.
+    #[must_use]
+    pub fn with_shared_receives(mut self, count: u16) -> Self {
+        self.target.shared_receives = Some(count);
+        self
+    }
+
+    /// Sets whether a target answers by Send with Invalidate if the host asks and the device can,
+    /// as it does by default. Otherwise the host invalidates its key itself, which is a little slower.
+    #[must_use]
+    pub fn with_send_with_invalidate(mut self, enabled: bool) -> Self {
+        self.target.avoids_invalidation = !enabled;
         self
     }
 

@@ -30,30 +30,14 @@ pub(crate) fn new_id(address: Address) -> Result<Id, Error> {
     })
 }
 
-/// Says why `device` cannot be used, if it cannot.
-///
-/// On iWARP the answer to an RDMA READ arrives as a remote write, so the whole pool would have to
-/// be open to writes from every peer.
-pub(crate) fn check_device(device: &Device) -> Result<(), String> {
-    if !device.is_iwarp() {
-        return Ok(());
-    }
-    Err(format!(
-        "{} is an iWARP device, which is refused because a peer could write to other hosts' \
-         buffers; use tcp://, or switch the card to RoCE",
-        device.name()
-    ))
-}
-
-/// Makes a domain on another thread, since pinning a pool would stall this one.
+/// Makes a domain on the device's thread, since pinning a pool would stall this one.
 pub(crate) async fn new_domain(
     device: &Arc<Device>,
     pool: Option<&Pool>,
     role: Role,
 ) -> io::Result<Arc<Domain>> {
-    let device = Arc::clone(device);
-    let Some(pool) = pool.cloned() else { return Domain::new(device, None, role) };
-    tokio::task::spawn_blocking(move || Domain::new(device, Some(pool), role)).await?
+    let (own, pool) = (Arc::clone(device), pool.cloned());
+    device.control.run(move || Domain::new(own, pool, role)).await
 }
 
 /// The error that `event` ends a connection with, if it does.
@@ -64,7 +48,7 @@ pub(crate) fn ending(event: IdEvent) -> Option<Error> {
         }
         IdEvent::DeviceRemoved => Some(Error::Down("the RDMA device was removed".to_owned())),
         IdEvent::AddressMoved => {
-            Some(Error::Down("the address moved to another RDMA device".to_owned()))
+            Some(Error::Down("the address has left its RDMA device".to_owned()))
         }
         IdEvent::Resolved | IdEvent::Request(_) | IdEvent::Established(_) => None,
     }

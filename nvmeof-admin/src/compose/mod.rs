@@ -5,7 +5,7 @@ mod disk;
 mod volatile;
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use nvmeof_rdma::Rdma;
@@ -187,7 +187,7 @@ fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
     }
     let fabric: Arc<dyn Fabric> = match address.scheme() {
         "tcp" => Arc::new(Tcp::default()),
-        "rdma" => Arc::new(Rdma::default()),
+        "rdma" => Arc::new(rdma(all)),
         _ => {
             let cause = format!("cannot listen on {address}: use tcp or rdma");
             return Err(place.key("listen").fault(cause));
@@ -205,6 +205,14 @@ fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
     port.retired = settings.retired;
     port.retry_oversized = settings.retry_oversized;
     Ok(port)
+}
+
+fn rdma(settings: &Settings) -> Rdma {
+    // Ports with clones of one fabric pin a worker's pool once, and not once each.
+    static SHARED: LazyLock<Rdma> = LazyLock::new(Rdma::default);
+    let invalidates = settings.rdma.send_with_invalidate.unwrap_or(true);
+    let rdma = SHARED.clone().with_send_with_invalidate(invalidates);
+    settings.rdma.shared_receives.into_iter().fold(rdma, Rdma::with_shared_receives)
 }
 
 /// A subsystem, still without its namespaces.

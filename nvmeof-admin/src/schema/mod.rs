@@ -33,7 +33,7 @@ pub(crate) use self::value::{Origin, Reader, Value, as_setting};
 pub use self::{
     cores::Cores,
     discovery::{Central, Discovery, Link, Permit, Referral, Url, Zone},
-    settings::{Ceph, Limits, Settings},
+    settings::{Ceph, Limits, Rdma, Settings},
 };
 #[cfg(feature = "server")]
 pub(crate) use self::{

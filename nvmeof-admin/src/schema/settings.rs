@@ -20,6 +20,8 @@ tables! {
         metrics: Option<SocketAddr>,
         /// How much hosts may ask for.
         limits: Limits,
+        /// How RDMA cards are used.
+        rdma: Rdma,
         /// How Ceph is reached.
         ceph: Ceph,
         /// Where it listens.
@@ -54,6 +56,14 @@ tables! {
         stall_timeout_seconds: Option<u32>,
         /// How long a busy worker looks for more work.
         poll_microseconds: Option<u32>,
+    }
+
+    /// `[rdma]`, for `rdma://` ports.
+    pub struct Rdma {
+        /// How many receives the queues of a worker share on a device.
+        shared_receives: Option<u16>,
+        /// Whether to answer by Send with Invalidate if the host asks and the card can.
+        send_with_invalidate: Option<bool>,
     }
 
     /// `[ceph]`, for `rbd:` backends.

@@ -39,11 +39,13 @@ pub(super) fn keep(running: &Settings, new: &mut Settings) -> Vec<Fault> {
         ("admin_socket", running.admin_socket != new.admin_socket),
         ("cores", running.cores != new.cores),
         ("limits", compose::limits(running) != compose::limits(new)),
+        ("rdma", running.rdma != new.rdma),
     ];
     new.state_dir.clone_from(&running.state_dir);
     new.admin_socket.clone_from(&running.admin_socket);
     new.cores.clone_from(&running.cores);
     new.limits.clone_from(&running.limits);
+    new.rdma.clone_from(&running.rdma);
     let staged = differences.into_iter().filter(|(_, differs)| *differs);
     let warning = |name| format!("`{name}` changes only with a restart, and stays as it was");
     staged.map(|(name, _)| Place::of(name).fault(warning(name))).collect()

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::causes::CAUSES;
+use nvmeof_rdma::port_counters::CAUSES;
+
 use super::facts::Facts;
 use crate::machine::{Directory, Machine};
 

@@ -1,6 +1,5 @@
 //! `nvmeof doctor`: gathers [`Facts`], and then judges them.
 
-mod causes;
 mod counters;
 mod facts;
 mod finding;

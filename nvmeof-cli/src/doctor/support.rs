@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::machine::Machine;
 use crate::machine::pci::Card;
-use crate::machine::rdma::{Port, Protocol};
+use crate::machine::rdma::Port;
 use crate::machine::system::{Memlock, Module};
 
 const LIBIBVERBS: &str = "libibverbs.so.1";
@@ -37,10 +37,8 @@ impl RdmaSupport {
             (true, false) => Node::Forbidden,
             (true, true) => Node::Usable,
         };
-        // iWARP is refused, whatever is installed for it.
-        let usable = ports.iter().filter(|port| port.protocol != Protocol::Iwarp);
-        let verbs = usable.clone().filter_map(|port| machine.verbs_node(&port.device));
-        let mut missing_providers: BTreeSet<_> = usable.filter_map(Port::provider).collect();
+        let verbs = ports.iter().filter_map(|port| machine.verbs_node(&port.device));
+        let mut missing_providers: BTreeSet<_> = ports.iter().filter_map(Port::provider).collect();
         missing_providers
             .retain(|name| machine.has_library(LIBIBVERBS) && !machine.has_provider(name));
         let libraries = [LIBIBVERBS, "librdmacm.so.1"].into_iter();

@@ -119,10 +119,6 @@ impl Family {
         })
     }
 
-    pub(crate) fn has_only_iwarp(self) -> bool {
-        !self.has_roce && self.infiniband.is_none()
-    }
-
     /// The others are the ordinary Ethernet ports of many servers, whose RDMA nobody misses.
     pub(crate) fn is_meant_for_rdma(self) -> bool {
         matches!(self.driver, Driver::Mlx4 | Driver::Mlx5)

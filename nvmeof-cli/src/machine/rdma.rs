@@ -199,8 +199,11 @@ impl Port {
 
     /// The plug-in that libibverbs needs for it.
     pub(crate) fn provider(&self) -> Option<&'static str> {
-        let is_rxe = self.is_software && self.protocol == Protocol::Roce;
-        if is_rxe { Some("rxe") } else { self.driver().map(Driver::provider) }
+        match self.protocol {
+            Protocol::Roce if self.is_software => Some("rxe"),
+            Protocol::Iwarp if self.is_software => Some("siw"),
+            _ => self.driver().map(Driver::provider),
+        }
     }
 }
 

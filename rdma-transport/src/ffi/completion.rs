@@ -11,6 +11,7 @@ use nvmeof_transport::Error;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use super::events::Events;
 use super::sys::*;
 use super::{Device, Library, check, created, failed, provided, set_nonblocking};
 
@@ -29,36 +30,41 @@ impl Completion {
     /// Whether the work was done. After an error the queue pair does no more.
     #[inline]
     pub(super) fn outcome(&self) -> Result<(), Error> {
-        if self.0.status == IBV_WC_SUCCESS { Ok(()) } else { Err(status_error(self.0.status)) }
+        if self.0.status == IBV_WC_SUCCESS { Ok(()) } else { Err(status_error(&self.0)) }
     }
 }
 
 #[cold]
-fn status_error(status: u32) -> Error {
+fn status_error(&ibv_wc { status, vendor_err, .. }: &ibv_wc) -> Error {
+    let library = match Library::get() {
+        _ if status == IBV_WC_WR_FLUSH_ERR => return Error::Closed,
+        Ok(library) => library,
+        Err(error) => return error,
+    };
+    // SAFETY: this returns a static string for any status.
+    let name = unsafe { CStr::from_ptr((library.ibv_wc_status_str)(status)) }.to_string_lossy();
+    let words = |meaning| format!("{meaning} ({name}, vendor code {vendor_err:#x})");
+    let failure = |kind, meaning| Error::Io(io::Error::new(kind, words(meaning)));
     match status {
-        IBV_WC_WR_FLUSH_ERR => Error::Closed,
-        IBV_WC_RETRY_EXC_ERR => Error::Reset,
-        IBV_WC_LOC_LEN_ERR => Error::protocol("the peer sent a capsule that is too long"),
-        IBV_WC_REM_ACCESS_ERR => Error::protocol(
+        IBV_WC_RETRY_EXC_ERR => failure(
+            io::ErrorKind::TimedOut,
+            "the peer has stopped acknowledging: it is gone, or the MTU is smaller somewhere on \
+             the path, or packets are lost for lack of PFC or pause frames",
+        ),
+        IBV_WC_RNR_RETRY_EXC_ERR => failure(io::ErrorKind::TimedOut, "the peer posts no receive"),
+        IBV_WC_LOC_LEN_ERR => Error::protocol(words("the peer sent a capsule that is too long")),
+        IBV_WC_REM_ACCESS_ERR => Error::protocol(words(
             "the peer refused access to its memory: the key, address or length that it gave is wrong",
-        ),
-        IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR => {
-            Error::protocol("the peer's RDMA device refused a request")
-        }
-        _ => Library::get().map_or_else(
-            |error| error,
-            |library| {
-                // SAFETY: this returns a static string for any status.
-                let name = unsafe { CStr::from_ptr((library.ibv_wc_status_str)(status)) };
-                let name = name.to_string_lossy();
-                Error::Io(io::Error::other(format!("the RDMA device reports: {name}")))
-            },
-        ),
+        )),
+        IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR => Error::protocol(words(
+            "the peer's RDMA device refused a request, as it may if its MTU is smaller than ours",
+        )),
+        _ => failure(io::ErrorKind::Other, "the RDMA device failed a work request"),
     }
 }
 
 /// The part of a completion queue that its queue pairs keep alive.
-pub(super) struct RawCompletionQueue {
+pub(crate) struct RawCompletionQueue {
     pub(super) raw: *mut ibv_cq,
     channel: NonNull<ibv_comp_channel>,
     pub(super) device: Arc<Device>,
@@ -84,15 +90,16 @@ impl Drop for RawCompletionQueue {
 /// A completion queue with a completion channel to itself.
 pub(crate) struct CompletionQueue {
     readiness: AsyncFd<RawFd>,
-    pub(super) shared: Arc<RawCompletionQueue>,
+    events: Events,
+    pub(crate) shared: Arc<RawCompletionQueue>,
     batch: Box<[ibv_wc; BATCH]>,
     /// The device will send one event, or has sent one that we have not read.
     armed: bool,
 }
 
 impl CompletionQueue {
-    /// `hint` spreads the interrupts of different queues over the device's vectors.
-    pub(crate) fn new(device: &Arc<Device>, size: usize, hint: usize) -> io::Result<Self> {
+    /// `vector` chooses its interrupt, and wraps around at the number that the device has.
+    pub(crate) fn new(device: &Arc<Device>, size: usize, vector: usize) -> io::Result<Self> {
         let (library, context) = (device.library, device.context.as_ptr());
         // SAFETY: the context is open while `device` lives.
         let channel = unsafe { (library.ibv_create_comp_channel)(context) };
@@ -100,22 +107,29 @@ impl CompletionQueue {
         let mut shared =
             RawCompletionQueue { raw: ptr::null_mut(), channel, device: Arc::clone(device) };
         let size = c_int::try_from(size).unwrap_or(c_int::MAX);
-        let vector = (hint % device.operations.num_comp_vectors.max(1) as usize) as c_int;
+        let vector = (vector % device.operations.num_comp_vectors.max(1) as usize) as c_int;
         // SAFETY: the context and the channel are alive.
         let (raw, fd) = unsafe {
             let raw =
                 (library.ibv_create_cq)(context, size, ptr::null_mut(), channel.as_ptr(), vector);
             (raw, channel.as_ref().fd)
         };
-        shared.raw = created("create a completion queue", raw)?.as_ptr();
+        let raw = created("create a completion queue", raw)?;
+        shared.raw = raw.as_ptr();
         set_nonblocking(fd)?;
         Ok(Self {
             // SAFETY: `shared` keeps the descriptor open, and is dropped later.
             readiness: unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?,
+            events: Events::of(device, raw),
             shared: Arc::new(shared),
             batch: Box::new([ibv_wc::default(); BATCH]),
             armed: false,
         })
+    }
+
+    /// Why it is of no more use, if the device has said so.
+    pub(crate) fn failure(&self) -> Option<io::Error> {
+        self.events.failure()
     }
 
     /// Empties the queue into `handle`, and says whether anything was in it.

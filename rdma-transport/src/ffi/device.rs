@@ -3,16 +3,24 @@
 use std::ffi::{CStr, c_int};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::Path;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::control::Control;
+use super::events::Listeners;
 use super::id::RawId;
 use super::sys::*;
-use super::{Library, check};
+use super::{Library, check, locality, set_nonblocking};
+
+/// Drivers report the vendor's PCI id, except that Mellanox's report its IEEE one.
+const BROADCOM: u32 = 0x14e4;
+const MELLANOX: u32 = 0x02c9;
+const SIW: u32 = 0x62_6d74;
 
 /// One RDMA device. There is one of these for each device that is in use.
 pub(crate) struct Device {
@@ -23,8 +31,13 @@ pub(crate) struct Device {
     attributes: ibv_device_attr,
     name: String,
     is_iwarp: bool,
+    local_cpus: Vec<usize>,
     removed: AtomicBool,
     users: Mutex<Users>,
+    pub(super) listeners: Listeners,
+    pub(crate) control: Control,
+    /// How many bytes the target's queues on it are estimated to pin.
+    pub(crate) queue_memory: AtomicUsize,
 }
 
 /// librdmacm may close a context as soon as no id refers to it, so the last id to be dropped is
@@ -52,7 +65,7 @@ impl Device {
             Some(device) => device,
             None => {
                 // SAFETY: `id` keeps the context open, and `users` takes over from it below.
-                let device = Arc::new(unsafe { Self::query(id.library(), context) }?);
+                let device = unsafe { Self::open(id.library(), context) }?;
                 open.push(Arc::downgrade(&device));
                 device
             }
@@ -75,7 +88,10 @@ impl Device {
     /// # Safety
     ///
     /// `context` stays open for as long as the result lives.
-    unsafe fn query(library: &'static Library, context: NonNull<ibv_context>) -> io::Result<Self> {
+    unsafe fn open(
+        library: &'static Library,
+        context: NonNull<ibv_context>,
+    ) -> io::Result<Arc<Self>> {
         let mut attributes = ibv_device_attr::default();
         // SAFETY: the context is open, and `attributes` is as large as the C structure.
         let result = unsafe { (library.ibv_query_device)(context.as_ptr(), &raw mut attributes) };
@@ -83,17 +99,28 @@ impl Device {
         // SAFETY: an open context and its device are valid, and these fields of them are constant.
         let (operations, device) = unsafe { (context.read(), context.as_ref().device.read()) };
         let name = device.name.map(|character| character.to_ne_bytes()[0]);
-        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default();
-        Ok(Self {
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+        set_nonblocking(operations.async_fd)?;
+        // SAFETY: the context is open, and so is its descriptor.
+        let events = unsafe { BorrowedFd::borrow_raw(operations.async_fd) }.try_clone_to_owned()?;
+        let (control, inbox) = Control::new()?;
+        let device = Arc::new(Self {
             library,
             context,
             operations,
             attributes,
-            name: name.to_string_lossy().into_owned(),
+            local_cpus: locality::local_cpus(&Path::new("/sys/class/infiniband").join(&*name)),
+            name: name.into_owned(),
             is_iwarp: device.transport_type == IBV_TRANSPORT_IWARP,
             removed: AtomicBool::new(false),
             users: Mutex::default(),
-        })
+            listeners: Listeners::default(),
+            control,
+            queue_memory: AtomicUsize::new(0),
+        });
+        let (thread, weak) = (std::thread::Builder::new(), Arc::downgrade(&device));
+        thread.name("rdma-control".to_owned()).spawn(move || inbox.serve(&weak, &events))?;
+        Ok(device)
     }
 
     pub(super) fn mark_removed(&self) {
@@ -109,9 +136,35 @@ impl Device {
         self.is_iwarp
     }
 
-    /// The most work requests in a send or receive queue.
-    pub(crate) fn max_requests(&self) -> usize {
+    /// The CPUs on its NUMA node.
+    pub(crate) fn local_cpus(&self) -> &[usize] {
+        &self.local_cpus
+    }
+
+    /// The completion vector for a new queue of this thread.
+    pub(crate) fn next_vector(&self) -> usize {
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        locality::own_vector(&self.local_cpus).unwrap_or_else(|| TAKEN.fetch_add(1, Relaxed))
+    }
+
+    /// The most work requests in a receive queue.
+    pub(crate) fn max_receives(&self) -> usize {
         count(self.attributes.max_qp_wr)
+    }
+
+    /// The most work requests in a send queue. The limit that mlx5 reports counts blocks of 64
+    /// bytes, of which a request takes up to five, and the sum is rounded up to a power of two.
+    pub(crate) fn max_sends(&self) -> usize {
+        count(self.attributes.max_qp_wr) / 8
+    }
+
+    /// An upper bound on what the ring of a send queue pins.
+    pub(crate) fn send_ring_size(&self, sends: usize) -> usize {
+        match self.attributes.vendor_id {
+            MELLANOX => (sends * 256).next_power_of_two(),
+            // This is Broadcom's, and Intel's is smaller.
+            _ => (sends + 129).next_power_of_two() * 144,
+        }
     }
 
     /// The most entries in a completion queue.
@@ -119,9 +172,11 @@ impl Device {
         count(self.attributes.max_cqe)
     }
 
-    /// The most receives in a shared receive queue: none if the device has no such queues.
+    /// The most receives in a shared receive queue, or none. iWARP ends a connection that finds
+    /// the queue empty, where the others make the peer wait.
     pub(crate) fn max_shared_receives(&self) -> usize {
-        if self.attributes.max_srq > 0 { count(self.attributes.max_srq_wr) } else { 0 }
+        let can_share = self.attributes.max_srq > 0 && !self.is_iwarp;
+        if can_share { count(self.attributes.max_srq_wr) } else { 0 }
     }
 
     /// The most RDMA READs that a queue pair can have outstanding.
@@ -139,14 +194,20 @@ impl Device {
         self.attributes.max_sge >= 2
     }
 
-    /// Whether it has Send with Invalidate.
+    /// Whether it has Send with Invalidate. Broadcom's claim it, but their library cannot post one.
     pub(crate) fn can_invalidate(&self) -> bool {
         self.attributes.device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS != 0
+            && self.attributes.vendor_id != BROADCOM
     }
 
     /// Whether it is the kernel's rxe, which has no vendor.
     pub(crate) fn is_soft_roce(&self) -> bool {
         matches!(self.attributes.vendor_id, 0 | 0xff_ffff)
+    }
+
+    /// Whether it is the kernel's siw.
+    pub(super) fn is_soft_iwarp(&self) -> bool {
+        self.attributes.vendor_id == SIW
     }
 
     /// The completion flags that mean "the peer invalidated a key".
@@ -155,10 +216,9 @@ impl Device {
         IBV_WC_WITH_INV | if self.is_soft_roce() { 1 << 2 } else { 0 }
     }
 
-    /// Whether it has memory windows that belong to one queue pair.
-    pub(crate) fn has_windows(&self) -> bool {
+    /// Whether its driver claims memory windows that belong to one queue pair.
+    pub(super) fn claims_windows(&self) -> bool {
         self.attributes.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0
-            && self.operations.alloc_mw.is_some()
     }
 }
 

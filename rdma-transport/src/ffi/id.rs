@@ -19,6 +19,9 @@ use super::{Device, Library, check, created, failed, set_nonblocking};
 
 const RESOLVE_TIMEOUT_MS: c_int = 3000;
 const BACKLOG: c_int = 1024;
+/// Reject reasons of InfiniBand's connection manager.
+const INVALID_SERVICE_ID: c_int = 8;
+const STALE_CONNECTION: c_int = 10;
 
 /// Something that the connection manager reports.
 pub(crate) enum IdEvent {
@@ -28,14 +31,35 @@ pub(crate) enum IdEvent {
     Request(io::Result<ConnectRequest>),
     /// The connection is up. This holds the peer's private data.
     Established(Vec<u8>),
-    /// The peer refused. This holds its private data.
-    Rejected(Vec<u8>),
+    Rejected(Rejection),
     /// The peer cannot be found, or does not answer.
     Unreachable(io::Error),
     Disconnected,
     DeviceRemoved,
     /// The address has moved to another device, as when a bond fails over.
     AddressMoved,
+}
+
+/// Why the peer, or its connection manager, refused a connection.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Rejection {
+    ByTarget(Reject),
+    NoListener,
+    /// It still has a connection to an earlier queue pair of our number, which it ends now.
+    Stale,
+    /// A reject reason of InfiniBand's connection manager, or a negative error number.
+    Other(c_int),
+}
+
+impl Rejection {
+    fn new(status: c_int, private_data: &[u8]) -> Self {
+        match (status, Reject::parse(private_data)) {
+            (STALE_CONNECTION, _) => Self::Stale,
+            (_, Some(reason)) => Self::ByTarget(reason),
+            _ if status == INVALID_SERVICE_ID || status == -libc::ECONNREFUSED => Self::NoListener,
+            _ => Self::Other(status),
+        }
+    }
 }
 
 /// A peer's wish to connect.
@@ -255,7 +279,7 @@ impl Id {
                 _ => io::ErrorKind::HostUnreachable.into(),
             }),
             RDMA_CM_EVENT_ESTABLISHED => IdEvent::Established(private_data),
-            RDMA_CM_EVENT_REJECTED => IdEvent::Rejected(private_data),
+            RDMA_CM_EVENT_REJECTED => IdEvent::Rejected(Rejection::new(status, &private_data)),
             RDMA_CM_EVENT_DISCONNECTED => IdEvent::Disconnected,
             RDMA_CM_EVENT_ADDR_CHANGE => IdEvent::AddressMoved,
             RDMA_CM_EVENT_DEVICE_REMOVAL => {

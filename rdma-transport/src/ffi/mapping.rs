@@ -117,7 +117,7 @@ impl Mapping {
             sends.check_room()?;
             let request =
                 ibv_send_wr { opcode: IBV_WR_LOCAL_INV, invalidate_rkey, ..Default::default() };
-            let held = Held { buffer: self.buffer.take(), token: Some(token) };
+            let held = Held { buffer: self.buffer.take(), token: Some(token), is_part: false };
             sends.stage(request, Default::default(), held);
         }
         Ok(())

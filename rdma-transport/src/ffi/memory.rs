@@ -25,6 +25,8 @@ pub(crate) struct Domain {
     pub(super) device: Arc<Device>,
     pool: Option<(NonNull<ibv_mr>, Pool)>,
     buffer_access: u32,
+    pub(super) role: Role,
+    pub(super) has_windows: bool,
 }
 
 // SAFETY: verbs objects are thread-safe, and a domain never changes.
@@ -39,24 +41,36 @@ impl Domain {
         pool: Option<Pool>,
         role: Role,
     ) -> io::Result<Arc<Self>> {
-        let buffer_access = IBV_ACCESS_LOCAL_WRITE
-            | match role {
-                Role::Host if device.has_windows() => IBV_ACCESS_MW_BIND,
-                _ => 0,
-            };
         // SAFETY: the context is open while `device` lives.
         let raw = unsafe { (device.library.ibv_alloc_pd)(device.context.as_ptr()) };
         let raw = created("allocate a protection domain", raw)?;
-        let mut domain = Self { raw, device, pool: None, buffer_access };
+        let buffer_access = IBV_ACCESS_LOCAL_WRITE;
+        let mut domain = Self { raw, device, pool: None, buffer_access, role, has_windows: false };
+        if role == Role::Host && domain.device.claims_windows() && domain.can_allocate_window() {
+            domain.has_windows = true;
+            domain.buffer_access |= IBV_ACCESS_MW_BIND;
+        }
         if let Some(pool) = pool {
+            let memory = pool.region();
+            // All of it becomes resident anyway, and a card translates huge pages faster.
+            // SAFETY: the memory is the pool's, and this advice changes none of its bytes.
+            unsafe { libc::madvise(memory.as_ptr().cast(), memory.len(), libc::MADV_HUGEPAGE) };
+            // Nothing is read before its completion, so the order in which data lands is free.
+            let access = domain.buffer_access | IBV_ACCESS_RELAXED_ORDERING;
             // SAFETY: the pool is kept until `drop` has ended the registration.
-            domain.pool = Some((unsafe { domain.register(pool.region(), buffer_access) }?, pool));
+            domain.pool = Some((unsafe { domain.register(memory, access) }?, pool));
         }
         Ok(Arc::new(domain))
     }
 
-    pub(crate) fn device(&self) -> &Arc<Device> {
-        &self.device
+    /// Broadcom's driver claims windows that its library cannot allocate.
+    fn can_allocate_window(&self) -> bool {
+        let ibv_context { alloc_mw, dealloc_mw, .. } = self.device.operations;
+        // SAFETY: the domain is alive, and a window that was made is freed once.
+        alloc_mw.zip(dealloc_mw).is_some_and(|(allocate, free)| unsafe {
+            let window = allocate(self.raw.as_ptr(), IBV_MW_TYPE_2);
+            !window.is_null() && free(window) == 0
+        })
     }
 
     /// Whether this is on `device`, and has `pool` registered.
@@ -68,9 +82,11 @@ impl Domain {
     ///
     /// `memory` outlives the registration.
     unsafe fn register(&self, memory: NonNull<[u8]>, access: u32) -> io::Result<NonNull<ibv_mr>> {
-        let (register, length) = (self.device.library.ibv_reg_mr, memory.len());
+        let (register, start) = (self.device.library.ibv_reg_mr_iova2, memory.cast::<u8>());
+        let address = start.expose_provenance().get() as u64;
         // SAFETY: the domain is alive, and the caller vouches for the memory.
-        let raw = unsafe { register(self.raw.as_ptr(), memory.as_ptr().cast(), length, access) };
+        let raw =
+            unsafe { register(self.raw.as_ptr(), start.as_ptr(), memory.len(), address, access) };
         created("register memory with the RDMA device", raw)
     }
 

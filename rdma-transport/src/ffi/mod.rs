@@ -6,15 +6,19 @@
 #![allow(unsafe_code)]
 
 mod completion;
+mod control;
 mod device;
+mod events;
 mod id;
 pub(crate) mod library;
+mod locality;
 mod mapping;
 mod memory;
 mod queue_pair;
 mod receive;
 mod send;
 mod shared_receive;
+mod staging;
 pub(crate) mod sys;
 
 use std::ffi::c_int;
@@ -25,7 +29,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub(crate) use completion::{Completion, CompletionQueue};
 pub(crate) use device::Device;
-pub(crate) use id::{ConnectRequest, Id, IdEvent};
+pub(crate) use id::{ConnectRequest, Id, IdEvent, Rejection};
 pub(crate) use library::Library;
 pub(crate) use mapping::Access;
 pub(crate) use memory::{Domain, Role};
@@ -33,6 +37,7 @@ pub(crate) use queue_pair::{QueuePair, Receives, Shape};
 pub(crate) use receive::Received;
 pub(crate) use send::Remote;
 pub(crate) use shared_receive::SharedReceives;
+pub(crate) use staging::STAGING_SIZE;
 
 /// Says what failed, and keeps the kind of `error`.
 fn failed(action: &str, error: io::Error) -> io::Error {

@@ -8,14 +8,14 @@ use std::task::{Context, Poll};
 use nvmeof_transport::{Buffer, Error};
 
 use super::completion::RawCompletionQueue;
+use super::events::Events;
 use super::mapping::Mapping;
 use super::receive::Ring;
 use super::send::{SendCounts, SendQueue};
 use super::shared_receive::RawSharedQueue;
 use super::sys::*;
 use super::{
-    Access, Completion, CompletionQueue, Device, Domain, Id, IdEvent, Received, Remote,
-    SharedReceives, check, created, provided,
+    Access, Completion, Device, Domain, Id, IdEvent, Received, Remote, check, created, provided,
 };
 
 /// The most retries that can be asked for. While the peer has no receive, it means "for ever".
@@ -24,23 +24,23 @@ const RETRIES: u8 = 7;
 const RNR_TIMER: u8 = 12;
 
 /// Where a queue pair's messages arrive.
-pub(crate) enum Receives<'a> {
+pub(crate) enum Receives {
     Own { count: u16, size: usize },
-    Shared(&'a SharedReceives),
+    Shared(Arc<RawSharedQueue>),
 }
 
 /// The sizes of a queue pair.
-pub(crate) struct Shape<'a> {
+pub(crate) struct Shape {
     /// Work requests in the send queue, at least 4.
     pub(crate) sends: usize,
     /// The longest message, not counting data that is sent with it.
     pub(crate) message_size: usize,
     /// Whether data is sent with messages.
     pub(crate) gathers: bool,
-    pub(crate) receives: Receives<'a>,
+    pub(crate) receives: Receives,
     /// How many buffers can be mapped at a time.
     pub(crate) mappings: u16,
-    /// Whether through memory windows, or else by registering each.
+    /// Whether through memory windows if the device has them, or else by registering each.
     pub(crate) windows: bool,
 }
 
@@ -70,6 +70,7 @@ pub(crate) struct QueuePair {
     mappings: Box<[Mapping]>,
     sends: SendQueue,
     receives: Option<Ring>,
+    events: Events,
     is_disconnected: bool,
 }
 
@@ -78,23 +79,24 @@ impl QueuePair {
     pub(crate) fn new(
         mut id: Id,
         domain: &Arc<Domain>,
-        completions: &CompletionQueue,
-        shape: &Shape<'_>,
+        completions: &Arc<RawCompletionQueue>,
+        shape: Shape,
     ) -> io::Result<Self> {
         let device = &domain.device;
         assert!(id.device().is_some_and(|own| Arc::ptr_eq(own, device)));
-        assert!(Arc::ptr_eq(&completions.shared.device, device));
+        assert!(Arc::ptr_eq(&completions.device, device));
         let (receives, shared_receives) = match shape.receives {
             Receives::Own { count, size } => (Some(Ring::new(domain, count, size)?), None),
-            Receives::Shared(shared) => (None, Some(Arc::clone(&shared.queue))),
+            Receives::Shared(shared) => (None, Some(shared)),
         };
-        let mappings = (0..shape.mappings).map(|_| Mapping::new(domain, shape.windows));
+        let windows = shape.windows && domain.has_windows;
+        let mappings = (0..shape.mappings).map(|_| Mapping::new(domain, windows));
         let mappings = mappings.collect::<io::Result<_>>()?;
 
         let mut create = |max_inline: usize| {
             let mut attributes = ibv_qp_init_attr {
-                send_cq: completions.shared.raw,
-                recv_cq: completions.shared.raw,
+                send_cq: completions.raw,
+                recv_cq: completions.raw,
                 srq: shared_receives.as_ref().map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
                 max_send_wr: shape.sends as u32,
                 max_recv_wr: receives.as_ref().map_or(0, |ring| ring.len() as u32),
@@ -122,13 +124,14 @@ impl QueuePair {
             raw,
             id,
             domain: Arc::clone(domain),
-            _completions: Arc::clone(&completions.shared),
+            _completions: Arc::clone(completions),
             shared_receives,
         };
         // SAFETY: both go into `Self`, which drops the handle first.
         let sends =
             unsafe { SendQueue::new(raw, domain, shape.sends, shape.message_size, max_inline) }?;
-        let mut this = Self { handle, mappings, sends, receives, is_disconnected: false };
+        let events = Events::of(device, raw);
+        let mut this = Self { handle, mappings, sends, receives, events, is_disconnected: false };
         this.post_receives()?;
         Ok(this)
     }
@@ -148,6 +151,23 @@ impl QueuePair {
         self.handle.id.poll_event(cx)
     }
 
+    /// Why it is of no more use, if the device has said so other than by a completion.
+    pub(crate) fn failure(&self) -> Option<io::Error> {
+        self.events.failure()
+    }
+
+    /// Waits, after `disconnect`, until it will complete no more shared receives. Software RoCE
+    /// never says so.
+    pub(crate) fn last_wqe(&self) -> impl Future<Output = ()> + use<> {
+        let is_reported = self.shares_receives() && !self.device().is_soft_roce();
+        let event = is_reported.then(|| self.events.last_wqe());
+        async {
+            if let Some(event) = event {
+                event.await;
+            }
+        }
+    }
+
     /// Asks for a connection, on which we answer and issue so many RDMA READs at a time.
     pub(crate) fn connect(&mut self, data: &[u8], answered: u8, issued: u8) -> io::Result<()> {
         let mut parameters = self.parameters(data, answered, issued);
@@ -156,12 +176,10 @@ impl QueuePair {
         check("connect", unsafe { connect(self.handle.id.as_ptr(), &raw mut parameters) })
     }
 
-    /// Accepts the request that the id came with. We issue `reads` RDMA READs at a time, and
-    /// answer none.
-    pub(crate) fn accept(&mut self, data: &[u8], reads: u8, tos: Option<u8>) -> io::Result<()> {
+    /// Accepts the request that the id came with, after `make_ready`.
+    pub(crate) fn accept(&mut self, data: &[u8], reads: u8) -> io::Result<()> {
         let mut parameters = self.parameters(data, 0, reads);
         let (accept, id) = (self.device().library.rdma_accept, self.handle.id.as_ptr());
-        self.make_ready(reads, tos)?;
         // SAFETY: as in `connect`. An id without a queue pair accepts for the one that the
         // parameters name, and leaves its state alone.
         check("accept a connection", unsafe {
@@ -174,9 +192,15 @@ impl QueuePair {
         Ok(())
     }
 
-    /// Does what `rdma_accept` would, but that takes the traffic class from the peer's request,
-    /// allows remote access, and makes the peer wait long for a receive.
-    fn make_ready(&mut self, reads: u8, tos: Option<u8>) -> io::Result<()> {
+    /// Prepares to issue `reads` RDMA READs at a time, and to answer none.
+    ///
+    /// `rdma_accept` would do this, but it takes the traffic class from the peer's request, allows
+    /// remote access, and makes the peer wait long for a receive.
+    pub(crate) fn make_ready(&mut self, reads: u8, tos: Option<u8>) -> io::Result<()> {
+        // There the kernel does it, and the traffic class is the listener's.
+        if self.device().is_iwarp() {
+            return Ok(());
+        }
         let library = self.device().library;
         for qp_state in [IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS] {
             let (mut attributes, mut mask) = (ibv_qp_attr { qp_state, ..Default::default() }, 0);
@@ -246,6 +270,18 @@ impl QueuePair {
     #[inline]
     pub(crate) fn room(&self) -> usize {
         self.sends.room()
+    }
+
+    /// Whether a WRITE or READ is only partly staged, as may happen on iWARP. It leaves no room.
+    #[inline]
+    pub(crate) fn is_midway(&self) -> bool {
+        self.sends.is_midway()
+    }
+
+    /// Stages more of such a transfer.
+    #[inline]
+    pub(crate) fn resume(&mut self) {
+        self.sends.resume();
     }
 
     /// Whether every work request is known to be done.

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use nvmeof_transport::{Buffer, Error};
 
 use super::memory::{Pinned, Registration, Slots};
+use super::staging::Staging;
 use super::sys::*;
-use super::{Completion, Domain, Issuer, check, provided};
+use super::{Completion, Domain, Issuer, Role, check, provided};
 
 /// The longest run of work requests without a signalled one.
 const MAX_UNSIGNALLED: usize = 32;
@@ -35,6 +36,8 @@ pub(super) struct Held {
     pub(super) buffer: Option<Pinned>,
     /// Gives the buffer back to the caller under this name. Without one it is dropped.
     pub(super) token: Option<u16>,
+    /// Whether it holds a part of the staging ring.
+    pub(super) is_part: bool,
 }
 
 /// Lives inside a queue pair, which is destroyed before this is dropped.
@@ -46,6 +49,8 @@ pub(super) struct SendQueue {
     message_region: Registration,
     messages: Slots,
     next_slot: usize,
+    /// Only a target on iWARP has one.
+    staging: Option<Staging>,
     queue_pair: NonNull<ibv_qp>,
     pub(super) domain: Arc<Domain>,
     issuer: Issuer,
@@ -53,6 +58,7 @@ pub(super) struct SendQueue {
     oldest: u32,
     capacity: usize,
     max_inline: usize,
+    is_soft_iwarp: bool,
     unsignalled: usize,
     /// A request since the last signalled one holds a buffer.
     owes_signal: bool,
@@ -75,6 +81,8 @@ impl SendQueue {
         max_inline: usize,
     ) -> io::Result<Self> {
         let messages = Slots::new(capacity, message_size);
+        let is_staged = domain.role == Role::Target && domain.device.is_iwarp();
+        let staging = is_staged.then(|| Staging::new(domain)).transpose()?;
         Ok(Self {
             held: VecDeque::with_capacity(capacity),
             staged: Vec::with_capacity(capacity),
@@ -82,12 +90,14 @@ impl SendQueue {
             message_region: unsafe { Registration::new(domain, messages.memory, 0) }?,
             messages,
             next_slot: 0,
+            staging,
             queue_pair,
             domain: Arc::clone(domain),
             issuer: Issuer::unique(),
             oldest: 0,
             capacity,
             max_inline,
+            is_soft_iwarp: domain.device.is_soft_iwarp(),
             unsignalled: 0,
             owes_signal: false,
             counts: SendCounts::default(),
@@ -97,7 +107,26 @@ impl SendQueue {
     /// How many more requests fit.
     #[inline]
     pub(super) fn room(&self) -> usize {
-        self.capacity - self.held.len()
+        if self.is_midway() { 0 } else { self.capacity - self.held.len() }
+    }
+
+    /// Whether a transfer waits for [`resume`](Self::resume).
+    #[inline]
+    pub(super) fn is_midway(&self) -> bool {
+        self.staging.as_ref().is_some_and(Staging::is_midway)
+    }
+
+    /// Stages as much of an unfinished transfer as there is room for.
+    #[inline]
+    pub(super) fn resume(&mut self) {
+        while let Some(staging) = &mut self.staging
+            && self.held.len() < self.capacity
+            && let Some((request, element)) = staging.next_part()
+        {
+            self.stage(request, [element; 2], Held { is_part: true, ..Held::default() });
+            // The ring is free again only after a completion.
+            self.signal_last();
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -117,6 +146,11 @@ impl SendQueue {
         token: Option<u16>,
     ) -> io::Result<()> {
         self.check_room()?;
+        if let Some(staging) = &mut self.staging {
+            staging.begin(buffer, remote, token);
+            self.resume();
+            return Ok(());
+        }
         let buffer = self.domain.pin(buffer)?;
         let request = ibv_send_wr {
             opcode,
@@ -126,7 +160,7 @@ impl SendQueue {
             ..Default::default()
         };
         let elements = [buffer.element(), ibv_sge::default()];
-        self.stage(request, elements, Held { buffer: Some(buffer), token });
+        self.stage(request, elements, Held { buffer: Some(buffer), token, is_part: false });
         // The target can start on this data while that of later READs is on its way.
         if opcode == IBV_WR_RDMA_READ {
             self.signal_last();
@@ -158,7 +192,7 @@ impl SendQueue {
         if let Some((buffer, token)) = data {
             let buffer = self.domain.pin(buffer)?;
             (request.num_sge, elements[1]) = (2, buffer.element());
-            held = Held { buffer: Some(buffer), token: Some(token) };
+            held = Held { buffer: Some(buffer), token: Some(token), is_part: false };
         } else if message.len() <= self.max_inline {
             request.send_flags = IBV_SEND_INLINE;
         }
@@ -224,6 +258,9 @@ impl SendQueue {
         if self.owes_signal {
             self.signal_last();
         }
+        if self.is_soft_iwarp {
+            self.staged.iter_mut().for_each(|(request, _)| adapt_to_siw(request));
+        }
         let (mut first, mut refused) = (ptr::null_mut(), ptr::null_mut());
         for (request, elements) in self.staged.iter_mut().rev() {
             (request.next, request.sg_list) = (first, elements.as_mut_ptr());
@@ -250,12 +287,32 @@ impl SendQueue {
         let position = position
             .filter(|&position| position < self.held.len() - self.staged.len())
             .ok_or_else(|| io::Error::other("the RDMA device completed an unknown request"))?;
+        // Each part has a completion of its own, before which its data may not have come.
+        if self.staging.is_some() && self.held.range(..position).any(|held| held.is_part) {
+            return Err(io::Error::other("the RDMA device completed requests out of order").into());
+        }
         self.oldest = self.oldest.wrapping_add(position as u32 + 1);
         for held in self.held.drain(..=position) {
-            if let Held { buffer: Some(buffer), token: Some(token) } = held {
+            if let Held { buffer: Some(buffer), token: Some(token), .. } = held {
                 give_back(token, buffer.unpin()?);
+            } else if held.is_part
+                && let Some((buffer, token)) = self.staging.as_mut().and_then(Staging::finish_part)
+            {
+                give_back(token, buffer);
             }
         }
         Ok(())
+    }
+}
+
+fn adapt_to_siw(request: &mut ibv_send_wr) {
+    // It would complete this before an earlier READ.
+    if request.opcode != IBV_WR_RDMA_READ {
+        request.send_flags |= IBV_SEND_FENCE;
+    }
+    // It takes the key from another field, and refuses to send this inline.
+    if request.opcode == IBV_WR_SEND_WITH_INV {
+        request.rkey = request.invalidate_rkey;
+        request.send_flags &= !IBV_SEND_INLINE;
     }
 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use nvmeof_transport::Error;
 
+use super::events::Events;
 use super::receive::Ring;
 use super::sys::*;
 use super::{Completion, Domain, Received, created, provided};
@@ -21,7 +22,7 @@ use super::{Completion, Domain, Received, created, provided};
 const LAPS: u64 = 3;
 
 /// The part of a shared receive queue that its queue pairs keep alive.
-pub(super) struct RawSharedQueue {
+pub(crate) struct RawSharedQueue {
     pub(super) raw: NonNull<ibv_srq>,
     pub(super) domain: Arc<Domain>,
 }
@@ -40,8 +41,9 @@ impl Drop for RawSharedQueue {
 
 /// A shared receive queue and its buffers. Time is counted in completed receives.
 pub(crate) struct SharedReceives {
-    pub(super) queue: Arc<RawSharedQueue>,
+    pub(crate) queue: Arc<RawSharedQueue>,
     ring: Ring,
+    events: Events,
     /// When each queue pair left that may have taken a receive with it.
     departures: VecDeque<u64>,
     next_audit: u64,
@@ -52,8 +54,9 @@ impl SharedReceives {
     /// Makes the queue, with all its receives posted.
     pub(crate) fn new(domain: &Arc<Domain>, count: u16, size: usize) -> io::Result<Self> {
         let ring = Ring::new(domain, count, size)?;
-        let mut shape =
-            ibv_srq_init_attr { max_wr: count.into(), max_sge: 1, ..Default::default() };
+        // A lost receive keeps its place in the driver's queue, so that needs places to spare.
+        let max_wr = (2 * usize::from(count)).min(domain.device.max_shared_receives()) as u32;
+        let mut shape = ibv_srq_init_attr { max_wr, max_sge: 1, ..Default::default() };
         // SAFETY: the domain is alive.
         let raw =
             unsafe { (domain.device.library.ibv_create_srq)(domain.raw.as_ptr(), &raw mut shape) };
@@ -61,6 +64,7 @@ impl SharedReceives {
         let mut this = Self {
             queue: Arc::new(RawSharedQueue { raw, domain: Arc::clone(domain) }),
             ring,
+            events: Events::of(&domain.device, raw),
             departures: VecDeque::new(),
             next_audit: 0,
             is_recovering: false,
@@ -71,6 +75,11 @@ impl SharedReceives {
 
     pub(crate) fn len(&self) -> usize {
         self.ring.len()
+    }
+
+    /// Why it is of no more use, if the device has said so.
+    pub(crate) fn failure(&self) -> Option<io::Error> {
+        self.events.failure()
     }
 
     /// Whether half of the receives would be left if one more queue pair joined, and every queue

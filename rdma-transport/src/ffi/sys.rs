@@ -67,6 +67,7 @@ declarations! {
     const IBV_ACCESS_REMOTE_WRITE: u32 = 2;
     const IBV_ACCESS_REMOTE_READ: u32 = 4;
     const IBV_ACCESS_MW_BIND: u32 = 16;
+    const IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
     const IBV_MW_TYPE_2: u32 = 2;
     const IBV_QPT_RC: u32 = 2;
     const IBV_QPS_INIT: u32 = 1;
@@ -78,6 +79,7 @@ declarations! {
     const IBV_WR_LOCAL_INV: u32 = 7;
     const IBV_WR_BIND_MW: u32 = 8;
     const IBV_WR_SEND_WITH_INV: u32 = 9;
+    const IBV_SEND_FENCE: u32 = 1;
     const IBV_SEND_SIGNALED: u32 = 2;
     const IBV_SEND_INLINE: u32 = 8;
     const IBV_WC_SUCCESS: u32 = 0;
@@ -87,7 +89,18 @@ declarations! {
     const IBV_WC_REM_ACCESS_ERR: u32 = 10;
     const IBV_WC_REM_OP_ERR: u32 = 11;
     const IBV_WC_RETRY_EXC_ERR: u32 = 12;
+    const IBV_WC_RNR_RETRY_EXC_ERR: u32 = 13;
     const IBV_WC_WITH_INV: u32 = 8;
+    const IBV_EVENT_CQ_ERR: u32 = 0;
+    const IBV_EVENT_QP_FATAL: u32 = 1;
+    const IBV_EVENT_QP_REQ_ERR: u32 = 2;
+    const IBV_EVENT_QP_ACCESS_ERR: u32 = 3;
+    const IBV_EVENT_DEVICE_FATAL: u32 = 8;
+    const IBV_EVENT_PORT_ACTIVE: u32 = 9;
+    const IBV_EVENT_PORT_ERR: u32 = 10;
+    const IBV_EVENT_SRQ_ERR: u32 = 14;
+    const IBV_EVENT_QP_LAST_WQE_REACHED: u32 = 16;
+    const IBV_EVENT_GID_CHANGE: u32 = 18;
     const RDMA_PS_TCP: u32 = 0x106;
     const RDMA_OPTION_ID: c_int = 0;
     const RDMA_OPTION_ID_TOS: c_int = 0;
@@ -157,6 +170,7 @@ declarations! {
     #[head] struct ibv_mr { _before_lkey: [usize; 4], _handle: u32, lkey: u32, rkey: u32 }
     #[head] struct ibv_mw { _objects: [*mut c_void; 2], rkey: u32 }
     #[head] struct ibv_comp_channel { _context: *mut ibv_context, fd: c_int }
+    #[whole] struct ibv_async_event { element: usize, event_type: u32 }
     #[whole] struct ibv_sge { addr: u64, length: u32, lkey: u32 }
     #[whole] struct ibv_recv_wr {
         wr_id: u64,
@@ -185,7 +199,8 @@ declarations! {
     #[whole] struct ibv_wc {
         wr_id: u64,
         status: u32,
-        _opcode_and_vendor_err: [u32; 2],
+        _opcode: u32,
+        vendor_err: u32,
         byte_len: u32,
         invalidated_rkey: u32,
         qp_num: u32,

@@ -8,17 +8,18 @@ use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::sync::Arc;
 
 use nvme_proto::{CompletionEntry, ControllerId, QueueId, SubmissionEntry};
-use nvmeof_fabrics::rdma::{Accept, Reject, Request};
+use nvmeof_fabrics::rdma::{Accept, Request};
 use nvmeof_transport::host::QueueOptions;
 use nvmeof_transport::{Address, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::queue::Queue;
-use crate::ffi::{CompletionQueue, Id, IdEvent, QueuePair, Receives, Role, Shape};
+use crate::ffi::{CompletionQueue, Id, IdEvent, QueuePair, Receives, Rejection, Role, Shape};
 use crate::manager::{self, HOW_TO_GET_A_DEVICE};
 
 /// Room in the send queue for finished requests that no completion has told of yet.
 const SPARE_SENDS: usize = 32;
+const ATTEMPTS: usize = 3;
 
 pub(crate) async fn connect(
     address: Address,
@@ -28,8 +29,25 @@ pub(crate) async fn connect(
     if options.tls.is_some() {
         return Err(Error::Unsupported("NVMe/RDMA has no TLS; use tcp://".to_owned()));
     }
+    for _ in 0..ATTEMPTS {
+        if let Some(queue) = attempt(address, options, wants_windows).await? {
+            return Ok(queue);
+        }
+    }
+    Err(refused(&Rejection::Stale))
+}
+
+/// Gives `None` if the target had a stale connection, which this attempt has ended.
+async fn attempt(
+    address: Address,
+    options: &QueueOptions,
+    wants_windows: Option<bool>,
+) -> Result<Option<Queue>, Error> {
     let source = source(address, options)?;
     let mut id = manager::new_id(address)?;
+    if let Some(tos) = options.tos {
+        id.set_tos(tos)?;
+    }
     id.resolve_address(source, address.socket()).map_err(|error| match source {
         Some(source) => Error::Down(format!("no RDMA device has {} ({error})", source.ip())),
         None => no_route(error),
@@ -38,17 +56,16 @@ pub(crate) async fn connect(
     id.resolve_route().map_err(no_route)?;
     resolved(&mut id).await?;
     let device = Arc::clone(id.device().ok_or_else(|| no_route(ErrorKind::NotFound.into()))?);
-    manager::check_device(&device).map_err(Error::Unsupported)?;
 
     let depth = options.depth;
     // One receive more than the depth shows up a target that answers too much.
     let receives =
-        depth.checked_add(1).filter(|&count| usize::from(count) <= device.max_requests());
+        depth.checked_add(1).filter(|&count| usize::from(count) <= device.max_receives());
     let receives = receives.ok_or_else(|| {
         Error::Unsupported(format!("{} cannot have a queue of depth {depth}", device.name()))
     })?;
     // A command may bind a window, be sent, and close the window.
-    let sends = (3 * usize::from(depth) + SPARE_SENDS).min(device.max_requests());
+    let sends = (3 * usize::from(depth) + SPARE_SENDS).min(device.max_sends());
     let takes_data = options.id != QueueId::ADMIN && device.can_gather();
     let capsule_data_size = if takes_data { options.capsule_data_size } else { 0 };
     // If this fails, so may a registration, whose error names the limit.
@@ -60,22 +77,29 @@ pub(crate) async fn connect(
     let mut queue_pair = QueuePair::new(
         id,
         &domain,
-        &completions,
-        &Shape {
+        &completions.shared,
+        Shape {
             sends,
             message_size: SubmissionEntry::SIZE,
             gathers: capsule_data_size > 0,
             receives: Receives::Own { count: receives, size: CompletionEntry::SIZE },
             mappings: depth,
-            windows: wants_windows.unwrap_or(!device.is_soft_roce()) && device.has_windows(),
+            windows: wants_windows.unwrap_or(!device.is_soft_roce()),
         },
     )?;
 
     let mut request = Request::new(options.id, depth.into(), depth);
     request.controller_id = options.controller.unwrap_or(ControllerId(0));
-    queue_pair.connect(&request.emit(), device.max_reads_answered(), 0)?;
-    accepted(&mut queue_pair).await?;
-    Ok(Queue::new(queue_pair, completions, depth, capsule_data_size))
+    queue_pair.connect(&request.emit(), device.max_reads_answered(), 0).map_err(|error| {
+        // siw learns of this within the call.
+        let is_refused = error.kind() == ErrorKind::ConnectionRefused;
+        if is_refused { refused(&Rejection::NoListener) } else { Error::Io(error) }
+    })?;
+    match rejection(&mut queue_pair).await? {
+        None => Ok(Some(Queue::new(queue_pair, completions, depth, capsule_data_size))),
+        Some(Rejection::Stale) => Ok(None),
+        Some(rejection) => Err(refused(&rejection)),
+    }
 }
 
 /// RDMA CM cannot bind to an interface, so one of the interface's addresses stands for it.
@@ -124,21 +148,16 @@ async fn resolved(id: &mut Id) -> Result<(), Error> {
     }
 }
 
-async fn accepted(queue_pair: &mut QueuePair) -> Result<(), Error> {
+/// Waits for the target's answer, which is `None` if it accepts.
+async fn rejection(queue_pair: &mut QueuePair) -> Result<Option<Rejection>, Error> {
     loop {
         match poll_fn(|cx| queue_pair.poll_event(cx)).await? {
             IdEvent::Established(answer) => {
-                return Accept::parse(&answer).map(drop).map_err(|fault| {
+                return Accept::parse(&answer).map(|_| None).map_err(|fault| {
                     Error::protocol(format!("the target's answer is not NVMe/RDMA: {fault}"))
                 });
             }
-            IdEvent::Rejected(answer) => {
-                let message = match Reject::parse(&answer) {
-                    Some(reason) => format!("the target rejected the connection: {reason}"),
-                    None => "connection refused: no NVMe/RDMA target listens there".to_owned(),
-                };
-                return Err(Error::Io(io::Error::new(ErrorKind::ConnectionRefused, message)));
-            }
+            IdEvent::Rejected(rejection) => return Ok(Some(rejection)),
             IdEvent::Unreachable(error) => {
                 let message = format!("the target does not answer over RDMA: {error}");
                 return Err(Error::Io(io::Error::new(error.kind(), message)));
@@ -146,6 +165,18 @@ async fn accepted(queue_pair: &mut QueuePair) -> Result<(), Error> {
             event => manager::ending(event).map_or(Ok(()), Err)?,
         }
     }
+}
+
+fn refused(rejection: &Rejection) -> Error {
+    let message = match rejection {
+        Rejection::ByTarget(reason) => format!("the target rejected the connection: {reason}"),
+        Rejection::NoListener => "connection refused: no NVMe/RDMA target listens there".to_owned(),
+        Rejection::Stale => "connection refused: the target keeps a stale connection".to_owned(),
+        Rejection::Other(status) => {
+            format!("connection refused by the target's connection manager, with status {status}")
+        }
+    };
+    Error::Io(io::Error::new(ErrorKind::ConnectionRefused, message))
 }
 
 fn no_route(error: io::Error) -> Error {

@@ -22,6 +22,8 @@ pub(super) struct Limits {
     pub(super) depth: u16,
     /// RDMA READs outstanding.
     pub(super) reads: u8,
+    /// Whether we send with Invalidate if the host asks.
+    pub(super) invalidates: bool,
 }
 
 /// Where the data of a command is, until it is fetched or sent.
@@ -109,11 +111,10 @@ impl Link {
         }
     }
 
-    /// Ends the connection at once, so that it takes no more receives.
+    /// Tells the queue that the connection has ended. It keeps no receive from here on.
     #[cold]
     pub(super) fn fail(&mut self, error: Error) {
         self.failure.record(error);
-        self.queue_pair.disconnect();
         self.arrivals.clear();
         self.waker.take().into_iter().for_each(Waker::wake);
     }
@@ -170,7 +171,7 @@ impl Link {
             }
             Location::Host { remote, length, invalidate } => {
                 // If we cannot, the host invalidates the key itself.
-                let invalidate = invalidate && self.queue_pair.device().can_invalidate();
+                let invalidate = invalidate && self.limits.invalidates;
                 command.invalidate = invalidate.then_some(remote.key);
                 command.data = Data::Host { remote, length };
                 length
@@ -217,6 +218,7 @@ impl Link {
             counters.receive_doorbells.add(1);
         }
         let before = self.queue_pair.counts();
+        self.queue_pair.resume();
         // READs go first, since a stream of answers could keep the queue full. There are few.
         while self.reads_in_flight < self.limits.reads
             && self.queue_pair.room() > 0
@@ -230,6 +232,10 @@ impl Link {
         {
             if let Some((buffer, remote)) = data {
                 self.queue_pair.write(buffer, remote)?;
+                if self.queue_pair.room() == 0 {
+                    self.responses.push_front(Response { completion, data: None, invalidate });
+                    break;
+                }
             }
             self.queue_pair.send(completion.as_bytes(), invalidate)?;
             self.unanswered = self.unanswered.saturating_sub(1);

@@ -9,8 +9,10 @@ mod incoming;
 mod link;
 mod memlock;
 mod poll_group;
+mod poller;
 mod port;
 mod queue;
+mod retire;
 mod settings;
 
 pub(crate) use port::Port;

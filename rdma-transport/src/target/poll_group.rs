@@ -3,30 +3,31 @@
 //! It is made for the first queue and released with the last, so a device that serves nobody holds
 //! nothing of ours.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::io;
+use std::mem::take;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 
 use nvme_proto::CompletionEntry;
 use nvmeof_transport::{Error, Pool, Worker};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell, mpsc, watch};
+use tokio::task::spawn_local;
 
 use super::capsule::CAPSULE_SIZE;
 use super::link::{Limits, Link};
+use super::memlock::{Charge, QueueBudget};
+use super::poller::{SharedCq, State};
+use super::retire::{self, Departure};
 use super::settings::{PortSettings, Settings};
 use crate::ffi::{
     CompletionQueue, Device, Domain, Id, QueuePair, Receives, Role, Shape, SharedReceives,
 };
 use crate::manager;
 use crate::statistics::Counters;
-
-/// Room in a send queue for finished requests that no completion has told of yet.
-const SPARE_SENDS: usize = 32;
 
 /// The groups of one worker.
 type PollGroups = RefCell<Vec<Weak<PollGroup>>>;
@@ -36,41 +37,28 @@ pub(super) struct PollGroup {
     state: OnceCell<RefCell<State>>,
     counters: Arc<Counters>,
     fabric: Settings,
-    device: Arc<Device>,
+    pub(super) device: Arc<Device>,
     pool: Pool,
+    /// Held while a queue joins.
+    joining: Mutex<()>,
+    /// What its queues share has failed, so new ones start another group.
+    is_broken: Cell<bool>,
 }
 
-struct State {
-    /// By queue pair number.
-    links: BTreeMap<u32, Rc<RefCell<Link>>>,
-    /// The links whose arrivals may hold receives.
-    listed: Vec<u32>,
-    /// Not every device can resize a completion queue, so a full one gets a neighbour.
-    cqs: Vec<SharedCq>,
-    shared: Option<SharedReceives>,
-    domain: Arc<Domain>,
-    cq_size: usize,
-    task: Waker,
-}
-
-struct SharedCq {
-    completions: CompletionQueue,
-    /// Entries that no work request could need. An overflow would end all its connections.
-    unclaimed: usize,
-}
-
-/// A link's place in a group. Dropping it destroys the queue pair.
+/// A link's place in a group. Dropping it ends the connection.
 pub(super) struct Attachment {
     link: Rc<RefCell<Link>>,
     /// Dropped after `link`.
-    membership: Membership,
+    membership: Rc<Membership>,
 }
 
-struct Membership {
-    group: Rc<PollGroup>,
+/// What a queue pair takes of its group, until it has been destroyed.
+pub(super) struct Membership {
+    pub(super) group: Rc<PollGroup>,
     cq: usize,
     claim: usize,
     shares_receives: bool,
+    _charge: Charge,
 }
 
 impl PollGroup {
@@ -80,14 +68,16 @@ impl PollGroup {
         device: &Arc<Device>,
         pool: &Pool,
         port: &PortSettings,
+        budget: &QueueBudget,
     ) -> io::Result<Rc<Self>> {
         let groups = worker.local(PollGroups::default);
         groups.borrow_mut().retain(|group| group.strong_count() > 0);
         let known = groups.borrow().iter().filter_map(Weak::upgrade).find(|group| {
             Arc::ptr_eq(&group.device, device)
                 && Arc::ptr_eq(&group.fabric.counters, &port.fabric.counters)
-                && group.fabric.avoids_shared_receives == port.fabric.avoids_shared_receives
+                && group.fabric.shared_receives == port.fabric.shared_receives
                 && group.pool == *pool
+                && !group.is_broken.get()
         });
         let group = known.unwrap_or_else(|| {
             let group = Rc::new(Self {
@@ -96,54 +86,135 @@ impl PollGroup {
                 fabric: port.fabric.clone(),
                 device: Arc::clone(device),
                 pool: pool.clone(),
+                joining: Mutex::new(()),
+                is_broken: Cell::new(false),
             });
             groups.borrow_mut().push(Rc::downgrade(&group));
             group
         });
-        let start = || async {
-            let domain = match port.has_worker {
-                true => manager::new_domain(device, Some(pool), Role::Target).await?,
-                false => port.fabric.common_domain(device, pool).await?,
-            };
-            let state = State::new(domain, port);
-            worker.spawn_poller(run(Rc::downgrade(&group), worker.clone()));
-            Ok::<_, io::Error>(RefCell::new(state))
-        };
-        group.state.get_or_try_init(start).await?;
+        group.state.get_or_try_init(|| group.start(worker, port, budget)).await?;
         Ok(group)
     }
 
-    /// Gives `id` a queue pair whose receives are posted.
-    pub(super) fn attach(this: &Rc<Self>, id: Id, limits: Limits) -> io::Result<Attachment> {
-        let state = &mut *this.state().borrow_mut();
-        let sends = (2 * usize::from(limits.depth) + SPARE_SENDS).min(this.device.max_requests());
-        let shares_receives = state.shared.as_ref().is_some_and(SharedReceives::has_room);
+    async fn start(
+        self: &Rc<Self>,
+        worker: &Worker,
+        port: &PortSettings,
+        budget: &QueueBudget,
+    ) -> io::Result<RefCell<State>> {
+        let Self { device, pool, .. } = &**self;
+        let failures = device.failures();
+        let domain = match (device.is_iwarp(), port.has_worker) {
+            (true, _) => None,
+            (_, true) => Some(manager::new_domain(device, Some(pool), Role::Target).await?),
+            (_, false) => Some(port.fabric.common_domain(device, pool).await?),
+        };
+        // A queue that is alone gets receives and a completion queue of just its own size.
+        let count = if port.has_worker { budget.shared_receives } else { 0 };
+        let mut shared = None;
+        if let Some(domain) = domain.clone().filter(|_| count > 0) {
+            let made =
+                device.control.run(move || SharedReceives::new(&domain, count, CAPSULE_SIZE));
+            let explain =
+                |error: &_| tracing::debug!(%error, "each RDMA queue gets its own receives");
+            shared = made.await.inspect_err(explain).ok();
+        }
+        let (departures, departed) = mpsc::unbounded_channel();
+        worker.spawn_poller(run(Rc::downgrade(self), worker.clone()));
+        let watching = watch_failures(Rc::downgrade(self), failures);
+        spawn_local(async {
+            tokio::select! { () = retire::run(departed) => {}, () = watching => {} }
+        });
+        Ok(RefCell::new(State {
+            links: BTreeMap::new(),
+            listed: Vec::new(),
+            cqs: Vec::new(),
+            shared,
+            domain,
+            // Drivers add one entry and round up to a power of two.
+            cq_size: (8 * usize::from(count)).next_power_of_two() - 1,
+            task: Waker::noop().clone(),
+            departures,
+        }))
+    }
+
+    /// Gives `id` a queue pair that is ready to be accepted.
+    pub(super) async fn attach(
+        this: &Rc<Self>,
+        id: Id,
+        limits: Limits,
+        budget: &QueueBudget,
+        tos: Option<u8>,
+    ) -> io::Result<Attachment> {
+        let _turn = this.joining.lock().await;
+        let (domain, shared) = {
+            let State { domain, shared, .. } = &*this.state().borrow();
+            let shared = shared.as_ref().filter(|shared| shared.has_room());
+            (domain.clone(), shared.map(|shared| Arc::clone(&shared.queue)))
+        };
+        let (sends, shares_receives) = (budget.sends(limits.depth), shared.is_some());
         // One more than the depth, so that a host that exceeds it is seen to.
-        let own_receives = limits.depth + 1;
-        let claim = sends + if shares_receives { 0 } else { own_receives.into() };
-        let cq = state.cq_with_room(claim)?;
+        let count = if shares_receives { 0 } else { limits.depth + 1 };
+        let claim = sends + usize::from(count);
+        let cq = this.claim_completions(claim).await?;
+        let _charge = budget.charge(&this.device, limits.depth, count);
+        let membership = Membership { group: Rc::clone(this), cq, claim, shares_receives, _charge };
         let shape = Shape {
             sends,
             message_size: CompletionEntry::SIZE,
             gathers: false,
-            receives: match &state.shared {
-                Some(shared) if shares_receives => Receives::Shared(shared),
-                _ => Receives::Own { count: own_receives, size: CAPSULE_SIZE },
-            },
+            receives: shared.map_or(Receives::Own { count, size: CAPSULE_SIZE }, Receives::Shared),
             mappings: 0,
             windows: false,
         };
-        let queue_pair = QueuePair::new(id, &state.domain, &state.cqs[cq].completions, &shape)?;
-        state.cqs[cq].unclaimed -= claim;
+        let completions = Arc::clone(&this.state().borrow().cqs[cq].completions.shared);
+        let device = Arc::clone(&this.device);
+        let create = move || {
+            let domain = domain.map_or_else(|| Domain::new(device, None, Role::Target), Ok)?;
+            let mut queue_pair = QueuePair::new(id, &domain, &completions, shape)?;
+            queue_pair.make_ready(limits.reads, tos).map(|()| queue_pair)
+        };
+        let queue_pair = this.device.control.run(create).await?;
+        // An earlier queue pair of the same number may have left completions.
+        this.drain();
         let number = queue_pair.number();
         let link = Rc::new(RefCell::new(Link::new(queue_pair, limits)));
-        state.links.insert(number, Rc::clone(&link));
-        // The CQ may be new, and not armed.
+        this.state().borrow_mut().links.insert(number, Rc::clone(&link));
+        Ok(Attachment { link, membership: Rc::new(membership) })
+    }
+
+    /// Sets `claim` entries of a completion queue aside, and says of which.
+    async fn claim_completions(&self, claim: usize) -> io::Result<usize> {
+        let (shared, size) = {
+            let State { cqs, shared, cq_size, .. } = &mut *self.state().borrow_mut();
+            if let Some(cq) = cqs.iter().position(|cq| cq.unclaimed >= claim) {
+                cqs[cq].unclaimed -= claim;
+                return Ok(cq);
+            }
+            // Any CQ might get the completions of all the shared receives.
+            let shared = shared.as_ref().map_or(0, SharedReceives::len);
+            (shared, (*cq_size).min(self.device.max_completions()).max(shared + claim))
+        };
+        let (device, vector) = (Arc::clone(&self.device), self.device.next_vector());
+        let create = move || CompletionQueue::new(&device, size, vector);
+        let completions = self.device.control.run(create).await?;
+        let cqs = &mut self.state().borrow_mut().cqs;
+        cqs.push(SharedCq { completions, unclaimed: size - shared - claim });
+        Ok(cqs.len() - 1)
+    }
+
+    /// Collects what has completed, and has the poller follow up. That meets any error again.
+    pub(super) fn drain(&self) {
+        let state = &mut *self.state().borrow_mut();
+        _ = state.drain(&self.counters);
         state.task.wake_by_ref();
-        Ok(Attachment {
-            link,
-            membership: Membership { group: Rc::clone(this), cq, claim, shares_receives },
-        })
+    }
+
+    fn fail(&self, error: &io::Error) {
+        self.is_broken.set(true);
+        for link in self.state().borrow().links.values() {
+            link.borrow_mut().fail(Error::Io(io::Error::new(error.kind(), error.to_string())));
+        }
     }
 
     fn state(&self) -> &RefCell<State> {
@@ -151,139 +222,47 @@ impl PollGroup {
     }
 }
 
+impl Drop for PollGroup {
+    fn drop(&mut self) {
+        if let Some(State { cqs, shared, domain, task, .. }) =
+            self.state.get_mut().map(RefCell::get_mut)
+        {
+            self.device.control.destroy((take(cqs), take(shared), take(domain)));
+            task.wake_by_ref();
+        }
+    }
+}
+
+/// Ends the connections that the device says have failed. One that shares its receives and has no
+/// request posted gets no completion to tell it.
+async fn watch_failures(group: Weak<PollGroup>, mut failures: watch::Receiver<()>) {
+    while failures.changed().await.is_ok()
+        && let Some(group) = group.upgrade()
+    {
+        // A completion names the cause better.
+        group.drain();
+        let State { links, cqs, shared, .. } = &*group.state().borrow();
+        let of_cq = cqs.iter().find_map(|cq| cq.completions.failure());
+        if let Some(error) = of_cq.or_else(|| shared.as_ref()?.failure()) {
+            group.fail(&error);
+        }
+        for mut link in links.values().map(|link| link.borrow_mut()) {
+            if let Some(error) = link.queue_pair.failure() {
+                link.fail(Error::Io(error));
+            }
+        }
+    }
+}
+
 /// The group's poller. It ends when the group is dropped.
 async fn run(group: Weak<PollGroup>, worker: Worker) {
     poll_fn(|cx| {
         let Some(group) = group.upgrade() else { return Poll::Ready(()) };
-        let state = &mut *group.state().borrow_mut();
-        state.task.clone_from(cx.waker());
-        if let Err(error) = state.poll(cx, &worker, &group.counters) {
-            for link in state.links.values() {
-                link.borrow_mut().fail(Error::Io(io::Error::new(error.kind(), error.to_string())));
-            }
-        }
+        let polled = group.state().borrow_mut().poll(cx, &worker, &group.counters);
+        polled.unwrap_or_else(|error| group.fail(&error));
         Poll::Pending
     })
     .await;
-}
-
-impl State {
-    fn new(domain: Arc<Domain>, port: &PortSettings) -> Self {
-        let device = domain.device();
-        // A queue that is alone gets receives and a completion queue of just its own size.
-        let allowed = if port.has_worker { port.memlock.shared_receives } else { 0 };
-        let possible = device.max_shared_receives().min(device.max_completions() / 2);
-        let count = allowed.min(possible.try_into().unwrap_or(u16::MAX));
-        let shares = count > 0 && !port.fabric.avoids_shared_receives;
-        let shared = shares.then(|| SharedReceives::new(&domain, count, CAPSULE_SIZE));
-        let shared = shared.transpose().unwrap_or_else(|error| {
-            tracing::debug!(%error, "each RDMA queue gets its own receives");
-            None
-        });
-        Self {
-            links: BTreeMap::new(),
-            listed: Vec::new(),
-            cqs: Vec::new(),
-            shared,
-            // Drivers add one entry and round up to a power of two.
-            cq_size: (8 * usize::from(allowed)).next_power_of_two() - 1,
-            domain,
-            task: Waker::noop().clone(),
-        }
-    }
-
-    fn cq_with_room(&mut self, claim: usize) -> io::Result<usize> {
-        static CQS_MADE: AtomicUsize = AtomicUsize::new(0);
-        if let Some(cq) = self.cqs.iter().position(|cq| cq.unclaimed >= claim) {
-            return Ok(cq);
-        }
-        // Any CQ might get the completions of all the shared receives.
-        let shared = self.shared.as_ref().map_or(0, SharedReceives::len);
-        let device = self.domain.device();
-        let size = self.cq_size.min(device.max_completions()).max(shared + claim);
-        let completions = CompletionQueue::new(device, size, CQS_MADE.fetch_add(1, Relaxed))?;
-        self.cqs.push(SharedCq { completions, unclaimed: size - shared });
-        Ok(self.cqs.len() - 1)
-    }
-
-    /// Polls, and arranges for the next time: after the worker's other tasks, or after a sleep.
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        worker: &Worker,
-        counters: &Counters,
-    ) -> io::Result<()> {
-        self.give_receives_back(counters)?;
-        loop {
-            if self.drain(counters)? {
-                cx.waker().wake_by_ref();
-                return Ok(());
-            }
-            if worker.is_busy_polling() {
-                return Ok(());
-            }
-            let mut is_asleep = true;
-            for cq in &mut self.cqs {
-                is_asleep &= cq.completions.poll_sleep(cx)?.is_pending();
-            }
-            if is_asleep {
-                counters.sleeps.add(1);
-                return Ok(());
-            }
-        }
-    }
-
-    /// The queues that the last poll woke have had their round, and keep no receive any longer.
-    fn give_receives_back(&mut self, counters: &Counters) -> io::Result<()> {
-        for number in self.listed.drain(..) {
-            if let Some(link) = self.links.get(&number) {
-                let mut link = link.borrow_mut();
-                link.is_listed = false;
-                link.set_arrivals_aside();
-            }
-        }
-        if let Some(shared) = &mut self.shared {
-            counters.receive_doorbells.add(shared.post()?.into());
-        }
-        Ok(())
-    }
-
-    /// Hands every completion to its link, and says whether there was any.
-    fn drain(&mut self, counters: &Counters) -> io::Result<bool> {
-        let mut found = false;
-        for cq in &mut self.cqs {
-            found |= cq.completions.drain(|completion| {
-                let number = completion.queue_pair();
-                let link = self.links.get(&number).map(|link| link.borrow_mut());
-                match (&mut self.shared, link) {
-                    (Some(shared), link) if shared.issued(&completion) => {
-                        let capsule = shared.complete(completion);
-                        let Some(mut link) = link else { return };
-                        link.receive(capsule, counters);
-                        if !std::mem::replace(&mut link.is_listed, true) {
-                            self.listed.push(number);
-                        }
-                    }
-                    (_, Some(mut link)) => link.complete(completion, counters),
-                    (_, None) => {}
-                }
-            })?;
-        }
-        if found && let Some(shared) = &mut self.shared {
-            match shared.audit() {
-                Ok(recovered) => counters.recovered_receives.add(recovered as u64),
-                // It tries again later, and meanwhile new queues bring their own receives.
-                Err(error) => tracing::debug!(%error, "cannot recover lost RDMA receives"),
-            }
-        }
-        Ok(found)
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        self.task.wake_by_ref();
-    }
 }
 
 impl Attachment {
@@ -299,27 +278,28 @@ impl Attachment {
 }
 
 impl Drop for Attachment {
-    /// Some drivers discard the completions of a queue pair that is destroyed, so they are
-    /// collected first.
     fn drop(&mut self) {
-        let state = &mut *self.membership.group.state().borrow_mut();
-        let mut link = self.link.borrow_mut();
-        link.fail(Error::Closed);
-        state.links.remove(&link.queue_pair.number());
-        // The task meets the same error on its next poll.
-        _ = state.drain(self.counters());
+        let departures = {
+            let (state, mut link) =
+                (&mut *self.membership.group.state().borrow_mut(), self.link.borrow_mut());
+            link.fail(Error::Closed);
+            state.links.remove(&link.queue_pair.number());
+            state.departures.clone()
+        };
+        // If the worker's tasks have ended, the queue pair is destroyed with these fields.
+        let (link, membership) = (Rc::clone(&self.link), Rc::clone(&self.membership));
+        _ = departures.send(Departure { link, membership });
     }
 }
 
 impl Drop for Membership {
-    /// Other drivers leave them, and they must be gone before the pair's number is used again.
+    /// Some drivers leave the completions of a queue pair that is destroyed, and those need room.
     fn drop(&mut self) {
+        self.group.drain();
         let state = &mut *self.group.state().borrow_mut();
-        _ = state.drain(&self.group.counters);
         state.cqs[self.cq].unclaimed += self.claim;
         if let Some(shared) = state.shared.as_mut().filter(|_| self.shares_receives) {
             shared.note_departure();
         }
-        state.task.wake_by_ref();
     }
 }

@@ -1,6 +1,5 @@
 //! A listening port.
 
-use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
@@ -10,8 +9,10 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use nvmeof_discovery::{AddressSubtype, RdmaProvider};
+use nvmeof_fabrics::rdma::Reject;
 use nvmeof_transport::target::{self, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
+use tokio::sync::watch;
 
 use super::incoming::Incoming;
 use super::memlock::MemlockShare;
@@ -24,6 +25,8 @@ pub(crate) struct Port {
     /// A wildcard listener is not told when a device is removed, which the kernel may wait for us
     /// to close. So it keeps an id bound to each device that it has served.
     device_watchers: Vec<Id>,
+    /// Those of the device that it is bound to.
+    gid_changes: Option<watch::Receiver<()>>,
     address: Address,
     provider: RdmaProvider,
     settings: PortSettings,
@@ -50,14 +53,17 @@ impl Port {
         if id.device().is_none() && !socket.ip().is_unspecified() {
             return Err(no_device());
         }
-        // The port is only down: other ports go on, and some cards can be switched to RoCE.
-        id.device().map_or(Ok(()), |it| manager::check_device(it)).map_err(Error::Down)?;
+        let gid_changes = id.device().map(|device| device.gid_changes());
+        if id.device().is_some_and(|device| device.is_iwarp()) {
+            check_tcp_port(id.local())?;
+        }
         id.listen()?;
         Ok(Self {
             address: Address::new(address.transport(), with_port(socket, id.local().port())),
             provider: provider(&id),
             id,
             device_watchers: Vec::new(),
+            gid_changes,
             last_warning: None,
             settings: PortSettings {
                 fabric: fabric.clone(),
@@ -69,6 +75,31 @@ impl Port {
         })
     }
 
+    async fn next_event(&mut self) -> io::Result<IdEvent> {
+        loop {
+            let mut gid_changes = self.gid_changes.clone();
+            tokio::select! {
+                biased;
+                event = poll_fn(|cx| self.poll_event(cx)) => return event,
+                Some(()) = async { gid_changes.as_mut()?.changed().await.ok() } => {}
+            }
+            self.gid_changes = gid_changes;
+            if self.has_moved() {
+                return Ok(IdEvent::AddressMoved);
+            }
+        }
+    }
+
+    /// Whether the address has left our device. The connection manager does not say so when a bond
+    /// fails over and keeps its MAC address.
+    fn has_moved(&self) -> bool {
+        let socket = with_port(self.address.socket(), 0);
+        manager::new_id(self.address).is_ok_and(|spare| match spare.bind(socket) {
+            Ok(spare) => spare.device().map(Arc::as_ptr) != self.id.device().map(Arc::as_ptr),
+            Err(error) => matches!(bind_error(error), Error::Down(_)),
+        })
+    }
+
     fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<IdEvent>> {
         // All that a bound id can hear is that its device or address has gone.
         self.device_watchers
@@ -77,7 +108,7 @@ impl Port {
     }
 
     /// Logs one rejection a second, since a peer can cause any number.
-    fn warn_of_rejection(&mut self, peer: SocketAddr, reason: impl Display) {
+    fn warn_of_rejection(&mut self, peer: SocketAddr, reason: Reject) {
         if self.last_warning.is_none_or(|last| last.elapsed() >= Duration::from_secs(1)) {
             self.last_warning = Some(Instant::now());
             tracing::warn!("refused {peer} on {}: {reason}", self.address);
@@ -112,18 +143,14 @@ impl Listener for Port {
 
     async fn accept(&mut self) -> Result<Box<dyn target::Incoming>, Error> {
         loop {
-            match poll_fn(|cx| self.poll_event(cx)).await? {
+            match self.next_event().await? {
                 IdEvent::Request(request) => {
                     let request = request?;
                     self.watch_device_of(&request.id);
                     let peer = request.id.peer();
-                    // A wildcard listens on every device. Dropping a request rejects it.
-                    match request.id.device().map_or(Ok(()), |it| manager::check_device(it)) {
-                        Ok(()) => match Incoming::screen(request, &self.settings) {
-                            Ok(incoming) => return Ok(Box::new(incoming)),
-                            Err(reason) => self.warn_of_rejection(peer, reason),
-                        },
-                        Err(cause) => self.warn_of_rejection(peer, cause),
+                    match Incoming::screen(request, &self.settings) {
+                        Ok(incoming) => return Ok(Box::new(incoming)),
+                        Err(reason) => self.warn_of_rejection(peer, reason),
                     }
                     tokio::task::coop::consume_budget().await;
                 }
@@ -136,6 +163,17 @@ impl Listener for Port {
 fn with_port(mut socket: SocketAddr, port: u16) -> SocketAddr {
     socket.set_port(port);
     socket
+}
+
+/// iWARP runs over TCP, and a card would take the traffic of whoever has the TCP port.
+fn check_tcp_port(socket: SocketAddr) -> Result<(), Error> {
+    match std::net::TcpListener::bind(socket) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => Err(Error::Io(io::Error::new(
+            error.kind(),
+            "iWARP runs over TCP, and this TCP port is in use; give tcp:// and rdma:// different ports",
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn no_device() -> Error {
@@ -157,6 +195,7 @@ fn bind_error(error: io::Error) -> Error {
 fn provider(id: &Id) -> RdmaProvider {
     match id.device() {
         None => RdmaProvider::UNSPECIFIED,
+        Some(device) if device.is_iwarp() => RdmaProvider::IWARP,
         Some(device) => {
             let port =
                 format!("/sys/class/infiniband/{}/ports/{}", device.name(), id.device_port());

@@ -29,7 +29,7 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn link(&self) -> &RefCell<Link> {
+    fn link(&self) -> &RefCell<Link> {
         self.attachment.link()
     }
 
@@ -45,7 +45,8 @@ impl Queue {
         if let Err(error) = link.post(is_last, self.attachment.counters()) {
             link.fail(Error::Io(error));
         }
-        let waits = !link.responses.is_empty() || !link.fetches.is_empty();
+        let waits =
+            !link.responses.is_empty() || !link.fetches.is_empty() || link.queue_pair.is_midway();
         link.awaits_sends = waits || is_last && !link.queue_pair.is_idle();
         if link.awaits_sends {
             return wait(link, cx).map(Err);

@@ -15,7 +15,8 @@ use crate::statistics::AllCounters;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub(crate) counters: Arc<AllCounters>,
-    pub(crate) avoids_shared_receives: bool,
+    pub(crate) shared_receives: Option<u16>,
+    pub(crate) avoids_invalidation: bool,
     common_domains: Arc<Mutex<Vec<Weak<Domain>>>>,
 }
 

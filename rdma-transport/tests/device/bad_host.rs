@@ -111,7 +111,7 @@ fn a_host_that_exceeds_its_depth_is_ended() {
 #[ignore = "needs an RDMA device"]
 fn waiting_writes_use_up_no_shared_receives() {
     run(async {
-        let fabric = Rdma::default();
+        let fabric = Rdma::default().with_shared_receives(1024);
         let server = Server::start(&fabric, address()).await;
         let mut hoarders = Vec::new();
         // Either half sends more than the 1024 receives: to a target that takes the commands but
@@ -132,7 +132,7 @@ fn waiting_writes_use_up_no_shared_receives() {
 #[ignore = "needs an RDMA device"]
 fn a_receive_that_a_dying_host_took_comes_back() {
     run(async {
-        let fabric = Rdma::default();
+        let fabric = Rdma::default().with_shared_receives(1024);
         let server = Server::start(&fabric, address()).await;
         let mut bystander = Client::connect(server.address, 64).await;
         for _ in 0..3 {
@@ -155,15 +155,19 @@ fn a_receive_that_a_dying_host_took_comes_back() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn a_key_is_invalidated_only_when_the_host_asks() {
+fn a_key_is_invalidated_only_when_the_host_asks_and_the_setting_allows() {
     run(async {
-        let server = Server::start(&Rdma::default(), address()).await;
-        let (mut host, _) =
-            RawPeer::try_host(server.address, &request(8).emit(), (4, 0), true).await.unwrap();
-        let window = host.queue_pair.map(0, Buffer::zeroed(512), Access::Write).unwrap();
-        for asks in [false, true] {
-            host.send_keyed(Opcode::READ, window, 512, asks);
-            assert_eq!(host.receive().await.unwrap().invalidated(), asks.then_some(window.key));
+        for is_enabled in [true, false] {
+            let fabric = Rdma::default().with_send_with_invalidate(is_enabled);
+            let server = Server::start(&fabric, address()).await;
+            let (mut host, _) =
+                RawPeer::try_host(server.address, &request(8).emit(), (4, 0), true).await.unwrap();
+            let window = host.queue_pair.map(0, Buffer::zeroed(512), Access::Write).unwrap();
+            for asks in [false, true] {
+                host.send_keyed(Opcode::READ, window, 512, asks);
+                let expected = (asks && is_enabled).then_some(window.key);
+                assert_eq!(host.receive().await.unwrap().invalidated(), expected);
+            }
         }
     });
 }

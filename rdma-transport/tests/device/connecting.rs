@@ -9,7 +9,7 @@ use nvmeof_transport::target::{Fabric, ListenOptions};
 use zerocopy::IntoBytes;
 
 use crate::client::{Client, command};
-use crate::machine::{address, our_objects, run};
+use crate::machine::{address, eventually, our_objects, run};
 use crate::raw_peer::{RawPeer, request};
 use crate::server::Server;
 
@@ -35,7 +35,7 @@ fn bad_requests_get_their_reject_code() {
             (&request(32).emit(), 0, Reject::INVALID_IRD),
         ] {
             let outcome = RawPeer::try_host(server.address, data, (reads, 0), false).await;
-            assert_eq!(outcome.err(), Some(Some(code)));
+            assert_eq!(outcome.err(), Some(code));
         }
         let error = Client::try_connect(&Rdma::default(), server.address, 257).await.err().unwrap();
         assert!(error.to_string().ends_with("invalid host send queue size"), "{error}");
@@ -53,7 +53,7 @@ fn a_dropped_request_is_rejected_for_lack_of_resources() {
         let (address, data) = (port.address(), request(32).emit());
         let refuse = async { drop(port.accept().await.unwrap()) };
         let (outcome, ()) = tokio::join!(RawPeer::try_host(address, &data, (4, 0), false), refuse);
-        assert_eq!(outcome.err(), Some(Some(Reject::NO_RESOURCES)));
+        assert_eq!(outcome.err(), Some(Reject::NO_RESOURCES));
 
         let taken = Rdma::default().listen(address, &options).await.err().unwrap();
         assert!(
@@ -102,7 +102,7 @@ fn an_accepted_queue_pair_has_the_tos_and_allows_no_remote_access() {
 #[ignore = "needs an RDMA device"]
 fn a_port_whose_hosts_have_left_holds_nothing() {
     run(async {
-        let server = Server::start(&Rdma::default(), address()).await;
+        let server = Server::start(&Rdma::default().with_shared_receives(1024), address()).await;
         let mut first = Client::connect(server.address, 256).await;
         let mut others = Vec::new();
         // More than one completion queue has room for.
@@ -118,7 +118,7 @@ fn a_port_whose_hosts_have_left_holds_nothing() {
         for _ in 0..16 {
             assert!(matches!(server.next_ending().await, Error::Closed));
         }
-        assert_eq!(our_objects(&["qp", "cq", "srq", "mr"]), [""; 0]);
+        eventually(|| our_objects(&["qp", "cq", "srq", "mr"]).is_empty().then_some(())).await;
         assert_eq!(our_objects(&["cm_id"]).len(), 1);
     });
 }

@@ -38,7 +38,9 @@ fn a_host_that_vanishes_mid_transfer_leaks_nothing() {
                 host.success().await;
             }
             drop(host);
-            assert!(matches!(server.next_ending().await, Error::Closed | Error::Reset));
+            let error = server.next_ending().await;
+            let is_unanswered = error.to_string().contains("stopped acknowledging");
+            assert!(matches!(error, Error::Closed) || is_unanswered, "{error:?}");
             server.all_buffers_come_back().await;
             bystander.check().await;
         }

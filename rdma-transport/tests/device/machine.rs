@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvmeof_fabrics::TransportType;
 use nvmeof_transport::Address;
@@ -17,7 +17,12 @@ pub(crate) fn run(test: impl Future<Output = ()>) {
     let limited = async { tokio::time::timeout(Duration::from_secs(60), test).await };
     LocalSet::new().block_on(&runtime, limited).expect("the test ends within a minute");
     drop(runtime);
-    assert_eq!(our_objects(&["cm_id", "qp", "cq", "srq", "mr", "pd"]), [""; 0]);
+    // The device's thread may still be destroying some.
+    let left = || our_objects(&["cm_id", "qp", "cq", "srq", "mr", "pd"]);
+    let deadline = Instant::now() + Duration::from_secs(20);
+    while !left().is_empty() {
+        assert!(Instant::now() < deadline, "left behind: {:#?}", left());
+    }
 }
 
 /// The lines of `rdma resource` about objects of some kinds that are not the kernel's.

@@ -17,6 +17,7 @@ mod faults;
 mod iwarp;
 mod load;
 mod machine;
+mod mpa_peer;
 mod raw_peer;
 mod server;
 mod whole_stack;

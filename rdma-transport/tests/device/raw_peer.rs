@@ -11,8 +11,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::client::command;
 use crate::ffi::{
-    CompletionQueue, Domain, Id, IdEvent, Library, QueuePair, Received, Receives, Remote, Role,
-    Shape,
+    CompletionQueue, Domain, Id, IdEvent, Library, QueuePair, Received, Receives, Rejection,
+    Remote, Role, Shape,
 };
 use crate::machine::{self, eventually};
 
@@ -34,7 +34,7 @@ impl RawPeer {
         let receives = Receives::Own { count: 8, size: 64 };
         let shape =
             Shape { sends: 300, message_size: 64, gathers: true, receives, mappings: 1, windows };
-        let queue_pair = QueuePair::new(id, &domain, &completions, &shape).unwrap();
+        let queue_pair = QueuePair::new(id, &domain, &completions.shared, shape).unwrap();
         Self { queue_pair, completions, inbox: VecDeque::new() }
     }
 
@@ -44,7 +44,7 @@ impl RawPeer {
         private_data: &[u8],
         (answered, issued): (u8, u8),
         windows: bool,
-    ) -> Result<(Self, Accept), Option<Reject>> {
+    ) -> Result<(Self, Accept), Reject> {
         let mut id = Id::new(Library::get().unwrap()).unwrap();
         id.resolve_address(None, address.socket()).unwrap();
         assert!(matches!(poll_fn(|cx| id.poll_event(cx)).await, Ok(IdEvent::Resolved)));
@@ -54,7 +54,7 @@ impl RawPeer {
         host.queue_pair.connect(private_data, answered, issued).unwrap();
         match poll_fn(|cx| host.queue_pair.poll_event(cx)).await.unwrap() {
             IdEvent::Established(data) => Ok((host, Accept::parse(&data).unwrap())),
-            IdEvent::Rejected(data) => Err(Reject::parse(&data)),
+            IdEvent::Rejected(Rejection::ByTarget(reason)) => Err(reason),
             _ => panic!("the target neither accepts nor rejects"),
         }
     }
@@ -76,7 +76,8 @@ impl RawPeer {
             panic!("a listener hears only requests");
         };
         let mut target = Self::new(request.unwrap().id, Role::Target, false);
-        target.queue_pair.accept(&Accept::new(8).emit(), 1, tos).unwrap();
+        target.queue_pair.make_ready(1, tos).unwrap();
+        target.queue_pair.accept(&Accept::new(8).emit(), 1).unwrap();
         target
     }
 

@@ -1,6 +1,5 @@
 //! The state and the counters of RDMA ports, from sysfs. They count all traffic, not only ours.
 
-mod causes;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +7,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use self::causes::{CAUSES, Cause};
+use nvmeof_rdma::port_counters::{CAUSES, Cause};
+
 use super::exposition::Kind::{Counter, Gauge};
 use super::exposition::{Labels, Page};
 

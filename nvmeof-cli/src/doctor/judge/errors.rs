@@ -1,6 +1,7 @@
 //! Error counters, and files that could not be read.
 
-use crate::doctor::causes::{CAUSES, Cause};
+use nvmeof_rdma::port_counters::{CAUSES, Cause};
+
 use crate::doctor::counters::{CEILINGS, Values};
 use crate::doctor::facts::{Counters, Facts, Path};
 use crate::doctor::finding::Level::{self, Note, Unknown, Warning};

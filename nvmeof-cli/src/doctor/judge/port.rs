@@ -51,11 +51,7 @@ fn judge_state(facts: &Facts, port: &Port, findings: &mut Findings) {
             match port.protocol {
                 Protocol::InfiniBand => topic.ok("active, InfiniBand"),
                 Protocol::Roce => topic.ok("active, RoCE"),
-                Protocol::Iwarp => topic.report(
-                    if is_configured { Failure } else { Note },
-                    "active, but iWARP is refused",
-                    "use tcp://, or switch the card to RoCE",
-                ),
+                Protocol::Iwarp => topic.ok("active, iWARP"),
             }
             if let Some(lid @ 1..) = port.subnet_manager.filter(|_| is_infiniband) {
                 findings.about("subnet-manager", port).ok(format!("set up by the one at LID {lid}"));

@@ -45,12 +45,10 @@ fn how_to_add_device(family: Family, slot: &str) -> String {
     let is_roce_off =
         format!(", and `devlink dev param show pci/{slot} name enable_roce` whether RoCE is off");
     let (log, more) = match family.driver {
-        _ if family.has_only_iwarp() => {
-            return format!("use tcp://; with {module} it would have only iWARP, which is refused");
-        }
         Driver::Mlx4 => ("mlx4", ""),
         Driver::Mlx5 if !family.has_roce => ("mlx5", ""),
         Driver::Mlx5 => ("mlx5", is_roce_off.as_str()),
+        Driver::Irdma if !family.has_roce => ("-w -e i40e -e irdma", ""),
         Driver::Irdma => ("-w -e ice -e irdma", is_roce_off.as_str()),
         Driver::BnxtRe => ("bnxt", "; RDMA may be off in the card's firmware settings"),
         Driver::Cxgb4 => ("cxgb4", ""),

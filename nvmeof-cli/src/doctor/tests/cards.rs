@@ -100,8 +100,8 @@ fn a_card_without_a_device_is_told_its_own_driver() {
         ("0x15b3", "0xa2dc", "BlueField-3", "modprobe mlx5_ib", true),
         ("0x14e4", "0x16d7", "Broadcom", "modprobe bnxt_re", false),
         ("0x8086", "0x159b", "Intel E810", "modprobe irdma", true),
-        ("0x8086", "0x37d2", "Intel X722", "only iWARP", false),
-        ("0x1425", "0x6401", "Chelsio T6", "only iWARP", false),
+        ("0x8086", "0x37d2", "Intel X722", "modprobe irdma", false),
+        ("0x1425", "0x6401", "Chelsio T6", "modprobe iw_cxgb4", false),
     ] {
         let findings = examine(&idle(vendor, id), RDMA);
         assert_says(&findings, Failure, "rdma-device", &[name, module]);

@@ -101,7 +101,7 @@ fn healthy_machines_have_no_faults() {
 fn a_card_that_does_iwarp() {
     let fixture = Fixture::roce();
     fixture.write("sys/class/infiniband/mlx5_0/node_type", "4: RNIC");
-    assert_says(&examine(&fixture, RDMA), Failure, "port", &["iWARP is refused", "tcp://"]);
+    assert_says(&examine(&fixture, RDMA), Level::Ok, "port", &["active, iWARP"]);
 }
 
 #[test]

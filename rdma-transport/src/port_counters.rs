@@ -1,9 +1,9 @@
 //! The names that Linux's drivers give their error counters, and what makes each rise.
-//!
-//! The metrics have the same table, in `nvmeof-admin`. Change both together.
+//! The doctor and the metrics share them.
+#![allow(missing_docs)]
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub enum Cause {
     Damage,
     Flapping,
     Oversize,
@@ -23,7 +23,7 @@ pub(super) enum Cause {
 /// them now and then, so a driver may have two names for one count, or use those of mlx5. Counts
 /// of failed or flushed requests are left out, since every disconnection raises them.
 #[rustfmt::skip]
-pub(super) const CAUSES: [(Cause, &[&str]); 11] = [
+pub const CAUSES: [(Cause, &[&str]); 11] = [
     (Cause::Damage, &[
         // InfiniBand
         "symbol_error", "port_rcv_errors", "port_rcv_remote_physical_errors",
