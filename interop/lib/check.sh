@@ -7,7 +7,7 @@ CHECK_SECONDS=400
 KERNEL=$(uname -r | cut -d. -f1,2)
 
 # usage: record ok|FAIL TEXT
-record() { printf '%-4s %-4s %-19s %s\n' "$1" "$KERNEL" "$SCENARIO" "$2" | tee -a /job/results; }
+record() { printf '%-4s %-4s %-25s %s\n' "$1" "$KERNEL" "$SCENARIO" "$2" | tee -a /job/results; }
 
 # usage: check TITLE COMMAND...
 # Passes if no command in COMMAND fails, it ends in time, and nothing bad is logged meanwhile.

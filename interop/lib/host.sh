@@ -4,10 +4,14 @@
 # Quick to reconnect, and patient with a server that is slow or frozen.
 HOST_OPTIONS=(--reconnect-delay 1 --keep-alive-tmo 30)
 
-# Sets TRANSPORT, and ADDRESS to one that it can use.
+# usage: use_transport tcp|rdma|siw. Sets TRANSPORT, and ADDRESS to one that it can use.
 use_transport() {
-  TRANSPORT=$1 ADDRESS=127.0.0.1
-  if [[ $1 == rdma ]]; then ADDRESS=192.0.2.1 && soft_roce; fi
+  TRANSPORT=${1/siw/rdma} ADDRESS=192.0.2.1
+  case $1 in
+    tcp) ADDRESS=127.0.0.1 ;;
+    rdma) soft_roce ;;
+    siw) soft_iwarp ;;
+  esac
 }
 
 # usage: host_nqn NAME

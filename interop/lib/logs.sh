@@ -5,7 +5,7 @@
 KERNEL_FAULT='WARNING:|BUG:|kernel BUG|Oops|Call Trace|general protection|blocked for more than'
 KERNEL_FAULT+='|segfault|Out of memory'
 # A slow emulated CPU draws warnings about clocks and work queues, so only these sources count.
-STORAGE='nvme|rxe|rdma|infiniband|XFS|EXT4|I/O error'
+STORAGE='nvme|rxe|siw|rdma|infiniband|XFS|EXT4|I/O error'
 TROUBLE='^kern *:(emerg|alert|crit|err|warn)|error|fail|timeout|timed out|reconnect'
 
 # usage: expect_in_kernel_log PATTERN...
@@ -38,10 +38,17 @@ take_server_log() {
   tail -c "+$(($(stat -c %s "$WORK/server.seen") + 1))" "$WORK/server.log" | tee -a "$WORK/server.seen"
 }
 
+# Linux fails a Keep Alive that falls due while it deletes the controller, and logs that.
+without_last_keep_alive() {
+  awk '{ match($0, /nvme[0-9]+:/); name = substr($0, RSTART, RLENGTH) }
+    /Removing ctrl|new ctrl/ { is_removed[name] = /Removing/ }
+    !(is_removed[name] && /long keepalive RTT|nvme_keep_alive_end_io error=4/)'
+}
+
 complaints_in_logs() {
   take_kernel_log >"$WORK/kernel.recent"
   take_server_log >"$WORK/server.recent"
   grep -E "$KERNEL_FAULT" "$WORK/kernel.recent"
-  grep -E "$STORAGE" "$WORK/kernel.recent" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
+  without_last_keep_alive <"$WORK/kernel.recent" | grep -E "$STORAGE" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
   grep -E 'panicked|ERROR|^error' "$WORK/server.recent" | grep -vEf "$WORK/server.expected"
 }

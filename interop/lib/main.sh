@@ -20,19 +20,24 @@ source /job/lib/server.sh
 source /job/lib/host.sh
 # shellcheck source=interop/lib/load.sh
 source /job/lib/load.sh
+# shellcheck source=interop/lib/peer.sh
+source /job/lib/peer.sh
 
 # These set up their own peers, and also run without this harness. Each counts as one check.
 STANDALONE=" our-host rdma-transport "
 
 run_scenario() {
-  local script=/job/scenarios/${SCENARIO%:*}.sh
-  if [[ $STANDALONE == *" $SCENARIO "* ]]; then
+  local script=/job/scenarios/${SCENARIO%%:*}.sh
+  if [[ $STANDALONE == *" ${SCENARIO%%:*} "* ]]; then
     CHECK_SECONDS=900 check "the whole script" run_standalone "$script"
     return
   fi
   assert_checks_can_fail
   case $SCENARIO in
-    *rdma*) use_transport rdma ;;
+    *:siw) use_transport siw ;;
+    *:cards:*) use_transport rdma && use_card "${SCENARIO##*:}" ;;
+    *rdma* | *:cards) use_transport rdma ;;
+    cable) TRANSPORT=rdma ;;
     *) use_transport tcp ;;
   esac
   # shellcheck source=/dev/null
@@ -46,7 +51,12 @@ run_standalone() {
     # These tests use bad keys and lengths, cut links and exceed the memlock limit on purpose.
     rdma-transport) expect_in_kernel_log 'non-flush error status' 'rxe_reg_user_mr: returned err = -12' ;;
   esac
-  bash "$1"
+  bash "$1" "${SCENARIO##*:}"
+}
+
+load_siw() {
+  expect_in_kernel_log taint
+  soft_iwarp
 }
 
 # After a scenario that passed there is nothing left to do here.
@@ -61,7 +71,9 @@ clean_up() {
 } >/dev/null 2>&1
 
 mkdir -p "$WORK"
+if [[ ! -e /job/plan ]]; then serve_requests; exit; fi
 SCENARIO=boot check "the host driver loads" modprobe nvme-tcp
+if grep -q :siw /job/plan; then SCENARIO=boot check "software iWARP loads" load_siw; fi
 mapfile -t scenarios </job/plan
 for SCENARIO in "${scenarios[@]}"; do
   rm -rf "$WORK" && mkdir "$WORK"

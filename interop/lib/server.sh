@@ -3,6 +3,8 @@
 
 NQN=nqn.2026-12.example:interop
 CONFIG=$WORK/server.toml
+# The command that the server is started through, if any.
+LAUNCHER=()
 
 # usage: start_server [FLAG...]
 # With no flags, serves $CONFIG.
@@ -12,7 +14,7 @@ start_server() {
   rm -f "$WORK"/server.{pid,status,out}
   (
     trap - ERR
-    reference-server serve "$@" >"$WORK/server.out" 2>>"$WORK/server.log" &
+    "${LAUNCHER[@]}" reference-server serve "$@" >"$WORK/server.out" 2>>"$WORK/server.log" &
     echo $! >"$WORK/server.pid"
     wait $! && status=0 || status=$?
     echo "$status" >"$WORK/server.status"
@@ -20,6 +22,9 @@ start_server() {
   eventually server_has_started
   grep -q '^ready' "$WORK/server.out"
 }
+
+# usage: use_card DRIVER. Makes software RoCE behave like that card for what LAUNCHER starts.
+use_card() { LAUNCHER=(env LD_PRELOAD=/run/bin/card.so "CARD=$1"); }
 
 server_has_started() {
   [[ -s $WORK/server.status ]] || { [[ -s $WORK/server.pid ]] && grep -q '^ready' "$WORK/server.out"; }

@@ -16,12 +16,12 @@ if [[ $TRANSPORT == rdma || $KERNEL == 6.1 ]]; then IS_SHORT=true; else IS_SHORT
 # Debian's 6.1 has none of the groups.
 if [[ $KERNEL == 6.1 ]]; then SECOND=$MUTUAL; fi
 
-# See guest/build-old-auth.
+# See guest/build-old-modules.
 loads_modules_that_authenticate() {
   expect_in_kernel_log 'taint'
   rmmod nvme_tcp nvme_fabrics nvme_core
   local module
-  for module in common core fabrics tcp; do insmod "/job/old-auth/nvme-$module.ko"; done
+  for module in common core fabrics tcp; do insmod "/job/old-modules/nvme-$module.ko"; done
 }
 
 # usage: make_key NAME TRANSFORM. nvme-cli makes the host keys, and we make the controller's.

@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # Deep queues and many connections over RDMA, after which nothing may be left over.
 
+# The many rounds are for races, which one device is enough to find.
+ROUNDS=20
+if [[ $SCENARIO == rdma-stress ]]; then ROUNDS=200; fi
+
 starts() {
   truncate -s 128M "$WORK/disk.img"
   start_server --listen "$(url 4420)" "$WORK/disk.img"
@@ -45,7 +49,7 @@ many_rounds() {
   eventually is_quiet
   sleep 1
   before=$(resources)
-  for ((round = 0; round < 200; round++)); do connect_and_disconnect; done
+  for ((round = 0; round < ROUNDS; round++)); do connect_and_disconnect; done
   eventually is_quiet
   eventually resources_are "$before"
   connect 4420
@@ -55,5 +59,5 @@ many_rounds() {
 
 require "the server starts" starts
 require "8 verified fio jobs at depth 64, 4 to 128 KiB" deep_queues
-CHECK_SECONDS=900 check "200 connections leave nothing behind" many_rounds
+CHECK_SECONDS=900 check "$ROUNDS connections leave nothing behind" many_rounds
 check "SIGTERM exits 0" stop_server
