@@ -18,6 +18,14 @@ starts() {
   CARD_EVENTS=$WORK/events start_server
 }
 
+# The layer complains when the host that stays makes the server post receives again.
+others_come_and_go() {
+  connect 4420
+  our_host_verifies mlx5 --queues 2
+  verified_io "$(disk)" 1 --name stays --iodepth 4 --size 1m
+  disconnect
+}
+
 # usage: survives EVENT_TYPE MESSAGE. The event is about the newest object of its kind.
 survives() {
   expect_lost_connection
@@ -39,6 +47,7 @@ for card in mlx4 mlx5 bnxt_re irdma; do
   check "our host verifies data on $card" our_host_verifies $card --block-size 8k
 done
 check "both ends have a queue of depth 4090 on mlx5" our_host_verifies mlx5 --depth 4090 --block-size 512
+check "a queue that leaves waits for its last WQE" others_come_and_go
 check "a failed queue pair ends its association" survives 1 'a fatal error of the queue pair'
 check "a failed completion queue is replaced" survives 0 'an error of the completion queue'
 check "a failed shared receive queue is replaced" survives 14 'an error of the shared receive queue'
