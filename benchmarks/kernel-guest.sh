@@ -11,11 +11,9 @@ cells=({randread,randwrite}-{4k,128k}-{1,32})
 declare -A ports=([nvmet]=4420 [ours]=4421) disks
 tracing=/sys/kernel/tracing/events/raw_syscalls/sys_enter
 
-# usage: start_server [LIMIT]
 start_server() {
   cat >/tmp/server.toml <<END
 state_dir = '/tmp/state'
-limits = { ${1:-} }
 port = [{ listen = '$transport://192.0.2.1:${ports[ours]}' }]
 subsystem = [{ nqn = 'ours', allow_any_host = true, namespace = [{ backend = 'memory:${mebibytes}MiB' }] }]
 END
@@ -61,7 +59,7 @@ compare() {
   done
 }
 
-# usage: count CELL [NOTE]
+# usage: count CELL
 # Runs one cell on a connection of its own, whose counts the server logs when it closes.
 count() {
   local trigger='hist:keys=id.syscall if comm ~ "nvmeof-io-*"' ios calls
@@ -74,7 +72,7 @@ count() {
   : >/tmp/server.log
   nvme disconnect -n ours >/dev/null
   until (($(grep -c 'RDMA queue closed' /tmp/server.log) == 2)); do sleep 0.2; done
-  awk -v cell="$*" -v calls="${calls%, }" '
+  awk -v cell="$1" -v calls="${calls%, }" '
     /RDMA queue closed/ {
       for (i = 1; i <= NF; i++) if (split($i, pair, "=") == 2) seen[pair[1]] = pair[2] + 0
       if (seen["commands"] > busiest["commands"]) for (name in seen) busiest[name] = seen[name]
@@ -105,9 +103,3 @@ echo
 echo '| Cell | Send work requests | Send doorbells | Signalled | System calls of the workers |'
 echo '|---|---|---|---|---|'
 for cell in "${cells[@]}"; do count "$cell"; done
-
-# The emulated host pauses for longer than a worker polls by default. With this it stays awake.
-kill $server && wait $server
-start_server 'poll_microseconds = 10000'
-seconds=10
-for cell in {randread,randwrite}-4k-{1,32}; do count "$cell" "(busy)"; done
