@@ -38,15 +38,16 @@ impl RdmaSupport {
             (true, true) => Node::Usable,
         };
         let verbs = ports.iter().filter_map(|port| machine.verbs_node(&port.device));
+        let mut missing_libraries = vec![LIBIBVERBS, "librdmacm.so.1"];
+        missing_libraries.retain(|name| !machine.has_library(name));
+        let has_libibverbs = !missing_libraries.contains(&LIBIBVERBS);
         let mut missing_providers: BTreeSet<_> = ports.iter().filter_map(Port::provider).collect();
-        missing_providers
-            .retain(|name| machine.has_library(LIBIBVERBS) && !machine.has_provider(name));
-        let libraries = [LIBIBVERBS, "librdmacm.so.1"].into_iter();
+        missing_providers.retain(|name| has_libibverbs && !machine.has_provider(name));
         Self {
             modules: ["ib_uverbs", "rdma_ucm"].map(|name| (name, machine.module(name))),
             connection_manager: node("rdma_cm"),
             verbs: verbs.map(|name| (name.clone(), node(&name))).collect(),
-            missing_libraries: libraries.filter(|name| !machine.has_library(name)).collect(),
+            missing_libraries,
             missing_providers,
             memlock: machine.memlock(),
             has_ports: !ports.is_empty(),

@@ -24,7 +24,6 @@ pub(crate) struct Domain {
     pub(super) raw: NonNull<ibv_pd>,
     pub(super) device: Arc<Device>,
     pool: Option<(NonNull<ibv_mr>, Pool)>,
-    buffer_access: u32,
     pub(super) role: Role,
     pub(super) has_windows: bool,
 }
@@ -44,23 +43,24 @@ impl Domain {
         // SAFETY: the context is open while `device` lives.
         let raw = unsafe { (device.library.ibv_alloc_pd)(device.context.as_ptr()) };
         let raw = created("allocate a protection domain", raw)?;
-        let buffer_access = IBV_ACCESS_LOCAL_WRITE;
-        let mut domain = Self { raw, device, pool: None, buffer_access, role, has_windows: false };
-        if role == Role::Host && domain.device.claims_windows() && domain.can_allocate_window() {
-            domain.has_windows = true;
-            domain.buffer_access |= IBV_ACCESS_MW_BIND;
-        }
+        let mut domain = Self { raw, device, pool: None, role, has_windows: false };
+        domain.has_windows =
+            role == Role::Host && domain.device.claims_windows() && domain.can_allocate_window();
         if let Some(pool) = pool {
             let memory = pool.region();
             // All of it becomes resident anyway, and a card translates huge pages faster.
             // SAFETY: the memory is the pool's, and this advice changes none of its bytes.
             unsafe { libc::madvise(memory.as_ptr().cast(), memory.len(), libc::MADV_HUGEPAGE) };
             // Nothing is read before its completion, so the order in which data lands is free.
-            let access = domain.buffer_access | IBV_ACCESS_RELAXED_ORDERING;
+            let access = domain.buffer_access() | IBV_ACCESS_RELAXED_ORDERING;
             // SAFETY: the pool is kept until `drop` has ended the registration.
             domain.pool = Some((unsafe { domain.register(memory, access) }?, pool));
         }
         Ok(Arc::new(domain))
+    }
+
+    fn buffer_access(&self) -> u32 {
+        IBV_ACCESS_LOCAL_WRITE | if self.has_windows { IBV_ACCESS_MW_BIND } else { 0 }
     }
 
     /// Broadcom's driver claims windows that its library cannot allocate.
@@ -98,7 +98,7 @@ impl Domain {
                 let address = buffer.as_mut_ptr().expose_provenance() as u64;
                 Ok(Pinned { own: None, region: *region, address, buffer })
             }
-            _ => self.pin_alone(buffer, self.buffer_access),
+            _ => self.pin_alone(buffer, self.buffer_access()),
         }
     }
 

@@ -35,7 +35,7 @@ pub(crate) use mapping::Access;
 pub(crate) use memory::{Domain, Role};
 pub(crate) use queue_pair::{QueuePair, Receives, Shape};
 pub(crate) use receive::Received;
-pub(crate) use send::Remote;
+pub(crate) use send::{Remote, SPARE_SENDS};
 pub(crate) use shared_receive::SharedReceives;
 pub(crate) use staging::STAGING_SIZE;
 

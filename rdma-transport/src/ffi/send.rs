@@ -14,6 +14,8 @@ use super::{Completion, Domain, Issuer, Role, check, provided};
 
 /// The longest run of work requests without a signalled one.
 const MAX_UNSIGNALLED: usize = 32;
+/// Room in a send queue for finished requests that no completion has told of yet.
+pub(crate) const SPARE_SENDS: usize = MAX_UNSIGNALLED;
 
 /// A place in the memory of the side that gave out `key`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,11 +14,11 @@ use nvmeof_transport::{Address, Error};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::queue::Queue;
-use crate::ffi::{CompletionQueue, Id, IdEvent, QueuePair, Receives, Rejection, Role, Shape};
+use crate::ffi::{
+    CompletionQueue, Id, IdEvent, QueuePair, Receives, Rejection, Role, SPARE_SENDS, Shape,
+};
 use crate::manager::{self, HOW_TO_GET_A_DEVICE};
 
-/// Room in the send queue for finished requests that no completion has told of yet.
-const SPARE_SENDS: usize = 32;
 const ATTEMPTS: usize = 3;
 
 pub(crate) async fn connect(

@@ -36,13 +36,12 @@ impl Incoming {
         let device = Arc::clone(id.device().ok_or(Reject::NO_RESOURCES)?);
         let max_depth = port.max_depth.min(max_depth(&device));
         let budget = port.memlock.budget(&device, port.fabric.shared_receives, max_depth);
-        let port = PortSettings { max_depth: budget.max_depth, ..port.clone() };
         let invalidates = device.can_invalidate() && !port.fabric.avoids_invalidation;
         let reads = reads_answered.min(device.max_reads_issued());
-        match check(&private_data, port.max_depth, reads) {
+        match check(&private_data, budget.max_depth, reads) {
             Ok((queue_id, depth)) => {
                 let limits = Limits { depth, reads, invalidates };
-                Ok(Self { id, device, queue_id, limits, budget, port })
+                Ok(Self { id, device, queue_id, limits, budget, port: port.clone() })
             }
             Err(reason) => {
                 id.reject(reason);
@@ -93,7 +92,7 @@ impl target::Incoming for Incoming {
         let peer = self.peer();
         let Self { id, device, queue_id, limits, budget, port } = *self;
         let mut info =
-            QueueInfo::new(Address::new(TransportType::RDMA, id.local()), port.max_depth);
+            QueueInfo::new(Address::new(TransportType::RDMA, id.local()), budget.max_depth);
         info.capsule_data_size = CAPSULE_DATA_SIZE;
         info.keyed_sgls = true;
         info.is_polled = port.has_worker;

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::capsule::CAPSULE_SIZE;
-use crate::ffi::{Device, STAGING_SIZE};
+use crate::ffi::{Device, SPARE_SENDS, STAGING_SIZE};
 
 const MIN_RECEIVES: usize = 32;
 const DEFAULT_RECEIVES: u16 = 4096;
@@ -18,8 +18,6 @@ const POOL_STEP: usize = 256 << 10;
 const PAGE: usize = 4096;
 /// What a work request may take in a completion queue, whose size is rounded up.
 const COMPLETION: usize = 128;
-/// Room in a send queue for finished requests that no completion has told of yet.
-const SPARE_SENDS: usize = 32;
 /// If fewer queues than this fit on a device, they are made small.
 const ENOUGH_QUEUES: usize = 128;
 /// A small queue's answers wait for room in its send queue, and its depth is the least that hosts

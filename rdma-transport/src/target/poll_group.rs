@@ -279,16 +279,12 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let departures = {
-            let (state, mut link) =
-                (&mut *self.membership.group.state().borrow_mut(), self.link.borrow_mut());
-            link.fail(Error::Closed);
-            state.links.remove(&link.queue_pair.number());
-            state.departures.clone()
-        };
+        let state = &mut *self.membership.group.state().borrow_mut();
+        self.link.borrow_mut().fail(Error::Closed);
+        state.links.remove(&self.link.borrow().queue_pair.number());
         // If the worker's tasks have ended, the queue pair is destroyed with these fields.
         let (link, membership) = (Rc::clone(&self.link), Rc::clone(&self.membership));
-        _ = departures.send(Departure { link, membership });
+        _ = state.departures.send(Departure { link, membership });
     }
 }
 
