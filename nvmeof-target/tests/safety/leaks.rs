@@ -3,23 +3,36 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use nvmeof_target::{Config, NamespaceConfig};
 use nvmeof_transport::memory::MemoryFabric;
+use tokio::time::timeout;
 
 use crate::commands::*;
 use crate::rig::*;
 
+/// All files share a pool that keeps one thread of each of these names, but not always the same one.
+const POOL_THREADS: [&str; 2] = ["nvmeof-file\n", "nvmeof-pool\n"];
+
 /// The target's threads, and all open files.
 fn resources() -> BTreeSet<(PathBuf, PathBuf)> {
     let list = |directory| fs::read_dir(directory).unwrap().flatten().map(|entry| entry.path());
+    let mut may_stay = BTreeSet::from(POOL_THREADS);
     let threads = list("/proc/self/task").filter_map(|path| {
         let name = fs::read_to_string(path.join("comm")).ok()?;
-        (name.starts_with("nvmeof-") || name.starts_with("tokio-")).then(|| (path, name.into()))
+        let is_ours = name.starts_with("nvmeof-") || name.starts_with("tokio-");
+        (is_ours && !may_stay.remove(name.as_str())).then(|| (path, name.into()))
     });
     let files =
         list("/proc/self/fd").filter_map(|path| Some((path.clone(), fs::read_link(path).ok()?)));
     threads.chain(files.filter(|(_, file)| !file.starts_with("/proc"))).collect()
+}
+
+/// Waits until all that is held was held `before`, and names what is not.
+async fn expect_only(before: &BTreeSet<(PathBuf, PathBuf)>) {
+    let released = timeout(Duration::from_secs(60), until(|| resources().is_subset(before))).await;
+    assert!(released.is_ok(), "still held: {:?}", &resources() - before);
 }
 
 #[test]
@@ -44,7 +57,7 @@ fn shutdown_and_drop_leave_no_thread_or_open_file() {
                     rig.stop().await
                 }
                 drop(host);
-                until(|| resources().is_subset(&before)).await;
+                expect_only(&before).await;
             }
         }
     });
