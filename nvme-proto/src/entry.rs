@@ -6,8 +6,8 @@ use zerocopy::IntoBytes;
 
 use crate::bits::{CheckedField, Field, extract, replace};
 use crate::{
-    CommandError, CommandId, Direction, Lba, Le16, Le32, Le64, Nsid, Opcode, QueueId,
-    SglDescriptor, Status,
+    CommandError, CommandId, Direction, Le16, Le32, Le64, Nsid, Opcode, QueueId, SglDescriptor,
+    Status,
 };
 
 const FUSE_MASK: u8 = 0b11;
@@ -62,14 +62,8 @@ impl SubmissionEntry {
     }
 
     #[inline]
-    pub(crate) fn for_namespace(opcode: Opcode, nsid: Nsid) -> Self {
-        Self { nsid: nsid.0.into(), ..Self::new(opcode) }
-    }
-
-    #[inline]
-    pub(crate) fn for_blocks(opcode: Opcode, nsid: Nsid, lba: Lba) -> Self {
-        let (low, high) = (lba.0 as u32, (lba.0 >> 32) as u32);
-        Self { cdw10: low.into(), cdw11: high.into(), ..Self::for_namespace(opcode, nsid) }
+    pub(crate) fn expect(&self, opcode: Opcode) -> Result<(), CommandError> {
+        if self.opcode() == opcode { Ok(()) } else { Err(CommandError::INVALID_OPCODE) }
     }
 
     /// A field of a command. Its bits count from those of `dword`, and may run on into the next.
@@ -82,6 +76,7 @@ impl SubmissionEntry {
         T::from_bits(extract(self.two_dwords(dword), bits)).ok_or(reserved)
     }
 
+    #[inline]
     pub(crate) fn set_field(
         &mut self,
         dword: u8,
@@ -92,6 +87,7 @@ impl SubmissionEntry {
         self.as_mut_bytes()[4 * usize::from(dword)..][..8].copy_from_slice(&both.to_le_bytes());
     }
 
+    #[inline]
     fn two_dwords(&self, first: u8) -> u64 {
         u64::from_le_bytes(self.as_bytes()[4 * usize::from(first)..].as_chunks().0[0])
     }
@@ -175,7 +171,23 @@ impl SubmissionEntry {
         self.sgl = value;
     }
 
+    /// The data pointer as PRP entries 1 and 2, which is what it holds under [`Psdt::Prp`].
+    #[inline]
+    pub fn prps(&self) -> [u64; 2] {
+        let prps: [Le64; 2] = zerocopy::transmute!(self.sgl);
+        prps.map(Le64::get)
+    }
+
+    /// Sets the data pointer to two PRP entries, and its kind to [`Psdt::Prp`].
+    #[inline]
+    pub fn set_prps(&mut self, prps: [u64; 2]) {
+        self.sgl = zerocopy::transmute!(prps.map(Le64::new));
+        self.set_psdt(Psdt::Prp);
+    }
+
     accessors! {
+        /// The metadata pointer (MPTR), which only PCIe uses.
+        metadata, set_metadata: u64,
         /// The command identifier.
         command_id, set_command_id: CommandId,
         /// The namespace identifier.
@@ -267,16 +279,28 @@ impl CompletionEntry {
         self.result.set(self.result.get() & !0xffff_ffff | u64::from(value));
     }
 
-    /// The status. Fabrics do not use the phase tag beside it.
+    /// The status.
     #[inline]
     pub fn status(&self) -> Status {
         Status(self.status.get() >> 1)
     }
 
-    /// Sets the status. Fabrics do not use the phase tag beside it.
+    /// Sets the status, and leaves the phase tag as it is.
     #[inline]
     pub fn set_status(&mut self, value: Status) {
-        self.status.set(value.0 << 1);
+        self.status.set(value.0 << 1 | u16::from(self.phase()));
+    }
+
+    /// The phase tag, which a PCIe controller inverts on each pass through the queue.
+    #[inline]
+    pub fn phase(&self) -> bool {
+        self.status.get() & 1 != 0
+    }
+
+    /// Sets the phase tag.
+    #[inline]
+    pub fn set_phase(&mut self, value: bool) {
+        self.status.set(self.status.get() & !1 | u16::from(value));
     }
 
     accessors! {

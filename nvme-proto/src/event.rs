@@ -39,6 +39,8 @@ impl AsyncEvent {
     pub const NAMESPACE_CHANGED: Self = Self(0x04_00_02);
     /// An ANA state changed.
     pub const ANA_CHANGED: Self = Self(0x0c_03_02);
+    /// A zone changed without a host having asked for it.
+    pub const ZONE_DESCRIPTOR_CHANGED: Self = Self(0xbf_ef_02);
     /// The discovery log changed.
     pub const DISCOVERY_CHANGED: Self = Self(0x70_f0_02);
     /// The host discovery log changed.
@@ -53,4 +55,6 @@ impl AsyncEvent {
     pub const SMART_SPARE: Self = Self(0x02_02_01);
     /// A reservation notification is waiting.
     pub const RESERVATION_LOG_AVAILABLE: Self = Self(0x80_00_06);
+    /// A sanitize operation completed.
+    pub const SANITIZE_COMPLETED: Self = Self(0x81_01_06);
 }

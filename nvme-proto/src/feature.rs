@@ -2,9 +2,10 @@
 //!
 //! A value is dword 11 of Set Features, and dword 0 of the result of Get Features.
 
-use crate::CommandError;
 use crate::bits::{extract, place};
+use crate::identify::CopyFormats;
 use crate::reserved::Reserved;
+use crate::{CommandError, Flags16};
 
 code_field! {
     /// A feature (FID).
@@ -27,6 +28,8 @@ code_field! {
         WRITE_ATOMICITY = 0x0a,
         /// [`AsyncEventConfiguration`].
         ASYNC_EVENT_CONFIGURATION = 0x0b,
+        /// [`Timestamp`], which travels as data.
+        TIMESTAMP = 0x0e,
         /// [`KeepAliveTimer`].
         KEEP_ALIVE_TIMER = 0x0f,
         /// [`HostBehavior`], which travels as data.
@@ -39,6 +42,8 @@ code_field! {
         RESERVATION_NOTIFICATION_MASK = 0x82,
         /// [`ReservationPersistence`].
         RESERVATION_PERSISTENCE = 0x83,
+        /// [`WriteProtection`].
+        WRITE_PROTECTION = 0x84,
     }
 }
 
@@ -46,6 +51,7 @@ impl FeatureId {
     /// The bytes of data that go with this feature, if it is known.
     pub(crate) fn data_length(self, value: u32) -> Option<u64> {
         match self {
+            Self::TIMESTAMP => Some(Timestamp::SIZE as u64),
             Self::HOST_BEHAVIOR => Some(HostBehavior::SIZE as u64),
             Self::HOST_IDENTIFIER => Some(if HostIdentifier(value).extended() { 16 } else { 8 }),
             Self::ARBITRATION
@@ -59,7 +65,8 @@ impl FeatureId {
             | Self::KEEP_ALIVE_TIMER
             | Self::COMMAND_SET_PROFILE
             | Self::RESERVATION_NOTIFICATION_MASK
-            | Self::RESERVATION_PERSISTENCE => Some(0),
+            | Self::RESERVATION_PERSISTENCE
+            | Self::WRITE_PROTECTION => Some(0),
             _ => None,
         }
     }
@@ -219,6 +226,8 @@ flags! {
         const ANA_CHANGE = 1 << 11;
         /// A Cross-Controller Reset completed.
         const CROSS_CONTROLLER_RESET = 1 << 20;
+        /// A zone changed without a host having asked for it.
+        const ZONE_DESCRIPTOR_CHANGE = 1 << 27;
         /// The host discovery log changed.
         const HOST_DISCOVERY_CHANGE = 1 << 30;
         /// The discovery log changed.
@@ -237,7 +246,7 @@ bit_fields! {
 }
 
 wire_struct! {
-    /// What the host can cope with. Each field is 0 or 1.
+    /// What the host can cope with. Each one-byte field is 0 or 1.
     ///
     /// Base 2.2, figure 408, "Host Behavior Support – Data Structure".
     pub struct HostBehavior: 512 {
@@ -247,7 +256,11 @@ wire_struct! {
         pub etdas: u8,
         /// More than 16 LBA formats, and extended ones.
         pub lbafee: u8,
-        reserved0: Reserved<509>,
+        /// Namespaces that are dispersed over several subsystems.
+        pub hdisns: u8,
+        /// The Copy descriptor formats, from 2 up, that the controller may accept.
+        pub cdfe: Flags16<CopyFormats>,
+        reserved0: Reserved<506>,
     }
 }
 
@@ -292,5 +305,65 @@ bit_fields! {
     pub struct ReservationPersistence: u32 {
         /// Whether they and the registrants outlast it (PTPL).
         enabled, with_enabled: bool = 0..=0,
+    }
+}
+
+flags! {
+    /// Where a [`Timestamp`] comes from.
+    pub struct TimestampAttributes: u8 {
+        /// The controller may have stopped counting for a while (SYNC).
+        const MAY_HAVE_STOPPED = 1 << 0;
+        /// It counts from a value that a host set, not from zero at the last reset.
+        const SET_BY_HOST = 1 << 1;
+    }
+}
+
+wire_struct! {
+    /// The controller's clock.
+    ///
+    /// Base 2.2, "Timestamp – Data Structure for Get Features".
+    pub struct Timestamp: 8 {
+        milliseconds: [u8; 6],
+        /// In Get Features, where the value comes from.
+        pub attributes: TimestampAttributes,
+        reserved0: Reserved<1>,
+    }
+}
+
+impl Timestamp {
+    /// Holds the low 48 bits of `milliseconds`, with no attributes.
+    pub fn new(milliseconds: u64) -> Self {
+        let [milliseconds @ .., _, _] = milliseconds.to_le_bytes();
+        Self { milliseconds, ..Self::default() }
+    }
+
+    /// Milliseconds since 1970 in UTC if a host set it, and otherwise since the last reset.
+    pub fn milliseconds(&self) -> u64 {
+        let [a, b, c, d, e, f] = self.milliseconds;
+        u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
+    }
+}
+
+code_field! {
+    /// Whether a namespace refuses writes, and for how long (WPS).
+    pub struct WriteProtectionState {
+        /// It takes them.
+        NONE = 0,
+        /// Until a host says otherwise.
+        PROTECTED = 1,
+        /// Until the next power cycle.
+        UNTIL_POWER_CYCLE = 2,
+        /// For good.
+        PERMANENT = 3,
+    }
+}
+
+bit_fields! {
+    /// Namespace Write Protection Config.
+    ///
+    /// Base 2.2, "Write Protection – Command Dword 11".
+    pub struct WriteProtection: u32 {
+        /// The namespace's state.
+        state, with_state: WriteProtectionState = 0..=2,
     }
 }

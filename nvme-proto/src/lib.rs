@@ -6,7 +6,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Read or build queue entries | [`SubmissionEntry`], [`CompletionEntry`], [`Status`], [`Sgl`] |
-//! | Decode or build a command | [`admin`], [`nvm`] |
+//! | Decode or build a command | [`admin`], [`nvm`], [`zoned`], [`pcie`] |
+//! | Protect blocks from end to end | [`protection`] |
 //! | Read or fill in what a controller returns | [`identify`], [`log`], [`feature`], [`event`], [`register`] |
 //! | Do so for Connect, or for the messages of TCP, RDMA or Fibre Channel | the crate `nvmeof-fabrics` |
 //! | Do so for the discovery logs | the crate `nvmeof-discovery` |
@@ -15,7 +16,7 @@
 //! ```
 //! use nvme_proto::nvm::{BlockCount, BlockCommand, NvmCommand};
 //! use nvme_proto::{CommandId, CompletionEntry, Lba, Nsid, Sgl, Status, SubmissionEntry};
-//! use zerocopy::{FromBytes, IntoBytes};
+//! use nvme_proto::zerocopy::{FromBytes, IntoBytes};
 //!
 //! // A host asks for eight blocks.
 //! let blocks = BlockCount::new(8).ok_or("too many blocks")?;
@@ -45,6 +46,12 @@
 //! A meaning, such as [`nvm::NvmCommand`] or [`Sgl`], comes from `parse` and goes back with `emit`;
 //! its counts are true counts, never zero-based. To build one, start from `new` and assign.
 //!
+//! A parsed command emits every bit that it came with, also those that its type has no field for,
+//! such as PSDT, the metadata pointer and reserved bits. Comparisons look at the fields alone. The
+//! command identifier, FUSE and the data pointer belong to a queue, and are left to the caller.
+//! Keep Alive, Asynchronous Event Request and Discovery Information Management have no struct, and
+//! keep only their task.
+//!
 //! Flags keep unknown bits, and code points keep unknown values. A later release may name more of
 //! either, which widens a set of flags' `all()`, and may parse a command that this one refuses.
 //!
@@ -52,9 +59,8 @@
 //!
 //! The crate follows revision 2.0 of the NVM Express Base Specification and revision 1.0 of the
 //! NVM Command Set Specification, as far as NVMe over Fabrics uses them. From Base 2.1 it has what
-//! discovery needs, and a few flags and statuses. It leaves out what only PCIe has (PRPs, queue
-//! creation, doorbells), namespace and firmware management, and the zoned and key value command
-//! sets.
+//! discovery needs, and a few flags and statuses. It has the zoned command set, and the basics of
+//! PCIe. It leaves out firmware management, directives and the key value command set.
 //!
 //! Figures are renumbered in each revision. Those that the types cite are of **Base 2.2** and
 //! **NVM 1.1**. A field's flags and code points are in the figure of the structure that holds it.
@@ -74,7 +80,10 @@ pub mod feature;
 pub mod identify;
 pub mod log;
 pub mod nvm;
+pub mod pcie;
+pub mod protection;
 pub mod register;
+pub mod zoned;
 
 mod ascii;
 mod bits;
@@ -95,3 +104,4 @@ pub use id::{CommandId, ControllerId, Lba, Nsid, QueueId};
 pub use opcode::{Direction, Opcode};
 pub use sgl::{Sgl, SglDescriptor};
 pub use status::Status;
+pub use zerocopy;

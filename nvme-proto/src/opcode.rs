@@ -25,8 +25,16 @@ impl Opcode {
 
 /// Admin commands.
 impl Opcode {
+    /// Delete I/O Submission Queue.
+    pub const DELETE_IO_SQ: Self = Self(0x00);
+    /// Create I/O Submission Queue.
+    pub const CREATE_IO_SQ: Self = Self(0x01);
     /// Get Log Page.
     pub const GET_LOG_PAGE: Self = Self(0x02);
+    /// Delete I/O Completion Queue.
+    pub const DELETE_IO_CQ: Self = Self(0x04);
+    /// Create I/O Completion Queue.
+    pub const CREATE_IO_CQ: Self = Self(0x05);
     /// Identify.
     pub const IDENTIFY: Self = Self(0x06);
     /// Abort.
@@ -37,12 +45,36 @@ impl Opcode {
     pub const GET_FEATURES: Self = Self(0x0a);
     /// Asynchronous Event Request.
     pub const ASYNC_EVENT_REQUEST: Self = Self(0x0c);
+    /// Namespace Management.
+    pub const NAMESPACE_MANAGEMENT: Self = Self(0x0d);
+    /// Firmware Commit.
+    pub const FIRMWARE_COMMIT: Self = Self(0x10);
+    /// Firmware Image Download.
+    pub const FIRMWARE_IMAGE_DOWNLOAD: Self = Self(0x11);
+    /// Device Self-test.
+    pub const DEVICE_SELF_TEST: Self = Self(0x14);
+    /// Namespace Attachment.
+    pub const NAMESPACE_ATTACHMENT: Self = Self(0x15);
     /// Keep Alive.
     pub const KEEP_ALIVE: Self = Self(0x18);
+    /// Directive Send.
+    pub const DIRECTIVE_SEND: Self = Self(0x19);
+    /// Directive Receive.
+    pub const DIRECTIVE_RECEIVE: Self = Self(0x1a);
     /// Discovery Information Management.
     pub const DISCOVERY_INFORMATION_MANAGEMENT: Self = Self(0x21);
     /// Cross-Controller Reset.
     pub const CROSS_CONTROLLER_RESET: Self = Self(0x38);
+    /// Format NVM.
+    pub const FORMAT_NVM: Self = Self(0x80);
+    /// Security Send.
+    pub const SECURITY_SEND: Self = Self(0x81);
+    /// Security Receive.
+    pub const SECURITY_RECEIVE: Self = Self(0x82);
+    /// Sanitize.
+    pub const SANITIZE: Self = Self(0x84);
+    /// Get LBA Status.
+    pub const GET_LBA_STATUS: Self = Self(0x86);
 }
 
 /// I/O commands of the NVM command set.
@@ -53,6 +85,8 @@ impl Opcode {
     pub const WRITE: Self = Self(0x01);
     /// Read.
     pub const READ: Self = Self(0x02);
+    /// Write Uncorrectable.
+    pub const WRITE_UNCORRECTABLE: Self = Self(0x04);
     /// Compare.
     pub const COMPARE: Self = Self(0x05);
     /// Write Zeroes.
@@ -71,6 +105,16 @@ impl Opcode {
     pub const RESERVATION_RELEASE: Self = Self(0x15);
     /// Copy.
     pub const COPY: Self = Self(0x19);
+}
+
+/// I/O commands that the zoned namespace command set adds.
+impl Opcode {
+    /// Zone Management Send.
+    pub const ZONE_MANAGEMENT_SEND: Self = Self(0x79);
+    /// Zone Management Receive.
+    pub const ZONE_MANAGEMENT_RECEIVE: Self = Self(0x7a);
+    /// Zone Append.
+    pub const ZONE_APPEND: Self = Self(0x7d);
 }
 
 /// Which way a command's data travels, if it has any.

@@ -1,4 +1,7 @@
-//! Controller properties, which fabrics reach with Property Get and Property Set.
+//! Controller properties, which fabrics reach with Property Get and Property Set, and PCIe
+//! as registers.
+
+use crate::QueueId;
 
 code_points! {
     /// The offset of a property.
@@ -9,19 +12,29 @@ code_points! {
         CAP = 0x00,
         /// [`Version`].
         VS = 0x08,
+        /// On PCIe, masks interrupts.
+        INTMS = 0x0c,
+        /// On PCIe, unmasks interrupts.
+        INTMC = 0x10,
         /// [`Configuration`].
         CC = 0x14,
         /// [`ControllerStatus`].
         CSTS = 0x1c,
         /// NVM subsystem reset.
         NSSR = 0x20,
+        /// On PCIe, [`AdminQueueAttributes`].
+        AQA = 0x24,
+        /// On PCIe, the 64-bit address of the admin submission queue.
+        ASQ = 0x28,
+        /// On PCIe, the 64-bit address of the admin completion queue.
+        ACQ = 0x30,
         /// [`ReadyTimeouts`].
         CRTO = 0x68,
     }
 }
 
 impl Property {
-    /// The property's width in bytes, if it is one of those above.
+    /// The property's width in bytes, if it is one of those above that fabrics have.
     pub const fn size(self) -> Option<usize> {
         match self {
             Self::CAP => Some(8),
@@ -44,6 +57,8 @@ bit_fields! {
         arbitration, with_arbitration: u8 = 17..=18,
         /// The longest wait for the ready bit, in units of 500 ms (TO).
         timeout, with_timeout: u8 = 24..=31,
+        /// On PCIe, the distance between doorbells, as a power of two of 4 bytes (DSTRD).
+        doorbell_stride, with_doorbell_stride: u8 = 32..=35,
         /// The subsystem can be reset (NSSRS).
         subsystem_reset, with_subsystem_reset: bool = 36..=36,
         /// The NVM command set is supported (CSS bit 0).
@@ -60,6 +75,30 @@ bit_fields! {
         ready_with_media, with_ready_with_media: bool = 59..=59,
         /// Ready can come before the media are (CRIMS).
         ready_independent_of_media, with_ready_independent_of_media: bool = 60..=60,
+    }
+}
+
+impl Capabilities {
+    /// On PCIe, the offset of the register that takes a submission queue's tail.
+    pub fn submission_doorbell(self, queue: QueueId) -> u64 {
+        0x1000 + ((8 * u64::from(queue.0)) << self.doorbell_stride())
+    }
+
+    /// On PCIe, the offset of the register that takes a completion queue's head.
+    pub fn completion_doorbell(self, queue: QueueId) -> u64 {
+        self.submission_doorbell(queue) + (4 << self.doorbell_stride())
+    }
+}
+
+bit_fields! {
+    /// The sizes of the admin queues on PCIe (AQA).
+    ///
+    /// Base 2.2, section 3.1.4, "Controller Properties".
+    pub struct AdminQueueAttributes: u32 {
+        /// Entries in the submission queue, zero-based.
+        asqs, with_asqs: u16 = 0..=11,
+        /// Entries in the completion queue, zero-based.
+        acqs, with_acqs: u16 = 16..=27,
     }
 }
 

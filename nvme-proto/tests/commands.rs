@@ -5,6 +5,9 @@ use nvme_proto::feature::FeatureId;
 use nvme_proto::identify::{Cns, CommandSetId};
 use nvme_proto::log::LogId;
 use nvme_proto::nvm::*;
+use nvme_proto::pcie::*;
+use nvme_proto::protection::ProtectionType;
+use nvme_proto::zoned::*;
 use nvme_proto::*;
 use zerocopy::{IntoBytes, transmute};
 
@@ -251,4 +254,100 @@ fn errors_point_at_the_guilty_field() {
     assert_eq!(admin(0x01, &[]), (0x4001, 0));
     assert_eq!(admin(0x02, &[2, 0, 2]), (0x4002, 48), "log offset");
     assert_eq!(admin(0x0a, &[0x401]), (0x4002, 41), "select");
+}
+
+macro_rules! pin {
+    ($type:ty: $command:expr, $wire:expr) => {
+        assert_eq!($command.emit(), $wire);
+        assert_eq!(<$type>::parse(&$wire), Ok($command));
+        assert_eq!(<$type>::parse(&entry(0xff, NSID, &[])), Err(CommandError::INVALID_OPCODE));
+    };
+}
+
+#[test]
+fn tags_and_directives() {
+    let mut io = BlockCommand::new(NSID, Lba(1), BlockCount::ONE);
+    (io.directive_type, io.directive_specific, io.access_hints) = (2, 0xabcd, 0x47);
+    (io.reference_tag, io.application_tag, io.application_tag_mask) = (9, 0x1234, 0xff00);
+    pin_nvm(NvmCommand::Write(io), 0x01, &[1, 0, 0x20_0000, 0xabcd_0047, 9, 0xff00_1234], 4096);
+}
+
+#[test]
+fn a_changed_field_replaces_the_one_that_was_parsed() {
+    let Ok(NvmCommand::WriteZeroes(mut zeroes)) =
+        NvmCommand::parse(&entry(0x08, NSID, &[7, 7, 0x4300_0007]))
+    else {
+        panic!("it is a Write Zeroes");
+    };
+    (zeroes.io.lba, zeroes.io.fua) = (Lba(8), false);
+    assert_eq!(NvmCommand::Write(zeroes.io).emit(), entry(0x01, NSID, &[8, 0, 0x0100_0007]));
+}
+
+#[test]
+fn zoned_commands() {
+    let mut send = ZoneManagementSend::new(NSID, Lba(0x2_0000_0001), SendAction::Reset);
+    send.select_all = true;
+    pin!(ZoneManagementSend: send, entry(0x79, NSID, &[1, 2, 0, 0x104]));
+    let mut receive = ZoneManagementReceive::new(NSID, Lba(5), 4096);
+    (receive.filter, receive.partial) = (ZoneFilter::Full, true);
+    pin!(ZoneManagementReceive: receive, entry(0x7a, NSID, &[5, 0, 1023, 0x1_0500]));
+    let mut append = ZoneAppend::new(BlockCommand::new(NSID, Lba(64), BlockCount::MAX));
+    append.remap_reference_tag = true;
+    pin!(ZoneAppend: append, entry(0x7d, NSID, &[64, 0, 0x0200_ffff]));
+}
+
+#[test]
+fn management_commands() {
+    let mut create = NamespaceManagement::new(ManagementAction::Create, Nsid::NONE);
+    create.csi = CommandSetId::ZONED;
+    pin!(NamespaceManagement: create, entry(0x0d, Nsid::NONE, &[0, 0x0200_0000]));
+    let detach = NamespaceAttachment::new(AttachmentAction::Detach, NSID);
+    pin!(NamespaceAttachment: detach, entry(0x15, NSID, &[1]));
+    let mut format = FormatNvm::new(NSID, 0x23);
+    (format.protection, format.secure_erase) = (ProtectionType::TYPE_1, SecureErase::UserData);
+    assert_eq!(format.format_index(), 0x23);
+    pin!(FormatNvm: format, entry(0x80, NSID, &[0x2223]));
+    let mut sanitize = Sanitize::new(SanitizeAction::Overwrite);
+    (sanitize.overwrite_passes, sanitize.no_deallocate, sanitize.overwrite_pattern) = (2, true, 7);
+    pin!(Sanitize: sanitize, entry(0x84, Nsid::NONE, &[0x223, 7]));
+    let mut status = GetLbaStatus::new(NSID, LbaStatusAction::Allocated, Lba(3), 24);
+    status.range_length = 9;
+    pin!(GetLbaStatus: status, entry(0x86, NSID, &[3, 0, 5, 0x0200_0009]));
+    let spoil = WriteUncorrectable::new(NSID, Lba(3), BlockCount::MAX);
+    pin!(WriteUncorrectable: spoil, entry(0x04, NSID, &[3, 0, 0xffff]));
+    let mut copy = CopyCommand::new(NSID, Lba(5), RangeCount::ONE);
+    (copy.format, copy.application_tag_mask) = (CopyFormat::CROSS_NAMESPACE, 0xffff);
+    pin!(CopyCommand: copy, entry(0x19, NSID, &[5, 0, 0x200, 0, 0, 0xffff_0000]));
+}
+
+#[test]
+fn pcie_entries() {
+    let wire = |opcode, dwords: &[u32]| {
+        let mut entry = entry(opcode, Nsid::NONE, dwords);
+        entry.as_mut_bytes()[1] = 0;
+        entry
+    };
+    let (id, size) = (QueueId(3), QueueSize::new(256).unwrap());
+    let mut completions = CreateCompletionQueue::new(id, size);
+    (completions.interrupts, completions.vector) = (true, 5);
+    pin!(CreateCompletionQueue: completions, wire(0x05, &[0xff_0003, 0x5_0003]));
+    let submissions = CreateSubmissionQueue::new(id, size, QueueId(2));
+    pin!(CreateSubmissionQueue: submissions, wire(0x01, &[0xff_0003, 0x2_0001]));
+    pin!(DeleteSubmissionQueue: DeleteSubmissionQueue::new(id), wire(0x00, &[3]));
+    pin!(DeleteCompletionQueue: DeleteCompletionQueue::new(id), wire(0x04, &[3]));
+
+    let mut read = SubmissionEntry::new(Opcode::READ);
+    read.set_metadata(1);
+    read.set_prps([2, 3]);
+    let bytes = read.as_bytes();
+    assert_eq!(([bytes[1], bytes[16], bytes[24], bytes[32]], read.prps()), ([0, 1, 2, 3], [2, 3]));
+
+    let mut completion = CompletionEntry::default();
+    completion.set_phase(true);
+    completion.set_status(Status::INVALID_FIELD);
+    assert_eq!((completion.as_bytes()[14], completion.phase()), (5, true));
+
+    let capabilities = register::Capabilities(1 << 32);
+    assert_eq!(capabilities.submission_doorbell(id), 0x1030);
+    assert_eq!(capabilities.completion_doorbell(id), 0x1038);
 }

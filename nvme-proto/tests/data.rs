@@ -216,3 +216,42 @@ fn integers_are_little_endian_and_unaligned() {
     assert_eq!(format!("{wide} {wide:#x?}"), "258 0x102");
     assert_eq!(align_of::<Le128>(), 1);
 }
+
+#[test]
+fn the_guard_is_the_t10_crc_and_the_tuple_is_big_endian() {
+    use nvme_proto::protection::{ProtectionTuple, guard};
+    assert_eq!(guard(0, b"123456789"), 0xd0db);
+    assert_eq!(guard(guard(0, b"1234"), b"56789"), 0xd0db);
+    assert_eq!(
+        ProtectionTuple::new(0x0102, 0x0304, 0x0506_0708).as_bytes(),
+        [1, 2, 3, 4, 5, 6, 7, 8]
+    );
+}
+
+#[test]
+fn a_zone_report_holds_what_fitted() {
+    use nvme_proto::zoned::{ZoneDescriptor, ZoneReportHeader, ZoneState};
+    let zone = ZoneDescriptor::new(nvme_proto::Lba(8), 4, nvme_proto::Lba(9), ZoneState::FULL);
+    assert_eq!(zone.as_bytes()[..2], [2, 0xe0]);
+    let report = [&[9][..], &[0; 63], zone.as_bytes(), &[0; 63]].concat();
+    let (header, zones) = ZoneReportHeader::parse(&report).unwrap();
+    assert_eq!((header.nr_zones.get(), zones), (9, &[zone][..]));
+    assert!(ZoneReportHeader::parse(&report[..63]).is_err());
+}
+
+#[test]
+fn a_controller_list_starts_with_its_count() {
+    use nvme_proto::ControllerId;
+    let mut list: ControllerList = [0, 7].map(ControllerId).into_iter().collect();
+    assert_eq!(list.as_bytes()[..8], [2, 0, 0, 0, 7, 0, 0, 0]);
+    assert!(list.iter().eq([0, 7].map(ControllerId)));
+    list.numids.set(u16::MAX);
+    assert_eq!(list.iter().count(), ControllerList::CAPACITY);
+}
+
+#[test]
+fn a_timestamp_has_48_bits() {
+    let timestamp = Timestamp::new(0x0807_0605_0403_0201);
+    assert_eq!(timestamp.as_bytes(), [1, 2, 3, 4, 5, 6, 0, 0]);
+    assert_eq!(timestamp.milliseconds(), 0x0605_0403_0201);
+}

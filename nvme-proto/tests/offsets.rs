@@ -2,9 +2,12 @@
 
 use core::mem::offset_of;
 
+use nvme_proto::admin::*;
+use nvme_proto::feature::*;
 use nvme_proto::identify::*;
 use nvme_proto::log::*;
 use nvme_proto::nvm::*;
+use nvme_proto::zoned::*;
 
 macro_rules! offsets {
     ($test:ident, $type:ty: $($field:ident = $offset:literal,)*) => {
@@ -140,4 +143,15 @@ offsets! {
 offsets! {
     dataset_range, DatasetRange:
     cattr = 0, nlb = 4, slba = 8,
+}
+
+offsets! { zoned_namespace, ZonedNamespace: ozcs = 2, mar = 4, mor = 8, frl = 16, lbafe = 2816, vs = 3840, }
+offsets! { zone_descriptor, ZoneDescriptor: zt = 0, za = 2, zcap = 8, zslba = 16, wp = 24, }
+offsets! { sanitize_log, SanitizeLog: sstat = 2, scdw10 = 4, eto = 8, etcend = 28, }
+offsets! { lba_status, LbaStatusDescriptor: nlb = 8, status = 13, }
+offsets! { cross_namespace_copy, CopyRange: snsid = 0, slba = 8, sopt = 22, eilbrt = 24, }
+offsets! { copy_formats_enabled, HostBehavior: cdfe = 4, }
+offsets! {
+    new_namespace, NewNamespace:
+    ncap = 8, flbas = 26, dps = 29, nmic = 30, anagrpid = 92, nvmsetid = 100, lbstm = 384,
 }

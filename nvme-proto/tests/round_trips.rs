@@ -1,10 +1,12 @@
 //! Seeded properties: arbitrary bytes never panic, and what parses survives being encoded again.
 
-use nvme_proto::admin::AdminCommand;
+use nvme_proto::admin::*;
 use nvme_proto::feature::NumberOfQueues;
 use nvme_proto::identify::{CommandSetId, IdentifyNamespace, NamespaceIdentifiers};
 use nvme_proto::log::AnaLog;
-use nvme_proto::nvm::{ExtendedReportHeader, NvmCommand, ReportHeader};
+use nvme_proto::nvm::*;
+use nvme_proto::pcie::*;
+use nvme_proto::zoned::*;
 use nvme_proto::{Ascii, Sgl, SubmissionEntry};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -15,10 +17,50 @@ fn byte() -> impl Strategy<Value = u8> {
     prop_oneof![3 => Just(0), 2 => 0..7u8, 1 => any::<u8>()]
 }
 
-/// Whether `emitted` sets no bit that `original` lacks. The flags byte is not the command's.
-fn invents_nothing(emitted: &SubmissionEntry, original: &SubmissionEntry) -> bool {
-    let mut pairs = emitted.as_bytes().iter().zip(original.as_bytes()).skip(2);
-    emitted.opcode() == original.opcode() && pairs.all(|(new, old)| new & !old == 0)
+/// `entry` without what belongs to its queue: the identifier, FUSE and the data pointer.
+fn bare(mut entry: SubmissionEntry) -> SubmissionEntry {
+    entry.set_command_id(Default::default());
+    entry.set_fuse(Default::default());
+    entry.set_sgl(Default::default());
+    entry
+}
+
+/// What each type that accepts `entry` emits.
+fn emitted(entry: &SubmissionEntry) -> impl Iterator<Item = SubmissionEntry> {
+    macro_rules! each {
+        ($($type:ty),*) => { [$(<$type>::parse(entry).ok().map(|it| it.emit())),*] };
+    }
+    let all = each! {
+        NvmCommand, CopyCommand, WriteUncorrectable, ZoneAppend, ZoneManagementSend,
+        ZoneManagementReceive, Identify, GetLogPage, GetFeatures, SetFeatures, Abort,
+        CrossControllerReset, NamespaceManagement, NamespaceAttachment, FormatNvm, Sanitize,
+        GetLbaStatus, CreateCompletionQueue, CreateSubmissionQueue, DeleteCompletionQueue,
+        DeleteSubmissionQueue
+    };
+    all.into_iter().flatten()
+}
+
+#[test]
+fn every_command_keeps_every_bit() {
+    let mut runner = proptest::test_runner::TestRunner::deterministic();
+    let mut accepted = std::collections::BTreeSet::new();
+    for _ in 0..256 {
+        let noise: [u8; 64] = runner.rng().random();
+        // Dwords 10 and 13 hold the codes that can be reserved.
+        let mut tame = noise;
+        for index in [40, 41, 43, 52, 53, 55] {
+            tame[index] %= 3;
+        }
+        for (opcode, mut bytes) in (0..=0x86).flat_map(|op| [(op, noise), (op, tame)]) {
+            bytes[0] = opcode;
+            let entry: SubmissionEntry = transmute!(bytes);
+            for emitted in emitted(&entry) {
+                assert_eq!(emitted, bare(entry));
+                accepted.insert(opcode);
+            }
+        }
+    }
+    assert_eq!(accepted.len(), 22, "{accepted:x?}");
 }
 
 proptest! {
@@ -37,12 +79,10 @@ proptest! {
             let entry: SubmissionEntry = transmute!(bytes);
             if let Ok(command) = NvmCommand::parse(&entry) {
                 prop_assert_eq!(NvmCommand::parse(&command.emit()), Ok(command));
-                prop_assert!(invents_nothing(&command.emit(), &entry));
                 prop_assert!(command.data_length(u32::MAX) < 1 << 48);
             }
             if let Ok(command) = AdminCommand::parse(&entry) {
                 prop_assert_eq!(AdminCommand::parse(&command.emit()), Ok(command));
-                prop_assert!(invents_nothing(&command.emit(), &entry));
                 prop_assert!(command.data_length() <= Some(16 << 30));
             }
         }
@@ -84,6 +124,12 @@ proptest! {
         }
         if let Ok((header, registrants)) = ExtendedReportHeader::parse(&bytes) {
             prop_assert_eq!(registrants.len(), usize::from(header.regctl.get()));
+        }
+        if let Ok((header, zones)) = ZoneReportHeader::parse(&bytes) {
+            prop_assert!(zones.len() as u64 <= header.nr_zones.get() && 64 + 64 * zones.len() <= bytes.len());
+        }
+        if let Ok((header, ranges)) = LbaStatusHeader::parse(&bytes) {
+            prop_assert_eq!(ranges.len(), header.nlsd.get() as usize);
         }
         if let Ok(found) = NamespaceIdentifiers::parse(&bytes) {
             prop_assert_eq!(NamespaceIdentifiers::parse(found.emit().as_bytes()), Ok(found));

@@ -113,7 +113,7 @@ wire_struct! {
         pub mntmt: Le16,
         /// Highest thermal management temperature, in kelvins.
         pub mxtmt: Le16,
-        /// Sanitize capabilities.
+        /// The bits of [`SanitizeCapabilities`](super::SanitizeCapabilities).
         pub sanicap: Le32,
         /// Least size of a host memory buffer descriptor entry, in units of 4 KiB.
         pub hmminds: Le32,
@@ -155,7 +155,7 @@ wire_struct! {
         pub oncs: Flags16<OptionalNvmCommands>,
         /// Fused operations.
         pub fuses: Flags16<FusedOperations>,
-        /// Format NVM attributes.
+        /// The bits of [`FormatAttributes`](super::FormatAttributes).
         pub fna: u8,
         /// Volatile write cache.
         pub vwc: WriteCache,
@@ -165,7 +165,7 @@ wire_struct! {
         pub awupf: Le16,
         /// Format of vendor specific I/O commands.
         pub icsvscc: u8,
-        /// Namespace write protection capabilities.
+        /// The bits of [`WriteProtectionCapabilities`](super::WriteProtectionCapabilities).
         pub nwpc: u8,
         /// Blocks in an atomic Compare and Write, zero-based.
         pub acwu: Le16,
@@ -260,7 +260,10 @@ wire_struct! {
         pub dmrsl: Le32,
         /// Most blocks in all of its ranges.
         pub dmsl: Le64,
-        reserved0: Reserved<4080>,
+        reserved0: Reserved<2>,
+        /// Optional admin commands. Bit 0: Get LBA Status lists allocated blocks.
+        pub aocs: Le16,
+        reserved1: Reserved<4076>,
     }
 }
 

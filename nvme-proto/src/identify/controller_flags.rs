@@ -51,6 +51,8 @@ flags! {
         const ANA_CHANGE = 1 << 11;
         /// A Cross-Controller Reset completed.
         const CROSS_CONTROLLER_RESET = 1 << 20;
+        /// Zone descriptor changed.
+        const ZONE_DESCRIPTOR_CHANGE = 1 << 27;
         /// Discovery log page change.
         const DISCOVERY_CHANGE = 1 << 31;
     }
@@ -87,6 +89,8 @@ flags! {
         const SELF_TEST = 1 << 4;
         /// Directive Send and Receive.
         const DIRECTIVES = 1 << 5;
+        /// Get LBA Status.
+        const GET_LBA_STATUS = 1 << 9;
     }
 }
 
@@ -149,6 +153,10 @@ flags! {
         const VERIFY = 1 << 7;
         /// Copy.
         const COPY = 1 << 8;
+        /// A Copy is as atomic as one write of all its blocks (NVMCSA).
+        const COPY_SINGLE_ATOMICITY = 1 << 9;
+        /// Every Copy within the subsystem is fast (NVMAFC).
+        const ALL_FAST_COPY = 1 << 10;
     }
 }
 
@@ -179,6 +187,10 @@ flags! {
         const FORMAT_0 = 1 << 0;
         /// The format for 32-bit and 64-bit guards.
         const FORMAT_1 = 1 << 1;
+        /// Format 0 with a source namespace.
+        const FORMAT_2 = 1 << 2;
+        /// Format 1 with a source namespace.
+        const FORMAT_3 = 1 << 3;
     }
 }
 
@@ -215,5 +227,49 @@ flags! {
     pub struct FabricsCommands: u16 {
         /// Disconnect, which deletes one I/O queue.
         const DISCONNECT = 1 << 0;
+    }
+}
+
+flags! {
+    /// The kinds of Sanitize that work (SANICAP).
+    pub struct SanitizeCapabilities: u32 {
+        /// Crypto erase.
+        const CRYPTO_ERASE = 1 << 0;
+        /// Block erase.
+        const BLOCK_ERASE = 1 << 1;
+        /// Overwrite.
+        const OVERWRITE = 1 << 2;
+        /// The host cannot have blocks stay allocated (NDI).
+        const NO_DEALLOCATE_INHIBITED = 1 << 29;
+        /// Blocks that stay allocated are not changed afterwards (NODMMAS 01b).
+        const MEDIA_NOT_MODIFIED = 1 << 30;
+        /// They are (NODMMAS 10b). Excludes `MEDIA_NOT_MODIFIED`.
+        const MEDIA_MODIFIED = 1 << 31;
+    }
+}
+
+flags! {
+    /// How far a Format NVM reaches (FNA).
+    pub struct FormatAttributes: u8 {
+        /// Formatting one namespace formats all.
+        const FORMATS_ALL = 1 << 0;
+        /// A secure erase of one erases all.
+        const ERASES_ALL = 1 << 1;
+        /// Cryptographic erase works.
+        const CRYPTO_ERASE = 1 << 2;
+        /// The broadcast NSID is refused.
+        const NO_BROADCAST = 1 << 3;
+    }
+}
+
+flags! {
+    /// The states of [`WriteProtection`](crate::feature::WriteProtection) that work (NWPC).
+    pub struct WriteProtectionCapabilities: u8 {
+        /// Protected, and not protected.
+        const BASIC = 1 << 0;
+        /// Protected until the next power cycle.
+        const UNTIL_POWER_CYCLE = 1 << 1;
+        /// Protected for good.
+        const PERMANENT = 1 << 2;
     }
 }

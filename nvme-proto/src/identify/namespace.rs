@@ -20,11 +20,11 @@ wire_struct! {
         pub nlbaf: u8,
         /// The format in use; see [`lba_format`](Self::lba_format).
         pub flbas: u8,
-        /// Metadata capabilities.
+        /// The bits of [`MetadataCapabilities`](crate::protection::MetadataCapabilities).
         pub mc: u8,
-        /// End-to-end protection capabilities.
+        /// The bits of [`ProtectionCapabilities`](crate::protection::ProtectionCapabilities).
         pub dpc: u8,
-        /// End-to-end protection settings.
+        /// [`ProtectionSettings`](crate::protection::ProtectionSettings).
         pub dps: u8,
         /// Sharing.
         pub nmic: NamespaceSharing,
@@ -87,13 +87,28 @@ wire_struct! {
     }
 }
 
+/// The index in an FLBAS field, whose two high bits lie above bit 4.
+pub(crate) fn format_index(flbas: u8) -> u8 {
+    (flbas >> 1) & 0x30 | flbas & 0x0f
+}
+
 impl IdentifyNamespace {
+    /// The index of the format in use.
+    pub fn format_index(&self) -> u8 {
+        // The high bits count only with more than 16 formats.
+        format_index(self.flbas) & if self.nlbaf >= 16 { 0x3f } else { 0x0f }
+    }
+
     /// The format in use, or `None` if `flbas` points beyond the formats reported.
     pub fn lba_format(&self) -> Option<&LbaFormat> {
-        // The index's two high bits lie above bit 4, and count only with more than 16 formats.
-        let high = if self.nlbaf >= 16 { (self.flbas >> 1) & 0x30 } else { 0 };
-        let index = high | self.flbas & 0x0f;
+        let index = self.format_index();
         self.lbaf.get(usize::from(index)).filter(|_| index <= self.nlbaf)
+    }
+
+    /// Whether metadata travels at the end of each block, as fabrics require, and not in a buffer
+    /// of its own.
+    pub fn has_extended_blocks(&self) -> bool {
+        self.flbas & 0x10 != 0
     }
 
     /// The bytes of data in a block, or `None` if the format in use is not valid.
@@ -143,7 +158,10 @@ wire_struct! {
         reserved0: Reserved<3>,
         /// The extension of each LBA format.
         pub elbaf: [Le32; 64],
-        reserved1: Reserved<3828>,
+        reserved1: Reserved<24>,
+        /// The unit, in blocks, in which Get LBA Status tracks allocation; 0 if not reported.
+        pub tlbaag: Le32,
+        reserved2: Reserved<3800>,
     }
 }
 

@@ -7,6 +7,7 @@ mod discovery;
 mod health;
 mod notice;
 mod reset;
+mod sanitize;
 mod support;
 
 pub use ana::{AnaGroup, AnaGroupDescriptor, AnaHeader, AnaLog, AnaState};
@@ -14,6 +15,7 @@ pub use discovery::{DiscoveryForm, HostDiscoveryForm};
 pub use health::{CriticalWarning, ErrorEntry, FirmwareSlotLog, SmartLog};
 pub use notice::{ChangedNamespaces, ReservationNotification, ReservationNotificationType};
 pub use reset::{CrossControllerResetEntry, CrossControllerResetLog, ResetFlags, ResetStatus};
+pub use sanitize::{SanitizeLog, SanitizeOutcome, SanitizeStatus};
 pub use support::{
     CommandEffects, CommandEffectsLog, FeatureEffects, FeatureEffectsLog, LogSupport,
     MiCommandEffectsLog, SupportedLogPages,
@@ -50,5 +52,9 @@ code_field! {
         HOST_DISCOVERY = 0x71,
         /// [`ReservationNotification`].
         RESERVATION_NOTIFICATION = 0x80,
+        /// [`SanitizeLog`].
+        SANITIZE_STATUS = 0x81,
+        /// [`ChangedZones`](crate::zoned::ChangedZones).
+        CHANGED_ZONES = 0xbf,
     }
 }

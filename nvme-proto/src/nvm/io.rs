@@ -1,7 +1,8 @@
 //! Commands on one run of blocks, and Flush.
 
 use super::BlockCount;
-use crate::bits::{extract, join, place};
+use crate::bits::{extract, join};
+use crate::command::Rest;
 use crate::{Lba, Nsid, Opcode, SubmissionEntry};
 
 flags! {
@@ -22,7 +23,7 @@ flags! {
 
 newtype_fields!(ProtectionInfo);
 
-/// The fields that Read, Write, Compare, Verify and Write Zeroes share.
+/// The fields that Read, Write, Compare, Verify, Write Zeroes and Zone Append share.
 ///
 /// NVM 1.1, figures 52 and 53, "Read".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +41,19 @@ pub struct BlockCommand {
     pub limited_retry: bool,
     /// End-to-end protection.
     pub protection: ProtectionInfo,
+    /// The reference tag of the first block (ILBRT or EILBRT).
+    pub reference_tag: u32,
+    /// The application tag (LBAT or ELBAT).
+    pub application_tag: u16,
+    /// The bits of the application tag that are checked (LBATM or ELBATM).
+    pub application_tag_mask: u16,
+    /// The kind of directive in a write, of four bits; 0 for none (DTYPE).
+    pub directive_type: u8,
+    /// The directive's value, such as a stream or a placement identifier (DSPEC).
+    pub directive_specific: u16,
+    /// Hints about how the blocks are accessed (DSM).
+    pub access_hints: u8,
+    rest: Rest,
 }
 
 impl BlockCommand {
@@ -53,6 +67,13 @@ impl BlockCommand {
             fua: false,
             limited_retry: false,
             protection: ProtectionInfo::empty(),
+            reference_tag: 0,
+            application_tag: 0,
+            application_tag_mask: 0,
+            directive_type: 0,
+            directive_specific: 0,
+            access_hints: 0,
+            rest: Rest::NONE,
         }
     }
 
@@ -66,36 +87,85 @@ impl BlockCommand {
             fua: extract(cdw12, 30..=30),
             limited_retry: extract(cdw12, 31..=31),
             protection: extract(cdw12, 26..=29),
+            reference_tag: entry.cdw14(),
+            application_tag: extract(entry.cdw15(), 0..=15),
+            application_tag_mask: extract(entry.cdw15(), 16..=31),
+            directive_type: extract(cdw12, 20..=23),
+            directive_specific: extract(entry.cdw13(), 16..=31),
+            access_hints: extract(entry.cdw13(), 0..=7),
+            rest: Rest::of(entry),
         }
     }
 
     #[inline]
     pub(super) fn emit(&self, opcode: Opcode) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_blocks(opcode, self.nsid, self.lba);
-        entry.set_cdw12(
-            place(self.blocks, 0..=15)
-                | place(self.protection, 26..=29)
-                | place(self.fua, 30..=30)
-                | place(self.limited_retry, 31..=31),
+        let mut entry = self.rest.emit(opcode);
+        entry.set_nsid(self.nsid);
+        entry.set_field(10, 0..=63, self.lba);
+        entry.set_field(12, 0..=15, self.blocks);
+        entry.set_field(12, 20..=23, self.directive_type);
+        entry.set_field(12, 26..=29, self.protection);
+        entry.set_field(12, 30..=30, self.fua);
+        entry.set_field(12, 31..=31, self.limited_retry);
+        entry.set_field(13, 0..=7, self.access_hints);
+        entry.set_field(13, 16..=31, self.directive_specific);
+        entry.set_cdw14(self.reference_tag);
+        entry.set_cdw15(
+            u32::from(self.application_tag_mask) << 16 | u32::from(self.application_tag),
         );
+        entry
+    }
+
+    /// Also takes out bit 25 of dword 12, to which Write Zeroes and Zone Append each give a meaning,
+    /// so that it does not follow these fields into another command.
+    pub(crate) fn parse_with_flag(entry: &SubmissionEntry) -> (Self, bool) {
+        let mut shared = *entry;
+        shared.set_field(12, 25..=25, false);
+        (Self::parse(&shared), extract(entry.cdw12(), 25..=25))
+    }
+
+    pub(crate) fn emit_with_flag(&self, opcode: Opcode, flag: bool) -> SubmissionEntry {
+        let mut entry = self.emit(opcode);
+        entry.set_field(12, 25..=25, flag);
         entry
     }
 }
 
-/// Puts every completed write on stable storage.
-///
-/// Base 2.2, section 7.2, "Flush command".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Flush {
-    /// The namespace, or [`Nsid::BROADCAST`] for all.
-    pub nsid: Nsid,
+command! {
+    /// Puts every completed write on stable storage.
+    ///
+    /// Base 2.2, section 7.2, "Flush command".
+    pub struct Flush: FLUSH {
+        /// The namespace, or [`Nsid::BROADCAST`] for all.
+        pub nsid: Nsid = cdw(1, 0..=31),
+    }
 }
 
 impl Flush {
     /// Flushes `nsid`.
     pub const fn new(nsid: Nsid) -> Self {
-        Self { nsid }
+        Self { nsid, rest: Rest::NONE }
+    }
+}
+
+command! {
+    /// Makes reads of blocks fail until they are written again.
+    ///
+    /// NVM 1.1, "Write Uncorrectable command".
+    pub struct WriteUncorrectable: WRITE_UNCORRECTABLE {
+        /// The namespace.
+        pub nsid: Nsid = cdw(1, 0..=31),
+        /// The first block.
+        pub lba: Lba = cdw(10, 0..=63),
+        /// How many blocks.
+        pub blocks: BlockCount = cdw(12, 0..=15),
+    }
+}
+
+impl WriteUncorrectable {
+    /// Marks `blocks` blocks from `lba`.
+    pub const fn new(nsid: Nsid, lba: Lba, blocks: BlockCount) -> Self {
+        Self { nsid, lba, blocks, rest: Rest::NONE }
     }
 }
 
@@ -119,12 +189,11 @@ impl WriteZeroes {
 
     #[inline]
     pub(super) fn parse(entry: &SubmissionEntry) -> Self {
-        Self { io: BlockCommand::parse(entry), deallocate: extract(entry.cdw12(), 25..=25) }
+        let (io, deallocate) = BlockCommand::parse_with_flag(entry);
+        Self { io, deallocate }
     }
 
     pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = self.io.emit(Opcode::WRITE_ZEROES);
-        entry.set_cdw12(entry.cdw12() | place(self.deallocate, 25..=25));
-        entry
+        self.io.emit_with_flag(Opcode::WRITE_ZEROES, self.deallocate)
     }
 }

@@ -7,8 +7,11 @@ mod reservation;
 mod reservation_data;
 
 pub use count::{BlockCount, Count, RangeCount};
-pub use io::{BlockCommand, Flush, ProtectionInfo, WriteZeroes};
-pub use ranges::{CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange};
+pub use io::{BlockCommand, Flush, ProtectionInfo, WriteUncorrectable, WriteZeroes};
+pub use ranges::{
+    CopyCommand, CopyFormat, CopyOptions, CopyRange, DatasetAttributes, DatasetManagement,
+    DatasetRange,
+};
 pub use reservation::{
     AcquireAction, PersistChange, RegisterAction, ReleaseAction, ReservationAcquire,
     ReservationRegister, ReservationRelease, ReservationReport, ReservationType,
@@ -55,11 +58,12 @@ pub enum NvmCommand {
 
 impl NvmCommand {
     /// Decodes the opcode, namespace and command dwords. The data pointer and FUSE are left to
-    /// the caller. Access hints, directives and protection tags are not decoded.
+    /// the caller.
     ///
     /// # Errors
     /// Invalid Command Opcode for any other command, Fabrics ones included. Invalid Field for a
-    /// reserved value or a Copy descriptor format other than 0.
+    /// reserved value or a Copy descriptor format other than 0. [`WriteUncorrectable`] and
+    /// [`CopyCommand`] parse those themselves, for a controller that supports them.
     #[inline]
     pub fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
         Ok(match entry.opcode() {
@@ -67,10 +71,13 @@ impl NvmCommand {
             Opcode::WRITE => Self::Write(BlockCommand::parse(entry)),
             Opcode::COMPARE => Self::Compare(BlockCommand::parse(entry)),
             Opcode::VERIFY => Self::Verify(BlockCommand::parse(entry)),
-            Opcode::FLUSH => Self::Flush(Flush { nsid: entry.nsid() }),
+            Opcode::FLUSH => Self::Flush(Flush::parse(entry)?),
             Opcode::WRITE_ZEROES => Self::WriteZeroes(WriteZeroes::parse(entry)),
             Opcode::DATASET_MANAGEMENT => Self::DatasetManagement(DatasetManagement::parse(entry)?),
-            Opcode::COPY => Self::Copy(CopyCommand::parse(entry)?),
+            Opcode::COPY => match CopyCommand::parse(entry)? {
+                copy if copy.format == CopyFormat::SAME_NAMESPACE => Self::Copy(copy),
+                _ => return Err(CommandError::invalid_bits(12, 8)),
+            },
             Opcode::RESERVATION_REGISTER => {
                 Self::ReservationRegister(ReservationRegister::parse(entry)?)
             }
@@ -93,14 +100,14 @@ impl NvmCommand {
             Self::Write(io) => io.emit(Opcode::WRITE),
             Self::Compare(io) => io.emit(Opcode::COMPARE),
             Self::Verify(io) => io.emit(Opcode::VERIFY),
-            Self::Flush(flush) => SubmissionEntry::for_namespace(Opcode::FLUSH, flush.nsid),
+            Self::Flush(flush) => flush.emit(),
             Self::WriteZeroes(command) => command.emit(),
-            Self::DatasetManagement(command) => command.emit(Opcode::DATASET_MANAGEMENT),
-            Self::Copy(command) => command.emit(Opcode::COPY),
-            Self::ReservationRegister(command) => command.emit(Opcode::RESERVATION_REGISTER),
-            Self::ReservationAcquire(command) => command.emit(Opcode::RESERVATION_ACQUIRE),
+            Self::DatasetManagement(command) => command.emit(),
+            Self::Copy(command) => command.emit(),
+            Self::ReservationRegister(command) => command.emit(),
+            Self::ReservationAcquire(command) => command.emit(),
             Self::ReservationRelease(command) => command.emit(),
-            Self::ReservationReport(command) => command.emit(Opcode::RESERVATION_REPORT),
+            Self::ReservationReport(command) => command.emit(),
         }
     }
 
@@ -127,7 +134,7 @@ impl NvmCommand {
             Self::Read(io) | Self::Write(io) | Self::Compare(io) => io.blocks.bytes(block_size),
             Self::Verify(_) | Self::Flush(_) | Self::WriteZeroes(_) => 0,
             Self::DatasetManagement(command) => command.ranges.bytes(DatasetRange::SIZE as u32),
-            Self::Copy(command) => command.ranges.bytes(CopyRange::SIZE as u32),
+            Self::Copy(command) => command.data_length(),
             Self::ReservationRegister(_) => RegisterData::SIZE as u64,
             Self::ReservationAcquire(_) => AcquireData::SIZE as u64,
             Self::ReservationRelease(_) => ReleaseData::SIZE as u64,

@@ -1,9 +1,10 @@
 //! Commands whose data is a list of ranges: Dataset Management and Copy.
 
 use super::{BlockCount, ProtectionInfo, RangeCount};
-use crate::bits::{Field, extract};
+use crate::bits::Field;
+use crate::command::Rest;
 use crate::reserved::Reserved;
-use crate::{CommandError, Lba, Le16, Le32, Le64, Nsid, SubmissionEntry};
+use crate::{Flags16, Lba, Le16, Le32, Le64, Nsid};
 
 flags! {
     /// What the host says about the ranges of a [`DatasetManagement`].
@@ -23,7 +24,7 @@ command! {
     /// Discards ranges, or gives hints about them. Its data is a list of [`DatasetRange`].
     ///
     /// NVM 1.1, figures 44 and 45, "Dataset Management".
-    pub struct DatasetManagement {
+    pub struct DatasetManagement: DATASET_MANAGEMENT {
         /// The namespace.
         pub nsid: Nsid = cdw(1, 0..=31),
         /// How many ranges the data holds.
@@ -36,7 +37,7 @@ command! {
 impl DatasetManagement {
     /// Applies `attributes` to the ranges in the data.
     pub const fn new(nsid: Nsid, ranges: RangeCount, attributes: DatasetAttributes) -> Self {
-        Self { nsid, ranges, attributes }
+        Self { nsid, ranges, attributes, rest: Rest::NONE }
     }
 }
 
@@ -71,11 +72,25 @@ impl DatasetRange {
     }
 }
 
+code_field! {
+    /// The layout of the source ranges of a [`CopyCommand`] (DESFMT).
+    pub struct CopyFormat {
+        /// A [`CopyRange`] in the destination's namespace.
+        SAME_NAMESPACE = 0,
+        /// The same in 40 bytes, for guards of 32 and 64 bits.
+        SAME_NAMESPACE_WIDE = 1,
+        /// A [`CopyRange`] that names its namespace.
+        CROSS_NAMESPACE = 2,
+        /// The same in 40 bytes, for guards of 32 and 64 bits.
+        CROSS_NAMESPACE_WIDE = 3,
+    }
+}
+
 command! {
-    /// Copies ranges to consecutive blocks of the same namespace. Its data is a list of [`CopyRange`].
+    /// Copies ranges to consecutive blocks. Its data is a list of [`CopyRange`].
     ///
     /// NVM 1.1, figures 33 and 34, "Copy".
-    pub struct CopyCommand {
+    pub struct CopyCommand: COPY {
         /// The namespace.
         pub nsid: Nsid = cdw(1, 0..=31),
         /// The first block to write (SDLBA).
@@ -90,8 +105,15 @@ command! {
         pub read_protection: ProtectionInfo = cdw(12, 12..=15),
         /// End-to-end protection of the destination.
         pub write_protection: ProtectionInfo = cdw(12, 26..=29),
+        /// The layout of the source ranges.
+        pub format: CopyFormat = cdw(12, 8..=11),
+        /// The reference tag of the first block written (ILBRT).
+        pub reference_tag: u32 = cdw(14, 0..=31),
+        /// The application tag of the blocks written (LBAT).
+        pub application_tag: u16 = cdw(14, 32..=47),
+        /// The bits of it that are checked (LBATM).
+        pub application_tag_mask: u16 = cdw(14, 48..=63),
     }
-    checked by refuse_other_descriptor_formats
 }
 
 impl CopyCommand {
@@ -105,26 +127,46 @@ impl CopyCommand {
             limited_retry: false,
             read_protection: ProtectionInfo::empty(),
             write_protection: ProtectionInfo::empty(),
+            format: CopyFormat::SAME_NAMESPACE,
+            reference_tag: 0,
+            application_tag: 0,
+            application_tag_mask: 0,
+            rest: Rest::NONE,
         }
+    }
+
+    /// The bytes in its list of ranges.
+    pub const fn data_length(&self) -> u64 {
+        self.ranges.bytes(match self.format {
+            CopyFormat::SAME_NAMESPACE_WIDE | CopyFormat::CROSS_NAMESPACE_WIDE => 40,
+            _ => CopyRange::SIZE as u32,
+        })
     }
 }
 
-fn refuse_other_descriptor_formats(entry: &SubmissionEntry) -> Result<(), CommandError> {
-    let format: u8 = extract(entry.cdw12(), 8..=11);
-    if format == 0 { Ok(()) } else { Err(CommandError::invalid_bits(12, 8)) }
+flags! {
+    /// What the host asks of one source range (SOPT).
+    pub struct CopyOptions: u16 {
+        /// Fail rather than copy no faster than the host could (FCO).
+        const FAST_COPY_ONLY = 1 << 15;
+    }
 }
 
 wire_struct! {
-    /// One source range of a [`CopyCommand`], in descriptor format 0.
+    /// One source range of a [`CopyCommand`], in descriptor format 0 or 2.
     ///
     /// NVM 1.1, figure 39, "Source Range Entries Copy Descriptor Format 0h and Format 2h".
     pub struct CopyRange: 32 {
-        reserved0: Reserved<8>,
+        /// In format 2, the namespace to read.
+        pub snsid: Le32,
+        reserved0: Reserved<4>,
         /// The first block.
         pub slba: Le64,
         /// Length in blocks, zero-based.
         pub nlb: Le16,
-        reserved1: Reserved<6>,
+        reserved1: Reserved<4>,
+        /// In format 2, the options.
+        pub sopt: Flags16<CopyOptions>,
         /// Expected initial logical block reference tag.
         pub eilbrt: Le32,
         /// Expected logical block application tag.

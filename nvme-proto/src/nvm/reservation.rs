@@ -1,6 +1,7 @@
 //! The four reservation commands.
 
-use crate::bits::{CheckedField, bytes_to_numd, extract, numd_to_bytes, place};
+use crate::bits::{CheckedField, bytes_to_numd, extract, numd_to_bytes};
+use crate::command::Rest;
 use crate::{CommandError, Nsid, Opcode, SubmissionEntry};
 
 /// Whom a reservation keeps out, and from what (RTYPE).
@@ -88,7 +89,7 @@ command! {
     /// Registers, unregisters or replaces a key. Its data is a [`RegisterData`](super::RegisterData).
     ///
     /// Base 2.2, figure 574, "Reservation Register – Command Dword 10".
-    pub struct ReservationRegister {
+    pub struct ReservationRegister: RESERVATION_REGISTER {
         /// The namespace.
         pub nsid: Nsid = cdw(1, 0..=31),
         /// What to do.
@@ -103,7 +104,13 @@ command! {
 impl ReservationRegister {
     /// Checks the current key, and leaves persistence as it is.
     pub const fn new(nsid: Nsid, action: RegisterAction) -> Self {
-        Self { nsid, action, ignore_existing_key: false, persist: PersistChange::Keep }
+        Self {
+            nsid,
+            action,
+            ignore_existing_key: false,
+            persist: PersistChange::Keep,
+            rest: Rest::NONE,
+        }
     }
 }
 
@@ -132,7 +139,7 @@ command! {
     /// Ignore Existing Key is an invalid field in this command.
     ///
     /// Base 2.2, figure 570, "Reservation Acquire – Command Dword 10".
-    pub struct ReservationAcquire {
+    pub struct ReservationAcquire: RESERVATION_ACQUIRE {
         /// The namespace.
         pub nsid: Nsid = cdw(1, 0..=31),
         /// What to do.
@@ -146,7 +153,7 @@ command! {
 impl ReservationAcquire {
     /// Takes or preempts a reservation of this type.
     pub const fn new(nsid: Nsid, action: AcquireAction, reservation_type: ReservationType) -> Self {
-        Self { nsid, action, reservation_type }
+        Self { nsid, action, reservation_type, rest: Rest::NONE }
     }
 }
 
@@ -172,12 +179,13 @@ pub struct ReservationRelease {
     pub nsid: Nsid,
     /// What to do.
     pub action: ReleaseAction,
+    rest: Rest,
 }
 
 impl ReservationRelease {
     /// Releases or clears the reservation on `nsid`.
     pub const fn new(nsid: Nsid, action: ReleaseAction) -> Self {
-        Self { nsid, action }
+        Self { nsid, action, rest: Rest::NONE }
     }
 
     pub(super) fn parse(entry: &SubmissionEntry) -> Result<Self, CommandError> {
@@ -187,15 +195,16 @@ impl ReservationRelease {
             1 => ReleaseAction::Clear,
             _ => return Err(CommandError::invalid_bits(10, 0)),
         };
-        Ok(Self { nsid: entry.nsid(), action })
+        Ok(Self { nsid: entry.nsid(), action, rest: Rest::of(entry) })
     }
 
     pub(super) fn emit(&self) -> SubmissionEntry {
-        let mut entry = SubmissionEntry::for_namespace(Opcode::RESERVATION_RELEASE, self.nsid);
-        entry.set_cdw10(match self.action {
-            ReleaseAction::Release(held) => place(held.code(), 8..=15),
-            ReleaseAction::Clear => 1,
-        });
+        let mut entry = self.rest.emit(Opcode::RESERVATION_RELEASE);
+        entry.set_nsid(self.nsid);
+        entry.set_field(10, 0..=2, self.action == ReleaseAction::Clear);
+        if let ReleaseAction::Release(held) = self.action {
+            entry.set_field(10, 8..=15, held);
+        }
         entry
     }
 }
@@ -204,7 +213,7 @@ command! {
     /// Reads the reservation and its registrants: a [`ReportHeader`](super::ReportHeader) and what follows it.
     ///
     /// Base 2.2, figures 580 and 581, "Reservation Report".
-    pub struct ReservationReport {
+    pub struct ReservationReport: RESERVATION_REPORT {
         /// The namespace.
         pub nsid: Nsid = cdw(1, 0..=31),
         /// Bytes to read, from 4 to 16 GiB. Encoding rounds up to whole dwords.
@@ -217,6 +226,6 @@ command! {
 impl ReservationReport {
     /// Asks for `length` bytes of the short format.
     pub const fn new(nsid: Nsid, length: u64) -> Self {
-        Self { nsid, length, extended: false }
+        Self { nsid, length, extended: false, rest: Rest::NONE }
     }
 }

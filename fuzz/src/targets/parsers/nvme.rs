@@ -28,7 +28,7 @@ pub(super) const ALL: &[Parser] = &[
 
 fn command(bytes: &[u8]) -> bool {
     let entry: SubmissionEntry = transmute!(padded::<64>(bytes));
-    // Encoding may drop reserved bits, but must invent none. The flags are not the command's.
+    // A command with no struct of its own may drop bits, but none may invent any.
     let check = |emitted: SubmissionEntry| {
         let mut pairs = emitted.as_bytes().iter().zip(entry.as_bytes()).skip(2);
         assert!(emitted.opcode() == entry.opcode() && pairs.all(|(new, old)| new & !old == 0));

@@ -1,6 +1,22 @@
 //! Admin commands.
+//!
+//! [`AdminCommand`] has those that every controller on a fabric takes. Each of the others is parsed
+//! by its own type, once the opcode is known.
+
+mod erase;
+mod lba_status;
+mod namespace;
+
+pub use erase::{FormatNvm, Sanitize, SanitizeAction, SecureErase};
+pub use lba_status::{
+    GetLbaStatus, LbaStatusAction, LbaStatusCompletion, LbaStatusDescriptor, LbaStatusHeader,
+};
+pub use namespace::{
+    AttachmentAction, ManagementAction, NamespaceAttachment, NamespaceManagement, NewNamespace,
+};
 
 use crate::bits::{bytes_to_numd, extract, numd_to_bytes};
+use crate::command::Rest;
 use crate::feature::FeatureId;
 use crate::identify::{self, Cns, CommandSetId};
 use crate::log::LogId;
@@ -60,11 +76,11 @@ impl AdminCommand {
     /// Encodes the command. The caller adds the command identifier and the data pointer.
     pub fn emit(&self) -> SubmissionEntry {
         match self {
-            Self::Identify(command) => command.emit(Opcode::IDENTIFY),
-            Self::GetLogPage(command) => command.emit(Opcode::GET_LOG_PAGE),
-            Self::GetFeatures(command) => command.emit(Opcode::GET_FEATURES),
-            Self::SetFeatures(command) => command.emit(Opcode::SET_FEATURES),
-            Self::Abort(command) => command.emit(Opcode::ABORT),
+            Self::Identify(command) => command.emit(),
+            Self::GetLogPage(command) => command.emit(),
+            Self::GetFeatures(command) => command.emit(),
+            Self::SetFeatures(command) => command.emit(),
+            Self::Abort(command) => command.emit(),
             Self::AsyncEventRequest => SubmissionEntry::new(Opcode::ASYNC_EVENT_REQUEST),
             Self::KeepAlive => SubmissionEntry::new(Opcode::KEEP_ALIVE),
             Self::DiscoveryInformation(task) => {
@@ -72,7 +88,7 @@ impl AdminCommand {
                 entry.set_field(10, 0..=3, *task);
                 entry
             }
-            Self::CrossControllerReset(command) => command.emit(Opcode::CROSS_CONTROLLER_RESET),
+            Self::CrossControllerReset(command) => command.emit(),
         }
     }
 
@@ -99,7 +115,7 @@ command! {
     ///
     /// Base 2.2, section 5.1.13, "Identify command".
     #[derive(Default)]
-    pub struct Identify {
+    pub struct Identify: IDENTIFY {
         /// Which structure.
         pub cns: Cns = cdw(10, 0..=7),
         /// The namespace to describe, or the one after which a list starts.
@@ -127,7 +143,7 @@ command! {
     ///
     /// Base 2.2, section 5.1.12, "Get Log Page command".
     #[derive(Default)]
-    pub struct GetLogPage {
+    pub struct GetLogPage: GET_LOG_PAGE {
         /// Which page.
         pub log: LogId = cdw(10, 0..=7),
         /// The namespace, for pages that are kept per namespace.
@@ -187,7 +203,7 @@ command! {
     ///
     /// Base 2.2, section 5.1.11, "Get Features command".
     #[derive(Default)]
-    pub struct GetFeatures {
+    pub struct GetFeatures: GET_FEATURES {
         /// Which feature.
         pub feature: FeatureId = cdw(10, 0..=7),
         /// The namespace, for features that are kept per namespace.
@@ -213,7 +229,7 @@ command! {
     ///
     /// Base 2.2, section 5.1.25, "Set Features command".
     #[derive(Default)]
-    pub struct SetFeatures {
+    pub struct SetFeatures: SET_FEATURES {
         /// Which feature.
         pub feature: FeatureId = cdw(10, 0..=7),
         /// The namespace, for features that are kept per namespace.
@@ -238,7 +254,7 @@ command! {
     /// Asks the controller to give up an outstanding command.
     ///
     /// Base 2.2, section 5.1.1, "Abort command".
-    pub struct Abort {
+    pub struct Abort: ABORT {
         /// The queue that the command was sent on.
         pub sq_id: QueueId = cdw(10, 0..=15),
         /// The command.
@@ -252,7 +268,7 @@ impl Abort {
 
     /// Names the command `command_id` on the queue `sq_id`.
     pub const fn new(sq_id: QueueId, command_id: CommandId) -> Self {
-        Self { sq_id, command_id }
+        Self { sq_id, command_id, rest: Rest::NONE }
     }
 }
 
@@ -261,7 +277,7 @@ command! {
     ///
     /// Unless the result says that this is over, [`LogId::CROSS_CONTROLLER_RESET`] says when it is.
     #[doc(alias = "CCR")]
-    pub struct CrossControllerReset {
+    pub struct CrossControllerReset: CROSS_CONTROLLER_RESET {
         /// The controller to stop (ICID).
         pub impacted: ControllerId = cdw(10, 0..=15),
         /// Its instance uniquifier, from Identify Controller.
@@ -277,7 +293,7 @@ impl CrossControllerReset {
 
     /// Names one instance of the controller `impacted`.
     pub const fn new(impacted: ControllerId, ciu: u8, cirn: u64) -> Self {
-        Self { impacted, ciu, cirn }
+        Self { impacted, ciu, cirn, rest: Rest::NONE }
     }
 }
 
