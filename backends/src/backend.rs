@@ -1,20 +1,24 @@
 //! A disk, as all workers share it.
 
+use std::any::Any;
 use std::fmt::Debug;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use nvme_proto::log::SmartLog;
 
+use crate::extension::Extension;
 use crate::{Handle, Sharing, Worker};
 
 /// A disk, as all workers share it. Its I/O goes through the [`Handle`] that each worker opens.
 ///
-/// A backend that wraps another should pass on all of these methods, since the defaults know
-/// nothing of the disk inside. To see every request, it should leave
-/// [`lend`](crate::BlockIo::lend) and [`try_write`](crate::BlockIo::try_write) to their defaults.
+/// Only [`size`](Self::size) and [`open`](Self::open) have to be written. The trait needs
+/// `#[async_trait(?Send)]` on its implementations, as [`Extension`] does. [`Sharing`] needs
+/// `#[async_trait]`, and [`BlockIo`](crate::BlockIo) has plain `async fn`s.
 #[async_trait(?Send)]
-pub trait Backend: Debug + Send + Sync + 'static {
+pub trait Backend: Any + Debug + Send + Sync {
     /// The size in bytes.
     fn size(&self) -> u64;
 
@@ -30,43 +34,104 @@ pub trait Backend: Debug + Send + Sync + 'static {
         self.open().await
     }
 
+    /// The backend that this one wraps. The other methods then default to that one's.
+    ///
+    /// The exceptions are those that would bypass the wrapper's [`BlockIo`](crate::BlockIo):
+    /// [`discard_zeroes`](Self::discard_zeroes), [`next_allocated`](Self::next_allocated),
+    /// [`copy_from`](Self::copy_from) and [`extension`](Self::extension).
+    fn inner(&self) -> Option<&dyn Backend> {
+        None
+    }
+
+    /// Says that the target has flushed the disk and dropped its handles, or has given up opening
+    /// it. It may be opened again afterwards.
+    async fn close(&self) {
+        if let Some(inner) = self.inner() {
+            inner.close().await;
+        }
+    }
+
     /// What every offset and length must be a multiple of: a power of two from 512 bytes to
     /// 128 KiB. The target refuses any other.
     fn block_size(&self) -> u32 {
-        512
+        self.inner().map_or(512, Backend::block_size)
     }
 
     /// The smallest write that needs no read first: a power of two, the block size or more.
     fn physical_block_size(&self) -> u32 {
-        self.block_size()
+        self.inner().map_or(0, Backend::physical_block_size).max(self.block_size())
+    }
+
+    /// The largest aligned write that a loss of power leaves whole or undone: a power of two, the
+    /// block size or more. Linux hosts show no larger physical block than this.
+    fn atomic_write_size(&self) -> u32 {
+        self.inner().map_or(0, Backend::atomic_write_size).max(self.block_size())
+    }
+
+    /// The size of write that the storage is fastest with, such as a RAID stripe.
+    fn optimal_io_size(&self) -> Option<u32> {
+        self.inner()?.optimal_io_size()
+    }
+
+    /// How many bytes of a thin disk take up space. `None` means that it is not thin, or cannot tell.
+    ///
+    /// The target waits a quarter of a second for this, and then drops the future.
+    async fn allocated(&self) -> Option<u64> {
+        self.inner()?.allocated().await
+    }
+
+    /// The first run of bytes from `offset` on that takes up space, or `None` if the rest is a hole.
+    /// By default that is all the rest.
+    async fn next_allocated(&self, offset: u64) -> io::Result<Option<Range<u64>>> {
+        Ok(Some(offset..self.size()))
+    }
+
+    /// Copies `range` of another disk to `destination` in this one, if it has a better way than
+    /// reading and writing, and says whether it did. The target has locked both ranges.
+    async fn copy_from(
+        &self,
+        source: &dyn Backend,
+        range: Range<u64>,
+        destination: u64,
+    ) -> io::Result<bool> {
+        let _ = (source, range, destination);
+        Ok(false)
+    }
+
+    /// The health of the media. Hosts get its warnings, temperatures, spare and wear, beside the
+    /// target's own counts of I/O.
+    ///
+    /// The target waits a quarter of a second for this, and then drops the future.
+    async fn health(&self) -> Option<SmartLog> {
+        self.inner()?.health().await
     }
 
     /// What tells this disk from all others, in this run and the next. With `None` its namespace
     /// gets new identifiers at each start, which is right for contents that do not last.
     fn identity(&self) -> Option<Identity> {
-        None
+        self.inner()?.identity()
     }
 
     /// What tells apart disks that report the same [`identity`](Self::identity), as cheap drives
     /// and block-for-block copies do.
     fn serial_number(&self) -> Option<String> {
-        None
+        self.inner()?.serial_number()
     }
 
     /// Whether a loss of power can undo a write that has completed and has not been flushed.
     fn has_write_cache(&self) -> bool {
-        true
+        self.inner().is_none_or(Backend::has_write_cache)
     }
 
     /// Why its I/O fails until it is opened again or an operator acts, if it does. This must not
     /// block. I/O to storage that is gone fails with [`io::ErrorKind::NotConnected`].
     fn failure(&self) -> Option<String> {
-        None
+        self.inner()?.failure()
     }
 
     /// Whether the disk takes no writes.
     fn is_read_only(&self) -> bool {
-        false
+        self.inner().is_some_and(Backend::is_read_only)
     }
 
     /// Whether discarded blocks always read as zeros.
@@ -76,13 +141,21 @@ pub trait Backend: Debug + Send + Sync + 'static {
 
     /// Looks again at a size that others can change, so that [`size`](Self::size) is current. It also
     /// finds a [`failure`](Self::failure) that no I/O has met yet, and fails with
-    /// [`io::ErrorKind::NotConnected`] if the storage is gone. This may block.
+    /// [`io::ErrorKind::NotConnected`] if the storage is gone.
+    ///
+    /// This may block. The target calls it on a thread of its own, where tokio's
+    /// `Handle::current().block_on` can wait for remote storage, unless its workers are local.
     fn refresh_size(&self) -> io::Result<()> {
-        Ok(())
+        self.inner().map_or(Ok(()), Backend::refresh_size)
     }
 
     /// How it agrees with the other servers that export it, if there can be any.
     fn sharing(&self) -> Option<Arc<dyn Sharing>> {
+        self.inner()?.sharing()
+    }
+
+    /// The commands, log pages and command set that it has beyond read, write and flush.
+    fn extension(&self) -> Option<Arc<dyn Extension>> {
         None
     }
 }

@@ -26,7 +26,10 @@ const CHUNK: u64 = 128 << 10;
 ///
 /// # Errors
 ///
-/// An error fails its own command and no other. Its [kind](io::ErrorKind) picks the status:
+/// An error fails its own command and no other. The host gets the [`Status`](crate::Status) that it
+/// holds, as `io::Error::other(status)` does, or has among its sources. Do Not Retry is passed on
+/// too, and is always set for a flush or a durable write. Otherwise its [kind](io::ErrorKind) picks
+/// the status:
 ///
 /// | Kind | The host gets | It may retry |
 /// |---|---|---|

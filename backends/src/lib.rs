@@ -3,6 +3,7 @@
 //! | Backend | Feature | What it is |
 //! |---|---|---|
 //! | [`File`] | `file` | A regular file or block device, on io_uring or a thread pool |
+//! | [`Passthrough`] | `file` | A namespace of an NVMe drive, with its own commands and logs |
 //! | [`Memory`] | `memory` | Anonymous memory, sent to hosts without a copy |
 //! | [`Null`] | `null` | Zeros, for benchmarks |
 //! | [`Rbd`] | `rbd` | A Ceph image, which several servers can export at once |
@@ -14,7 +15,8 @@
 //!
 //! A [`Backend`] is the disk, which all worker threads share. Each worker opens its own
 //! [`BlockIo`] on it, which need not be `Send`. Write `read`, `write` and `flush`; the other
-//! methods have correct defaults.
+//! methods have correct defaults. A backend can also [choose a status](BlockIo#errors),
+//! [wrap another](Backend::inner), and bring [commands of its own](extension).
 //!
 //! ```
 //! use std::io;
@@ -66,6 +68,7 @@
 mod backend;
 mod block_io;
 mod bounds;
+pub mod extension;
 #[cfg(feature = "file")]
 mod file;
 mod handle;
@@ -82,12 +85,14 @@ pub use async_trait::async_trait;
 pub use backend::{Backend, Identity};
 pub use block_io::BlockIo;
 #[cfg(feature = "file")]
-pub use file::{DirectIo, Engine, File, FileError, FileOptions};
+pub use file::{DirectIo, Engine, File, FileError, FileOptions, Passthrough, PassthroughOptions};
 pub use handle::Handle;
 #[cfg(feature = "memory")]
 pub use memory::Memory;
 #[cfg(feature = "null")]
 pub use null::Null;
+#[doc(no_inline)]
+pub use nvme_proto::{Status, log::SmartLog};
 pub use nvmeof_io::{Buffer, Lender, Loan, Worker};
 #[cfg(feature = "rbd")]
 pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};

@@ -9,7 +9,7 @@ use nvmeof_io::{Access, Pool, RangeGuard, RangeLock};
 
 use crate::block_io::chunks;
 use crate::bounds::{span, within};
-use crate::{Backend, BlockIo, Buffer, Handle, Identity, Loan, Sharing, Worker};
+use crate::{Backend, BlockIo, Buffer, Handle, Loan, Worker};
 
 /// Offers smaller blocks than the backend inside it can do, such as 512 bytes on a 4Kn disk.
 ///
@@ -62,40 +62,16 @@ impl Backend for SmallBlocks {
         self.block_size
     }
 
-    fn physical_block_size(&self) -> u32 {
-        self.inner.physical_block_size().max(self.block_size)
+    fn inner(&self) -> Option<&dyn Backend> {
+        Some(&*self.inner)
     }
 
-    fn identity(&self) -> Option<Identity> {
-        self.inner.identity()
-    }
-
-    fn serial_number(&self) -> Option<String> {
-        self.inner.serial_number()
-    }
-
-    fn has_write_cache(&self) -> bool {
-        self.inner.has_write_cache()
-    }
-
-    fn failure(&self) -> Option<String> {
-        self.inner.failure()
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.inner.is_read_only()
+    async fn next_allocated(&self, offset: u64) -> io::Result<Option<Range<u64>>> {
+        self.inner.next_allocated(offset).await
     }
 
     fn discard_zeroes(&self) -> bool {
         self.inner.discard_zeroes()
-    }
-
-    fn refresh_size(&self) -> io::Result<()> {
-        self.inner.refresh_size()
-    }
-
-    fn sharing(&self) -> Option<Arc<dyn Sharing>> {
-        self.inner.sharing()
     }
 }
 

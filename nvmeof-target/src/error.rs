@@ -11,9 +11,41 @@ pub enum Error {
     /// The options or the configuration break a rule.
     #[error(transparent)]
     Config(#[from] ConfigError),
-    /// The configuration does not suit its backends, or cannot follow the running one.
+    /// No namespace id or port id is free, or a namespace is still in use.
     #[error("{0}")]
     Invalid(String),
+    /// There is no such namespace.
+    #[error("{subsystem} has no namespace {nsid}")]
+    #[non_exhaustive]
+    NoNamespace {
+        /// The subsystem that was named.
+        subsystem: Nqn,
+        /// The id that was named.
+        nsid: Nsid,
+    },
+    /// Connected hosts know another disk by this id, and their writes would land on the new one.
+    #[error(
+        "namespace {nsid} of {subsystem} would become another disk while hosts are connected; \
+         remove it first, or give the new disk another nsid"
+    )]
+    #[non_exhaustive]
+    OtherDisk {
+        /// The subsystem that it is in.
+        subsystem: Nqn,
+        /// The id.
+        nsid: Nsid,
+    },
+    /// A backend is too small, or has the identifiers of another namespace.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unsuitable {
+        /// The subsystem that it is in.
+        subsystem: Nqn,
+        /// The namespace that it backs.
+        nsid: Nsid,
+        /// What is wrong with it.
+        message: String,
+    },
     /// A port could not be opened, and waiting would not help.
     #[error("cannot listen on {address}: {cause}")]
     #[non_exhaustive]

@@ -28,11 +28,13 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Add, change or remove ports, disks and hosts while it runs | [`Target::apply`] |
+//! | Add, change or remove ports, disks and hosts while it runs | [`Target::update`], [`Target::apply`] |
 //! | Keep identifiers, namespace ids and reservations across restarts | [`Options::state_dir`] |
 //! | Make hosts authenticate, or use TLS | [`security`] |
 //! | Limit the IOPS or bandwidth of a disk or a host | [`NamespaceConfig::max_iops`], [`security::HostConfig::max_iops`] |
-//! | See who is connected, and count I/O and errors | [`status`] |
+//! | See who is connected, hear when that changes, and count I/O and errors | [`status`] |
+//! | Add vendor commands, log pages or a command set | [`extension`] |
+//! | Keep state or keys in a database | [`StateStore`], [`security::KeySource`] |
 //! | Refer hosts to other targets, or list those here | [`discovery`] |
 //!
 //! The crate has no Cargo features, and logs through `tracing`.
@@ -59,6 +61,7 @@ mod worker;
 mod control;
 
 pub mod discovery;
+pub mod extension;
 pub mod security;
 pub mod status;
 
@@ -71,15 +74,15 @@ pub use error::Error;
 #[doc(no_inline)]
 pub use nvme_proto::log::AnaState;
 #[doc(no_inline)]
-pub use nvme_proto::{ControllerId, Nsid};
+pub use nvme_proto::{ControllerId, Nsid, Status};
 #[doc(no_inline)]
-pub use nvmeof_backends::Backend;
+pub use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
 #[doc(no_inline)]
 pub use nvmeof_fabrics::{HostId, Nqn};
 #[doc(no_inline)]
 pub use nvmeof_transport::target::{Fabric, TlsPolicy};
 #[doc(no_inline)]
 pub use nvmeof_transport::{Address, Error as TransportError};
-pub use state_dir::{Adoption, StateDir, StateError};
+pub use state_dir::{Adoption, StateDir, StateError, StateStore};
 #[doc(no_inline)]
 pub use uuid::Uuid;

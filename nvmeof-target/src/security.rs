@@ -19,5 +19,5 @@ pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{ConfiguredKey, Identity};
 
-pub use crate::config::HostConfig;
+pub use crate::config::{HostConfig, KeySource};
 pub use crate::model::security::{Dhchap, KeyedHosts, Security};

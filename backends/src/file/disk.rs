@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::FallocateFlags;
+use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::error::{Cause, is_gone};
@@ -154,13 +154,29 @@ impl Disk {
         }
     }
 
-    pub(super) fn copy(&self, source: Range<u64>, mut destination: u64) -> io::Result<Offload> {
+    /// The first run of a file's data from `offset` on.
+    pub(super) fn next_data(&self, offset: u64) -> io::Result<Option<Range<u64>>> {
+        // All I/O names its offset, so seeking disturbs none.
+        let start = match rustix::fs::seek(&*self.file, SeekFrom::Data(offset)) {
+            Err(Errno::NXIO) => return Ok(None),
+            start => start?,
+        };
+        Ok(Some(start..rustix::fs::seek(&*self.file, SeekFrom::Hole(start))?))
+    }
+
+    /// Copies `source` of `other`, which may be this file. The two share extents where they can.
+    pub(super) fn copy(
+        &self,
+        other: &Self,
+        source: Range<u64>,
+        mut destination: u64,
+    ) -> io::Result<Offload> {
         self.inspect()?;
-        let (file, mut position) = (&*self.file, source.start);
+        let mut position = source.start;
         while position < source.end {
             let length = (source.end - position).min(1 << 30) as usize;
             let (from, to) = (Some(&mut position), Some(&mut destination));
-            match rustix::fs::copy_file_range(file, from, file, to, length) {
+            match rustix::fs::copy_file_range(&*other.file, from, &*self.file, to, length) {
                 Ok(1..) | Err(Errno::INTR) => {}
                 // Container policies that predate the call answer EPERM.
                 Ok(0) | Err(Errno::XDEV | Errno::PERM) => return Ok(Offload::Unsupported),
@@ -168,7 +184,9 @@ impl Disk {
                 Err(errno) => return Err(errno.into()),
             }
         }
-        Ok(Offload::Done)
+        // A source that was cut and extended again would have given zeros.
+        other.glance();
+        other.watch.check().map(|()| Offload::Done)
     }
 }
 

@@ -34,14 +34,15 @@ impl FileError {
     /// | Any other | What the system reported, such as an I/O error |
     pub fn kind(&self) -> ErrorKind {
         match &self.cause {
-            Cause::System(error) | Cause::CannotLock(error) | Cause::Identity(error) => {
-                match Errno::from_io_error(error) {
-                    _ if is_gone(error) => ErrorKind::NotFound,
-                    _ if lacks_descriptors(error) => ErrorKind::OutOfMemory,
-                    Some(Errno::TXTBSY) => ErrorKind::ResourceBusy,
-                    _ => error.kind(),
-                }
-            }
+            Cause::System(error)
+            | Cause::CannotLock(error)
+            | Cause::Identity(error)
+            | Cause::Identify(error) => match Errno::from_io_error(error) {
+                _ if is_gone(error) => ErrorKind::NotFound,
+                _ if lacks_descriptors(error) => ErrorKind::OutOfMemory,
+                Some(Errno::TXTBSY) => ErrorKind::ResourceBusy,
+                _ => error.kind(),
+            },
             Cause::NoCapacity => ErrorKind::NotFound,
             Cause::NoThread(_) => ErrorKind::OutOfMemory,
             Cause::WrongType(_) | Cause::Empty | Cause::TooSmall(_) => ErrorKind::InvalidInput,
@@ -51,9 +52,11 @@ impl FileError {
             | Cause::Swap
             | Cause::Nvmet(_) => ErrorKind::ResourceBusy,
             Cause::ReadOnlyDevice => ErrorKind::ReadOnlyFilesystem,
-            Cause::NoDirectIo | Cause::UnalignedTail(_) | Cause::NoIoUring(_) => {
-                ErrorKind::Unsupported
-            }
+            Cause::NotNvme
+            | Cause::NotVendorOpcode(_)
+            | Cause::NoDirectIo
+            | Cause::UnalignedTail(_)
+            | Cause::NoIoUring(_) => ErrorKind::Unsupported,
         }
     }
 }
@@ -102,6 +105,12 @@ pub(super) enum Cause {
     NoIoUring(io::Error),
     #[error("its id cannot be read or stored: {0}")]
     Identity(io::Error),
+    #[error("it is not a whole NVMe namespace that has both a generic and a block device")]
+    NotNvme,
+    #[error("the drive does not answer Identify: {0}")]
+    Identify(io::Error),
+    #[error("I/O opcode {0:#04x} cannot be listed, since only those from 0x80 are a vendor's")]
+    NotVendorOpcode(u8),
 }
 
 impl From<Errno> for Cause {

@@ -20,6 +20,8 @@ pub(super) struct Geometry {
     pub(super) direct: bool,
     pub(super) block_size: u32,
     pub(super) physical_block_size: u32,
+    pub(super) atomic_write_size: u32,
+    pub(super) optimal_io_size: Option<u32>,
     /// Whether a write is on stable storage when it completes.
     pub(super) writes_through: bool,
 }
@@ -57,11 +59,22 @@ impl Geometry {
         }
         let physical_block_size =
             if physical.is_power_of_two() { physical.max(block_size) } else { block_size };
-        // A file system has its own records to flush, whatever the device under it does.
-        let device = (direct && !metadata.is_file()).then(|| Device::numbered(metadata.rdev()));
-        let cache = device.flatten().and_then(|it| it.whole_disk().attribute("queue/write_cache"));
-        let writes_through = cache.as_deref() == Some("write through");
-        Ok(Self { direct, block_size, physical_block_size, writes_through })
+        let device = (!metadata.is_file()).then(|| Device::numbered(metadata.rdev()));
+        let device = device.flatten();
+        let queue = |name: &str| device.as_ref()?.whole_disk().attribute(&format!("queue/{name}"));
+        // Linux defines a physical block as what the device writes atomically.
+        let offset = device.as_ref().and_then(|it| it.attribute("alignment_offset"));
+        let is_aligned = offset.as_deref() == Some("0");
+        let optimal = queue("optimal_io_size").and_then(|size| size.parse().ok());
+        Ok(Self {
+            direct,
+            block_size,
+            physical_block_size,
+            atomic_write_size: if direct && is_aligned { physical_block_size } else { block_size },
+            optimal_io_size: optimal.filter(|&size| size > 0),
+            // A file system has its own records to flush, whatever the device under it does.
+            writes_through: direct && queue("write_cache").as_deref() == Some("write through"),
+        })
     }
 }
 

@@ -6,10 +6,13 @@ mod error;
 mod exclusive;
 mod file_system;
 mod geometry;
+mod health;
 mod identity;
 mod nowait;
+mod nvme_ioctl;
 mod nvmet;
 mod options;
+mod passthrough;
 mod registered;
 mod ring;
 mod serial;
@@ -25,22 +28,28 @@ mod tripwire;
 mod watch;
 mod worker;
 
+use std::any::Any;
 use std::io;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
 
-use self::disk::Disk;
+use self::disk::{Disk, Offload};
 pub use self::error::FileError;
 use self::error::{Cause, lacks_descriptors};
 pub use self::options::{DirectIo, Engine, FileOptions};
+pub use self::passthrough::{Passthrough, PassthroughOptions};
 use self::ring::Ring;
 use self::shared::SharedDisk;
 use self::sync::Syncer;
+use self::threads::Queue;
 use self::worker::FileIo;
-use crate::{Backend, Handle, Identity, Worker};
+use crate::bounds::{span, within};
+use crate::{Backend, Handle, Identity, SmartLog, Worker};
 
 /// How many blocking calls one file may have under way, beside a sync. It is fewer than its file
 /// system may have, so that one busy file leaves some to the others.
@@ -103,6 +112,9 @@ const MAX_CALLS: usize = 32;
 pub struct File {
     disk: Arc<SharedDisk>,
     calls: Arc<Semaphore>,
+    /// Lets one question about space or health at a time wait for the storage.
+    inquiry: Arc<Semaphore>,
+    is_nvme: bool,
     syncer: Arc<Syncer>,
     engine: Engine,
     may_fall_back: bool,
@@ -131,6 +143,8 @@ impl File {
             may_fall_back: options.engine == Engine::Auto,
             identity: identity::of(&disk.file, path).map_err(Cause::Identity)?,
             serial_number: identity::serial_number(&disk.file.metadata()?),
+            is_nvme: disk.is_device && health::is_nvme(disk.device),
+            inquiry: Arc::new(Semaphore::new(1)),
             disk: Arc::new(SharedDisk::new(disk)),
             calls: Arc::new(Semaphore::new(MAX_CALLS)),
             syncer: Arc::default(),
@@ -145,6 +159,20 @@ impl File {
     /// Whether I/O bypasses the page cache.
     pub fn is_direct(&self) -> bool {
         self.disk.geometry.direct
+    }
+
+    /// Makes a call that may block, where it does not wait behind I/O.
+    async fn inquire<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&Disk) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let turn = Arc::clone(&self.inquiry).acquire_owned().await.map_err(io::Error::other)?;
+        let disk = Arc::clone(&self.disk);
+        let call = move || {
+            let _turn = turn;
+            call(&disk)
+        };
+        Queue::Sync(self.disk.device).run(call).await
     }
 }
 
@@ -197,6 +225,57 @@ impl Backend for File {
 
     fn physical_block_size(&self) -> u32 {
         self.disk.geometry.physical_block_size
+    }
+
+    fn atomic_write_size(&self) -> u32 {
+        self.disk.geometry.atomic_write_size
+    }
+
+    fn optimal_io_size(&self) -> Option<u32> {
+        self.disk.geometry.optimal_io_size
+    }
+
+    async fn allocated(&self) -> Option<u64> {
+        if self.disk.is_device {
+            return None;
+        }
+        let metadata = self.inquire(|disk| disk.file.metadata()).await.ok()?;
+        // The count includes the file system's own records of the file.
+        Some(metadata.blocks().saturating_mul(512).min(self.size()))
+    }
+
+    async fn next_allocated(&self, offset: u64) -> io::Result<Option<Range<u64>>> {
+        if self.disk.is_device {
+            return Ok(Some(offset..self.size()));
+        }
+        FileIo::new(self, None).blocking(move |disk| disk.next_data(offset)).await
+    }
+
+    async fn copy_from(
+        &self,
+        source: &dyn Backend,
+        range: Range<u64>,
+        destination: u64,
+    ) -> io::Result<bool> {
+        // Between file systems the kernel does no better, and one could stall the other's threads.
+        let is_near = |it: &&Self| {
+            !self.disk.is_device && !it.disk.is_device && it.disk.device == self.disk.device
+        };
+        let Some(source) = (source as &dyn Any).downcast_ref().filter(is_near) else {
+            return Ok(false);
+        };
+        let (io, other) = (FileIo::new(self, None), Arc::clone(&source.disk));
+        io.check_writable()?;
+        let range = within(range, source.size())?;
+        span(destination, range.end - range.start, self.size())?;
+        Ok(io.blocking(move |disk| disk.copy(&other, range, destination)).await? == Offload::Done)
+    }
+
+    async fn health(&self) -> Option<SmartLog> {
+        if !self.is_nvme {
+            return None;
+        }
+        self.inquire(|disk| Ok(health::read(&disk.file, disk.device))).await.ok()?
     }
 
     fn identity(&self) -> Option<Identity> {

@@ -47,7 +47,7 @@ impl Device {
     }
 
     /// The controllers of an NVMe disk. With multipath its parent is a subsystem, which lists them.
-    pub(super) fn nvme_controllers(&self) -> impl Iterator<Item = Self> {
+    pub(super) fn nvme_controllers(&self) -> impl Iterator<Item = Self> + use<> {
         let parent = self.0.join("device");
         let listed = fs::read_dir(&parent).into_iter().flatten().flatten().map(|it| it.path());
         let is_controller = |path: &PathBuf| path.join("transport").is_file();

@@ -32,6 +32,8 @@ pub(super) enum Change {
     Deleted,
     #[error("its media were changed")]
     Media,
+    #[error("it was given another format")]
+    Format,
     #[error("its device is gone")]
     Gone,
     #[error("its file system has shut down")]
@@ -113,7 +115,9 @@ impl Watch {
         let Some((change, failure)) = self.failure.get() else { return Ok(()) };
         let kind = match change {
             Change::Gone | Change::ShutDown => io::ErrorKind::NotConnected,
-            Change::Shrunk | Change::Deleted | Change::Media => io::ErrorKind::Other,
+            Change::Shrunk | Change::Deleted | Change::Media | Change::Format => {
+                io::ErrorKind::Other
+            }
         };
         Err(io::Error::new(kind, failure.as_str()))
     }

@@ -31,7 +31,7 @@ impl FileIo {
         Self { disk, ring, calls: Arc::clone(&file.calls), syncer: Arc::clone(&file.syncer) }
     }
 
-    fn check_writable(&self) -> io::Result<()> {
+    pub(super) fn check_writable(&self) -> io::Result<()> {
         if self.disk.read_only { Err(Errno::ROFS.into()) } else { self.disk.watch.check() }
     }
 
@@ -66,7 +66,7 @@ impl FileIo {
     }
 
     /// Makes `call` on another thread. If the storage has failed for good, that is the error.
-    async fn blocking<T: Send + 'static>(
+    pub(super) async fn blocking<T: Send + 'static>(
         &self,
         call: impl FnOnce(&Disk) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
@@ -129,7 +129,8 @@ impl BlockIo for FileIo {
         let checked = within(source.clone(), self.disk.size())?;
         span(destination, source.end - source.start, self.disk.size())?;
         if !self.disk.is_device
-            && self.blocking(move |disk| disk.copy(checked, destination)).await? == Offload::Done
+            && self.blocking(move |disk| disk.copy(disk, checked, destination)).await?
+                == Offload::Done
         {
             return Ok(());
         }

@@ -25,6 +25,7 @@ pub(crate) struct Channel {
     worker: usize,
     is_shared: bool,
     is_limited: bool,
+    is_extended: bool,
     _in_use: watch::Receiver<()>,
 }
 
@@ -50,7 +51,8 @@ impl Channel {
         let (is_shared, in_use) =
             (export.namespace.sharing.is_some(), export.namespace.in_use.subscribe());
         let is_limited = export.rate_limit.is_set();
-        Self { export, open, worker, is_shared, is_limited, _in_use: in_use }
+        let is_extended = export.namespace.extension.is_some();
+        Self { export, open, worker, is_shared, is_limited, is_extended, _in_use: in_use }
     }
 
     #[inline]
@@ -73,6 +75,12 @@ impl Channel {
     #[inline]
     pub(super) fn is_limited(&self) -> bool {
         self.is_limited
+    }
+
+    /// Whether its backend has an extension.
+    #[inline]
+    pub(super) fn is_extended(&self) -> bool {
+        self.is_extended
     }
 
     /// The quota for requests in its backend, which all queues of the worker draw on.

@@ -6,6 +6,7 @@
 pub(crate) mod admin;
 mod admission;
 mod channel;
+mod extension;
 pub(crate) mod fabrics;
 pub(crate) mod io;
 pub(crate) mod opcodes;

@@ -4,7 +4,9 @@
 use nvme_proto::Opcode;
 use nvme_proto::identify::{CommandSetId, OptionalNvmCommands as Oncs};
 use nvme_proto::log::{CommandEffects, CommandEffectsLog};
+use nvmeof_backends::extension::Claim;
 
+use crate::model::extension::{self, Installed};
 use crate::model::stats::Operation;
 
 /// What a command does with its namespace.
@@ -16,6 +18,8 @@ pub(super) enum AccessClass {
     Flush,
     /// No reservation stops it.
     Reservation,
+    /// It reads a log or a feature, which no reservation or ANA state stops.
+    Inquiry,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +49,11 @@ pub(super) const fn io(opcode: Opcode) -> Option<IoOpcode> {
         _ => return None,
     };
     Some(IoOpcode { access, operation, oncs })
+}
+
+/// Whether this is an NVM command that reads or changes logical blocks.
+pub(super) fn is_on_blocks(opcode: Opcode) -> bool {
+    io(opcode).is_some_and(|it| matches!(it.access, AccessClass::Read | AccessClass::Write))
 }
 
 /// The admin commands of an I/O controller.
@@ -84,15 +93,37 @@ pub(super) fn oncs() -> Oncs {
 
 /// A command set that we lack has no I/O commands, and is not an error: `nvme effects-log` always
 /// asks about the zoned one too, and prints nothing if that fails.
-pub(super) fn effects(command_set: CommandSetId) -> CommandEffectsLog {
+pub(super) fn effects<'a>(
+    command_set: CommandSetId,
+    extensions: impl Iterator<Item = &'a Installed>,
+) -> CommandEffectsLog {
     let mut page = CommandEffectsLog::default();
     for opcode in ADMIN {
         page.acs[usize::from(opcode.0)].set(CommandEffects::SUPPORTED);
     }
-    for (index, opcode) in all_io().filter(|_| command_set == CommandSetId::NVM) {
+    let mut has_blocks = command_set == CommandSetId::NVM;
+    let mut is_served = has_blocks;
+    for installed in extensions {
+        let is_of_set = installed.command_set == command_set;
+        is_served |= is_of_set;
+        has_blocks |= is_of_set && installed.has_blocks();
+        for &claim in installed.claims.iter() {
+            let entry = match claim {
+                Claim::Admin(opcode, _) => &mut page.acs[usize::from(opcode.0)],
+                Claim::Io(opcode, _) if is_of_set => &mut page.iocs[usize::from(opcode.0)],
+                _ => continue,
+            };
+            entry.set(entry.get() | extension::effects(claim));
+        }
+    }
+    for (index, opcode) in all_io().filter(|_| is_served) {
+        if !has_blocks && is_on_blocks(Opcode(index as u8)) {
+            continue;
+        }
         let mut effects = CommandEffects::SUPPORTED;
         effects.set(CommandEffects::CHANGES_BLOCKS, opcode.access == AccessClass::Write);
-        page.iocs[index].set(effects);
+        let claimed = page.iocs[index].get();
+        page.iocs[index].set(effects | claimed);
     }
     page
 }

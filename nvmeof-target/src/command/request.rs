@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use nvme_proto::{QueueId, Status, SubmissionEntry};
-use nvmeof_io::{Buffer, Permit, Pool};
+use nvmeof_io::{Buffer, Permit, Pool, Worker};
 use nvmeof_transport::target::Tag;
 use tokio::time::Instant;
 
@@ -104,6 +104,8 @@ pub(crate) trait QueueContext {
     fn target(&self) -> &TargetState;
 
     fn admission(&self) -> &Admission;
+
+    fn worker(&self) -> &Worker;
 
     /// Asks the fabric to fill `buffer`. With `None` the data will be put in the record, and the
     /// command resumed.

@@ -33,6 +33,7 @@ const BLOCK: usize = 4096;
 struct FakeQueue {
     target: TargetState,
     admission: Admission,
+    worker: Worker,
     live: LiveQueue,
     /// What `check_alive` answers.
     life: RefCell<Result<(), Failure>>,
@@ -45,6 +46,10 @@ impl QueueContext for FakeQueue {
 
     fn admission(&self) -> &Admission {
         &self.admission
+    }
+
+    fn worker(&self) -> &Worker {
+        &self.worker
     }
 
     fn fetch(&self, _: &Record, mut buffer: Buffer) -> Option<Buffer> {
@@ -85,8 +90,9 @@ impl FakeQueue {
             Security::default(),
         );
         let live = LiveQueue::new(QueueId(1), Arc::new(controller), &channels, &target);
-        let admission = Admission::new(&Worker::new(), &Pool::new(4 << 20), 4 << 20);
-        Self { target, admission, live, life: RefCell::new(Ok(())) }
+        let worker = Worker::new();
+        let admission = Admission::new(&worker, &Pool::new(4 << 20), 4 << 20);
+        Self { target, admission, worker, live, life: RefCell::new(Ok(())) }
     }
 
     /// Runs a command on the first block of `nsid`.
@@ -127,7 +133,7 @@ async fn a_write_of_a_dead_queue_changes_nothing_and_keeps_its_cause() {
 
 #[tokio::test]
 async fn the_effects_log_says_what_each_opcode_does() {
-    let (queue, log) = (FakeQueue::new(true).await, opcodes::effects(CommandSetId::NVM));
+    let (queue, log) = (FakeQueue::new(true).await, opcodes::effects(CommandSetId::NVM, [].iter()));
     for opcode in 0..=u8::MAX {
         let status = async |nsid| match queue.run(Opcode(opcode), nsid).await {
             Ok(_) => Status::SUCCESS,

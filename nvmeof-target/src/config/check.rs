@@ -203,6 +203,14 @@ fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), Broken
     if let Some(size) = namespace.block_size.filter(|it| ![512, 1024, 2048, 4096].contains(it)) {
         return Err(("block_size", format!("a block size is 512, 1024, 2048 or 4096, not {size}")));
     }
+    let served = namespace.block_size.unwrap_or(native.min(4096));
+    if served != native && namespace.backend.extension().is_some() {
+        let rule = format!(
+            "its backend has commands of its own, which count in blocks of {native} bytes, so it \
+             cannot be served with blocks of {served}"
+        );
+        return Err(("block_size", rule));
+    }
     if namespace.uuid.is_some_and(|uuid| uuid.is_nil()) {
         return Err(("uuid", "a uuid cannot be all zeros".to_owned()));
     }

@@ -52,6 +52,12 @@ impl HostConfig {
         }
     }
 
+    /// Sets the key that it must prove by DH-HMAC-CHAP.
+    #[must_use]
+    pub fn with_dhchap_key(self, key: DhchapKey) -> Self {
+        Self { dhchap_key: Some(key), ..self }
+    }
+
     /// Whether it has a key with which to prove its name. A controller key proves the target's.
     pub fn has_key(&self) -> bool {
         self.dhchap_key.is_some() || self.tls_key.is_some()

@@ -5,6 +5,7 @@ mod directory;
 mod discovery;
 mod error;
 mod host;
+mod keys;
 mod options;
 mod outage;
 mod section;
@@ -16,6 +17,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use nvmeof_backends::Backend;
+use nvmeof_backends::extension::Extension;
 use nvmeof_transport::target::Fabric;
 
 pub(crate) use self::check::Claims;
@@ -23,6 +25,7 @@ pub use self::directory::{Denial, Directory, Listing, Peer, SessionId};
 pub use self::discovery::{DiscoveryConfig, Referral};
 pub use self::error::{ConfigError, Part};
 pub use self::host::HostConfig;
+pub use self::keys::KeySource;
 pub use self::options::{Limits, Options, Workers};
 pub(crate) use self::outage::NoStorage;
 pub use self::outage::{Outage, OutageKind};
@@ -136,6 +139,8 @@ pub struct SubsystemConfig {
     pub model: Option<String>,
     /// Its disks.
     pub namespaces: Vec<NamespaceConfig>,
+    /// What answers the admin commands, log pages and features that the target does not know.
+    pub extensions: Vec<Arc<dyn Extension>>,
 }
 
 impl SubsystemConfig {
@@ -149,6 +154,7 @@ impl SubsystemConfig {
             serial: None,
             model: None,
             namespaces: Vec::new(),
+            extensions: Vec::new(),
         }
     }
 
@@ -156,6 +162,13 @@ impl SubsystemConfig {
     #[must_use]
     pub fn with_namespace(mut self, namespace: NamespaceConfig) -> Self {
         self.namespaces.push(namespace);
+        self
+    }
+
+    /// Adds an extension.
+    #[must_use]
+    pub fn with_extension(mut self, extension: Arc<dyn Extension>) -> Self {
+        self.extensions.push(extension);
         self
     }
 
@@ -271,6 +284,18 @@ impl NamespaceConfig {
             name: None,
             outage: None,
         }
+    }
+
+    /// Sets its id.
+    #[must_use]
+    pub fn with_nsid(self, nsid: Nsid) -> Self {
+        Self { nsid: Some(nsid), ..self }
+    }
+
+    /// Sets its UUID.
+    #[must_use]
+    pub fn with_uuid(self, uuid: Uuid) -> Self {
+        Self { uuid: Some(uuid), ..self }
     }
 
     /// A namespace whose storage cannot be had at present. Apply one that has it when it can.

@@ -1,10 +1,12 @@
 //! What is fixed when a target starts.
 
 use std::num::NonZero;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nvmeof_transport::Pool;
 
+use super::KeySource;
 use crate::{ConfigError, Part, StateDir};
 
 /// What is fixed when a target starts.
@@ -19,6 +21,8 @@ pub struct Options {
     /// backend with only a local identity gets new identifiers at each start, and hosts that outlive
     /// a restart are not protected from another disk under an id, or from a loss of power.
     pub state_dir: Option<StateDir>,
+    /// Where to find the keys of hosts that the configuration does not list.
+    pub keys: Option<Arc<dyn KeySource>>,
 }
 
 /// Where connections are served. Each stays on one worker.
@@ -97,6 +101,18 @@ impl Default for Limits {
 }
 
 impl Options {
+    /// Sets where connections are served.
+    #[must_use]
+    pub fn with_workers(self, workers: Workers) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// Sets where state is kept.
+    #[must_use]
+    pub fn with_state_dir(self, state_dir: StateDir) -> Self {
+        Self { state_dir: Some(state_dir), ..self }
+    }
+
     /// Finds the first value that is out of range. [`Target::start`](crate::Target::start) does too.
     pub fn check(&self) -> Result<(), ConfigError> {
         if !(1..=1024).contains(&self.workers.count()) {

@@ -37,10 +37,7 @@ pub(super) fn namespaces(
                 _ if here.as_ref().is_some_and(|it| it.outage.is_none())
                     && !old.subsystems[nqn].controllers().is_empty() =>
                 {
-                    return Err(Error::Invalid(format!(
-                        "namespace {nsid} of {nqn} would become another disk while hosts are \
-                         connected; remove it first, or give the new disk another nsid"
-                    )));
+                    return Err(Error::OtherDisk { subsystem: nqn.clone(), nsid });
                 }
                 _ => {
                     let down =
@@ -49,9 +46,9 @@ pub(super) fn namespaces(
                     Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?)
                 }
             };
-            claims
-                .add(nqn, nsid, settings, Some(namespace.uuid))
-                .map_err(|(_, rule)| Error::Invalid(rule))?;
+            claims.add(nqn, nsid, settings, Some(namespace.uuid)).map_err(|(_, message)| {
+                Error::Unsuitable { subsystem: nqn.clone(), nsid, message }
+            })?;
             wanted.insert(place, namespace);
         }
     }

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
+use crate::model::events::Event;
 use crate::model::port::{Listening, Port};
 use crate::model::security::PortKeys;
 use crate::model::stats::Fault;
@@ -100,7 +101,7 @@ impl Ports {
             match prepared {
                 Prepared::Kept(..) => {}
                 Prepared::New(port, listener) => {
-                    record(&port, listener.as_deref());
+                    record(&self.dispatcher.target, &port, listener.as_deref());
                     let dispatcher = Arc::clone(&self.dispatcher);
                     let task = spawn_local(dispatcher.keep_open(Arc::clone(&port), listener.ok()));
                     self.running.push((port, task));
@@ -124,7 +125,11 @@ fn may_pass(error: &TransportError, config: &PortConfig, leaving: &[&Arc<Port>])
 }
 
 /// Notes whether a port is up, and says whether that has changed.
-fn record(port: &Port, listener: Result<&dyn Listener, &TransportError>) -> bool {
+fn record(
+    target: &TargetState,
+    port: &Port,
+    listener: Result<&dyn Listener, &TransportError>,
+) -> bool {
     let state = listener
         .map(|listener| Listening { address: listener.address(), subtype: listener.subtype() })
         .map_err(TransportError::to_string);
@@ -137,7 +142,11 @@ fn record(port: &Port, listener: Result<&dyn Listener, &TransportError>) -> bool
         }
     }
     let changed = before.is_ok() != state.is_ok();
+    let down = state.as_ref().err().cloned();
     port.listening.store(Arc::new(state));
+    if before.as_ref().as_ref().err() != down.as_ref() {
+        target.events.publish(Event::Port { address: port.config().address, down });
+    }
     changed
 }
 
@@ -169,7 +178,7 @@ impl Dispatcher {
 
     async fn keep_open(self: Arc<Self>, port: Arc<Port>, mut listener: Option<Box<dyn Listener>>) {
         let note = |state: Result<&dyn Listener, &TransportError>| {
-            if record(&port, state) {
+            if record(&self.target, &port, state) {
                 discovery::ports_changed(&self.target);
             }
         };

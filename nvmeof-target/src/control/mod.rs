@@ -28,6 +28,7 @@ use self::disks::Disks;
 use self::listen::{Dispatcher, Ports};
 pub use self::pending::Pending;
 pub use self::target::Target;
+use crate::command::admin;
 use crate::config::OutageKind;
 use crate::model::reservation::PtplStore;
 use crate::model::security::policy;
@@ -83,8 +84,7 @@ impl Control {
     pub(crate) async fn accept(&mut self, (nqn, nsid): (Nqn, Nsid)) -> Result<bool, Error> {
         let layout = self.target.subsystem(&nqn).map(|it| it.layout.load_full());
         let export = layout.and_then(|it| it.configured(nsid).cloned());
-        let export =
-            export.ok_or_else(|| Error::Invalid(format!("{nqn} has no namespace {nsid}")))?;
+        let export = export.ok_or_else(|| Error::NoNamespace { subsystem: nqn.clone(), nsid })?;
         if export.outage.as_ref().is_some_and(|it| it.kind == OutageKind::Changed) {
             drop(export);
             return self.change(self.config.clone(), Some(&(nqn, nsid))).await.map(|_| true);
@@ -115,6 +115,7 @@ impl Control {
         let target = Arc::clone(&self.target);
         target.history.assign_ids(&mut config)?;
         config.check()?;
+        admin::check_claims(&config)?;
         let old = target.topology.load_full();
         let unique_nqn = config.discovery.unique_nqn(target.state_dir.as_ref());
         let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn));
@@ -141,7 +142,7 @@ impl Control {
         };
         let layouts: Layouts = layouts.into_iter().map(|(nqn, it)| (nqn, Arc::new(it))).collect();
         let layouts = Arc::new(layouts);
-        report::log_news(&old, &layouts);
+        let news = report::log_news(&old, &layouts);
         keep_reservations(&config, &layouts, &target).await;
         self.config = config.clone();
 
@@ -191,6 +192,7 @@ impl Control {
         discovery::apply(&self.target, config.discovery);
         self.followers = sharing::follow_all(&new, &target);
         self.disks.commit(&wanted, &layouts, &mut pending);
+        news.into_iter().for_each(|event| target.events.publish(event));
         Ok(pending)
     }
 }

@@ -2,9 +2,11 @@
 
 use super::Layouts;
 use crate::model::Topology;
+use crate::model::events::Event;
 
-/// Logs what is so in `layouts`, and was not so in `old`.
-pub(super) fn log_news(old: &Topology, layouts: &Layouts) {
+/// Logs what is so in `layouts`, and was not so in `old`, and returns the events for that.
+pub(super) fn log_news(old: &Topology, layouts: &Layouts) -> Vec<Event> {
+    let mut news = Vec::new();
     for (nqn, layout) in layouts {
         let old = old.subsystems.get(nqn).map(|it| it.layout.load_full());
         for export in layout.exports.values().chain(layout.hidden.values()) {
@@ -12,6 +14,10 @@ pub(super) fn log_news(old: &Topology, layouts: &Layouts) {
                 old.as_ref().and_then(|it| it.configured(export.nsid)).map(|it| &it.outage);
             if before == Some(&export.outage) {
                 continue;
+            }
+            if before.is_some() || export.outage.is_some() {
+                let (subsystem, down) = (nqn.clone(), export.outage.clone());
+                news.push(Event::Namespace { subsystem, nsid: export.nsid, down });
             }
             let name = export.describe(nqn);
             if let Some(outage) = &export.outage {
@@ -28,4 +34,5 @@ pub(super) fn log_news(old: &Topology, layouts: &Layouts) {
             }
         }
     }
+    news
 }

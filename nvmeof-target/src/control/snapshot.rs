@@ -9,6 +9,7 @@ use nvmeof_fabrics::HostId;
 use crate::config::{Outage, OutageKind};
 use crate::model::TargetState;
 use crate::model::controller::Controller;
+use crate::model::events::Events;
 use crate::model::namespace::Export;
 use crate::model::port::PortStatus;
 use crate::model::security::Security;
@@ -24,6 +25,11 @@ impl Monitor {
     /// The state of the target now. It is empty once the target has stopped.
     pub fn snapshot(&self) -> Snapshot {
         self.0.upgrade().map(|target| Snapshot::of(&target)).unwrap_or_default()
+    }
+
+    /// What happens from now on. Take a snapshot after this call to know the state that it starts from.
+    pub fn events(&self) -> Events {
+        Events::of(self.0.upgrade().as_ref().map(|target| &target.events))
     }
 }
 

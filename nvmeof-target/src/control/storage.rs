@@ -8,7 +8,7 @@ use std::time::Duration;
 use nvmeof_io::Offload;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::{JoinHandle, JoinSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::pending::Report;
@@ -46,6 +46,8 @@ pub(super) struct Disk {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) is_open: bool,
+    /// Whether it is counted among the users of its backend.
+    pub(super) is_user: bool,
     pub(super) outage: Option<Outage>,
     /// Whether those have changed since a configuration last came into force.
     pub(super) is_news: bool,
@@ -82,7 +84,7 @@ impl Storage {
             let (was_open, mut result) = (before.0, self.measure(&namespace).await);
             let (size, block_size) = (namespace.storage.size(), namespace.block_size);
             if result.is_ok() && !was_open && size >= block_size.into() {
-                result = self.open(&namespace).await;
+                result = self.open(&namespace, &state).await;
             }
             let failure = match result {
                 // Its own I/O says what is wrong, and a host must hear of that rather than wait.
@@ -96,7 +98,8 @@ impl Storage {
                 )),
                 Ok(()) if size < block_size.into() => {
                     let cause = format!("has {size} bytes, less than one block of {block_size}");
-                    let error = Error::Invalid(format!("namespace {nsid} of {subsystem} {cause}"));
+                    let message = format!("namespace {nsid} of {subsystem} {cause}");
+                    let error = Error::Unsuitable { subsystem: subsystem.clone(), nsid, message };
                     Some((Outage::new(OutageKind::Failed, format!("it {cause}")), error))
                 }
                 Ok(()) => None,
@@ -138,7 +141,11 @@ impl Storage {
         namespace.reservations.catch_up()
     }
 
-    async fn open(&self, namespace: &Arc<Namespace>) -> io::Result<()> {
+    async fn open(&self, namespace: &Arc<Namespace>, state: &Mutex<State>) -> io::Result<()> {
+        if !state.lock().is_user {
+            *namespace.backend_users.lock().await += 1;
+            state.lock().is_user = true;
+        }
         let mut opening = JoinSet::new();
         for worker in &self.workers {
             let namespace = Arc::clone(namespace);
@@ -150,7 +157,7 @@ impl Storage {
 
     pub(super) async fn close(
         &self,
-        Disk { place, namespace, probe, served, .. }: Disk,
+        Disk { place, namespace, state, probe, served, .. }: Disk,
     ) -> Result<(), Error> {
         let ((subsystem, nsid), serial) = (place, namespace.serial);
         if let Some(probe) = probe {
@@ -167,9 +174,26 @@ impl Storage {
         for worker in &self.workers {
             _ = worker.call(move |worker| worker.close(serial)).await;
         }
+        if state.lock().is_user {
+            say_if_slow(leave_backend(&namespace), || {
+                format!("namespace {nsid} of {subsystem} waits for its backend to close")
+            })
+            .await;
+        }
         self.target.removing.lock().remove(&serial);
         self.blocking(move || drop((namespace, served))).await;
         flushed.map_err(|cause| Error::Flush { subsystem, nsid, cause })
+    }
+}
+
+/// Closes the backend, unless another namespace has taken it over.
+async fn leave_backend(namespace: &Namespace) {
+    let mut users = namespace.backend_users.lock().await;
+    *users -= 1;
+    if *users == 0 {
+        // In a task of its own, so that a panic does not stop the removal.
+        let backend = Arc::clone(namespace.backend());
+        _ = spawn_local(async move { backend.close().await }).await;
     }
 }
 

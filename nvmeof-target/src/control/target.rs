@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use nvme_proto::event::AsyncEvent;
 use nvmeof_io::Offload;
 use tokio::sync::{Mutex, mpsc, watch};
 
@@ -92,6 +93,37 @@ impl Target {
     pub async fn submit(&self, config: Config) -> Result<Pending, Error> {
         let control = Arc::clone(&self.control);
         self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
+    }
+
+    /// Applies the configuration that is in force, as `edit` changes it. No other change comes in
+    /// between, and the result is that of [`apply`](Self::apply).
+    ///
+    /// With an `edit` that does nothing, it only tells hosts of the disks that have grown.
+    pub async fn update(&self, edit: impl FnOnce(&mut Config)) -> Result<(), Error> {
+        let mut control = Arc::clone(&self.control).lock_owned().await;
+        let mut config = control.config.clone();
+        edit(&mut config);
+        self.control_worker.run(async move |_| control.apply(config).await).await?.wait().await
+    }
+
+    /// The configuration that is in force, in which every namespace has its id.
+    pub async fn config(&self) -> Config {
+        self.control.lock().await.config.clone()
+    }
+
+    /// Reports `event` to the hosts of `subsystem`, or to those that see `nsid`.
+    ///
+    /// A host gets a notice or a SMART event only if it has enabled that kind. It gets no second
+    /// one like it before it has read the event's log page.
+    pub fn raise(&self, subsystem: &Nqn, nsid: Option<Nsid>, event: AsyncEvent) {
+        let Some(subsystem) = self.state.subsystem(subsystem) else { return };
+        match nsid {
+            Some(nsid) if event == AsyncEvent::NAMESPACE_CHANGED => {
+                subsystem.notify(nsid, |aens| aens.namespace_changed(nsid));
+            }
+            Some(nsid) => subsystem.notify(nsid, |aens| aens.raise(event)),
+            None => subsystem.controllers().iter().for_each(|it| it.notify(|it| it.raise(event))),
+        }
     }
 
     /// Fills in the ids that [`apply`](Self::apply) would give the namespaces of `config`, for a

@@ -4,12 +4,15 @@
 pub(crate) mod balance;
 pub(crate) mod controller;
 pub(crate) mod discovery;
+pub(crate) mod events;
+pub(crate) mod extension;
 pub(crate) mod history;
 mod identity;
 pub(crate) mod namespace;
 pub(crate) mod port;
 pub(crate) mod queue;
 pub(crate) mod rate_limit;
+mod readings;
 pub(crate) mod reservation;
 pub(crate) mod security;
 pub(crate) mod stats;
@@ -26,6 +29,7 @@ use tokio::time::Instant;
 
 use self::balance::Balancer;
 use self::controller::Controller;
+use self::events::Publisher;
 use self::history::History;
 use self::namespace::Export;
 use self::port::Port;
@@ -52,6 +56,7 @@ pub(crate) struct TargetState {
     pub(crate) keyring: Arc<Keyring>,
     pub(crate) host_limiters: Arc<HostLimiters>,
     pub(crate) stats: TargetStats,
+    pub(crate) events: Publisher,
     /// The namespaces that wait for their backends to close, by serial number.
     pub(crate) removing: Mutex<BTreeMap<u64, (Nqn, Arc<Export>)>>,
     /// Has the control thread apply the configuration again, to the disks as they are now.
@@ -82,9 +87,10 @@ impl TargetState {
             topology: ArcSwap::default(),
             discovery: Arc::new(Subsystem::discovery(Nqn::discovery())),
             discovery_service: discovery::Service::default(),
-            keyring: Arc::new(Keyring::new(&options.workers)),
+            keyring: Arc::new(Keyring::new(options)),
             host_limiters: Arc::default(),
             stats: TargetStats::default(),
+            events: Publisher::default(),
             removing: Mutex::default(),
             disk_changed: Arc::default(),
         })

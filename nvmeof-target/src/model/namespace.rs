@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use nvme_proto::Lba;
+use nvme_proto::identify::CommandSetId;
 use nvmeof_backends::{Agreement, Backend, Sharing, SmallBlocks, Standing};
 use nvmeof_io::RangeLock;
 use parking_lot::Mutex;
@@ -15,10 +16,12 @@ use tokio::time::Instant;
 
 use crate::config::{NoStorage, Outage, OutageKind};
 use crate::model::TargetState;
+use crate::model::extension::Installed;
 use crate::model::history::LastServed;
 use crate::model::identity::{Fingerprint, default_uuid};
 use crate::model::port::Port;
 use crate::model::rate_limit::{RateLimit, RateLimiter};
+use crate::model::readings::Readings;
 use crate::model::reservation::{PtplStore, Reservations};
 use crate::model::stats::Meters;
 use crate::model::write_intent::DiskIntents;
@@ -34,6 +37,10 @@ pub(crate) struct Namespace {
     origin: NamespaceConfig,
     /// The configured backend, or an adapter over it that has smaller blocks.
     pub(crate) storage: Arc<dyn Backend>,
+    /// How many namespaces have the backend open. It is held while the backend closes.
+    pub(crate) backend_users: Arc<tokio::sync::Mutex<usize>>,
+    pub(crate) extension: Option<Installed>,
+    pub(super) readings: Readings,
     pub(crate) block_size: u32,
     backend_block_size: u32,
     pub(crate) uuid: Uuid,
@@ -107,6 +114,11 @@ impl Namespace {
             fingerprint,
             serial: NEXT_SERIAL.fetch_add(1, Relaxed),
             origin: config.clone(),
+            backend_users: earlier
+                .filter(|it| Arc::ptr_eq(it.backend(), &backend))
+                .map_or_else(Arc::default, |it| Arc::clone(&it.backend_users)),
+            extension: backend.extension().map(Installed::new),
+            readings: Readings::default(),
             backend_block_size: backend.block_size(),
             storage: if block_size < backend.block_size() {
                 Arc::new(SmallBlocks::new(backend, block_size))
@@ -169,6 +181,10 @@ impl Namespace {
         if self.storage.failure().is_some() {
             self.disk_changed.notify_one();
         }
+    }
+
+    pub(crate) fn command_set(&self) -> CommandSetId {
+        self.extension.as_ref().map_or(CommandSetId::NVM, |it| it.command_set)
     }
 
     pub(crate) fn backend(&self) -> &Arc<dyn Backend> {

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use nvme_proto::Ascii;
 use nvmeof_backends::Agreement;
+use nvmeof_backends::extension::Claim;
 use parking_lot::Mutex;
 
 use crate::model::controller::{Aens, Controller};
+use crate::model::events::{Event, Publisher};
+use crate::model::extension::Installed;
 use crate::model::history::Generation;
 use crate::model::namespace::{Export, Usage};
 use crate::model::port::Port;
@@ -30,6 +33,8 @@ pub(crate) struct Subsystem {
 #[derive(Default)]
 struct Registry {
     controllers: BTreeMap<ControllerId, Arc<Controller>>,
+    /// Set by the first controller of an I/O subsystem. Events leave under the lock, and so in order.
+    events: Option<Publisher>,
     last_dynamic: Option<ControllerId>,
     removed: bool,
 }
@@ -42,6 +47,7 @@ pub(crate) struct Layout {
     pub(crate) static_controllers: Vec<StaticController>,
     pub(crate) serial: Ascii<20>,
     pub(crate) model: Ascii<40>,
+    pub(crate) extensions: Vec<Installed>,
     pub(crate) exports: BTreeMap<Nsid, Arc<Export>>,
     /// The namespaces that are down and that hosts do not see: they wait to be accepted, or have
     /// never been served.
@@ -77,6 +83,7 @@ impl Layout {
             serial: Ascii::new(config.serial.as_deref().unwrap_or(&default_serial))
                 .unwrap_or_default(),
             model: Ascii::new(config.model.as_deref().unwrap_or(DEFAULT_MODEL)).unwrap_or_default(),
+            extensions: config.extensions.iter().cloned().map(Installed::new).collect(),
             exports: BTreeMap::new(),
             hidden: BTreeMap::new(),
             generation: Generation::default(),
@@ -84,7 +91,8 @@ impl Layout {
     }
 
     pub(crate) fn without_exports(&self) -> Self {
-        Self { exports: BTreeMap::new(), hidden: BTreeMap::new(), ..self.clone() }
+        let (extensions, exports, hidden) = Default::default();
+        Self { extensions, exports, hidden, ..self.clone() }
     }
 
     /// Whether `host` may be connected through `port`, if this is the layout of `subsystem`.
@@ -116,6 +124,20 @@ impl Layout {
 
     pub(crate) fn export(&self, nsid: Nsid, host: &Nqn) -> Option<&Export> {
         self.exports.get(&nsid).map(|export| &**export).filter(|export| export.hosts.admits(host))
+    }
+
+    /// The extensions of the subsystem, and then those of the disks that `host` sees.
+    pub(crate) fn extensions_for<'a>(
+        &'a self,
+        host: &'a Nqn,
+    ) -> impl Iterator<Item = &'a Installed> {
+        let of_disks = self.visible(host).filter_map(|it| it.namespace.extension.as_ref());
+        self.extensions.iter().chain(of_disks)
+    }
+
+    /// All that those have claimed.
+    pub(crate) fn claims_for<'a>(&'a self, host: &'a Nqn) -> impl Iterator<Item = Claim> {
+        self.extensions_for(host).flat_map(|it| it.claims.iter().copied())
     }
 
     /// The static controllers that `host` has on `port`.
@@ -173,6 +195,7 @@ impl Subsystem {
         port: &Port,
         wanted: ControllerId,
         offered: Option<ControllerId>,
+        events: &Publisher,
         make: impl FnOnce(ControllerId) -> Controller,
     ) -> Result<Arc<Controller>, Refusal> {
         // A reload publishes its rules and then looks at the registry. Reading them under this
@@ -181,6 +204,10 @@ impl Subsystem {
         let id = self.find_id(&mut registry, host, port, wanted, offered)?;
         let controller = Arc::new(make(id));
         registry.controllers.insert(id, Arc::clone(&controller));
+        if !self.is_discovery {
+            let events = registry.events.get_or_insert_with(|| events.clone());
+            events.publish(Event::Connected(controller.association()));
+        }
         Ok(controller)
     }
 
@@ -222,9 +249,10 @@ impl Subsystem {
     }
 
     pub(crate) fn remove_controller(&self, controller: &Controller) {
-        let controllers = &mut self.registry.lock().controllers;
+        let Registry { controllers, events, .. } = &mut *self.registry.lock();
         if controllers.get(&controller.id).is_some_and(|it| std::ptr::eq(&**it, controller)) {
             controllers.remove(&controller.id);
+            events.iter().for_each(|it| it.publish(Event::Disconnected(controller.association())));
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nvme_proto::{CompletionEntry, Opcode, Status};
-use nvmeof_io::Buffer;
+use nvmeof_io::{Buffer, Worker};
 use nvmeof_transport::target::Queue;
 use tokio::time::Instant;
 
@@ -26,6 +26,7 @@ pub(super) struct Connection {
     pub(super) target: Arc<TargetState>,
     pub(super) life: Lifecycle,
     pub(super) admission: Admission,
+    worker: Worker,
     pub(super) assignment: RefCell<Assignment>,
     /// `None` once it is closed, while commands finish in the backend.
     pub(super) fabric: RefCell<Option<Box<dyn Queue>>>,
@@ -44,6 +45,7 @@ impl Connection {
         target: Arc<TargetState>,
         life: Lifecycle,
         admission: Admission,
+        worker: Worker,
         assignment: Assignment,
         fabric: Option<Box<dyn Queue>>,
     ) -> Self {
@@ -53,6 +55,7 @@ impl Connection {
             target,
             life,
             admission,
+            worker,
             assignment,
             fabric,
             unflushed,
@@ -147,6 +150,10 @@ impl QueueContext for Connection {
     #[inline]
     fn admission(&self) -> &Admission {
         &self.admission
+    }
+
+    fn worker(&self) -> &Worker {
+        &self.worker
     }
 
     fn fetch(&self, record: &Record, buffer: Buffer) -> Option<Buffer> {

@@ -107,7 +107,8 @@ impl Surroundings<'_> {
     ) -> Connection {
         let admission =
             Admission::new(self.worker, &self.pool, self.target.limits.connection_memory);
-        Connection::new(Arc::clone(self.target), life, admission, assignment, fabric)
+        let (target, worker) = (Arc::clone(self.target), self.worker.clone());
+        Connection::new(target, life, admission, worker, assignment, fabric)
     }
 }
 

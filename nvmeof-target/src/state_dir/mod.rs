@@ -3,10 +3,11 @@
 //! Each file is one line, `nvmeof-state <format> <CRC-32C of the rest, in hex>`, and then JSON.
 
 mod machine;
+mod store;
 mod stored;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use self::machine::Machine;
 pub(crate) use self::machine::boot_id;
+use self::store::Files;
+pub use self::store::StateStore;
 pub(crate) use self::stored::{Stored, Version};
 use crate::{Nqn, Uuid};
 
@@ -31,9 +34,9 @@ pub(crate) const WRITE_INTENT_FILE: &str = "write-intents";
 /// disk behind each namespace id, and whose writes are not flushed. One server at a time can use it.
 #[derive(Clone, Debug)]
 pub struct StateDir {
+    /// What errors call it.
     path: PathBuf,
-    /// Holds the lock, and is what gets synced after a rename.
-    directory: Arc<File>,
+    store: Arc<dyn StateStore>,
     server: ServerRecord,
 }
 
@@ -115,8 +118,9 @@ impl StateDir {
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, StateError> {
         let path = path.into();
         let directory = create_durably(&path).map_err(io_error(&path))?;
+        let now = Machine::this(&directory);
         let this = Self::lock(path, directory)?;
-        let (then, now) = (this.read::<Machine>(MACHINE_FILE)?, this.machine());
+        let then = this.read::<Machine>(MACHINE_FILE)?;
         let known = match &then {
             Some(then) => now.after(then).map_err(|difference| StateError::OtherMachine {
                 path: this.path.clone(),
@@ -134,6 +138,7 @@ impl StateDir {
     pub fn adopt(path: impl Into<PathBuf>, how: Adoption) -> Result<Self, StateError> {
         let path = path.into();
         let directory = File::open(&path).map_err(io_error(&path))?;
+        let machine = Machine::this(&directory);
         let mut this = Self::lock(path, directory)?;
         if how == Adoption::Cloned {
             this.server = ServerRecord { cloned_from: Some(this.server.id), ..ServerRecord::new() };
@@ -142,7 +147,7 @@ impl StateDir {
             this.remove(HISTORY_FILE)?;
             this.remove(WRITE_INTENT_FILE)?;
         }
-        this.write(MACHINE_FILE, &this.machine())?;
+        this.write(MACHINE_FILE, &machine)?;
         Ok(this)
     }
 
@@ -151,16 +156,23 @@ impl StateDir {
             TryLockError::WouldBlock => StateError::InUse(path.clone()),
             TryLockError::Error(cause) => io_error(&path)(cause),
         })?;
-        let mut this = Self { path, directory: Arc::new(directory), server: ServerRecord::new() };
+        Self::load(path.clone(), Arc::new(Files { path, directory }))
+    }
+
+    /// Keeps the same state in `store`. At first use it gets a random server id. This blocks.
+    ///
+    /// Nothing ties it to one machine, so the caller must see to it that one target at a time has it.
+    pub fn in_store(store: Arc<dyn StateStore>) -> Result<Self, StateError> {
+        Self::load(PathBuf::new(), store)
+    }
+
+    fn load(path: PathBuf, store: Arc<dyn StateStore>) -> Result<Self, StateError> {
+        let mut this = Self { path, store, server: ServerRecord::new() };
         match this.read(SERVER_FILE)? {
             Some(record) => this.server = record,
             None => this.write(SERVER_FILE, &this.server)?,
         }
         Ok(this)
-    }
-
-    fn machine(&self) -> Machine {
-        Machine::this(&self.directory)
     }
 
     /// A subsystem name that no other server has, and that this one keeps.
@@ -182,11 +194,7 @@ impl StateDir {
 
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
         let path = self.path.join(name);
-        let bytes = match fs::read(&path) {
-            Ok(bytes) => bytes,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(cause) => return Err(StateError::Io { path, cause }),
-        };
+        let Some(bytes) = self.store.load(name).map_err(io_error(&path))? else { return Ok(None) };
         let damaged = |cause: &str| self.damaged(name, cause);
         let (format, checksum, body) =
             split_header(&bytes).ok_or_else(|| damaged("its first line is not a header"))?;
@@ -201,27 +209,17 @@ impl StateDir {
 
     /// Replaces a file, atomically and durably.
     pub(crate) fn write(&self, name: &str, record: &impl Serialize) -> Result<(), StateError> {
-        let (path, staged) = (self.path.join(name), self.path.join(format!("{name}.new")));
         let write = || {
             let body = serde_json::to_string_pretty(record)? + "\n";
             let checksum = crc32c::crc32c(body.as_bytes());
-            let mut file = File::create(&staged)?;
-            file.write_all(format!("{MAGIC} {FORMAT} {checksum:08x}\n{body}").as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&staged, &path)?;
-            self.directory.sync_all()
+            self.store.store(name, format!("{MAGIC} {FORMAT} {checksum:08x}\n{body}").as_bytes())
         };
-        write().map_err(io_error(&path))
+        write().map_err(io_error(&self.path.join(name)))
     }
 
     /// Removes a file, durably, if it is there.
     pub(crate) fn remove(&self, name: &str) -> Result<(), StateError> {
-        let path = self.path.join(name);
-        match fs::remove_file(&path) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
-            _ => self.directory.sync_all(),
-        }
-        .map_err(io_error(&path))
+        self.store.remove(name).map_err(io_error(&self.path.join(name)))
     }
 
     pub(crate) fn damaged(&self, name: &str, cause: &str) -> StateError {

@@ -19,7 +19,7 @@ const TARGET_LAYERS: &[&[&str]] = &[
     &["queue"],
     &["worker"],
     &["control"],
-    &["discovery", "security", "status"],
+    &["discovery", "extension", "security", "status"],
 ];
 
 const MAX_HIDDEN_ITEMS: usize = 5;

@@ -11,6 +11,7 @@ use nvme_proto::feature::{
     WriteAtomicity,
 };
 use nvme_proto::log::{FeatureEffects, FeatureEffectsLog};
+use nvmeof_backends::extension::Claim;
 
 use super::identify::WARNING_KELVINS;
 use crate::Nsid;
@@ -21,7 +22,7 @@ use crate::model::controller::Controller;
 
 const DISCOVERY_FEATURES: &[FeatureId] =
     &[FeatureId::ASYNC_EVENT_CONFIGURATION, FeatureId::KEEP_ALIVE_TIMER];
-const IO_FEATURES: &[FeatureId] = &[
+pub(super) const IO_FEATURES: &[FeatureId] = &[
     FeatureId::ARBITRATION,
     FeatureId::POWER_MANAGEMENT,
     FeatureId::TEMPERATURE_THRESHOLD,
@@ -65,6 +66,11 @@ pub(super) fn effects(controller: &Controller) -> FeatureEffectsLog {
             false => FeatureEffects::CONTROLLER_SCOPE,
         };
         page.features[usize::from(feature.0)].set(FeatureEffects::SUPPORTED | scope);
+    }
+    for claim in controller.subsystem.layout.load_full().claims_for(&controller.host.nqn) {
+        if let Claim::Feature(feature) = claim {
+            page.features[usize::from(feature.0)].set(FeatureEffects::SUPPORTED);
+        }
     }
     page
 }

@@ -19,7 +19,7 @@ use crate::model::TargetState;
 use crate::model::controller::{
     ABORTS, CQT, CROSS_RESETS, Controller, ENTRY_SIZES, ErrorLog, KAS, MAX_AERS, VERSION,
 };
-use crate::model::namespace::Export;
+use crate::model::namespace::{Export, Namespace};
 use crate::model::subsystem::Layout;
 use crate::{AnaGroup, NamespaceConfig, Nsid};
 
@@ -37,20 +37,47 @@ pub(super) fn firmware_revision() -> Ascii<8> {
     Ascii::new(env!("CARGO_PKG_VERSION")).unwrap_or_default()
 }
 
+/// The structures that the target makes itself.
+pub(super) const STRUCTURES: &[Cns] = &[
+    Cns::NAMESPACE,
+    Cns::CONTROLLER,
+    Cns::ACTIVE_NAMESPACES,
+    Cns::NAMESPACE_DESCRIPTORS,
+    Cns::COMMAND_SET_NAMESPACE,
+    Cns::COMMAND_SET_CONTROLLER,
+    Cns::COMMAND_SET_ACTIVE_NAMESPACES,
+    Cns::INDEPENDENT_NAMESPACE,
+    Cns::COMMAND_SET_COMBINATIONS,
+];
+
+/// The bytes that the namespace of `command` takes up, if it is thin and `command` reports that.
+pub(super) async fn allocated(controller: &Controller, command: &Identify) -> Option<u64> {
+    let layout = controller.subsystem.layout.load_full();
+    let export = layout.export(command.nsid, &controller.host.nqn);
+    export.filter(|_| command.cns == Cns::NAMESPACE)?.allocated().await
+}
+
 pub(super) fn fill(
     target: &TargetState,
     controller: &Controller,
     command: &Identify,
+    allocated: Option<u64>,
     out: &mut [u8],
 ) -> Result<(), Failure> {
     let (layout, host, nsid) =
         (controller.subsystem.layout.load_full(), &controller.host.nqn, command.nsid);
+    let has_all_sets = controller.state().properties.has_all_command_sets();
+    let is_active = |it: &&Export| {
+        it.is_active() && (has_all_sets || it.namespace.command_set() == CommandSetId::NVM)
+    };
+    let command_sets =
+        || layout.visible(host).map(|it| it.namespace.command_set()).chain([CommandSetId::NVM]);
     // A valid id with no namespace behind it reads as zeros.
     let export = || match nsid {
         _ if nsid == Nsid::NONE || nsid > NamespaceConfig::MAX_NSID => {
             Err(Failure::INVALID_NAMESPACE)
         }
-        _ => Ok(layout.export(nsid, host).filter(|it| it.is_active())),
+        _ => Ok(layout.export(nsid, host).filter(is_active)),
     };
     let names_command_set = [
         Cns::COMMAND_SET_NAMESPACE,
@@ -60,34 +87,43 @@ pub(super) fn fill(
     match command.cns {
         Cns::CONTROLLER => put(out, &describe_controller(target, controller, &layout)),
         _ if controller.is_discovery() => return Err(Failure::invalid_field(field::CDW10)),
-        cns if names_command_set.contains(&cns) && command.csi != CommandSetId::NVM => {
+        cns if names_command_set.contains(&cns) && !command_sets().any(|it| it == command.csi) => {
             return Err(Failure::invalid_field(field::CDW11 + 3));
         }
         Cns::NAMESPACE => {
             if let Some(export) = export()? {
-                put(out, &describe_namespace(controller, export));
+                put(out, &describe_namespace(controller, export, allocated));
             }
         }
         Cns::INDEPENDENT_NAMESPACE => {
             if let Some(export) = export()? {
-                put(out, &describe_independently(&describe_namespace(controller, export)));
+                put(out, &describe_independently(&describe_namespace(controller, export, None)));
             }
         }
-        // With no protection information, all of this structure is zero.
-        Cns::COMMAND_SET_NAMESPACE => _ = export()?,
+        // Without an extension, all of this structure is zero.
+        Cns::COMMAND_SET_NAMESPACE => {
+            let is_of_another_set = |it: &Export| it.namespace.command_set() != command.csi;
+            if command.csi != CommandSetId::NVM && export()?.is_some_and(is_of_another_set) {
+                return Err(Failure::invalid_field(field::CDW11 + 3));
+            }
+            export()?;
+        }
         Cns::NAMESPACE_DESCRIPTORS => {
             let namespace = &export()?.ok_or(Failure::INVALID_NAMESPACE)?.namespace;
             let mut identifiers = NamespaceIdentifiers::default();
             identifiers.nguid = namespace.nguid;
             identifiers.uuid = Some(namespace.uuid.into_bytes());
-            identifiers.csi = Some(CommandSetId::NVM);
+            identifiers.csi = Some(namespace.command_set());
             put(out, &identifiers.emit());
         }
         Cns::ACTIVE_NAMESPACES | Cns::COMMAND_SET_ACTIVE_NAMESPACES => {
             if nsid.0 >= Nsid::BROADCAST.0 - 1 {
                 return Err(Failure::INVALID_NAMESPACE);
             }
-            let active = layout.visible(host).filter(|it| it.is_active());
+            let is_listed = |it: &&Export| {
+                command.cns == Cns::ACTIVE_NAMESPACES || it.namespace.command_set() == command.csi
+            };
+            let active = layout.visible(host).filter(is_active).filter(is_listed);
             let later = active.map(|export| export.nsid).filter(|&it| it > nsid);
             let later: Vec<_> = later.collect();
             let is_last = later.len() < size_of::<NamespaceList>() / size_of::<u32>();
@@ -96,6 +132,7 @@ pub(super) fn fill(
             }
             put(out, &later.into_iter().collect::<NamespaceList>());
         }
+        Cns::COMMAND_SET_CONTROLLER if command.csi != CommandSetId::NVM => {}
         Cns::COMMAND_SET_CONTROLLER => {
             let mut limits = NvmController::default();
             limits.wzsl = pages_exponent(MAX_WRITE_ZEROES);
@@ -103,11 +140,24 @@ pub(super) fn fill(
         }
         Cns::COMMAND_SET_COMBINATIONS => {
             let mut combinations = CommandSetCombinations::default();
-            combinations.iocsc[0] = (1 << CommandSetId::NVM.0).into();
+            let bits = command_sets().filter_map(|it| 1u64.checked_shl(it.0.into()));
+            combinations.iocsc[0] = bits.fold(0, |all, bit| all | bit).into();
             put(out, &combinations);
         }
         _ => return Err(Failure::invalid_field(field::CDW10)),
     }
+    let editors: Vec<_> = match command.cns {
+        Cns::CONTROLLER | Cns::COMMAND_SET_CONTROLLER => layout.extensions_for(host).collect(),
+        Cns::NAMESPACE
+        | Cns::NAMESPACE_DESCRIPTORS
+        | Cns::COMMAND_SET_NAMESPACE
+        | Cns::INDEPENDENT_NAMESPACE => {
+            let Some(export) = export()? else { return Ok(()) };
+            export.namespace.extension.iter().chain(&layout.extensions).collect()
+        }
+        _ => return Ok(()),
+    };
+    editors.iter().for_each(|it| it.extension.identify(command, out));
     Ok(())
 }
 
@@ -198,16 +248,21 @@ fn describe_io(it: &mut IdentifyController) {
     it.fuses.set(FusedOperations::COMPARE_AND_WRITE);
     it.ocfs.set(CopyFormats::FORMAT_0);
     it.vwc = WriteCache::PRESENT | WriteCache::BROADCAST_FLUSH;
-    // AWUPF stays at one block: nothing keeps a larger write whole when the power fails.
+    // AWUPF stays at one block. A namespace whose storage promises more says so itself.
     (it.awun, it.acwu) = ((ATOMIC_BLOCKS - 1).into(), (ATOMIC_BLOCKS - 1).into());
 }
 
-fn describe_namespace(controller: &Controller, export: &Export) -> IdentifyNamespace {
+fn describe_namespace(
+    controller: &Controller,
+    export: &Export,
+    allocated: Option<u64>,
+) -> IdentifyNamespace {
     let namespace = &export.namespace;
     let mut it = IdentifyNamespace::default();
     (it.nsze, it.ncap) = (export.blocks.into(), export.blocks.into());
     if export.ana_state(&controller.port).path_error().is_none() {
-        it.nuse = it.nsze;
+        let used = allocated.map_or(u64::MAX, |it| it.div_ceil(namespace.block_size.into()));
+        it.nuse = used.min(export.blocks).into();
         it.nvmcap = (u128::from(export.blocks) * u128::from(namespace.block_size)).into();
     }
     it.lbaf[0] = LbaFormat::new(namespace.block_size).unwrap_or_default();
@@ -223,13 +278,36 @@ fn describe_namespace(controller: &Controller, export: &Export) -> IdentifyNames
     if namespace.storage.discard_zeroes() {
         it.dlfeat = DeallocateFeatures::READS_ZEROES | DeallocateFeatures::WRITE_ZEROES_DEALLOCATES;
     }
-    let per_physical = namespace.storage.physical_block_size() / namespace.block_size;
-    if let Ok(granule @ 1..) = u16::try_from(per_physical.saturating_sub(1)) {
-        it.nsfeat = NamespaceFeatures::OPTIMAL_PERFORMANCE;
-        [it.npwg, it.npwa, it.npdg, it.npda] = [granule.into(); 4];
-    }
+    it.nsfeat.set(NamespaceFeatures::THIN_PROVISIONING, allocated.is_some());
+    describe_geometry(&mut it, namespace);
     (it.msrc, it.mssrl, it.mcl) = (u8::MAX, u16::MAX.into(), MAX_COPY_BLOCKS.into());
     it
+}
+
+fn describe_geometry(it: &mut IdentifyNamespace, namespace: &Namespace) {
+    let storage = &namespace.storage;
+    // Zero-based, and zero too for what does not fit.
+    let blocks = |bytes: u32| {
+        u16::try_from((bytes / namespace.block_size).saturating_sub(1)).unwrap_or_default()
+    };
+    let (physical, atomic) =
+        (blocks(storage.physical_block_size()), blocks(storage.atomic_write_size()));
+    let optimal = storage.optimal_io_size().map_or(0, blocks);
+    if physical > 0 || optimal > 0 {
+        it.nsfeat |= NamespaceFeatures::OPTIMAL_PERFORMANCE;
+        // Linux shows a granularity beyond the atomic size as a RAID chunk, and `mkfs.xfs` warns of
+        // one that comes without a stripe.
+        let granularity = if optimal > 0 { physical } else { physical.min(atomic) };
+        [it.npwg, it.npwa, it.npdg, it.npda, it.nows] =
+            [granularity, granularity, physical, physical, optimal].map(Into::into);
+    }
+    if atomic > 0 {
+        it.nsfeat |= NamespaceFeatures::ATOMICS;
+        let (unfailing, atomic) = (ATOMIC_BLOCKS - 1, atomic.min(ATOMIC_BLOCKS - 1));
+        // The boundary says that only aligned writes are atomic when the power fails.
+        [it.nawun, it.nacwu, it.nawupf, it.nabspf] =
+            [unfailing, unfailing, atomic, atomic].map(Into::into);
+    }
 }
 
 fn describe_independently(namespace: &IdentifyNamespace) -> IndependentNamespace {

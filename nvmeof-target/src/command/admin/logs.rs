@@ -9,6 +9,7 @@ use nvme_proto::log::{
     FirmwareSlotLog, LogId, LogSupport, MiCommandEffectsLog, ReservationNotification, SmartLog,
     SupportedLogPages,
 };
+use nvmeof_backends::extension::Claim;
 use zerocopy::IntoBytes;
 
 use super::{features, identify};
@@ -22,7 +23,7 @@ const DISCOVERY_LOGS: &[LogId] =
     &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY];
 const CENTRAL_LOGS: &[LogId] =
     &[LogId::SUPPORTED_LOG_PAGES, LogId::FEATURE_EFFECTS, LogId::DISCOVERY, LogId::HOST_DISCOVERY];
-const IO_LOGS: &[LogId] = &[
+pub(super) const IO_LOGS: &[LogId] = &[
     LogId::SUPPORTED_LOG_PAGES,
     LogId::ERROR_INFORMATION,
     LogId::SMART,
@@ -42,6 +43,7 @@ pub(super) fn fill(
     target: &TargetState,
     controller: &Controller,
     command: &GetLogPage,
+    smart: Option<SmartLog>,
     out: &mut [u8],
 ) -> Result<(), Failure> {
     let supported = match controller.is_discovery() {
@@ -57,7 +59,7 @@ pub(super) fn fill(
     }
     let retain = command.retain_event;
     // This comes before the log is built, so that a change in between raises a new event.
-    if !retain && matches!(command.log, LogId::ANA | LogId::CROSS_CONTROLLER_RESET) {
+    if !retain && matches!(command.log, LogId::ANA | LogId::CROSS_CONTROLLER_RESET | LogId::SMART) {
         controller.notify(|aens| aens.acknowledge(command.log));
     }
     let page = match command.log {
@@ -65,11 +67,14 @@ pub(super) fn fill(
             target.discovery_service.read(controller, command, out);
             return Ok(());
         }
-        LogId::SUPPORTED_LOG_PAGES => bytes(supported_logs(target, supported)),
+        LogId::SUPPORTED_LOG_PAGES => bytes(supported_logs(target, controller, supported)),
         LogId::ERROR_INFORMATION => controller.state().errors.page(),
-        LogId::SMART => bytes(smart(target, controller, command.nsid)?),
+        LogId::SMART => bytes(smart.ok_or(INVALID_LOG)?),
         LogId::FIRMWARE_SLOT => bytes(firmware()),
-        LogId::COMMAND_EFFECTS => bytes(opcodes::effects(command.csi)),
+        LogId::COMMAND_EFFECTS => {
+            let layout = controller.subsystem.layout.load_full();
+            bytes(opcodes::effects(command.csi, layout.extensions_for(&controller.host.nqn)))
+        }
         LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
         LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
         LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
@@ -108,7 +113,11 @@ fn bytes(page: impl IntoBytes + zerocopy::Immutable) -> Vec<u8> {
     page.as_bytes().to_vec()
 }
 
-fn supported_logs(target: &TargetState, logs: &[LogId]) -> SupportedLogPages {
+fn supported_logs(
+    target: &TargetState,
+    controller: &Controller,
+    logs: &[LogId],
+) -> SupportedLogPages {
     let mut page = SupportedLogPages::default();
     for &log in logs {
         page.logs[usize::from(log.0)].set(match log {
@@ -116,32 +125,12 @@ fn supported_logs(target: &TargetState, logs: &[LogId]) -> SupportedLogPages {
             _ => LogSupport::SUPPORTED,
         });
     }
+    for claim in controller.subsystem.layout.load_full().claims_for(&controller.host.nqn) {
+        if let Claim::Log(log) = claim {
+            page.logs[usize::from(log.0)].set(LogSupport::SUPPORTED);
+        }
+    }
     page
-}
-
-fn smart(target: &TargetState, controller: &Controller, nsid: Nsid) -> Result<SmartLog, Failure> {
-    let subsystem = &controller.subsystem;
-    let usage = if nsid == Nsid::NONE || nsid == Nsid::BROADCAST {
-        subsystem.usage()
-    } else {
-        let layout = subsystem.layout.load_full();
-        layout
-            .export(nsid, &controller.host.nqn)
-            .ok_or(Failure::INVALID_NAMESPACE)?
-            .namespace
-            .usage()
-    };
-    let mut page = SmartLog::default();
-    page.available_spare = 100;
-    page.data_units_read = SmartLog::data_units(usage.bytes_read).into();
-    page.data_units_written = SmartLog::data_units(usage.bytes_written).into();
-    page.host_read_commands = usage.reads.into();
-    page.host_write_commands = usage.writes.into();
-    page.media_errors = usage.media_errors.into();
-    page.error_log_entries = u128::from(controller.state().errors.count()).into();
-    page.unsafe_shutdowns = u128::from(target.write_intents.unsafe_shutdowns()).into();
-    page.power_on_hours = u128::from(target.started.elapsed().as_secs() / 3600).into();
-    Ok(page)
 }
 
 fn firmware() -> FirmwareSlotLog {

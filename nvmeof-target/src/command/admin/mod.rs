@@ -1,9 +1,11 @@
 //! The admin commands.
 
 mod discovery;
+mod extended;
 mod features;
 mod identify;
 mod logs;
+mod smart;
 
 use nvme_proto::admin::{Abort, AdminCommand, CrossControllerReset};
 use nvme_proto::feature::FeatureId;
@@ -11,14 +13,19 @@ use nvme_proto::identify::Cns;
 use nvme_proto::log::LogId;
 use nvme_proto::{Status, SubmissionEntry};
 
+pub(crate) use self::extended::check_claims;
 use super::{LiveQueue, Request};
 use crate::completion::{Failure, Outcome, Reply, copy_prefix};
 use crate::model::controller::Controller;
 
 pub(crate) async fn execute(request: Request<'_>, queue: &LiveQueue) -> Outcome {
     let (target, controller) = (request.context.target(), &*queue.controller);
-    let command = AdminCommand::parse(&request.command().entry)?;
-    if command != AdminCommand::KeepAlive && !controller.state().properties.is_ready() {
+    let (entry, is_ready) = (&request.command().entry, controller.state().properties.is_ready());
+    if let Some(claimed) = is_ready.then(|| extended::owner(controller, entry)).flatten() {
+        return extended::execute(request, queue, claimed).await;
+    }
+    let command = AdminCommand::parse(entry)?;
+    if command != AdminCommand::KeepAlive && !is_ready {
         return Err(Failure::OUT_OF_SEQUENCE.because("the controller is not enabled"));
     }
     let length = command.data_length().unwrap_or(0);
@@ -29,12 +36,19 @@ pub(crate) async fn execute(request: Request<'_>, queue: &LiveQueue) -> Outcome 
         }
         AdminCommand::Identify(fields) => {
             controller.subsystem.wait_for_agreement().await;
-            let fill =
-                |out: &mut [u8]| identify::fill(target, controller, &fields, out).map(|()| 0);
+            let allocated = identify::allocated(controller, &fields).await;
+            let fill = |out: &mut [u8]| {
+                identify::fill(target, controller, &fields, allocated, out).map(|()| 0)
+            };
             request.reply_with(length, fill).await
         }
         AdminCommand::GetLogPage(fields) => {
-            let fill = |out: &mut [u8]| logs::fill(target, controller, &fields, out).map(|()| 0);
+            let health = match fields.log == LogId::SMART && !controller.is_discovery() {
+                true => Some(smart::page(target, controller, fields.nsid).await?),
+                false => None,
+            };
+            let fill =
+                |out: &mut [u8]| logs::fill(target, controller, &fields, health, out).map(|()| 0);
             request.reply_with(length, fill).await
         }
         AdminCommand::GetFeatures(fields) => {

@@ -132,7 +132,8 @@ impl<'a> Step<'a> {
 
     /// The host's keys as they are now, and what else it is held to.
     fn terms(&self) -> Option<(Credentials, ControllerSettings)> {
-        let (table, endpoint) = (self.context.target().keyring.table(), &self.life.endpoint);
+        let table = self.context.target().keyring.table_for(&self.host);
+        let endpoint = &self.life.endpoint;
         let host = table.host(&self.host)?;
         let key = host.dhchap_key.clone()?;
         let mut credentials = Credentials::new(self.host.clone(), self.subsystem.clone(), key);
@@ -197,7 +198,7 @@ impl<'a> Step<'a> {
         passed: &Authenticated,
     ) -> Result<(), Failure> {
         let (keyring, state) = (&self.context.target().keyring, self.life.state().clone());
-        let table = keyring.table();
+        let table = keyring.table_for(&self.host);
         let has_lost_tls_key = state.live().is_none()
             && self.auth.security.tls.as_ref().is_some_and(|identity| !identity.is_generated())
             && !table.keeps_tls_key(&self.host, self.auth.key_generation);

@@ -65,7 +65,15 @@ pub(super) async fn connect(request: Request<'_>, life: &Lifecycle, fields: Conn
         return Err(refuse(Refusal::Retired));
     }
     // This comes first, so that who may not connect learns nothing about what there is.
-    let demands = policy::demands(target, endpoint, data, fields.queue_id, auth.key_generation);
+    let keys = match fields.queue_id {
+        QueueId::ADMIN => target.keyring.look_up(&data.host_nqn).await.map_err(|error| {
+            throttled!(error, "cannot look up the keys of {}: {error}", data.host_nqn);
+            deny(Denial::NoAnswer)
+        })?,
+        _ => target.keyring.table_for(&data.host_nqn),
+    };
+    let demands =
+        policy::demands(target, &keys, endpoint, data, fields.queue_id, auth.key_generation);
     let (authentication, generated_key) = demands.map_err(deny)?;
     let awaits_tls = authentication.contains(Authentication::SECURE_CHANNEL_REQUIRED);
     let security = Security::new(endpoint.fabric.tls.clone(), awaits_tls);
@@ -158,8 +166,9 @@ fn create_controller(
     let host = Host { nqn: data.host_nqn.clone(), id: data.host_id };
     let is_static = data.controller_id != ControllerId::DYNAMIC;
     let make = |id| Controller::new(id, is_static, host, subsystem, endpoint, security.clone());
+    let events = &target.events;
     let controller = subsystem
-        .add_controller(&data.host_nqn, &endpoint.port, data.controller_id, offered, make)
+        .add_controller(&data.host_nqn, &endpoint.port, data.controller_id, offered, events, make)
         .map_err(|refusal| claim.refuse(refusal))?;
     // A reload may have asked for more since Connect was looked at.
     if let Err(denial) = policy::check_controller(target, &controller) {

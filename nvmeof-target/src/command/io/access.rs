@@ -79,7 +79,9 @@ impl Grant {
     #[inline]
     pub(super) fn check(&self, queue: &LiveQueue, channel: &Channel) -> Result<(), Failure> {
         let export = &channel.export;
-        if let Some(status) = queue.controller.port.ana_state(export.ana_group).path_error() {
+        if let Some(status) = queue.controller.port.ana_state(export.ana_group).path_error()
+            && self.class != AccessClass::Inquiry
+        {
             return Err(Failure::retryable(status));
         }
         // What is known of a shared disk's reservations outside a tenure may be out of date.
@@ -104,7 +106,7 @@ impl Grant {
         }
         let intent = match self.class {
             _ if reservations.state.held.is_none() => return Ok(()),
-            AccessClass::Reservation => return Ok(()),
+            AccessClass::Reservation | AccessClass::Inquiry => return Ok(()),
             AccessClass::Read => Intent::Read,
             AccessClass::Write | AccessClass::Flush => Intent::Write,
         };

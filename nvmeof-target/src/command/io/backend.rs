@@ -5,6 +5,7 @@ use std::io;
 use nvme_proto::Status;
 use nvmeof_backends::Tenure;
 
+use crate::command::extension::chosen_status;
 use crate::command::{Channel, Request};
 use crate::completion::Failure;
 
@@ -23,6 +24,18 @@ pub(super) async fn own(
     Ok(Some(tenure))
 }
 
+/// The status code type of media and data integrity errors.
+const MEDIA_ERROR: u8 = 2;
+
+/// Whether the storage has failed, rather than refused or answered the command.
+fn is_fault(status: Status) -> bool {
+    match status.code() {
+        Status::COMPARE_FAILURE | Status::ACCESS_DENIED => false,
+        Status::INTERNAL_ERROR | Status::DATA_TRANSFER_ERROR | Status::CAPACITY_EXCEEDED => true,
+        other => other.code_type() >= MEDIA_ERROR,
+    }
+}
+
 /// What a backend was asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Attempt {
@@ -39,6 +52,15 @@ impl Attempt {
         result.map_err(|error| self.failure(channel, &error).because(error))
     }
 
+    /// A sync must not be sent again: another try or path could succeed without the lost data.
+    fn pass_on(self, status: Status) -> Status {
+        match self {
+            Self::Sync if status.is_path_error() => Status::WRITE_FAULT.with_do_not_retry(),
+            Self::Sync => status.with_do_not_retry(),
+            Self::Read | Self::Write => status,
+        }
+    }
+
     #[cold]
     fn failure(self, channel: &Channel, error: &io::Error) -> Failure {
         use io::ErrorKind::*;
@@ -50,10 +72,20 @@ impl Attempt {
         if error.kind() == NotConnected {
             namespace.suspect();
         }
+        let chosen = chosen_status(error).map(|status| self.pass_on(status));
+        if let Some(refusal) = chosen.filter(|&status| !is_fault(status)) {
+            return Failure::retryable(refusal);
+        }
         if let (Self::Sync, Some(intents)) = (self, &namespace.intents) {
             intents.note_sync(true);
         }
         throttled!(error, "{self:?} failed on namespace {nsid} ({}): {error}", namespace.uuid);
+        if let Some(status) = chosen {
+            if status.code_type() == MEDIA_ERROR {
+                channel.counters().count_media_error();
+            }
+            return Failure::retryable(status);
+        }
         match error.kind() {
             StorageFull | QuotaExceeded => Failure::do_not_retry(Status::CAPACITY_EXCEEDED),
             ReadOnlyFilesystem => Failure::do_not_retry(Status::NAMESPACE_WRITE_PROTECTED),

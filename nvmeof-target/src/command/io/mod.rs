@@ -4,11 +4,13 @@
 mod access;
 mod backend;
 mod durability;
+pub(super) mod extended;
 mod nvm;
 mod task;
 
 use nvme_proto::nvm::NvmCommand;
 use nvmeof_backends::BlockIo as _;
+use nvmeof_backends::extension::Claim;
 
 use self::access::{Grant, find_namespace};
 use self::backend::Attempt;
@@ -36,6 +38,8 @@ pub(crate) enum Accepted {
         buffer_size: usize,
     },
     FlushAll,
+    /// One that the extension of its namespace answers.
+    Extended(Claim, Grant),
 }
 
 /// Checks a command that has just arrived, and carries it out if that needs no waiting. `capsule`
@@ -49,12 +53,17 @@ pub(crate) fn start(
 ) -> Result<Started, Failure> {
     let nsid = command.entry.nsid();
     let Some(opcode) = opcodes::io(command.entry.opcode()) else {
-        return Err(Failure::INVALID_OPCODE);
+        return extended::start(queue, command).unwrap_or(Err(Failure::INVALID_OPCODE));
     };
     if nsid == Nsid::BROADCAST && opcode.access == AccessClass::Flush {
         return Ok(Started::Later(Accepted::FlushAll));
     }
     let channel = find_namespace(queue, nsid)?;
+    if channel.is_extended()
+        && let Some(started) = extended::start(queue, command)
+    {
+        return started;
+    }
     let grant = Grant::new(queue, &channel, opcode.access)?;
     nvm::start(&nvm::Arrived { context, queue, channel: &channel, grant, command }, capsule)
 }
@@ -65,8 +74,12 @@ pub(crate) async fn execute(
     queue: &LiveQueue,
     accepted: Accepted,
 ) -> Outcome {
-    let Accepted::Nvm { command, grant, buffer_size } = accepted else {
-        return Box::pin(flush_broadcast(request, queue)).await;
+    let (command, grant, buffer_size) = match accepted {
+        Accepted::Nvm { command, grant, buffer_size } => (command, grant, buffer_size),
+        Accepted::FlushAll => return Box::pin(flush_broadcast(request, queue)).await,
+        Accepted::Extended(claim, grant) => {
+            return Box::pin(extended::execute(request, queue, claim, grant)).await;
+        }
     };
     let task = Task::new(request, queue, grant);
     // Fencing does not wait for a rate limit.

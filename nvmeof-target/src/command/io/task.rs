@@ -142,6 +142,14 @@ impl<'t> Task<'t> {
         if is_covered(self.queue, channel) { Ok(()) } else { self.flush(channel).await }
     }
 
+    /// Follows a change that has completed, and makes it as durable as it must be.
+    pub(super) async fn finish_change(&self, channel: &Channel, fua: bool) -> Result<(), Failure> {
+        match self.must_be_durable(channel, fua) {
+            true => self.sync(channel).await,
+            false => self.cover(channel).await,
+        }
+    }
+
     /// Flushes the namespace for a host that relies on that.
     pub(super) async fn sync(&self, channel: &Channel) -> Result<(), Failure> {
         check_nothing_lost(self.queue, channel)?;

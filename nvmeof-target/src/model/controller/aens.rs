@@ -34,6 +34,9 @@ impl Aens {
             AsyncEvent::DISCOVERY_CHANGED => Enabled::DISCOVERY_CHANGE,
             AsyncEvent::HOST_DISCOVERY_CHANGED => Enabled::HOST_DISCOVERY_CHANGE,
             AsyncEvent::CROSS_CONTROLLER_RESET_COMPLETED => Enabled::CROSS_CONTROLLER_RESET,
+            AsyncEvent::SMART_RELIABILITY => Enabled::RELIABILITY,
+            AsyncEvent::SMART_TEMPERATURE => Enabled::TEMPERATURE,
+            AsyncEvent::SMART_SPARE => Enabled::SPARE,
             _ => Enabled::empty(),
         };
         let is_known = self.pending.contains(&event) || self.masked.contains(&event);

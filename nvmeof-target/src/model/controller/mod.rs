@@ -36,6 +36,7 @@ pub(crate) use self::keep_alive::{CQT, KeepAlive, RESOLUTION};
 use self::properties::Properties;
 pub(crate) use self::properties::{ENTRY_SIZES, Transition, VERSION};
 use crate::model::discovery::DiscoveryState;
+use crate::model::events::Association;
 use crate::model::history::Attachment;
 use crate::model::port::Port;
 use crate::model::queue::{Endpoint, QueueHandle};
@@ -130,6 +131,11 @@ impl Controller {
             state: Mutex::new(State { instance, ..State::default() }),
             changed: Notify::new(),
         }
+    }
+
+    pub(crate) fn association(&self) -> Association {
+        let (subsystem, host) = (self.subsystem.nqn.clone(), self.host.nqn.clone());
+        Association { subsystem, controller: self.id, host, peer: self.peer }
     }
 
     pub(crate) fn is_discovery(&self) -> bool {

@@ -32,6 +32,11 @@ impl Properties {
         self.configuration.enable()
     }
 
+    /// Whether the host has asked for more than the NVM command set.
+    pub(crate) fn has_all_command_sets(&self) -> bool {
+        self.configuration.command_sets() == CommandSetSelection::ALL_SUPPORTED
+    }
+
     pub(crate) fn is_ready(&self) -> bool {
         self.status.ready() && self.status.shutdown() == ShutdownStatus::NONE
     }

@@ -1,21 +1,26 @@
 //! The keys of a running target.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use arc_swap::ArcSwap;
 use nvmeof_fabrics::psk::Psk;
 use nvmeof_transport::target::TlsSource;
+use parking_lot::Mutex;
 
 use super::dh_threads::DhThreads;
 use super::generated::GeneratedKeys;
 use super::{Denial, DhchapKey, HostConfig, Identity};
+use crate::config::KeySource;
 use crate::model::port::Port;
-use crate::{Nqn, TlsPolicy, Workers};
+use crate::{Nqn, Options, TlsPolicy};
 
 pub(crate) struct Keyring {
     table: ArcSwap<Table>,
+    source: Option<Arc<dyn KeySource>>,
+    /// What the source has last said of each host, as a table of one.
+    found: Mutex<HashMap<Nqn, Arc<Table>>>,
     pub(crate) generated: GeneratedKeys,
     pub(crate) dh_threads: DhThreads,
 }
@@ -51,10 +56,43 @@ impl Table {
 }
 
 impl Keyring {
-    pub(crate) fn new(workers: &Workers) -> Self {
-        let (table, dh_threads) =
-            (ArcSwap::from_pointee(Table::default()), DhThreads::new(workers));
-        Self { table, generated: GeneratedKeys::default(), dh_threads }
+    pub(crate) fn new(options: &Options) -> Self {
+        let (table, found, generated) = Default::default();
+        let (source, dh_threads) = (options.keys.clone(), DhThreads::new(&options.workers));
+        Self { table, source, found, generated, dh_threads }
+    }
+
+    /// The table that has the keys of `host`, if any has.
+    pub(crate) fn table_for(&self, host: &Nqn) -> Arc<Table> {
+        let table = self.table();
+        if self.source.is_none() || table.host(host).is_some() {
+            return table;
+        }
+        self.found.lock().get(host).cloned().unwrap_or(table)
+    }
+
+    /// The same, once the source has been asked about a host that is not configured.
+    pub(crate) async fn look_up(&self, host: &Nqn) -> io::Result<Arc<Table>> {
+        let table = self.table();
+        let Some(source) = self.source.as_ref().filter(|_| table.host(host).is_none()) else {
+            return Ok(table);
+        };
+        let Some(config) = source.host(host).await? else {
+            self.found.lock().remove(host);
+            return Ok(self.table());
+        };
+        if config.tls_key.is_some() || config.max_iops.or(config.max_bandwidth).is_some() {
+            return Err(io::Error::other("only the configuration can have TLS keys or limits"));
+        }
+        // Anyone can make up names, so only those that have a key are kept.
+        let is_kept = config.has_key();
+        let hosts = HashMap::from([(host.clone(), Entry { config, tls_since: u64::MAX })]);
+        let table = Arc::new(Table { hosts, ..Table::default() });
+        match is_kept {
+            true => self.found.lock().insert(host.clone(), Arc::clone(&table)),
+            false => self.found.lock().remove(host),
+        };
+        Ok(table)
     }
 
     pub(crate) fn table(&self) -> Arc<Table> {
@@ -62,13 +100,14 @@ impl Keyring {
     }
 
     pub(crate) fn has_key(&self, host: &Nqn) -> bool {
-        self.table().host(host).is_some_and(HostConfig::has_key)
+        self.table_for(host).host(host).is_some_and(HostConfig::has_key)
     }
 
     pub(crate) fn replace(&self, hosts: Vec<HostConfig>) {
         let old = self.table();
         let generation = old.generation + 1;
-        let has_dhchap = hosts.iter().any(|host| host.dhchap_key.is_some());
+        let has_dhchap =
+            self.source.is_some() || hosts.iter().any(|host| host.dhchap_key.is_some());
         if has_dhchap {
             self.dh_threads.start();
         }
@@ -77,9 +116,8 @@ impl Keyring {
             let tls_since = same.map_or(generation, |entry| entry.tls_since);
             (config.nqn.clone(), Entry { config, tls_since })
         });
-        let new = Arc::new(Table { generation, hosts: hosts.collect(), has_dhchap });
-        self.table.store(Arc::clone(&new));
-        self.generated.revoke(|host, key| new.dhchap_key(host) == Some(key));
+        self.table.store(Arc::new(Table { generation, hosts: hosts.collect(), has_dhchap }));
+        self.generated.revoke(|host, key| self.table_for(host).dhchap_key(host) == Some(key));
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use nvme_proto::QueueId;
 use nvmeof_fabrics::{Authentication, ConnectData};
 
+use super::keyring::Table;
 use super::{GeneratedKey, HostConfig, Identity, Security};
 use crate::TlsPolicy;
 use crate::model::TargetState;
@@ -20,6 +21,8 @@ pub(crate) enum Denial {
     TlsKeyUnused,
     #[error("the host has lost its key, and is locked out")]
     Locked,
+    #[error("its keys cannot be looked up")]
+    NoAnswer,
     #[error("its TLS key is for another host or subsystem than it names in Connect")]
     OtherIdentity,
     #[error("no TLS key is set for that host")]
@@ -40,12 +43,13 @@ pub(crate) enum Denial {
 /// `key_generation` is that of the keyring before its handshake.
 pub(crate) fn demands(
     target: &TargetState,
+    table: &Table,
     endpoint: &Endpoint,
     data: &ConnectData,
     queue: QueueId,
     key_generation: u64,
 ) -> Result<(Authentication, Option<Arc<GeneratedKey>>), Denial> {
-    let (table, tls) = (target.keyring.table(), endpoint.fabric.tls.as_ref());
+    let tls = endpoint.fabric.tls.as_ref();
     let host_key = table.dhchap_key(&data.host_nqn);
     let mut demands = Authentication::empty();
     let subsystem = target.subsystem(&data.subsystem_nqn);
@@ -106,7 +110,8 @@ pub(crate) fn check_controller(
     target: &TargetState,
     controller: &Controller,
 ) -> Result<(), Denial> {
-    let (table, security) = (target.keyring.table(), controller.security.load_full());
+    let table = target.keyring.table_for(&controller.host.nqn);
+    let security = controller.security.load_full();
     let (host, port) = (table.host(&controller.host.nqn), controller.port.config().tls);
     let must_authenticate = host.is_some_and(|it| it.must_authenticate(controller.is_discovery()));
     let has_dhchap_key = host.is_some_and(|host| host.dhchap_key.is_some());

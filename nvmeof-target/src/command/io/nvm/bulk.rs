@@ -159,9 +159,5 @@ async fn receive_list<T: FromBytes + Immutable + Clone>(
 }
 
 async fn finish(task: &Task<'_>, channel: &Channel, fua: bool) -> Outcome {
-    match task.must_be_durable(channel, fua) {
-        true => task.sync(channel).await?,
-        false => task.cover(channel).await?,
-    }
-    Ok(Reply::default())
+    task.finish_change(channel, fua).await.map(|()| Reply::default())
 }

@@ -85,6 +85,9 @@ impl FusedPair {
             return Err(PairFailure::of_both(Failure::invalid_field(field::CDW10)));
         }
         let channel = find_namespace(queue, write.nsid).map_err(PairFailure::of_both)?;
+        if channel.namespace().extension.as_ref().is_some_and(|it| !it.has_blocks()) {
+            return Err(PairFailure::of_both(Failure::invalid_field(field::FLAGS)));
+        }
         let grant =
             Grant::new(queue, &channel, AccessClass::Write).map_err(PairFailure::of_both)?;
         if write.blocks.get() > ATOMIC_BLOCKS.into() {
