@@ -98,3 +98,7 @@ pub use nvmeof_io::{Buffer, Lender, Loan, Worker};
 pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
 pub use sharing::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
 pub use small_blocks::SmallBlocks;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -86,3 +86,7 @@ pub use nvmeof_transport::{Address, Error as TransportError};
 pub use state_dir::{Adoption, StateDir, StateError, StateStore};
 #[doc(no_inline)]
 pub use uuid::Uuid;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -41,6 +41,7 @@ pub(super) const fn io(opcode: Opcode) -> Option<IoOpcode> {
         Opcode::VERIFY => (Read, Operation::Other, Oncs::VERIFY),
         Opcode::WRITE_ZEROES => (Write, Operation::Other, Oncs::WRITE_ZEROES),
         Opcode::DATASET_MANAGEMENT => (Write, Operation::Other, Oncs::DATASET_MANAGEMENT),
+        Opcode::WRITE_UNCORRECTABLE => (Write, Operation::Other, Oncs::WRITE_UNCORRECTABLE),
         Opcode::COPY => (Write, Operation::Other, Oncs::COPY),
         Opcode::RESERVATION_REGISTER
         | Opcode::RESERVATION_ACQUIRE
@@ -66,6 +67,7 @@ pub(super) const ADMIN: &[Opcode] = &[
     Opcode::ASYNC_EVENT_REQUEST,
     Opcode::KEEP_ALIVE,
     Opcode::CROSS_CONTROLLER_RESET,
+    Opcode::GET_LBA_STATUS,
 ];
 
 /// What an I/O command is counted as.

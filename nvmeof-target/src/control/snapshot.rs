@@ -164,7 +164,7 @@ impl NamespaceStatus {
             size: export.size(),
             block_size: export.namespace.block_size,
             ana_group: export.configured_group,
-            read_only: export.read_only,
+            read_only: export.is_read_only(),
             down: export.present_outage(),
             lost_writes: export.namespace.hosts_with_lost_writes(),
             hosts: export.namespace.meters.read(),

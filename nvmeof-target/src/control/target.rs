@@ -1,16 +1,18 @@
 //! The handle on a running target.
 
 use std::fmt;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use nvme_proto::event::AsyncEvent;
-use nvmeof_io::Offload;
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::spawn_blocking;
 
 use super::snapshot::Monitor;
 use super::{Control, Pending};
 use crate::model::TargetState;
 use crate::model::discovery::Offer;
+use crate::model::marks::Marks;
 use crate::model::port::PortStatus;
 use crate::model::reservation::PtplStore;
 use crate::worker::{Placement, WorkerHandle};
@@ -143,7 +145,8 @@ impl Target {
     }
 
     /// Deletes the reservations that the state directory keeps for the namespace with this
-    /// [UUID](crate::status::NamespaceStatus::uuid), if it has any.
+    /// [UUID](crate::status::NamespaceStatus::uuid), if it has any. Its write protection and
+    /// uncorrectable blocks go too.
     ///
     /// They outlast the removal of a namespace, since its disk may be served again. Call this when
     /// the disk itself is deleted, so that a new one with its identity does not inherit them. It is
@@ -156,7 +159,12 @@ impl Target {
                 return Err(Error::Invalid(format!("the namespace {uuid} has not been removed")));
             }
             let store = PtplStore::lasting(state.state_dir.as_ref(), uuid);
-            Ok(Offload::default().run(move || store.clear()).await?)
+            let directory = state.state_dir.clone();
+            let clear = move || {
+                directory.iter().try_for_each(|it| it.remove(&Marks::file_name(uuid)))?;
+                store.clear()
+            };
+            Ok(spawn_blocking(clear).await.unwrap_or_else(|it| resume_unwind(it.into_panic()))?)
         };
         self.control_worker.run(forget).await
     }

@@ -8,6 +8,7 @@ pub(crate) mod events;
 pub(crate) mod extension;
 pub(crate) mod history;
 mod identity;
+pub(crate) mod marks;
 pub(crate) mod namespace;
 pub(crate) mod port;
 pub(crate) mod queue;

@@ -19,6 +19,7 @@ use crate::model::TargetState;
 use crate::model::extension::Installed;
 use crate::model::history::LastServed;
 use crate::model::identity::{Fingerprint, default_uuid};
+use crate::model::marks::Marks;
 use crate::model::port::Port;
 use crate::model::rate_limit::{RateLimit, RateLimiter};
 use crate::model::readings::Readings;
@@ -52,6 +53,7 @@ pub(crate) struct Namespace {
     /// Cloned by each command that changes blocks in several steps, for as long as it does.
     pub(crate) stepwise: Arc<()>,
     pub(crate) reservations: Arc<Reservations>,
+    pub(crate) marks: Arc<Marks>,
     pub(crate) limiter: Arc<RateLimiter>,
     /// If other servers export it too, with the standing that hosts were last told of.
     pub(crate) sharing: Option<Arc<dyn Sharing>>,
@@ -132,6 +134,10 @@ impl Namespace {
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
             stepwise: Arc::default(),
             limiter: Arc::default(),
+            marks: match earlier.filter(|it| it.uuid == uuid) {
+                Some(same_disk) => Arc::clone(&same_disk.marks),
+                None => Arc::new(Marks::load(state_dir.filter(|_| lasting_uuid.is_some()), uuid)?),
+            },
             reservations: match earlier.filter(|it| it.uuid == uuid && keeps_reservations(it)) {
                 Some(same_disk) => Arc::clone(&same_disk.reservations),
                 None => Arc::new(match &sharing {
@@ -255,6 +261,12 @@ impl Export {
             rate_limit: RateLimit { iops: config.max_iops, bandwidth: config.max_bandwidth },
             namespace,
         }
+    }
+
+    /// Whether the operator or a host has forbidden writes.
+    #[inline]
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.read_only || self.namespace.marks.is_write_protected()
     }
 
     /// For the log.

@@ -18,7 +18,7 @@ pub(crate) struct Version(u64);
 pub(crate) struct Stored<T> {
     /// Without one the value lasts only as long as the target.
     directory: Option<StateDir>,
-    name: &'static str,
+    name: String,
     current: Mutex<Current<T>>,
     writing: Arc<tokio::sync::Mutex<()>>,
 }
@@ -30,14 +30,11 @@ pub(crate) struct Current<T> {
 }
 
 impl<T: Clone + Default + Serialize + DeserializeOwned + Send + 'static> Stored<T> {
-    pub(crate) fn load(
-        directory: Option<&StateDir>,
-        name: &'static str,
-    ) -> Result<Arc<Self>, StateError> {
+    pub(crate) fn load(directory: Option<&StateDir>, name: &str) -> Result<Arc<Self>, StateError> {
         let value = directory.map(|it| it.read(name)).transpose()?.flatten().unwrap_or_default();
         let current = Current { value, version: Version::default(), saved: Version::default() };
         let (directory, current) = (directory.cloned(), Mutex::new(current));
-        Ok(Arc::new(Self { directory, name, current, writing: Arc::default() }))
+        Ok(Arc::new(Self { directory, name: name.to_owned(), current, writing: Arc::default() }))
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Current<T>> {
@@ -59,7 +56,7 @@ impl<T: Clone + Default + Serialize + DeserializeOwned + Send + 'static> Stored<
             let current = this.lock();
             let (value, version) = (current.value.clone(), current.version);
             drop(current);
-            directory.write(this.name, &value).map(|()| this.lock().saved = version)
+            directory.write(&this.name, &value).map(|()| this.lock().saved = version)
         };
         tokio::task::spawn_blocking(write).await.unwrap_or_else(|it| resume_unwind(it.into_panic()))
     }

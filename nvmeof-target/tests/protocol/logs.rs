@@ -14,7 +14,7 @@ fn listed(table: &[u8]) -> Vec<u8> {
 
 #[test]
 fn the_logs_that_are_listed_work_and_no_other_does() {
-    let io = [0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x0c, 0x12, 0x13, 0x1e, 0x80];
+    let io = [0x00, 0x01, 0x02, 0x03, 0x04, 0x05, 0x0c, 0x0e, 0x12, 0x13, 0x1e, 0x80];
     for (subsystem, expected) in [(SUBSYSTEM, &io[..]), (DISCOVERY, &[0x00, 0x12, 0x70])] {
         simulate(async {
             let rig = Rig::start().await;
@@ -30,7 +30,10 @@ fn the_logs_that_are_listed_work_and_no_other_does() {
 
 #[test]
 fn the_features_that_are_listed_work_and_no_other_does() {
-    let io = [0x01, 0x02, 0x04, 0x05, 0x06, 0x07, 0x0a, 0x0b, 0x0f, 0x19, 0x81, 0x82, 0x83];
+    let io = [
+        0x01, 0x02, 0x04, 0x05, 0x06, 0x07, 0x0a, 0x0b, 0x0e, 0x0f, 0x15, 0x16, 0x19, 0x81, 0x82,
+        0x83, 0x84,
+    ];
     for (subsystem, expected) in [(SUBSYSTEM, &io[..]), (DISCOVERY, &[0x0b, 0x0f])] {
         simulate(async {
             let rig = Rig::start().await;
@@ -38,7 +41,8 @@ fn the_features_that_are_listed_work_and_no_other_does() {
             assert_eq!(listed(&admin.ok(log(0x12, 1024)).await.data), expected);
             for id in 0..=255 {
                 let get = get_feature(id.into()).nsid(1).dword(11, 1).length(512);
-                let set = set_feature(id.into(), 0).nsid(ALL);
+                let set = set_feature(id.into(), 0).nsid(if id == 0x84 { 1 } else { ALL });
+                let set = if [0x0e, 0x16].contains(&id) { set.length(512) } else { set };
                 let statuses = match id {
                     _ if !expected.contains(&id) => [0x4002, 0x4002],
                     0x81 => [0, 0x400c],
@@ -66,12 +70,14 @@ fn the_commands_that_are_listed_work_and_no_other_does() {
             event_request(),
             keep_alive(),
             reset_of(&mut lost).await,
+            command(0x86).nsid(1).dword(13, 2 << 24).length(4),
         ];
         let keys = |keys: &[u64]| keys.iter().flat_map(|key| key.to_le_bytes()).collect();
         let io_commands = vec![
             flush(1),
             write(1, 0, 1, 7),
             read(1, 0, 1),
+            on_blocks(0x04, 1, 9, 1),
             compare(1, 0, 1, 7),
             on_blocks(0x08, 1, 0, 1),
             discard(&[(0, 1)]),
@@ -101,7 +107,7 @@ fn the_commands_that_are_listed_work_and_no_other_does() {
             }
         }
         let changes_blocks = (0..256).filter(|opcode| effects[1024 + opcode * 4] & 2 != 0);
-        assert_eq!(changes_blocks.collect::<Vec<_>>(), [0x01, 0x08, 0x09, 0x19]);
+        assert_eq!(changes_blocks.collect::<Vec<_>>(), [0x01, 0x04, 0x08, 0x09, 0x19]);
     });
 }
 

@@ -6,12 +6,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod abort;
+mod backends;
 mod connect;
 mod controller;
+mod cross_copy;
 mod cross_reset;
 mod discovery;
 mod discovery_settings;
+mod embedding;
 mod events;
+mod extensions;
 mod features;
 mod forgetting;
 mod harness;
@@ -22,6 +26,7 @@ mod kept_buffers;
 mod late_writes;
 mod limits;
 mod logs;
+mod marks;
 mod panics;
 mod pressure;
 mod queues;

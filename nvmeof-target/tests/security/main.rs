@@ -8,6 +8,7 @@
 mod concatenation;
 mod dhchap;
 mod impostors;
+mod key_source;
 mod log;
 mod reload;
 mod rig;

@@ -196,7 +196,7 @@ pub(crate) struct Rig {
 
 impl Rig {
     /// One port, one disk that is open to all, and two hosts with keys for DH-HMAC-CHAP.
-    pub(crate) async fn start_on(workers: Workers, change: impl FnOnce(&mut Config)) -> Self {
+    pub(crate) async fn start_from(options: Options, change: impl FnOnce(&mut Config)) -> Self {
         let fabric = MemoryFabric::new();
         let port = PortConfig::new(Arc::new(fabric.clone()), "loop://[::1]:1".parse().unwrap());
         let disk = NamespaceConfig::new(Arc::new(Memory::new(1 << 20).unwrap()));
@@ -210,9 +210,11 @@ impl Rig {
             config.hosts.push(host);
         }
         change(&mut config);
-        let mut options = Options::default();
-        options.workers = workers;
         Self { target: Target::start(options, config.clone()).await.unwrap(), config, fabric }
+    }
+
+    pub(crate) async fn start_on(workers: Workers, change: impl FnOnce(&mut Config)) -> Self {
+        Self::start_from(Options::default().with_workers(workers), change).await
     }
 
     pub(crate) async fn start_with(change: impl FnOnce(&mut Config)) -> Self {

@@ -7,13 +7,16 @@ use nvme_proto::admin::{GetFeatures, Select, SetFeatures};
 use nvme_proto::feature::{
     Arbitration, AsyncEventConfiguration, CommandSetProfile, ErrorRecovery, FeatureCapabilities,
     FeatureId, HostIdentifier, NumberOfQueues, PowerManagement, ReservationNotificationMask,
-    ReservationPersistence, TemperatureThreshold, ThresholdType, VolatileWriteCache,
-    WriteAtomicity,
+    ReservationPersistence, TemperatureThreshold, ThresholdType, Timestamp, TimestampAttributes,
+    VolatileWriteCache, WriteAtomicity, WriteProtection, WriteProtectionState,
 };
 use nvme_proto::log::{FeatureEffects, FeatureEffectsLog};
 use nvmeof_backends::extension::Claim;
+use tokio::time::Instant;
+use zerocopy::FromBytes;
 
 use super::identify::WARNING_KELVINS;
+use super::put;
 use crate::Nsid;
 use crate::command::{LiveQueue, Request, io};
 use crate::completion::{Failure, copy_prefix, field};
@@ -32,17 +35,24 @@ pub(super) const IO_FEATURES: &[FeatureId] = &[
     FeatureId::WRITE_ATOMICITY,
     FeatureId::ASYNC_EVENT_CONFIGURATION,
     FeatureId::KEEP_ALIVE_TIMER,
+    FeatureId::TIMESTAMP,
+    LBA_STATUS_ATTRIBUTES,
+    FeatureId::HOST_BEHAVIOR,
     FeatureId::COMMAND_SET_PROFILE,
     FeatureId::HOST_IDENTIFIER,
     FeatureId::RESERVATION_NOTIFICATION_MASK,
     FeatureId::RESERVATION_PERSISTENCE,
+    FeatureId::WRITE_PROTECTION,
 ];
 const NAMESPACE_FEATURES: &[FeatureId] = &[
     FeatureId::ERROR_RECOVERY,
     FeatureId::RESERVATION_NOTIFICATION_MASK,
     FeatureId::RESERVATION_PERSISTENCE,
+    FeatureId::WRITE_PROTECTION,
 ];
 
+/// How often a host is told of, and reads, the LBA Status log. Ours never has anything new.
+const LBA_STATUS_ATTRIBUTES: FeatureId = FeatureId(0x15);
 /// The arbitration burst that means "no limit".
 const ANY_BURST: u8 = 7;
 /// The sensor number that means "all of them" in Set Features.
@@ -119,6 +129,18 @@ pub(super) fn get(
         FeatureId::RESERVATION_PERSISTENCE => {
             (0, export.map(|it| it.namespace.reservations.snapshot().state.persistent.into()))
         }
+        FeatureId::WRITE_PROTECTION => (0, export.map(|it| it.is_read_only().into())),
+        FeatureId::TIMESTAMP | FeatureId::HOST_BEHAVIOR if command.select != Select::Current => {
+            (0, None)
+        }
+        FeatureId::TIMESTAMP => {
+            put(out, &timestamp(controller));
+            (0, None)
+        }
+        FeatureId::HOST_BEHAVIOR => {
+            controller.state().features.host_behavior.iter().for_each(|it| put(out, &**it));
+            (0, None)
+        }
         _ => (0, stored(if is_per_namespace { command.nsid.0 } else { 0 })),
     };
     Ok(current.filter(|_| command.select == Select::Current).unwrap_or(default))
@@ -189,9 +211,47 @@ pub(super) async fn set(
                     .await?;
             }
         }
+        FeatureId::WRITE_PROTECTION if command.nsid == Nsid::BROADCAST => {
+            return Err(Failure::invalid_field(field::NSID));
+        }
+        FeatureId::WRITE_PROTECTION => {
+            let is_protected = match WriteProtection(value).state() {
+                WriteProtectionState::NONE => false,
+                WriteProtectionState::PROTECTED => true,
+                _ => return Err(BAD_VALUE),
+            };
+            io::set_write_protection(request, queue, command.nsid, is_protected).await?;
+        }
+        LBA_STATUS_ATTRIBUTES => {
+            store(0, value);
+            return Ok(value);
+        }
+        FeatureId::TIMESTAMP => {
+            let milliseconds = receive::<Timestamp>(request).await?.milliseconds();
+            controller.state().features.timestamp = Some((milliseconds, Instant::now()));
+        }
+        FeatureId::HOST_BEHAVIOR => {
+            let behavior = Box::new(receive(request).await?);
+            controller.state().features.host_behavior = Some(behavior);
+        }
         _ => return Err(BAD_VALUE),
     }
     Ok(0)
+}
+
+async fn receive<T: FromBytes>(request: Request<'_>) -> Result<T, Failure> {
+    request.command().check_length(size_of::<T>() as u64)?;
+    let data = request.receive().await?;
+    T::read_from_prefix(&data).map(|(fields, _)| fields).map_err(|_| Failure::BAD_LENGTH)
+}
+
+/// Until the host sets it, it counts from when the controller was made.
+fn timestamp(controller: &Controller) -> Timestamp {
+    let set = controller.state().features.timestamp;
+    let (start, since) = set.unwrap_or((0, controller.connected));
+    let mut it = Timestamp::new(start + since.elapsed().as_millis() as u64);
+    it.attributes.set(TimestampAttributes::SET_BY_HOST, set.is_some());
+    it
 }
 
 fn namespaces_meant(controller: &Controller, command: &SetFeatures) -> Result<Vec<Nsid>, Failure> {

@@ -7,7 +7,8 @@ use nvme_proto::identify::{
     FabricsCommands, FusedOperations, IdentifyController, IdentifyNamespace, IndependentNamespace,
     LbaFormat, LogPageAttributes, MultipathCapabilities, NamespaceAttributes, NamespaceFeatures,
     NamespaceIdentifiers, NamespaceList, NamespaceSharing, NamespaceStatus, NvmController,
-    OptionalEvents, OptionalNvmCommands, ReservationCapabilities, SglSupport, WriteCache,
+    OptionalAdminCommands, OptionalEvents, OptionalNvmCommands, ReservationCapabilities,
+    SglSupport, WriteCache, WriteProtectionCapabilities,
 };
 use nvme_proto::{Ascii, CompletionEntry, SubmissionEntry};
 
@@ -136,6 +137,8 @@ pub(super) fn fill(
         Cns::COMMAND_SET_CONTROLLER => {
             let mut limits = NvmController::default();
             limits.wzsl = pages_exponent(MAX_WRITE_ZEROES);
+            // Get LBA Status lists allocated blocks.
+            limits.aocs = 1.into();
             put(out, &limits);
         }
         Cns::COMMAND_SET_COMBINATIONS => {
@@ -244,9 +247,17 @@ fn describe_io(it: &mut IdentifyController) {
     (it.anagrpmax, it.nanagrpid) = (AnaGroup::DOWN.get().into(), AnaGroup::DOWN.get().into());
     (it.nn, it.mnan) = (NamespaceConfig::MAX_NSID.0.into(), NamespaceConfig::MAX_NSID.0.into());
 
-    it.oncs.set(opcodes::oncs() | OptionalNvmCommands::SAVE_AND_SELECT);
+    it.oncs.set(
+        opcodes::oncs()
+            | OptionalNvmCommands::SAVE_AND_SELECT
+            | OptionalNvmCommands::TIMESTAMP
+            | OptionalNvmCommands::COPY_SINGLE_ATOMICITY
+            | OptionalNvmCommands::ALL_FAST_COPY,
+    );
+    it.oacs.set(OptionalAdminCommands::GET_LBA_STATUS);
+    it.nwpc = WriteProtectionCapabilities::BASIC.bits();
     it.fuses.set(FusedOperations::COMPARE_AND_WRITE);
-    it.ocfs.set(CopyFormats::FORMAT_0);
+    it.ocfs.set(CopyFormats::FORMAT_0 | CopyFormats::FORMAT_2);
     it.vwc = WriteCache::PRESENT | WriteCache::BROADCAST_FLUSH;
     // AWUPF stays at one block. A namespace whose storage promises more says so itself.
     (it.awun, it.acwu) = ((ATOMIC_BLOCKS - 1).into(), (ATOMIC_BLOCKS - 1).into());
@@ -269,7 +280,7 @@ fn describe_namespace(
     it.nguid = namespace.nguid.unwrap_or_default();
     it.nmic = NamespaceSharing::SHARED;
     it.anagrpid = export.ana_group.get().into();
-    it.nsattr.set(NamespaceAttributes::WRITE_PROTECTED, export.read_only);
+    it.nsattr.set(NamespaceAttributes::WRITE_PROTECTED, export.is_read_only());
     it.rescap.set(ReservationCapabilities::all(), namespace.reservations.are_supported());
     it.rescap.set(
         ReservationCapabilities::PERSIST_THROUGH_POWER_LOSS,

@@ -31,11 +31,17 @@ pub(super) const IO_LOGS: &[LogId] = &[
     LogId::CHANGED_NAMESPACES,
     LogId::COMMAND_EFFECTS,
     LogId::ANA,
+    LBA_STATUS,
     LogId::FEATURE_EFFECTS,
     LogId::MI_COMMAND_EFFECTS,
     LogId::CROSS_CONTROLLER_RESET,
     LogId::RESERVATION_NOTIFICATION,
 ];
+
+/// It lists blocks that may have gone bad by themselves, of which the target knows none.
+const LBA_STATUS: LogId = LogId(0x0e);
+/// Its first field is its length.
+const EMPTY_LBA_STATUS: u128 = 16;
 
 const INVALID_LOG: Failure = Failure::at(Status::INVALID_LOG_PAGE, field::CDW10);
 
@@ -76,6 +82,7 @@ pub(super) fn fill(
             bytes(opcodes::effects(command.csi, layout.extensions_for(&controller.host.nqn)))
         }
         LogId::FEATURE_EFFECTS => bytes(features::effects(controller)),
+        LBA_STATUS => bytes(EMPTY_LBA_STATUS.to_le_bytes()),
         LogId::MI_COMMAND_EFFECTS => bytes(MiCommandEffectsLog::default()),
         LogId::ANA => ana(controller, command.specific_parameter & AnaLog::RETURN_GROUPS_ONLY != 0),
         // Reading these changes them, which a command that fails must not do.

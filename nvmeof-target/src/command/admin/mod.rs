@@ -11,10 +11,10 @@ use nvme_proto::admin::{Abort, AdminCommand, CrossControllerReset};
 use nvme_proto::feature::FeatureId;
 use nvme_proto::identify::Cns;
 use nvme_proto::log::LogId;
-use nvme_proto::{Status, SubmissionEntry};
+use nvme_proto::{Opcode, Status, SubmissionEntry};
 
 pub(crate) use self::extended::check_claims;
-use super::{LiveQueue, Request};
+use super::{LiveQueue, Request, io};
 use crate::completion::{Failure, Outcome, Reply, copy_prefix};
 use crate::model::controller::Controller;
 
@@ -23,6 +23,9 @@ pub(crate) async fn execute(request: Request<'_>, queue: &LiveQueue) -> Outcome 
     let (entry, is_ready) = (&request.command().entry, controller.state().properties.is_ready());
     if let Some(claimed) = is_ready.then(|| extended::owner(controller, entry)).flatten() {
         return extended::execute(request, queue, claimed).await;
+    }
+    if is_ready && entry.opcode() == Opcode::GET_LBA_STATUS && !controller.is_discovery() {
+        return io::get_lba_status(request, queue).await;
     }
     let command = AdminCommand::parse(entry)?;
     if command != AdminCommand::KeepAlive && !is_ready {
@@ -84,7 +87,9 @@ pub(super) fn is_bring_up(entry: &SubmissionEntry) -> Result<bool, Failure> {
             [LogId::SMART, LogId::COMMAND_EFFECTS, LogId::ANA].contains(&it.log)
         }
         AdminCommand::GetFeatures(it) => it.feature == FeatureId::TEMPERATURE_THRESHOLD,
-        AdminCommand::SetFeatures(it) => it.feature == FeatureId::HOST_BEHAVIOR,
+        AdminCommand::SetFeatures(it) => {
+            [FeatureId::HOST_BEHAVIOR, FeatureId::TIMESTAMP].contains(&it.feature)
+        }
         _ => false,
     })
 }

@@ -88,7 +88,7 @@ impl Grant {
         if !channel.is_shared() {
             self.check_reservations(queue, channel)?;
         }
-        if self.class == AccessClass::Write && export.read_only {
+        if self.class == AccessClass::Write && export.is_read_only() {
             return Err(Failure::do_not_retry(Status::NAMESPACE_WRITE_PROTECTED));
         }
         Ok(())

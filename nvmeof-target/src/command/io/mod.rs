@@ -8,14 +8,16 @@ pub(super) mod extended;
 mod nvm;
 mod task;
 
-use nvme_proto::nvm::NvmCommand;
+use nvme_proto::nvm::{NvmCommand, WriteUncorrectable};
 use nvmeof_backends::BlockIo as _;
 use nvmeof_backends::extension::Claim;
 
 use self::access::{Grant, find_namespace};
 use self::backend::Attempt;
 pub(super) use self::durability::forgive_lost_writes;
-pub(super) use self::nvm::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS, set_persistence};
+pub(super) use self::nvm::{
+    ATOMIC_BLOCKS, MAX_COPY_BLOCKS, get_lba_status, set_persistence, set_write_protection,
+};
 pub(crate) use self::nvm::{FusedPair, PairFailure};
 use self::task::Task;
 use super::opcodes::{self, AccessClass};
@@ -38,6 +40,7 @@ pub(crate) enum Accepted {
         buffer_size: usize,
     },
     FlushAll,
+    WriteUncorrectable(WriteUncorrectable, Grant),
     /// One that the extension of its namespace answers.
     Extended(Claim, Grant),
 }
@@ -77,6 +80,14 @@ pub(crate) async fn execute(
     let (command, grant, buffer_size) = match accepted {
         Accepted::Nvm { command, grant, buffer_size } => (command, grant, buffer_size),
         Accepted::FlushAll => return Box::pin(flush_broadcast(request, queue)).await,
+        Accepted::WriteUncorrectable(command, grant) => {
+            return Box::pin(async move {
+                let task = Task::new(request, queue, grant);
+                task.throttle(Cost { commands: 1, bytes: 0 }).await?;
+                nvm::write_uncorrectable(&task, command).await
+            })
+            .await;
+        }
         Accepted::Extended(claim, grant) => {
             return Box::pin(extended::execute(request, queue, claim, grant)).await;
         }

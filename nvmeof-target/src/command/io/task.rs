@@ -42,6 +42,15 @@ impl<'t> Task<'t> {
         self.queue.rate_limits.wait(self.request, (host, serial), cost, limiter).await
     }
 
+    /// Waits for the namespace's own limit, in a command whose host has been charged already.
+    pub(super) async fn throttle_namespace(&self, cost: Cost) -> Result<(), Failure> {
+        if self.grant.is_limited {
+            let limiter = Arc::clone(&self.recheck()?.namespace().limiter);
+            limiter.wait(cost).await;
+        }
+        Ok(())
+    }
+
     /// Waits until the backend may have one more request, unless this is one of them already.
     pub(super) async fn enter(&self, channel: &Channel) -> Result<(), Failure> {
         if self.place.get().is_none() {
@@ -156,7 +165,7 @@ impl<'t> Task<'t> {
         self.flush(channel).await
     }
 
-    async fn flush(&self, channel: &Channel) -> Result<(), Failure> {
+    pub(super) async fn flush(&self, channel: &Channel) -> Result<(), Failure> {
         self.request.submit()?;
         Attempt::Sync.judge(channel, channel.io().flush().await)
     }

@@ -2,22 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use nvme_proto::feature::{FeatureId, ReservationNotificationMask as Mask};
+use nvme_proto::feature::{FeatureId, HostBehavior, ReservationNotificationMask as Mask};
+use nvme_proto::identify::CopyFormats;
 use nvme_proto::log::ReservationNotificationType as Notice;
+use tokio::time::Instant;
 
 use crate::Nsid;
 
-/// By feature and selector: the namespace or threshold that is meant, if a feature has several.
 #[derive(Default)]
-pub(crate) struct FeatureValues(BTreeMap<(u8, u32), u32>);
+pub(crate) struct FeatureValues {
+    /// By feature and selector: the namespace or threshold that is meant, if a feature has several.
+    values: BTreeMap<(u8, u32), u32>,
+    /// The milliseconds that the host has set, and when.
+    pub(crate) timestamp: Option<(u64, Instant)>,
+    pub(crate) host_behavior: Option<Box<HostBehavior>>,
+}
 
 impl FeatureValues {
     pub(crate) fn get(&self, feature: FeatureId, selector: u32) -> Option<u32> {
-        self.0.get(&(feature.0, selector)).copied()
+        self.values.get(&(feature.0, selector)).copied()
     }
 
     pub(crate) fn set(&mut self, feature: FeatureId, selector: u32, value: u32) {
-        self.0.insert((feature.0, selector), value);
+        self.values.insert((feature.0, selector), value);
+    }
+
+    /// The Copy descriptor formats that the host has enabled.
+    pub(crate) fn copy_formats(&self) -> CopyFormats {
+        self.host_behavior.as_ref().map_or(CopyFormats::empty(), |it| it.cdfe.get())
     }
 
     /// Whether the host has asked not to hear of this kind of reservation notice.

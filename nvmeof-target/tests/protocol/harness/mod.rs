@@ -175,3 +175,19 @@ impl Rig {
         self.target.apply(self.config.clone()).await.unwrap();
     }
 }
+
+/// Get LBA Status of namespace 1, with `room` for so many runs. Returns the completion condition,
+/// and the first block and length of each run.
+pub(crate) async fn lba_status(
+    admin: &mut Queue,
+    action: u32,
+    first: u64,
+    blocks: u32,
+    room: usize,
+) -> (u8, Vec<(u64, u64)>) {
+    let length = 8 + 16 * room;
+    let asked = command(0x86).nsid(1).qword(10, first).dword(12, length as u32 / 4 - 1);
+    let list = admin.ok(asked.dword(13, action << 24 | blocks).length(length)).await.data;
+    let runs = list[8..].chunks(16).take(number(&list, 0, 4) as usize);
+    (list[4], runs.map(|it| (number(it, 0, 8), number(it, 8, 4) + 1)).collect())
+}

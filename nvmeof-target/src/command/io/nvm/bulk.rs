@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nvme_proto::nvm::{
-    BlockCommand, CopyCommand, CopyRange, DatasetAttributes, DatasetManagement, DatasetRange,
-    WriteZeroes,
+    BlockCommand, CopyCommand, CopyFormat, CopyRange, DatasetAttributes, DatasetManagement,
+    DatasetRange, WriteZeroes,
 };
 use nvme_proto::{Lba, Status};
 use nvmeof_backends::BlockIo as _;
@@ -13,8 +13,9 @@ use nvmeof_io::{Access, Permit, RangeGuard};
 use tokio::task::yield_now;
 use zerocopy::{FromBytes, Immutable};
 
-use super::byte_range;
+use super::marks::{check_readable, mend};
 use super::read_write::read_exactly;
+use super::{byte_range, cross_copy};
 use crate::command::io::{Attempt, Task};
 use crate::command::{Channel, MAX_TRANSFER};
 use crate::completion::{Failure, Outcome, Reply, field};
@@ -48,7 +49,9 @@ pub(super) async fn write_zeroes(task: &Task<'_>, command: WriteZeroes) -> Outco
     let range = byte_range(&channel, command.io.lba, command.io.blocks.get())?;
     let guard = task.lock(&channel, range.clone(), Access::Exclusive).await?;
     let stepwise = Arc::clone(&channel.namespace().stepwise);
-    Attempt::Write.judge(&channel, channel.io().write_zeroes(range, command.deallocate).await)?;
+    Attempt::Write
+        .judge(&channel, channel.io().write_zeroes(range.clone(), command.deallocate).await)?;
+    mend(task, &channel, range).await?;
     drop((guard, stepwise));
     finish(task, &channel, command.io.fua).await
 }
@@ -72,6 +75,7 @@ pub(super) async fn manage_dataset(task: &Task<'_>, command: DatasetManagement) 
         let _stepwise = Arc::clone(&channel.namespace().stepwise);
         for range in group {
             Attempt::Write.judge(&channel, channel.io().discard(range.clone()).await)?;
+            mend(task, &channel, range.clone()).await?;
         }
     }
     finish(task, &channel, false).await
@@ -79,12 +83,16 @@ pub(super) async fn manage_dataset(task: &Task<'_>, command: DatasetManagement) 
 
 pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
     let listed: Vec<CopyRange> = receive_list(task, command.ranges.get()).await?;
+    if command.format == CopyFormat::CROSS_NAMESPACE {
+        return cross_copy::copy(task, command, &listed).await;
+    }
     let (sources, destination) = plan_copy(&*task.channel()?, &listed, command.destination)?;
     task.throttle(Cost { commands: 0, bytes: destination.end - destination.start }).await?;
     let channel = task.channel()?;
     let span = span_of(sources.iter().chain([&destination]));
     let lock = || lock_for_copy(channel.namespace(), &sources, &destination, &span);
     let guard = task.submit_under(&channel, span.end, lock).await?;
+    sources.iter().try_for_each(|source| check_readable(&channel, source))?;
     let stepwise = Arc::clone(&channel.namespace().stepwise);
     let mut next = destination.start;
     for source in sources {
@@ -93,6 +101,7 @@ pub(super) async fn copy(task: &Task<'_>, command: CopyCommand) -> Outcome {
         Attempt::Write.judge(&channel, channel.io().copy(source, next).await)?;
         next += length;
     }
+    mend(task, &channel, destination.clone()).await?;
     drop((guard, stepwise));
     // SMART counts a copy as a read and a write, but not its data.
     channel.counters().count_read(0);
@@ -107,7 +116,7 @@ async fn yield_unless(is_first_step: bool) {
     }
 }
 
-fn span_of<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> Range<u64> {
+pub(super) fn span_of<'a>(ranges: impl IntoIterator<Item = &'a Range<u64>>) -> Range<u64> {
     let span = ranges.into_iter().cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
     span.unwrap_or_default()
 }
@@ -130,17 +139,22 @@ async fn lock_for_copy<'a>(
     }
 }
 
-fn plan_copy(
-    channel: &Channel,
-    listed: &[CopyRange],
-    first: Lba,
-) -> Result<(Vec<Range<u64>>, Range<u64>), Failure> {
+/// How many blocks a Copy writes.
+pub(super) fn copied_blocks(listed: &[CopyRange]) -> Result<u32, Failure> {
     let lengths = || listed.iter().map(|range| range.blocks().get());
     let blocks = lengths().sum();
     if blocks > MAX_COPY_BLOCKS || lengths().any(|length| length > u16::MAX.into()) {
         return Err(Failure::at(Status::COMMAND_SIZE_LIMIT_EXCEEDED, field::CDW12));
     }
-    let destination = byte_range(channel, first, blocks)?;
+    Ok(blocks)
+}
+
+fn plan_copy(
+    channel: &Channel,
+    listed: &[CopyRange],
+    first: Lba,
+) -> Result<(Vec<Range<u64>>, Range<u64>), Failure> {
+    let destination = byte_range(channel, first, copied_blocks(listed)?)?;
     let sources = listed.iter().map(|range| byte_range(channel, range.lba(), range.blocks().get()));
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
     if sources.iter().any(|it| it.start < destination.end && destination.start < it.end) {

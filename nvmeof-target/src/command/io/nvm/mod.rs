@@ -2,17 +2,24 @@
 
 mod bulk;
 mod compare;
+mod cross_copy;
+mod lba_status;
+mod marks;
 mod read_write;
 mod reservations;
 
 use std::ops::Range;
 
-use nvme_proto::Lba;
-use nvme_proto::nvm::{BlockCommand, NvmCommand};
+use nvme_proto::identify::CopyFormats;
+use nvme_proto::nvm::{BlockCommand, CopyCommand, CopyFormat, NvmCommand, WriteUncorrectable};
+use nvme_proto::{CommandError, Lba};
 use nvmeof_io::Permit;
 
 pub(crate) use self::bulk::MAX_COPY_BLOCKS;
 pub(crate) use self::compare::{ATOMIC_BLOCKS, FusedPair, PairFailure};
+pub(crate) use self::lba_status::get_lba_status;
+pub(crate) use self::marks::set_write_protection;
+pub(super) use self::marks::write_uncorrectable;
 pub(super) use self::read_write::flush;
 pub(crate) use self::reservations::set_persistence;
 use super::{Accepted, Grant, Started, Task};
@@ -36,7 +43,10 @@ pub(super) fn start(
     capsule: Option<&[u8]>,
 ) -> Result<Started, Failure> {
     let (channel, length) = (arrived.channel, arrived.command.length);
-    let command = NvmCommand::parse(&arrived.command.entry)?;
+    let command = match NvmCommand::parse(&arrived.command.entry) {
+        Ok(command) => command,
+        Err(error) => return start_optional(arrived.queue, arrived.command, arrived.grant, error),
+    };
     let (reply, buffer_size) = match &command {
         NvmCommand::Read(io) | NvmCommand::Write(io) if arrived.grant.is_limited => {
             (None, check_read_or_write(arrived, io).map(|_| length)?)
@@ -64,6 +74,27 @@ pub(super) fn start(
     };
     let later = || Started::Later(Accepted::Nvm { command, grant: arrived.grant, buffer_size });
     Ok(reply.map_or_else(later, Started::Done))
+}
+
+/// The commands that [`NvmCommand`] leaves out, and has refused with `error`.
+#[cold]
+fn start_optional(
+    queue: &LiveQueue,
+    command: &Command,
+    grant: Grant,
+    error: CommandError,
+) -> Result<Started, Failure> {
+    if let Ok(fields) = WriteUncorrectable::parse(&command.entry) {
+        return Ok(Started::Later(Accepted::WriteUncorrectable(fields, grant)));
+    }
+    let fields = CopyCommand::parse(&command.entry).map_err(|_| error)?;
+    let is_enabled =
+        queue.controller.state().features.copy_formats().contains(CopyFormats::FORMAT_2);
+    if fields.format != CopyFormat::CROSS_NAMESPACE || !is_enabled {
+        return Err(error.into());
+    }
+    command.check_length(fields.data_length())?;
+    Ok(Started::Later(Accepted::Nvm { command: NvmCommand::Copy(fields), grant, buffer_size: 0 }))
 }
 
 /// What a command counts as under a rate limit. A Copy adds its bytes once it has its list.

@@ -7,6 +7,7 @@ use nvme_proto::nvm::BlockCommand;
 use nvmeof_backends::BlockIo as _;
 use nvmeof_io::{Access, Buffer, Loan, Payload, Permit};
 
+use super::marks::{check_readable, mend};
 use super::{Arrived, byte_range};
 use crate::command::io::durability::{check_nothing_lost, is_covered, may_cache};
 use crate::command::io::{Attempt, Task};
@@ -28,7 +29,8 @@ pub(super) fn try_read(
 
 #[inline]
 fn lend(channel: &Channel, io: &BlockCommand, range: Range<u64>) -> Option<Loan> {
-    let loan = channel.inline_io().filter(|_| !io.fua)?.lend(range)?;
+    let may_lend = !io.fua && !channel.namespace().marks.touch(&range);
+    let loan = channel.inline_io().filter(|_| may_lend)?.lend(range)?;
     // A loan takes no range lock, so it could fall between two steps of a command. One that starts
     // after this look waits for the loan.
     (Arc::strong_count(&channel.namespace().stepwise) == 1).then_some(loan)
@@ -54,6 +56,7 @@ pub(super) async fn read_exactly(
     buffer: Buffer,
 ) -> Result<Buffer, Failure> {
     let length = buffer.len();
+    check_readable(channel, &(offset..offset + length as u64))?;
     let read =
         channel.io().read(offset, buffer).await.and_then(|data| match data.len() == length {
             true => Ok(data),
@@ -80,7 +83,8 @@ pub(super) fn try_write(
         grant.check(queue, channel)?;
         // Its mark counts after the write. Asking before spares nearly all that would be redone.
         let is_covered = || is_covered(queue, channel);
-        if is_covered() && backend.try_write(range.start, data) && is_covered() {
+        let is_marked = channel.namespace().marks.touch(&range);
+        if !is_marked && is_covered() && backend.try_write(range.start, data) && is_covered() {
             channel.counters().count_write(data.len() as u64);
             return Ok(Some(Reply::default()));
         }
@@ -113,6 +117,7 @@ pub(super) async fn store(
         Attempt::Write.judge(channel, channel.io().write(offset, data).await)?;
         task.cover(channel).await?;
     }
+    mend(task, channel, offset..offset + length).await?;
     channel.counters().count_write(length);
     Ok(())
 }
