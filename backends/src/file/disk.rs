@@ -59,6 +59,7 @@ impl Disk {
         // A hole well past the end changes nothing, but fails if holes are not supported.
         let punches_holes = metadata.is_file()
             && !options.read_only
+            && !options.keep_allocated
             && rustix::fs::fallocate(&*file, PUNCH, length.saturating_add(1 << 30), 1).is_ok();
         let size = length - length % u64::from(geometry.block_size);
         Ok(Self {
@@ -135,6 +136,7 @@ impl Disk {
 
     pub(super) fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<Offload> {
         self.inspect()?;
+        let deallocate = deallocate && (self.is_device || self.punches_holes);
         for mode in deallocate.then_some(PUNCH).into_iter().chain([ZERO]) {
             let length = range.end - range.start;
             match retry_on_intr(|| rustix::fs::fallocate(&*self.file, mode, range.start, length)) {

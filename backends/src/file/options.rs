@@ -17,6 +17,8 @@ pub struct FileOptions {
     pub direct: DirectIo,
     /// What carries out reads and writes.
     pub engine: Engine,
+    /// Whether a regular file keeps the space of what is discarded or zeroed.
+    pub keep_allocated: bool,
 }
 
 /// Whether to bypass the page cache with `O_DIRECT`.

@@ -52,6 +52,7 @@ impl Drive {
         }
         let number = number_of(path)?;
         let file_options = FileOptions {
+            keep_allocated: false,
             read_only: options.read_only,
             direct: DirectIo::On,
             engine: Engine::IoUring,
