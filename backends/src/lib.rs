@@ -95,7 +95,7 @@ pub use null::Null;
 pub use nvme_proto::{Status, log::SmartLog};
 pub use nvmeof_io::{Buffer, Lender, Loan, Worker};
 #[cfg(feature = "rbd")]
-pub use rbd::{Rbd, RbdError, RbdName, RbdNameError, RbdOptions};
+pub use rbd::{Rbd, RbdError, RbdImage, RbdName, RbdNameError, RbdOptions, RbdPool, RbdSnapshot};
 pub use sharing::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
 pub use small_blocks::SmallBlocks;
 

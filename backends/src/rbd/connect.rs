@@ -11,7 +11,7 @@ use super::presence::is_removed;
 use super::{RbdName, RbdOptions};
 
 /// What the gateways rely on, whatever `ceph.conf` says.
-const SETTINGS: [(&CStr, &CStr); 6] = [
+const SETTINGS: [(&CStr, &CStr); 7] = [
     (c"rbd_cache", c"false"),
     // A request's memory is its own, so librbd need not copy it again.
     (c"rbd_disable_zero_copy_writes", c"false"),
@@ -21,6 +21,8 @@ const SETTINGS: [(&CStr, &CStr); 6] = [
     (c"rados_osd_op_timeout", c"0"),
     (c"rados_mon_op_timeout", c"5"),
     (c"client_mount_timeout", c"5"),
+    // An image can then be removed before its clones, and Ceph frees it with the last of them.
+    (c"rbd_move_parent_to_trash_on_remove", c"true"),
 ];
 
 /// What an image is, whatever it is called. A clone, or a new image under an old name, differs.
@@ -116,7 +118,7 @@ pub(super) fn connect(
     Ok(Opened { place: Place { fsid, pool: pool.id(), image: id, snapshot }, pool, image })
 }
 
-fn join(options: &RbdOptions) -> Result<Cluster, String> {
+pub(super) fn join(options: &RbdOptions) -> Result<Cluster, String> {
     let cluster = Cluster::new(Library::get()?, options.user.as_deref())
         .map_err(|error| format!("cannot start a Ceph client: {error}"))?;
     let file = options.config.as_deref();
@@ -160,7 +162,7 @@ fn c_path(path: &Path) -> Result<CString, String> {
     CString::new(path.as_os_str().as_bytes()).map_err(|_| format!("{path:?} has a NUL in it"))
 }
 
-fn explain(what: &str, error: &io::Error) -> String {
+pub(super) fn explain(what: &str, error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::NotFound => format!("there is no such {what}"),
         ErrorKind::PermissionDenied => {

@@ -19,8 +19,8 @@ use crate::rig::{SUBSYSTEM, nqn, simulate};
 
 pub const TARGET: Target = Target {
     name: "files",
-    run: |bytes| parser::run(&[ALL], bytes),
-    seeds: || parser::seeds(&[ALL]),
+    run: |bytes| parser::run(&[ALL, super::volumes::ALL], bytes),
+    seeds: || parser::seeds(&[ALL, super::volumes::ALL]),
     heap_limit: 16 << 20,
 };
 

@@ -8,3 +8,4 @@ pub mod parsers;
 pub mod registration;
 pub mod tcp;
 pub mod tls;
+mod volumes;

@@ -32,8 +32,8 @@ unsafe impl Send for Updates {}
 unsafe impl Sync for Updates {}
 
 pub(crate) struct Image {
-    pool: Arc<Pool>,
-    raw: Raw,
+    pub(super) pool: Arc<Pool>,
+    pub(super) raw: Raw,
     /// librbd has the callback's address, so it must not move.
     updates: Option<(u64, Arc<Updates>)>,
 }

@@ -9,6 +9,8 @@ pub(super) type Text = *const c_char;
 
 pub(super) type OnNotice = unsafe extern "C" fn(Raw, u64, u64, u64, *mut c_void, usize);
 pub(super) type OnWatchError = unsafe extern "C" fn(Raw, u64, c_int);
+pub(super) type OnExtent = unsafe extern "C" fn(u64, usize, c_int, Raw) -> c_int;
+pub(super) type OnProgress = unsafe extern "C" fn(u64, u64, Raw) -> c_int;
 
 /// `rbd_config_option_t`
 #[derive(Clone, Copy)]
@@ -26,6 +28,23 @@ pub(super) struct Watcher {
     pub(super) address: Text,
     pub(super) id: i64,
     pub(super) cookie: u64,
+}
+
+/// `rbd_image_spec_t`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct ImageSpec {
+    pub(super) id: Text,
+    pub(super) name: Text,
+}
+
+/// `rbd_snap_info_t`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct SnapshotInfo {
+    pub(super) id: u64,
+    pub(super) size: u64,
+    pub(super) name: Text,
 }
 
 /// `rbd_trash_image_info_t`
@@ -51,6 +70,11 @@ nvmeof_io::dynamic_library! {
         fn rados_blocklist_add(Raw, Text, u32) -> c_int;
         fn rados_wait_for_latest_osdmap(Raw) -> c_int;
         fn rados_buffer_free(*mut c_char);
+        fn rados_mon_command(
+            Raw, *const Text, usize, Text, usize, *mut *mut c_char, *mut usize, *mut *mut c_char,
+            *mut usize
+        ) -> c_int;
+        fn rados_remove(Raw, Text) -> c_int;
         fn rados_pool_reverse_lookup(Raw, i64, *mut c_char, usize) -> c_int;
         fn rados_ioctx_create(Raw, Text, *mut Raw) -> c_int;
         fn rados_ioctx_create2(Raw, i64, *mut Raw) -> c_int;
@@ -78,6 +102,24 @@ nvmeof_io::dynamic_library! {
         fn rbd_open_read_only(Raw, Text, *mut Raw, Text) -> c_int;
         fn rbd_open_by_id(Raw, Text, *mut Raw, Text) -> c_int;
         fn rbd_open_by_id_read_only(Raw, Text, *mut Raw, Text) -> c_int;
+        fn rbd_list2(Raw, *mut ImageSpec, *mut usize) -> c_int;
+        fn rbd_image_spec_list_cleanup(*mut ImageSpec, usize);
+        fn rbd_image_options_create(*mut Raw);
+        fn rbd_image_options_destroy(Raw);
+        fn rbd_image_options_set_uint64(Raw, c_int, u64) -> c_int;
+        fn rbd_image_options_set_string(Raw, c_int, Text) -> c_int;
+        fn rbd_create4(Raw, Text, u64, Raw) -> c_int;
+        fn rbd_clone3(Raw, Text, Text, Raw, Text, Raw) -> c_int;
+        fn rbd_remove(Raw, Text) -> c_int;
+        fn rbd_resize2(Raw, u64, bool, OnProgress, Raw) -> c_int;
+        fn rbd_snap_create(Raw, Text) -> c_int;
+        fn rbd_snap_remove(Raw, Text) -> c_int;
+        fn rbd_snap_list(Raw, *mut SnapshotInfo, *mut c_int) -> c_int;
+        fn rbd_snap_list_end(*mut SnapshotInfo);
+        fn rbd_snap_get_namespace_type(Raw, u64, *mut c_int) -> c_int;
+        fn rbd_metadata_get(Raw, Text, *mut c_char, *mut usize) -> c_int;
+        fn rbd_metadata_set(Raw, Text, Text) -> c_int;
+        fn rbd_diff_iterate2(Raw, Text, u64, u64, u8, u8, OnExtent, Raw) -> c_int;
         fn rbd_close(Raw) -> c_int;
         fn rbd_get_id(Raw, *mut c_char, usize) -> c_int;
         fn rbd_get_size(Raw, *mut u64) -> c_int;

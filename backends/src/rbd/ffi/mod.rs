@@ -3,6 +3,7 @@
 
 mod image;
 mod library;
+mod provision;
 mod rados;
 mod watch;
 
