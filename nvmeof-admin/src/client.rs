@@ -12,12 +12,12 @@ use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use crate::api::status::Status;
-use crate::api::{About, Change, HostEntry, Outcome, Refusal};
+use crate::api::status::{Pool, Status};
+use crate::api::{About, Change, HostEntry, Outcome, Refusal, Serve, VolumeChange};
 use crate::schema::{Namespace, Patch, Port, Subsystem, Value};
-use crate::{Address, Error, Nqn, Nsid, socket};
+use crate::{Address, Error, Nqn, Nsid, Provisioning, socket};
 
 /// A server, by its admin socket. It needs a tokio runtime.
 ///
@@ -73,6 +73,17 @@ impl Client {
     /// The hosts that have access or keys.
     pub async fn hosts(&self) -> Result<Vec<HostEntry>, ClientError> {
         self.ask(Method::GET, "hosts", None).await
+    }
+
+    /// Its pools and their volumes, measured now.
+    pub async fn pools(&self) -> Result<Vec<Pool>, ClientError> {
+        self.ask(Method::GET, "pools", None).await
+    }
+
+    /// Has it make, resize or delete a volume or a snapshot.
+    pub async fn change_volume(&self, change: &VolumeChange) -> Result<Outcome, ClientError> {
+        let (method, route, body) = volume_request(change);
+        self.ask(method, &route, body).await
     }
 
     /// Has it apply its file again.
@@ -148,6 +159,32 @@ fn request(change: &Change) -> (Method, String, Option<Json>) {
         Change::SetAccess { subsystem: of, host: nqn, allowed } => {
             let method = if *allowed { Method::PUT } else { Method::DELETE };
             (method, format!("{}/{}", subsystem(of), host(nqn)), None)
+        }
+    }
+}
+
+fn volume_request(change: &VolumeChange) -> (Method, String, Option<Json>) {
+    let route = format!("pools/{}/volumes/{}", change.volume().pool, change.volume().name);
+    let served = |mut body: Json, serve: &Option<Serve>| {
+        if let Some(Serve { subsystem, hosts }) = serve {
+            (body["subsystem"], body["hosts"]) = (subsystem.write(), hosts.write());
+        }
+        Some(body)
+    };
+    match change {
+        VolumeChange::Create { size, provisioning, serve, .. } => {
+            let body = json!({ "size": size, "reserve": *provisioning == Provisioning::Reserved });
+            (Method::PUT, route, served(body, serve))
+        }
+        VolumeChange::Resize { size, force, .. } => {
+            (Method::POST, format!("{route}/resize?force={force}"), Some(json!({ "size": size })))
+        }
+        VolumeChange::Snapshot(_) => (Method::PUT, route, None),
+        VolumeChange::Clone { source, serve, .. } => {
+            (Method::PUT, route, served(json!({ "from": source.write() }), serve))
+        }
+        VolumeChange::Delete { force, .. } => {
+            (Method::DELETE, format!("{route}?force={force}"), None)
         }
     }
 }

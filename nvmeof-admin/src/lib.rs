@@ -78,8 +78,13 @@ pub use {
     nvmeof_fabrics::Nqn,
     nvmeof_fabrics::auth::{DhGroup, Hash},
     nvmeof_transport::{Address, target::TlsPolicy},
+    nvmeof_volumes::{Name, Provisioning, VolumeName},
     uuid::Uuid,
 };
 
 /// Why settings cannot be used, in one line. It is a [`schema::Fault`] if one setting is to blame.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

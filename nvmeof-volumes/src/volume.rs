@@ -40,3 +40,15 @@ pub struct Capacity {
     /// What volumes can still take.
     pub free: u64,
 }
+
+impl Capacity {
+    /// That of the file system which has `path`. What it keeps for root counts as neither used nor
+    /// free, as in `df`. This blocks.
+    #[cfg(feature = "directory")]
+    pub fn of_file_system(path: &std::path::Path) -> std::io::Result<Self> {
+        let status = rustix::fs::statvfs(path)?;
+        let bytes = |blocks: u64| blocks.saturating_mul(status.f_frsize);
+        let used = bytes(status.f_blocks.saturating_sub(status.f_bfree));
+        Ok(Self { size: used.saturating_add(bytes(status.f_bavail)), free: bytes(status.f_bavail) })
+    }
+}

@@ -182,3 +182,51 @@ tests:
           - exp_labels: { severity: "warning", instance: "bad", device: "mlx5_0", port: "1", counter: "symbol_error" }
             exp_annotations:
               summary: "symbol_error keeps rising on port 1 of mlx5_0. Run `nvmeof doctor`."
+
+  - interval: 1m
+    input_series:
+      - { series: 'nvmeof_pool_up{pool="gone"}', values: 0x30 }
+      - { series: 'nvmeof_pool_up{pool="full"}', values: 1x30 }
+      - { series: 'nvmeof_pool_size_bytes{pool="full"}', values: 1000x30 }
+      - { series: 'nvmeof_pool_free_bytes{pool="full"}', values: 90x30 }
+      - { series: 'nvmeof_pool_size_bytes{pool="filling"}', values: 1000x30 }
+      - { series: 'nvmeof_pool_free_bytes{pool="filling"}', values: 400-5x30 }
+      - { series: 'nvmeof_pool_size_bytes{pool="roomy"}', values: 1000x30 }
+      - { series: 'nvmeof_pool_free_bytes{pool="roomy"}', values: 900-5x30 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: NvmeofPoolDown
+        exp_alerts:
+          - exp_labels: { severity: "warning", pool: "gone" }
+            exp_annotations:
+              summary: "Pool gone cannot be read. `reference-server status` says why."
+      - eval_time: 30m
+        alertname: NvmeofPoolNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: "critical", pool: "full" }
+            exp_annotations:
+              summary: "Pool full has under 10% free, and writes fail when it is full. See `reference-server volume list`."
+      - eval_time: 30m
+        alertname: NvmeofPoolFillingUp
+        exp_alerts:
+          - exp_labels: { severity: "warning", pool: "filling" }
+            exp_annotations:
+              summary: "At this rate pool filling is full within four hours. See `reference-server volume list`."
+
+  - interval: 1m
+    input_series:
+      - { series: 'nvmeof_namespace_size_bytes{subsystem="lab", nsid="1"}', values: 500x30 }
+      - { series: 'nvmeof_file_allocated_bytes{subsystem="lab", nsid="1"}', values: 100x30 }
+      - { series: 'nvmeof_file_system_size_bytes{subsystem="lab", nsid="1"}', values: 1000x30 }
+      - { series: 'nvmeof_file_system_free_bytes{subsystem="lab", nsid="1"}', values: 90x30 }
+      - { series: 'nvmeof_namespace_size_bytes{subsystem="lab", nsid="2"}', values: 500x30 }
+      - { series: 'nvmeof_file_allocated_bytes{subsystem="lab", nsid="2"}', values: 500x30 }
+      - { series: 'nvmeof_file_system_size_bytes{subsystem="lab", nsid="2"}', values: 1000x30 }
+      - { series: 'nvmeof_file_system_free_bytes{subsystem="lab", nsid="2"}', values: 90x30 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: NvmeofFileSystemNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: "critical", subsystem: "lab", nsid: "1" }
+            exp_annotations:
+              summary: "Namespace 1 of lab is a sparse file whose file system has under 10% free."

@@ -43,6 +43,33 @@ groups:
         annotations:
           summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} may have lost writes. `reference-server status` says whose."
 
+      - alert: NvmeofPoolDown
+        expr: nvmeof_pool_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pool {{ $labels.pool }} cannot be read. `reference-server status` says why."
+
+      - alert: NvmeofPoolNearlyFull
+        expr: nvmeof_pool_free_bytes < 0.1 * nvmeof_pool_size_bytes
+        labels: { severity: critical }
+        annotations:
+          summary: "Pool {{ $labels.pool }} has under 10% free, and writes fail when it is full. See `reference-server volume list`."
+
+      - alert: NvmeofPoolFillingUp
+        expr: predict_linear(nvmeof_pool_free_bytes[30m], 4 * 3600) < 0 and nvmeof_pool_free_bytes < 0.4 * nvmeof_pool_size_bytes
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate pool {{ $labels.pool }} is full within four hours. See `reference-server volume list`."
+
+      # A file that has all its space, or has room for the rest, never fires this.
+      - alert: NvmeofFileSystemNearlyFull
+        expr: nvmeof_file_system_free_bytes < 0.1 * nvmeof_file_system_size_bytes and nvmeof_file_system_free_bytes < nvmeof_namespace_size_bytes - nvmeof_file_allocated_bytes
+        labels: { severity: critical }
+        annotations:
+          summary: "Namespace {{ $labels.nsid }} of {{ $labels.subsystem }} is a sparse file whose file system has under 10% free."
+
       - alert: NvmeofStorageErrors
         expr: increase(nvmeof_errors_total{kind="storage"}[5m]) > 0
         labels: { severity: critical }

@@ -13,6 +13,7 @@ mod record;
 mod register;
 mod session;
 mod supervisor;
+mod usage;
 mod worker;
 
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ use self::lease::{Lease, Order};
 pub use self::name::{RbdName, RbdNameError};
 pub use self::pool::{RbdImage, RbdPool, RbdSnapshot};
 use self::supervisor::Supervisor;
+use self::usage::Usage;
 use self::worker::RbdIo;
 use crate::{Backend, Handle, Identity, Sharing};
 
@@ -92,6 +94,7 @@ impl From<RbdError> for io::Error {
 pub struct Rbd {
     lease: Lease,
     place: Place,
+    usage: Arc<Usage>,
     /// Closes when the supervisor has ended.
     supervisor: Mutex<Receiver<Result<Place, String>>>,
 }
@@ -115,7 +118,12 @@ impl Rbd {
             lease.order(Order::Stop);
             Err("Ceph's OSDs do not answer; see `ceph status`".to_owned())
         });
-        Ok(Self { place: place.map_err(failed)?, lease, supervisor: Mutex::new(reports) })
+        Ok(Self {
+            place: place.map_err(failed)?,
+            lease,
+            usage: Arc::default(),
+            supervisor: Mutex::new(reports),
+        })
     }
 }
 
@@ -131,6 +139,10 @@ impl Backend for Rbd {
 
     fn physical_block_size(&self) -> u32 {
         4096
+    }
+
+    async fn allocated(&self) -> Option<u64> {
+        self.usage.allocated(&self.lease, &self.place).await
     }
 
     fn identity(&self) -> Option<Identity> {

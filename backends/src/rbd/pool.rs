@@ -122,7 +122,7 @@ impl RbdImage {
 
     /// The bytes of its objects that exist, with those that it shares with a parent.
     pub fn allocated(&self) -> io::Result<u64> {
-        self.0.allocated(0..self.size()?)
+        self.0.allocated()
     }
 
     /// Whether any client has it open for writing, as this one has unless it is read-only. Ceph

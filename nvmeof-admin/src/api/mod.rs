@@ -5,6 +5,7 @@ mod refusal;
 #[cfg(feature = "server")]
 pub(crate) mod route;
 pub mod status;
+mod volume;
 
 use std::path::PathBuf;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::change::Change;
 pub use self::refusal::{Code, Refusal};
+pub use self::volume::{Serve, VolumeChange};
 use crate::schema::{Port, Subsystem, as_setting};
 use crate::{Nqn, Nsid};
 

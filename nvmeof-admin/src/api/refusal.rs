@@ -24,7 +24,7 @@ pub struct Refusal {
 pub enum Code {
     /// The URL or the body makes no sense.
     BadRequest,
-    /// There is no such route, subsystem or port.
+    /// There is no such route, subsystem, port, pool or volume.
     NotFound,
     /// The route takes another method.
     WrongMethod,
@@ -32,7 +32,7 @@ pub enum Code {
     Timeout,
     /// Something is in the way, such as an edit by hand.
     Conflict,
-    /// Namespaces, or the data in memory, would go too.
+    /// Namespaces, or the data in memory or in a volume, would go too.
     NeedsForce,
     /// The server has no configuration file to change.
     NoFile,
@@ -46,6 +46,10 @@ pub enum Code {
     FlushFailed,
     /// The server is stopping.
     Stopping,
+    /// A pool has too little space.
+    PoolFull,
+    /// A pool cannot be reached, or its storage has failed.
+    PoolFailed,
     /// A code from a later version.
     #[serde(other)]
     Unknown,
@@ -65,8 +69,9 @@ impl Code {
             Self::Conflict | Self::NeedsForce | Self::NoFile => 409,
             Self::TooLarge => 413,
             Self::Invalid => 422,
-            Self::Unwritable | Self::FlushFailed | Self::Unknown => 500,
+            Self::Unwritable | Self::FlushFailed | Self::PoolFailed | Self::Unknown => 500,
             Self::Stopping => 503,
+            Self::PoolFull => 507,
         }
     }
 }

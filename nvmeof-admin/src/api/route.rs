@@ -7,9 +7,9 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 
-use super::{Change, Code, Refusal};
-use crate::schema::{Origin, Patch, Reader, Table, Value};
-use crate::{Address, Nqn, Nsid};
+use super::{Change, Code, Refusal, Serve, VolumeChange};
+use crate::schema::{Origin, Patch, Reader, Size, Table, Value, VolumePath};
+use crate::{Address, Nqn, Nsid, Provisioning};
 
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -22,6 +22,8 @@ pub(crate) enum Call {
     Subsystems,
     Namespaces(Nqn),
     Hosts,
+    Pools,
+    Volume(VolumeChange),
     Disconnect {
         host: Nqn,
         subsystem: Option<Nqn>,
@@ -33,8 +35,13 @@ pub(crate) enum Call {
 #[derive(Debug)]
 pub(crate) enum Task {
     Reload,
+    /// Finds the new sizes of disks, without a look at the file.
+    Measure,
     Change(Change),
-    Accept { subsystem: Nqn, nsid: Nsid },
+    Accept {
+        subsystem: Nqn,
+        nsid: Nsid,
+    },
 }
 
 /// `target` is the path and the query.
@@ -81,6 +88,11 @@ impl Request<'_> {
             ("GET", ["subsystems"]) => Call::Subsystems,
             ("GET", ["subsystems", nqn, "namespaces"]) => Call::Namespaces(parse(nqn)?),
             ("GET", ["hosts"]) => Call::Hosts,
+            ("GET", ["pools"]) => Call::Pools,
+            (_, ["pools", pool, "volumes", name, rest @ ..]) => {
+                let volume = parse(&format!("{pool}/{name}"))?;
+                return Ok(self.volume(method, volume, rest)?.map(Call::Volume));
+            }
             ("POST", ["reload"]) => Call::Do(Task::Reload),
             ("POST", ["hosts", host, "disconnect"]) => {
                 let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
@@ -130,6 +142,39 @@ impl Request<'_> {
         }))
     }
 
+    fn volume(
+        &mut self,
+        method: &str,
+        volume: VolumePath,
+        rest: &[&str],
+    ) -> Result<Option<VolumeChange>, Refusal> {
+        let mut body = Members(self.body()?);
+        let change = match (method, rest) {
+            ("PUT", []) if volume.name.snapshot().is_some() && body.0.is_empty() => {
+                VolumeChange::Snapshot(volume)
+            }
+            ("PUT", []) => match (body.take("from")?, body.serve()?) {
+                (Some(source), serve) => VolumeChange::Clone { source, volume, serve },
+                (None, serve) => {
+                    let provisioning = match body.take("reserve")? {
+                        true => Provisioning::Reserved,
+                        false => Provisioning::Thin,
+                    };
+                    VolumeChange::Create { volume, size: body.size()?, provisioning, serve }
+                }
+            },
+            ("POST", ["resize"]) => {
+                VolumeChange::Resize { volume, size: body.size()?, force: self.force()? }
+            }
+            ("DELETE", []) => VolumeChange::Delete { volume, force: self.force()? },
+            _ => return Ok(None),
+        };
+        match body.0.keys().next() {
+            Some(name) => Err(Code::BadRequest.because(format!("`{name}` cannot be set here"))),
+            None => Ok(Some(change)),
+        }
+    }
+
     fn patch<T: Table>(&mut self) -> Result<Patch<T>, Refusal> {
         self.body().map(Patch::new)
     }
@@ -163,6 +208,32 @@ impl Request<'_> {
                 Ok(Some(interval).filter(|it| !it.is_zero()))
             }
             _ => Err(Code::BadRequest.because("the interval is from 0 to 60 seconds")),
+        }
+    }
+}
+
+/// The members of a body that have not been used yet.
+struct Members(Map<String, Json>);
+
+impl Members {
+    fn take<T: Value>(&mut self, name: &str) -> Result<T, Refusal> {
+        let at = Reader::new(Origin::Api).key(name);
+        match self.0.remove(name) {
+            Some(json) => T::read(&json, &at).map_err(|cause| Code::BadRequest.because(cause)),
+            None => T::absent()
+                .ok_or_else(|| Code::BadRequest.because(format!("the body needs `{name}`"))),
+        }
+    }
+
+    fn size(&mut self) -> Result<u64, Refusal> {
+        self.take("size").map(|Size(bytes)| bytes)
+    }
+
+    fn serve(&mut self) -> Result<Option<Serve>, Refusal> {
+        match (self.take("subsystem")?, self.take::<Vec<Nqn>>("hosts")?) {
+            (Some(subsystem), hosts) => Ok(Some(Serve::new(subsystem, hosts))),
+            (None, hosts) if hosts.is_empty() => Ok(None),
+            (None, _) => Err(Code::BadRequest.because("`hosts` needs a `subsystem`")),
         }
     }
 }

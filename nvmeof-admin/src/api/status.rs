@@ -5,8 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::schema::{BackendName, as_setting};
-use crate::{Address, ControllerId, Nqn, Nsid, Uuid};
+use crate::schema::{BackendName, VolumePath, as_setting};
+use crate::{Address, ControllerId, Name, Nqn, Nsid, Uuid};
 
 /// Declares the parts of an answer. A field with `as` is written as a setting of its type is.
 macro_rules! answers {
@@ -42,6 +42,43 @@ answers! {
         errors: BTreeMap<String, u64>,
         /// Its data buffers.
         buffers: Buffers,
+        /// Its pools, as they were last measured.
+        #[serde(default)]
+        pools: Vec<Pool>,
+    }
+
+    /// A pool and its volumes. What could not be measured is `None`.
+    pub struct Pool {
+        /// Its name.
+        name: Name,
+        /// Why it cannot be read, if it cannot.
+        down: Option<String>,
+        /// The size of its storage in bytes.
+        size: Option<u64>,
+        /// What is used of that, also by others on the same storage.
+        allocated: Option<u64>,
+        /// What its volumes can still take.
+        free: Option<u64>,
+        /// The sizes of its volumes, added up. Thin ones can make that more than its size.
+        provisioned: u64,
+        /// Its volumes by name, each followed by its snapshots.
+        volumes: Vec<Volume>,
+    }
+
+    /// A volume or a snapshot.
+    pub struct Volume {
+        /// Its name.
+        name: VolumePath as "as_setting",
+        /// Its size in bytes.
+        size: u64,
+        /// How much of that has space in the pool. What is shared counts for each that shares it.
+        allocated: Option<u64>,
+        /// How much of the rest the pool has room for. A snapshot has `None`.
+        free: Option<u64>,
+        /// Whether it took all its space when it was made.
+        reserved: bool,
+        /// The snapshot that it was cloned from, which may be gone.
+        origin: Option<VolumePath> as "as_setting",
     }
 
     /// How a port is doing.
@@ -76,6 +113,10 @@ answers! {
         uuid: Uuid as "as_setting",
         /// Its size in bytes.
         size: u64,
+        /// How much of that takes space, if it is a file or a volume.
+        allocated: Option<u64>,
+        /// How much of the rest its file system or pool has room for.
+        free: Option<u64>,
         /// The size of its blocks in bytes.
         block_size: u32,
         /// Its ANA group.

@@ -1,9 +1,10 @@
-//! Finding and opening one file, device or Ceph image. Whatever looks at storage here blocks.
+//! Finding and opening one file, device, image or volume. Whatever looks at storage here blocks.
 
 use std::collections::HashMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use nvmeof_backends::{Backend, DirectIo, Engine, File, FileOptions, Null, Rbd, RbdOptions};
@@ -11,7 +12,7 @@ use nvmeof_target::NamespaceConfig;
 use nvmeof_target::status::{Outage, OutageKind};
 
 use crate::Error;
-use crate::schema::{self, BackendName, Ceph, Namespace, Settings};
+use crate::schema::{self, BackendName, Ceph, Namespace, Pool, Settings};
 
 /// How far to go with a disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,13 +52,24 @@ pub(crate) struct DiskOptions {
     file: FileOptions,
     /// As it is written, and as images are opened with it.
     ceph: Arc<(Ceph, RbdOptions)>,
+    /// That of a volume, if it is configured.
+    pool: Option<Pool>,
 }
 
 impl DiskOptions {
     /// Makes the options of any namespace in `all`.
     pub(crate) fn within(all: &Settings) -> impl Fn(&Namespace) -> Self + use<> {
         let ceph = Arc::new((all.ceph.clone(), super::ceph::options(all)));
-        move |it| Self { name: it.backend.clone(), file: file_options(it), ceph: Arc::clone(&ceph) }
+        let pools = all.pools.clone();
+        move |it| {
+            let pool = match &it.backend {
+                BackendName::Volume(volume) => pools.iter().find(|it| it.name == volume.pool),
+                _ => None,
+            };
+            // Only new volumes follow it, so it may change while others are open.
+            let pool = pool.map(|pool| Pool { data_pool: None, ..pool.clone() });
+            Self { name: it.backend.clone(), file: file_options(it), ceph: Arc::clone(&ceph), pool }
+        }
     }
 
     /// Whether a disk that is open with these can be served with `wanted`.
@@ -65,20 +77,23 @@ impl DiskOptions {
         let (has, wants, name) = (&self.file, &wanted.file, &wanted.name);
         let suits = (has.direct, has.engine) == (wants.direct, wants.engine)
             && (wants.read_only || !has.read_only);
-        match name {
-            BackendName::Path(_) if !suits => Err(OpenError::misconfigured(format!(
+        match wanted.path() {
+            _ if self.name == *name && self.pool != wanted.pool => Err(OpenError::misconfigured(
+                format!("{name} is open, so its [[pool]] has to stay; remove its namespace first"),
+            )),
+            Some(_) if !suits => Err(OpenError::misconfigured(format!(
                 "{name} is open with other settings for `direct`, `engine` or `read_only`; remove \
                  its namespace, and then add it again"
             ))),
-            BackendName::Rbd(_) if self.ceph.0 != wanted.ceph.0 => Err(OpenError::misconfigured(
-                format!("{name} is open, so [ceph] changes only with a restart"),
-            )),
+            None if self.ceph.0 != wanted.ceph.0 => Err(OpenError::misconfigured(format!(
+                "{name} is open, so [ceph] changes only with a restart"
+            ))),
             _ => Ok(()),
         }
     }
 
     pub(crate) fn locate(&self) -> Result<Location, OpenError> {
-        let BackendName::Path(path) = &self.name else {
+        let Some(path) = &self.path() else {
             return Ok(Location::Named(self.name.clone()));
         };
         let message = |cause: &str| format!("cannot open {}: {cause}", path.display());
@@ -108,7 +123,35 @@ impl DiskOptions {
                 let image = Rbd::open(&image, &self.ceph.1);
                 Ok(Arc::new(image.map_err(|error| OpenError::of(ErrorKind::NotFound, error))?))
             }
+            BackendName::Volume(volume) => {
+                let no_pool = || format!("there is no [[pool]] named {}", volume.pool);
+                let pool = self.pool().ok_or_else(|| OpenError::misconfigured(no_pool()))?;
+                pool.open(&volume.name).map_err(|error| {
+                    let kind = match error.kind() {
+                        nvmeof_volumes::ErrorKind::InUse => ErrorKind::ResourceBusy,
+                        nvmeof_volumes::ErrorKind::Unsupported => ErrorKind::Unsupported,
+                        nvmeof_volumes::ErrorKind::Storage if self.path().is_some() => {
+                            ErrorKind::Other
+                        }
+                        _ => ErrorKind::NotFound,
+                    };
+                    OpenError::of(kind, format!("pool {}: {error}", volume.pool))
+                })
+            }
             name => Err(OpenError::misconfigured(format!("{name} is no file, device or image"))),
+        }
+    }
+
+    fn pool(&self) -> Option<nvmeof_volumes::Pool> {
+        self.pool.as_ref().map(|pool| super::pool::open(pool, &self.file, &self.ceph.1))
+    }
+
+    /// Its file or device, unless it is in Ceph.
+    fn path(&self) -> Option<PathBuf> {
+        match &self.name {
+            BackendName::Path(path) => Some(path.clone()),
+            BackendName::Volume(volume) => self.pool()?.path(&volume.name),
+            _ => None,
         }
     }
 }

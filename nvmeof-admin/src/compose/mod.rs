@@ -2,12 +2,14 @@
 
 mod ceph;
 mod disk;
+mod pool;
 mod volatile;
 
 use std::num::NonZeroU64;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use nvmeof_backends::FileOptions;
 use nvmeof_rdma::Rdma;
 use nvmeof_target::{
     AnaGroup, Config, ConfigError, Error as TargetError, Fabric, Hosts, Limits, NamespaceConfig,
@@ -18,7 +20,7 @@ use nvmeof_tcp::Tcp;
 pub(crate) use self::disk::{Access, DiskOptions, Location, OpenError};
 pub(crate) use self::volatile::Volatile;
 use crate::discovery::Discovery;
-use crate::schema::{BackendName, Fault, Namespace, Place, Settings, Size, Subsystem};
+use crate::schema::{BackendName, Fault, Namespace, Place, Pool, Settings, Size, Subsystem};
 use crate::{Error, keys};
 
 /// What a target is started with. The state directory is left for the caller to open.
@@ -55,6 +57,11 @@ pub fn config(settings: &Settings) -> Result<Config, Error> {
     checked(settings, Access::Open)
 }
 
+/// One of the pools of `all`, to make and delete volumes in. This touches no storage.
+pub fn pool(all: &Settings, pool: &Pool) -> nvmeof_volumes::Pool {
+    pool::open(pool, &FileOptions::default(), &ceph::options(all))
+}
+
 /// The configuration of a first start.
 pub(crate) fn checked(settings: &Settings, access: Access) -> Result<Config, Error> {
     let disks = disk::one_by_one(settings, access);
@@ -64,6 +71,7 @@ pub(crate) fn checked(settings: &Settings, access: Access) -> Result<Config, Err
 }
 
 pub(crate) fn check_options(settings: &Settings) -> Result<(), Fault> {
+    pool::check(settings)?;
     options(settings).check().map_err(fault)
 }
 
@@ -89,21 +97,24 @@ pub(crate) fn open(
 
 /// The subsystems of what [`open`] makes. This reads no file.
 pub(crate) fn subsystems(
-    settings: &Settings,
+    all: &Settings,
     running: &Volatile,
     access: Access,
     mut disks: impl FnMut(&Namespace) -> Result<NamespaceConfig, Error>,
 ) -> Result<Vec<SubsystemConfig>, Fault> {
     let mut subsystems = Vec::new();
-    for (index, settings) in settings.subsystems.iter().enumerate() {
+    for (index, settings) in all.subsystems.iter().enumerate() {
         let (nqn, mut subsystem) = (&settings.nqn, subsystem(settings, index)?);
         for (at, settings) in settings.namespaces.iter().enumerate() {
             let storage = match settings.backend {
                 BackendName::Path(_) => disks(settings),
+                BackendName::Volume(ref volume) if !all.is_image(&settings.backend) => {
+                    all.pool(&volume.pool).map_err(Error::from).and_then(|_| disks(settings))
+                }
                 _ if settings.direct.is_some() || settings.engine.is_some() => {
                     Err("`direct` and `engine` are only for files and devices".into())
                 }
-                BackendName::Rbd(_) => disks(settings),
+                BackendName::Rbd(_) | BackendName::Volume(_) => disks(settings),
                 BackendName::Memory(size) | BackendName::Null(size) => {
                     running.namespace(nqn, settings, size, access)
                 }
@@ -117,15 +128,16 @@ pub(crate) fn subsystems(
 }
 
 /// Adds to `config` what follows from the ids in `settings`, and checks it.
-pub(crate) fn finish(settings: &Settings, config: &mut Config) -> Result<(), Fault> {
+pub(crate) fn finish(all: &Settings, config: &mut Config) -> Result<(), Fault> {
     for (index, (settings, subsystem)) in
-        settings.subsystems.iter().zip(&mut config.subsystems).enumerate()
+        all.subsystems.iter().zip(&mut config.subsystems).enumerate()
     {
         for (at, ((nsid, settings), namespace)) in
             settings.numbered().zip(&mut subsystem.namespaces).enumerate()
         {
             let no_group = || format!("an image with nsid {nsid} needs an `ana_group` of its own");
-            namespace.ana_group = AnaGroup::new(settings.ana_group_as(nsid).0)
+            let group = settings.ana_group_if(all.is_image(&settings.backend), nsid);
+            namespace.ana_group = AnaGroup::new(group.0)
                 .ok_or_else(|| Place::namespace(index, at).fault(no_group()))?;
         }
     }

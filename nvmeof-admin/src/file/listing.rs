@@ -25,7 +25,8 @@ impl Listing {
         let (mut subsystems, mut hosts) = (settings.subsystems.clone(), BTreeMap::new());
         for (listed, subsystem) in subsystems.iter_mut().zip(&settings.subsystems) {
             for (listed, (nsid, it)) in listed.namespaces.iter_mut().zip(subsystem.numbered()) {
-                (listed.nsid, listed.ana_group) = (Some(nsid), Some(it.ana_group_as(nsid)));
+                let group = it.ana_group_if(settings.is_image(&it.backend), nsid);
+                (listed.nsid, listed.ana_group) = (Some(nsid), Some(group));
             }
             for host in &subsystem.hosts {
                 entry(&mut hosts, host).subsystems.push(subsystem.nqn.clone());

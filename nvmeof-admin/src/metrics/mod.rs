@@ -4,6 +4,7 @@ mod exposition;
 mod http;
 mod process;
 mod rdma;
+mod space;
 mod target;
 
 use std::io::{self, ErrorKind};
@@ -16,6 +17,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::exposition::Page;
+pub(crate) use self::space::{FileSpace, Space};
 use crate::Error;
 
 const RDMA_DEVICES: &str = "/sys/class/infiniband";
@@ -50,7 +52,13 @@ impl Endpoint {
         Ok(Prepared { address, listener })
     }
 
-    pub(crate) fn commit(&mut self, Prepared { address, listener }: Prepared, monitor: Monitor) {
+    /// `measure` is called on a thread that may block.
+    pub(crate) fn commit(
+        &mut self,
+        Prepared { address, listener }: Prepared,
+        monitor: Monitor,
+        measure: impl Fn() -> Space + Clone + Send + Sync + 'static,
+    ) {
         if address == self.address() {
             return;
         }
@@ -66,7 +74,7 @@ impl Endpoint {
             };
             let address = listener.local_addr().unwrap_or(address);
             tracing::info!("metrics are at http://{address}/metrics");
-            http::serve(listener, move |out| write(out, &monitor)).await;
+            http::serve(listener, move |out| write_with(out, &monitor, &measure())).await;
         };
         self.0 = Some((address, AbortOnDropHandle::new(tokio::spawn(serve))));
     }
@@ -79,9 +87,14 @@ impl Endpoint {
 /// Writes the metrics of this process, its target and the RDMA ports in Prometheus's text format.
 /// This blocks.
 pub fn write(out: &mut dyn io::Write, monitor: &Monitor) -> io::Result<()> {
-    let page = &mut Page(out);
+    write_with(out, monitor, &Space::default())
+}
+
+fn write_with(out: &mut dyn io::Write, monitor: &Monitor, space: &Space) -> io::Result<()> {
+    let (page, status) = (&mut Page(out), monitor.snapshot());
     process::write(page)?;
-    target::write(page, &monitor.snapshot())?;
+    target::write(page, &status)?;
+    space::write(page, space, &status)?;
     rdma::write(page, Path::new(RDMA_DEVICES))
 }
 

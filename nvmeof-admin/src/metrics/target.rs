@@ -93,7 +93,7 @@ fn controllers(page: &mut Page<'_>, status: &Snapshot) -> io::Result<()> {
     )
 }
 
-fn namespaces(status: &Snapshot) -> impl Iterator<Item = (Labels, &NamespaceStatus)> {
+pub(super) fn namespaces(status: &Snapshot) -> impl Iterator<Item = (Labels, &NamespaceStatus)> {
     status.subsystems.iter().flat_map(|subsystem| {
         let labels = Labels::of("subsystem", &subsystem.nqn);
         subsystem.namespaces.iter().map(move |it| (labels.with("nsid", it.nsid.0), it))

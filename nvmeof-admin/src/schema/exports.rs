@@ -159,8 +159,12 @@ impl Subsystem {
 
 impl Namespace {
     /// Its ANA group if it has this id. Each Ceph image needs one to itself, the same on all gateways.
+    /// So does a volume in Ceph, which only a listing or the whole of the settings can tell.
     pub fn ana_group_as(&self, nsid: Nsid) -> AnaGroup {
-        let is_image = matches!(self.backend, BackendName::Rbd(_));
+        self.ana_group_if(matches!(self.backend, BackendName::Rbd(_)), nsid)
+    }
+
+    pub(crate) fn ana_group_if(&self, is_image: bool, nsid: Nsid) -> AnaGroup {
         self.ana_group.unwrap_or(AnaGroup(if is_image { nsid.0.saturating_add(1) } else { 1 }))
     }
 }

@@ -21,6 +21,7 @@ mod patch;
 mod settings;
 mod size;
 mod types;
+mod volumes;
 
 pub use self::exports::{Controller, Host, Namespace, Port, Subsystem};
 pub use self::fault::Fault;
@@ -29,6 +30,7 @@ pub use self::size::Size;
 pub use self::table::{Kind, Setting, Table};
 pub use self::types::{AnaGroup, BackendName, Engine, Key, Nguid, Word};
 pub(crate) use self::value::{Origin, Reader, Value, as_setting};
+pub use self::volumes::{Pool, VolumePath};
 #[cfg(feature = "server")]
 pub use self::{
     cores::Cores,

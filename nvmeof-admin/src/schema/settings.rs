@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use super::hint::hint;
-use super::{Central, Cores, Discovery, Host, Port, Referral, Size, Subsystem};
-use crate::{Nqn, TlsPolicy};
+use super::{BackendName, Central, Cores, Discovery, Host, Pool, Port, Referral, Size, Subsystem};
+use crate::{Name, Nqn, TlsPolicy};
 
 tables! {
     /// All that a configuration file holds.
@@ -24,6 +24,8 @@ tables! {
         rdma: Rdma,
         /// How Ceph is reached.
         ceph: Ceph,
+        /// Where volumes are kept.
+        pools as "pool": Vec<Pool>,
         /// Where it listens.
         ports as "port": Vec<Port>,
         /// What hosts can connect to.
@@ -66,7 +68,7 @@ tables! {
         send_with_invalidate: Option<bool>,
     }
 
-    /// `[ceph]`, for `rbd:` backends.
+    /// `[ceph]`, for `rbd:` backends and pools in Ceph.
     pub struct Ceph {
         /// This gateway's name, which no other may have.
         gateway: Option<String>,
@@ -115,6 +117,22 @@ impl Settings {
         let names = self.subsystems.iter().map(|subsystem| &subsystem.nqn);
         let rest: Vec<_> = names.filter(|&nqn| !needs_tls(nqn)).cloned().collect();
         (rest.len() < self.subsystems.len()).then_some(rest)
+    }
+
+    /// The pool with this name, or else a message that says there is none.
+    pub(crate) fn pool(&self, name: &Name) -> Result<&Pool, String> {
+        self.pools.iter().find(|it| it.name == *name).ok_or_else(|| {
+            let known = self.pools.iter().map(|pool| pool.name.as_str());
+            format!("there is no [[pool]] named {name}{}", hint(name.as_str(), known))
+        })
+    }
+
+    /// Whether `backend` is in Ceph.
+    pub(crate) fn is_image(&self, backend: &BackendName) -> bool {
+        match backend {
+            BackendName::Volume(it) => self.pool(&it.pool).is_ok_and(|pool| pool.ceph.is_some()),
+            other => matches!(other, BackendName::Rbd(_)),
+        }
     }
 
     /// The subsystem with this name and its index, or else a message that says there is none.

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use nvmeof_fabrics::auth::SecretText;
 
-use super::Size;
 use super::hint::{hint, likely};
+use super::{Size, VolumePath};
 use crate::{AnaState, TlsPolicy, Uuid};
 
 /// The storage of a namespace.
@@ -22,6 +22,8 @@ pub enum BackendName {
     Rbd(String),
     /// A file or a block device.
     Path(PathBuf),
+    /// `volume:POOL/NAME`, a volume or a snapshot.
+    Volume(VolumePath),
 }
 
 value!(
@@ -59,6 +61,7 @@ impl FromStr for BackendName {
                 rest.trim().parse::<nvmeof_backends::RbdName>().map_err(|it| it.to_string())?;
                 Ok(Self::Rbd(rest.trim().to_owned()))
             }
+            "volume" => rest.trim().parse().map(Self::Volume),
             _ if text.is_empty() => Err("a backend cannot be empty".to_owned()),
             other => match likely(other, ["memory", "null"]) {
                 Some(meant) if size().is_ok() && !other.contains('/') => {
@@ -76,6 +79,7 @@ impl Display for BackendName {
             Self::Memory(bytes) => write!(f, "memory:{}", Size(*bytes)),
             Self::Null(bytes) => write!(f, "null:{}", Size(*bytes)),
             Self::Rbd(name) => write!(f, "rbd:{name}"),
+            Self::Volume(name) => write!(f, "volume:{name}"),
             // Or a file with a name like `null:1G` would be read back as no file at all.
             Self::Path(path)
                 if path.to_string_lossy().split('/').take(1).any(|it| it.contains(':')) =>

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use nvmeof_target::Error as TargetError;
 use nvmeof_target::status::Monitor;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::disks::Disks;
@@ -12,6 +13,7 @@ use super::plan::Plan;
 use super::{Server, joined, status, unblocked};
 use crate::api::{Code, Listing, Outcome, Refusal};
 use crate::file::Source;
+use crate::metrics::Space;
 use crate::schema::{Fault, Place, Settings};
 use crate::{Error, check, compose};
 
@@ -53,7 +55,11 @@ impl Server {
         plan.config.discovery = services.config();
         self.lockout.prepare(&plan.settings.hosts, &mut plan.config);
         let finished = self.submit(plan).await?;
-        self.metrics.commit(endpoint, self.target.monitor());
+        self.pools.follow(&self.running.settings);
+        let (pools, files, runtime) = (self.pools.clone(), self.files.clone(), Handle::current());
+        let measure =
+            move || Space { pools: pools.reports(), files: runtime.block_on(files.measure()) };
+        self.metrics.commit(endpoint, self.target.monitor(), measure);
         self.discovery.commit(services, &self.target);
         let changed = source != self.applied;
         self.applied.clone_from(&source);
@@ -77,6 +83,13 @@ impl Server {
         Ok(Applied { outcome: Outcome { changed, warnings, ..Outcome::default() }, finished })
     }
 
+    /// The target measures each disk whenever it is given a configuration.
+    pub(super) async fn measure(&mut self) -> Result<Applied, Refusal> {
+        let finished = self.submit(self.running.clone()).await;
+        let finished = finished.map_err(|cause| Code::Invalid.because(cause))?;
+        Ok(Applied { outcome: Outcome::default(), finished })
+    }
+
     /// Gives `plan` to the target, and makes it the running one.
     pub(super) async fn submit(&mut self, plan: Plan) -> Result<Finished, Error> {
         let (target, config) = (Arc::clone(&self.target), plan.config.clone());
@@ -86,6 +99,7 @@ impl Server {
         let pending = submitted.map_err(|error| compose::trace(error, &plan.settings))?;
 
         self.listing.send_replace(Listing::of(&plan.settings, &plan.config));
+        self.files.follow(&plan.disks);
         let closed = self.running.disks.closed(&plan.disks);
         let (old, (report, finished)) =
             (std::mem::replace(&mut self.running, plan), oneshot::channel());

@@ -1,6 +1,7 @@
 //! The files, devices and images of one configuration, by their configured names.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::timeout;
 use super::disk::{Disk, State};
 use super::opener::Opener;
 use crate::Error;
-use crate::compose::DiskOptions;
+use crate::compose::{DiskOptions, Location};
 use crate::schema::{BackendName, Fault, Namespace, Place, Settings};
 
 /// How long to wait for disks before going on without them.
@@ -58,6 +59,16 @@ impl Disks {
 
     pub(super) fn is_down(&self, name: &BackendName) -> bool {
         self.state(name).is_some_and(|it| it.opened().is_none())
+    }
+
+    /// The path, device and inode of each plain file that is open.
+    pub(super) fn files(&self) -> impl Iterator<Item = (&PathBuf, u64, u64)> {
+        self.0.iter().filter_map(|(name, (_, state))| match (name, &state.opened()?.location) {
+            (BackendName::Path(path), &Location::File { device, inode }) => {
+                Some((path, device, inode))
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn set(&mut self, disk: Arc<Disk>, state: State) {

@@ -17,16 +17,19 @@ use nvmeof_target::Target;
 use nvmeof_target::status::Monitor;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
-use super::job::Job;
+use super::files::Files;
+use super::job::{self, Job, stopping};
 use super::listener::Socket;
 use super::status;
+use super::volumes::Volumes;
 use crate::api::route::{Call, route};
 use crate::api::status::Status;
 use crate::api::{About, Code, Listing, Outcome, Refusal};
+use crate::metrics::Space;
 use crate::{discovery, plain};
 
 /// More wait until one closes.
@@ -46,6 +49,8 @@ pub(super) struct Context {
     pub(super) discovery: discovery::Monitor,
     pub(super) listing: watch::Receiver<Listing>,
     pub(super) jobs: mpsc::Sender<Job>,
+    pub(super) files: Files,
+    pub(super) volumes: Volumes,
 }
 
 pub(super) struct Admin {
@@ -113,10 +118,6 @@ fn respond(answer: Result<Value, Refusal>) -> Response<String> {
     response
 }
 
-fn stopping() -> Refusal {
-    Code::Stopping.because("the server is stopping")
-}
-
 impl Context {
     async fn answer(&self, request: Request<Incoming>) -> Result<Value, Refusal> {
         let (head, body) = request.into_parts();
@@ -153,20 +154,29 @@ impl Context {
                     ..Outcome::default()
                 })
             }
-            Call::Do(task) => {
-                let (reply, outcome) = oneshot::channel();
-                _ = self.jobs.send(Job::request(task, reply)).await;
-                json!(outcome.await.map_err(|_| stopping())??)
+            Call::Pools => json!(self.volumes.pools.current().await),
+            Call::Volume(change) => {
+                // A task of its own, which goes on if the client leaves.
+                let outcome = tokio::spawn(self.volumes.clone().change(change)).await;
+                json!(outcome.map_err(|_| stopping())??)
             }
+            Call::Do(task) => json!(job::ask(&self.jobs, task).await?),
         })
     }
 
     async fn status(&self, interval: Option<Duration>) -> Status {
+        let (pools, files) = tokio::join!(self.volumes.pools.recent(), self.files.measure());
         let before = interval.map(|_| self.monitor.snapshot());
         if let Some(interval) = interval {
             sleep(interval).await;
         }
         let now = self.monitor.snapshot();
-        status::of(&now, before.as_ref(), &self.listing.borrow(), self.discovery.status())
+        status::of(
+            &now,
+            before.as_ref(),
+            &self.listing.borrow(),
+            self.discovery.status(),
+            Space { pools, files },
+        )
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::disk::Disk;
 use crate::api::route::Task;
-use crate::api::{Outcome, Refusal};
+use crate::api::{Code, Outcome, Refusal};
 
 pub(super) type Reply = oneshot::Sender<Result<Outcome, Refusal>>;
 
@@ -38,7 +38,18 @@ impl Job {
         matches!(self.0, Kind::Request { task: Task::Reload, .. })
     }
 
-    pub(super) fn request(task: Task, reply: Reply) -> Self {
+    fn request(task: Task, reply: Reply) -> Self {
         Self(Kind::Request { task, reply, awaited: None })
     }
+}
+
+/// Has the server do `task` in its turn.
+pub(super) async fn ask(jobs: &mpsc::Sender<Job>, task: Task) -> Result<Outcome, Refusal> {
+    let (reply, outcome) = oneshot::channel();
+    _ = jobs.send(Job::request(task, reply)).await;
+    outcome.await.map_err(|_| stopping())?
+}
+
+pub(super) fn stopping() -> Refusal {
+    Code::Stopping.because("the server is stopping")
 }

@@ -5,7 +5,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::disks::lasting;
 use crate::compose;
-use crate::schema::{BackendName, Fault, Place, Settings};
+use crate::schema::{Fault, Place, Settings};
 
 /// Descriptors that are open however little is served, beside those of each worker.
 const BASE_DESCRIPTORS: usize = 32;
@@ -17,10 +17,9 @@ const IMAGE_DESCRIPTORS: usize = 64;
 /// leaves the rest to the admin socket, the state directory and disks that are added later.
 pub(super) fn options(settings: &Settings) -> Options {
     let mut options = compose::options(settings);
-    let disks = lasting(settings).map(|(_, it)| match it.backend {
-        BackendName::Rbd(_) => IMAGE_DESCRIPTORS,
-        _ => 1,
-    });
+    let disks = lasting(settings).map(|(_, it)| settings.is_image(&it.backend));
+    let disks = disks.chain(settings.pools.iter().map(|pool| pool.ceph.is_some()));
+    let disks = disks.map(|is_in_ceph| if is_in_ceph { IMAGE_DESCRIPTORS } else { 1 });
     let needed = BASE_DESCRIPTORS
         + WORKER_DESCRIPTORS * options.workers.count()
         + settings.ports.len()

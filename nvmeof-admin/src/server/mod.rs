@@ -4,6 +4,7 @@ mod apply;
 mod change;
 mod disk;
 mod disks;
+mod files;
 mod follow;
 mod http;
 mod job;
@@ -12,7 +13,9 @@ mod listener;
 mod nsids;
 mod opener;
 mod plan;
+mod pools;
 mod status;
+mod volumes;
 
 use std::path::{self, Path};
 use std::sync::Arc;
@@ -27,12 +30,15 @@ use self::apply::Applied;
 use self::change::Progress;
 use self::disk::Disk;
 use self::disks::{Disks, Patience};
+use self::files::Files;
 use self::http::Admin;
 pub use self::job::Job;
 use self::job::{Kind, Reply};
 use self::listener::Socket;
 use self::opener::Opener;
 use self::plan::Plan;
+use self::pools::Pools;
+use self::volumes::Volumes;
 use crate::api::route::Task;
 use crate::api::{Code, Listing, Outcome, Refusal};
 use crate::discovery::Discovery;
@@ -68,6 +74,8 @@ pub struct Server {
     discovery: Discovery,
     lockout: Lockout,
     opener: Arc<Opener>,
+    pools: Pools,
+    files: Files,
     jobs: mpsc::Sender<Job>,
     /// The configuration that the target is being given, which a stop has to hear the end of.
     submitting: Option<JoinHandle<Result<Pending, TargetError>>>,
@@ -109,6 +117,8 @@ impl Server {
             discovery: Discovery::default(),
             lockout: lockout.await.transpose()?.unwrap_or_default(),
             opener: Arc::default(),
+            pools: Pools::default(),
+            files: Files::default(),
             jobs,
             submitting: None,
             finishing: JoinSet::new(),
@@ -142,6 +152,12 @@ impl Server {
             discovery: self.discovery.monitor(),
             listing: self.listing.subscribe(),
             jobs: self.jobs.clone(),
+            files: self.files.clone(),
+            volumes: Volumes {
+                pools: self.pools.clone(),
+                listing: self.listing.subscribe(),
+                jobs: self.jobs.clone(),
+            },
         };
         self.admin = self.socket.take().map(|socket| Admin::start(socket, Arc::new(context)));
         Ok(())
@@ -163,6 +179,7 @@ impl Server {
         let Kind::Request { task, reply, awaited } = job else { return self.follow_disks().await };
         let progress = match &task {
             Task::Reload => self.reload().await.map(Progress::Applied),
+            Task::Measure => self.measure().await.map(Progress::Applied),
             Task::Change(change) => self.change(change, awaited).await,
             Task::Accept { subsystem, nsid } => {
                 _ = reply.send(self.accept(subsystem, *nsid).await);

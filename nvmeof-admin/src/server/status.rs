@@ -11,6 +11,7 @@ use crate::api::Listing;
 use crate::api::status::{
     Buffers, Controller, Counters, Discovery, HostIo, Io, Namespace, Port, Rate, Status, Subsystem,
 };
+use crate::metrics::Space;
 use crate::schema::{self, BackendName};
 
 /// It has rates if there is a snapshot from `before`.
@@ -19,6 +20,7 @@ pub(super) fn of(
     before: Option<&Snapshot>,
     listing: &Listing,
     discovery: Discovery,
+    space: Space,
 ) -> Status {
     // In the middle of a reload, the listing may not be that of these ports.
     let is_listed = listing.ports.len() == now.ports.len();
@@ -42,6 +44,7 @@ pub(super) fn of(
         let subsystem = subsystems.entry(nqn).or_insert_with(gone);
         subsystem.namespaces.push(namespace(removing, None, None, None));
     }
+    add_space(subsystems.values_mut().flat_map(|it| &mut it.namespaces), &space);
     let buffers = now.buffers;
     Status {
         uptime_seconds: now.uptime.as_secs(),
@@ -55,6 +58,7 @@ pub(super) fn of(
             bytes_in_use: buffers.in_use,
             waits: buffers.waits,
         },
+        pools: space.pools,
     }
 }
 
@@ -72,6 +76,22 @@ pub(super) fn outages(status: Snapshot) -> Vec<String> {
         }));
     }
     lines
+}
+
+fn add_space<'a>(namespaces: impl Iterator<Item = &'a mut Namespace>, space: &Space) {
+    let volumes = space.pools.iter().flat_map(|it| &it.volumes);
+    let volumes: HashMap<_, _> = volumes.map(|it| (&it.name, (it.allocated, it.free))).collect();
+    for it in namespaces {
+        let found = match &it.backend {
+            Some(BackendName::Volume(name)) => volumes.get(name).copied(),
+            Some(name) => space.files.get(&name.to_string()).map(|file| {
+                let unwritten = it.size.saturating_sub(file.allocated);
+                (Some(file.allocated), Some(unwritten.min(file.storage_free)))
+            }),
+            None => None,
+        };
+        (it.allocated, it.free) = found.unwrap_or_default();
+    }
 }
 
 fn subsystem(
@@ -112,6 +132,8 @@ fn namespace(
         backend: now.name.as_ref().and_then(|name| name.parse().ok()).or(listed),
         uuid: now.uuid,
         size: now.size,
+        allocated: None,
+        free: None,
         block_size: now.block_size,
         ana_group: now.ana_group.get(),
         read_only: now.read_only,

@@ -56,11 +56,9 @@ impl Store for Directory {
     }
 
     fn capacity(&self) -> Result<Option<Capacity>, Error> {
-        let it = rustix::fs::statvfs(&self.path).or_cannot(format_args!("use {:?}", self.path))?;
-        let bytes = |blocks: u64| blocks.saturating_mul(it.f_frsize);
-        // What is kept for root counts as neither used nor free, as in `df`.
-        let (used, free) = (bytes(it.f_blocks.saturating_sub(it.f_bfree)), bytes(it.f_bavail));
-        Ok(Some(Capacity { size: used.saturating_add(free), free }))
+        Capacity::of_file_system(&self.path)
+            .map(Some)
+            .or_cannot(format_args!("use {:?}", self.path))
     }
 
     fn create(&self, name: &Name, size: u64, reserved: bool) -> Result<(), Error> {

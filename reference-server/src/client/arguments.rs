@@ -1,7 +1,7 @@
 //! The admin commands and their flags.
 
 use clap::{Args, Subcommand};
-use nvmeof_admin::schema::{BackendName, Host, Namespace, Port, Subsystem, Word};
+use nvmeof_admin::schema::{BackendName, Host, Namespace, Port, Size, Subsystem, VolumePath, Word};
 use nvmeof_admin::{Address, AnaState, Nqn};
 
 use super::settings::Flags;
@@ -30,6 +30,8 @@ pub(crate) enum Command {
     Host(Noun<HostVerb>),
     /// Add, remove and list ports, and set their ANA states.
     Port(Noun<PortVerb>),
+    /// Create, resize, snapshot, clone, delete and list volumes.
+    Volume(Noun<VolumeVerb>),
 }
 
 #[derive(Args)]
@@ -87,7 +89,7 @@ pub(crate) enum NamespaceVerb {
     Add {
         /// The subsystem's NQN
         subsystem: Nqn,
-        /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE
+        /// A file, a block device, volume:POOL/NAME, memory:SIZE, null:SIZE or rbd:POOL/IMAGE
         backend: BackendName,
         /// Its id [default: the one that this disk has or had, or else one that no host can hold]
         #[arg(long, value_name = "N")]
@@ -190,4 +192,73 @@ pub(crate) enum PortVerb {
         #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=128))]
         group: Vec<u32>,
     },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum VolumeVerb {
+    /// List the pools, and their volumes and snapshots.
+    List,
+    /// Make a volume that reads as zeros.
+    Create {
+        /// Its name
+        #[arg(value_name = "POOL/NAME")]
+        volume: VolumePath,
+        /// Its size, like 200GiB
+        #[arg(long)]
+        size: Size,
+        /// Take all its space now, and not as it is written
+        #[arg(long)]
+        reserve: bool,
+        #[command(flatten)]
+        serve: ServeFlags,
+    },
+    /// Make a volume larger. Its hosts hear of that at once.
+    Resize {
+        /// Its name
+        #[arg(value_name = "POOL/NAME")]
+        volume: VolumePath,
+        /// Its new size, like 400GiB
+        #[arg(long)]
+        size: Size,
+        /// Let it shrink, and lose the data at its end. A namespace on it then fails
+        #[arg(long)]
+        force: bool,
+    },
+    /// Take a read-only snapshot of a volume, which may be in use.
+    Snapshot {
+        /// The volume, and the snapshot's name
+        #[arg(value_name = "POOL/NAME@SNAPSHOT")]
+        snapshot: VolumePath,
+    },
+    /// Make a volume that starts with the data of a snapshot.
+    Clone {
+        /// The snapshot
+        #[arg(value_name = "POOL/NAME@SNAPSHOT")]
+        source: VolumePath,
+        /// The new volume, in the same pool
+        #[arg(value_name = "POOL/NAME")]
+        volume: VolumePath,
+        #[command(flatten)]
+        serve: ServeFlags,
+    },
+    /// Delete a snapshot, or a volume that has none. Its data is lost.
+    Delete {
+        /// Its name
+        #[arg(value_name = "POOL/NAME[@SNAPSHOT]")]
+        volume: VolumePath,
+        /// Remove its namespace too, if it is served
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct ServeFlags {
+    /// Serve it in this subsystem
+    #[arg(long, value_name = "NQN")]
+    pub(super) subsystem: Option<Nqn>,
+    /// Admit this host to the subsystem, which is added if it is new, and show the volume to no
+    /// others; may be repeated
+    #[arg(long, value_name = "NQN", requires = "subsystem")]
+    pub(super) host: Vec<Nqn>,
 }

@@ -6,12 +6,14 @@ mod settings;
 mod tables;
 mod which;
 
-use nvmeof_admin::api::Change;
+use nvmeof_admin::api::{Change, Serve, VolumeChange};
 use nvmeof_admin::schema::{Host, Patch, Table};
-use nvmeof_admin::{Error, Nsid};
+use nvmeof_admin::{Error, Nsid, Provisioning};
 
 pub(crate) use self::arguments::Command;
-use self::arguments::{HostVerb, NamespaceVerb, Noun, PortVerb, SubsystemVerb};
+use self::arguments::{
+    HostVerb, NamespaceVerb, Noun, PortVerb, ServeFlags, SubsystemVerb, VolumeVerb,
+};
 use crate::core_dumps::forbid_core_dumps;
 
 pub(crate) fn run(command: Command) -> Result<(), Error> {
@@ -27,6 +29,7 @@ pub(crate) fn run(command: Command) -> Result<(), Error> {
             Command::Namespace(noun) => namespace(noun).await,
             Command::Host(noun) => host(noun).await,
             Command::Port(noun) => port(noun).await,
+            Command::Volume(noun) => volume(noun).await,
         }
     })
 }
@@ -119,4 +122,34 @@ async fn port(Noun { verb, common }: Noun<PortVerb>) -> Result<(), Error> {
             common.set(Change::SetAnaStates(url, states)).await
         }
     }
+}
+
+async fn volume(Noun { verb, common }: Noun<VolumeVerb>) -> Result<(), Error> {
+    let served = |flags: ServeFlags| flags.subsystem.map(|nqn| Serve::new(nqn, flags.host));
+    let (change, words) = match verb {
+        VolumeVerb::List => return common.show(async |it| it.pools().await, tables::volumes).await,
+        VolumeVerb::Create { volume, size, reserve, serve } => {
+            let provisioning = if reserve { Provisioning::Reserved } else { Provisioning::Thin };
+            let (size, serve) = (size.0, served(serve));
+            (VolumeChange::Create { volume, size, provisioning, serve }, ["done", "already there"])
+        }
+        VolumeVerb::Resize { volume, size, force } => {
+            (VolumeChange::Resize { volume, size: size.0, force }, ["done", "already so"])
+        }
+        VolumeVerb::Snapshot { snapshot } if snapshot.name.snapshot().is_none() => {
+            return Err(format!("{snapshot} names no snapshot; write {snapshot}@SNAPSHOT").into());
+        }
+        VolumeVerb::Snapshot { snapshot } => {
+            (VolumeChange::Snapshot(snapshot), ["done", "already there, so no new one was taken"])
+        }
+        VolumeVerb::Clone { source, volume, serve } => (
+            VolumeChange::Clone { source, volume, serve: served(serve) },
+            ["done", "already there"],
+        ),
+        VolumeVerb::Delete { volume, force } => (
+            VolumeChange::Delete { volume, force },
+            ["deleted", "not there, so nothing was deleted"],
+        ),
+    };
+    common.act(async |it| it.change_volume(&change).await, words).await
 }

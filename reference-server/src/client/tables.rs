@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use nvmeof_admin::api::HostEntry;
-use nvmeof_admin::api::status::{self, Controller, Discovery, Io, Link, Status};
+use nvmeof_admin::api::status::{self, Controller, Discovery, Io, Link, Pool, Status};
 use nvmeof_admin::schema::{Namespace, Port, Subsystem, Word};
 use nvmeof_admin::{Nqn, plain};
 
@@ -58,6 +58,31 @@ pub(super) fn hosts(hosts: Vec<HostEntry>) -> String {
     table("HOST|KEYS|SUBSYSTEMS", rows)
 }
 
+pub(super) fn volumes(all: Vec<Pool>) -> String {
+    let rows = all.iter().flat_map(|pool| &pool.volumes).map(|it| {
+        let kind = match &it.origin {
+            _ if it.name.name.snapshot().is_some() => "snapshot".to_owned(),
+            Some(origin) => format!("clone of {origin}"),
+            None => if it.reserved { "reserved" } else { "thin" }.to_owned(),
+        };
+        row![it.name, bytes(it.size), measured(it.allocated), measured(it.free), kind]
+    });
+    format!("{}\n{}", pools(&all), table("VOLUME|SIZE|ALLOCATED|FREE|KIND", rows))
+}
+
+fn pools(pools: &[Pool]) -> String {
+    let rows = pools.iter().map(|it| {
+        let state = match (&it.down, it.size.zip(it.free)) {
+            (Some(cause), _) => format!("down: {cause}"),
+            (None, Some((size, free))) if free < size / 10 => "nearly full".to_owned(),
+            _ => "up".to_owned(),
+        };
+        let [size, allocated, free] = [it.size, it.allocated, it.free].map(measured);
+        row![it.name, size, allocated, free, bytes(it.provisioned), state]
+    });
+    table("POOL|SIZE|ALLOCATED|FREE|PROVISIONED|STATE", rows)
+}
+
 pub(super) fn status(status: Status) -> String {
     let ports = status.ports.iter().map(|port| {
         let state = match &port.down {
@@ -68,20 +93,27 @@ pub(super) fn status(status: Status) -> String {
     });
     let mut text = format!("Up {}\n\n", age(status.uptime_seconds));
     text += &table("PORT|CONNECTIONS|STATE", ports);
+    if !status.pools.is_empty() {
+        _ = write!(text, "\n{}", pools(&status.pools));
+    }
     for subsystem in &status.subsystems {
         let mut rows = Vec::new();
         for it in &subsystem.namespaces {
             let mode = if it.read_only { " (read-only)" } else { "" };
             let name = format!("{}{mode}", optional(it.backend.as_ref()));
-            rows.push([row![it.nsid, name, bytes(it.size)], rates(&it.io)].concat());
+            let [allocated, free] = [it.allocated, it.free].map(measured);
+            rows.push(
+                [row![it.nsid, name, bytes(it.size), allocated, free], rates(&it.io)].concat(),
+            );
             for busy in it.hosts.iter().filter(|host| is_busy(&host.io)) {
                 let name =
                     format!("  by {}", busy.host.as_ref().map_or("other hosts", Nqn::as_str));
-                rows.push([row!["", name, ""], rates(&busy.io)].concat());
+                rows.push([row!["", name, "", "", ""], rates(&busy.io)].concat());
             }
         }
         _ = writeln!(text, "\nSubsystem {}", plain::text(subsystem.nqn.as_str()));
-        let header = "NSID|BACKEND|SIZE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
+        let header =
+            "NSID|BACKEND|SIZE|ALLOCATED|FREE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
         for line in subsystem.namespaces.iter().flat_map(|it| troubles(it).chain(throttled(it))) {
             _ = writeln!(text, "  {}", plain::text(&line));
@@ -212,6 +244,10 @@ fn optional(value: Option<impl ToString>) -> String {
 
 fn yes(flag: bool) -> &'static str {
     if flag { "yes" } else { "no" }
+}
+
+fn measured(count: Option<u64>) -> String {
+    optional(count.map(bytes))
 }
 
 fn bytes(count: u64) -> String {

@@ -121,6 +121,15 @@ impl Gateway {
         Ok(())
     }
 
+    /// Runs an admin command, and returns what it prints or its error.
+    pub(crate) async fn admin(&self, arguments: &str) -> Result<String, String> {
+        let file = self.path("server.toml");
+        let line = format!("{} {arguments} --config {}", self.program.display(), file.display());
+        let output = lab::run(&line).await;
+        let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        if output.status.success() { Ok(out) } else { Err(error) }
+    }
+
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.path("log")).unwrap_or_default()
     }

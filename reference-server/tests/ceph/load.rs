@@ -60,12 +60,18 @@ impl Load {
 
     /// Stops, and checks that Ceph's own tool finds all that was written in `image`.
     pub(crate) async fn finish(self, image: &str) {
+        let expected = self.stop().await;
+        assert!(lab::tool(&format!("rbd export rbd/{image} -")).await == expected);
+    }
+
+    /// Stops, and returns all that was written.
+    pub(crate) async fn stop(self) -> Vec<u8> {
         self.progress.must_stop.store(true, SeqCst);
         let mut expected = Vec::new();
         for job in self.jobs {
             expected.extend(job.await.unwrap());
         }
-        assert!(lab::tool(&format!("rbd export rbd/{image} -")).await == expected);
+        expected
     }
 }
 

@@ -13,3 +13,4 @@ mod commands;
 mod failures;
 mod terms;
 mod upgrade;
+mod volumes;

@@ -20,3 +20,5 @@ mod settings;
 mod socket;
 mod stalls;
 mod systemd;
+mod volume_kills;
+mod volumes;

@@ -36,7 +36,7 @@ impl Drop for LoopDevice {
     }
 }
 
-/// An ext4 file system at `mnt` in a scratch directory.
+/// A file system at `mnt` in a scratch directory.
 pub(crate) struct Mount {
     point: PathBuf,
     _device: LoopDevice,
@@ -47,13 +47,17 @@ pub(crate) struct Frozen<'a>(&'a Mount);
 
 impl Mount {
     pub(crate) fn new(scratch: &Scratch) -> Option<Self> {
-        scratch.disk("ext4.img", 32 << 20);
-        let (device, point) = (LoopDevice::on(&scratch.path("ext4.img"))?, scratch.path("mnt"));
-        let mounted = run("mkfs.ext4 -q", &device.path)
+        Self::of(scratch, "ext4", 32 << 20)
+    }
+
+    pub(crate) fn of(scratch: &Scratch, kind: &str, size: u64) -> Option<Self> {
+        scratch.disk("mnt.img", size);
+        let (device, point) = (LoopDevice::on(&scratch.path("mnt.img"))?, scratch.path("mnt"));
+        let mounted = run(&format!("mkfs.{kind} -q"), &device.path)
             .and_then(|_| run("mkdir", &point))
             .and_then(|_| run(&format!("mount {}", device.path), &point));
         if mounted.is_none() {
-            test_support::skip("ext4 cannot be made or mounted");
+            test_support::skip(format!("{kind} cannot be made or mounted"));
         }
         mounted.map(|_| Self { point, _device: device })
     }

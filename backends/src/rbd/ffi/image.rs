@@ -105,10 +105,13 @@ impl Image {
         unsafe { number(self.pool.library().rbd_get_overlap, self.raw) }
     }
 
-    pub(crate) fn can_be_locked(&self) -> io::Result<bool> {
+    pub(super) fn features(&self) -> io::Result<u64> {
         // SAFETY: the handle is live.
-        let features = unsafe { number(self.pool.library().rbd_get_features, self.raw) }?;
-        Ok(features & HAS_LOCK != 0)
+        unsafe { number(self.pool.library().rbd_get_features, self.raw) }
+    }
+
+    pub(crate) fn can_be_locked(&self) -> io::Result<bool> {
+        Ok(self.features()? & HAS_LOCK != 0)
     }
 
     pub(crate) fn data_pool(&self) -> i64 {

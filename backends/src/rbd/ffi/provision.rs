@@ -1,7 +1,7 @@
 //! Making, measuring and removing images and snapshots.
 
 use std::ffi::{CStr, c_int};
-use std::ops::Range;
+use std::sync::Arc;
 use std::{io, ptr, slice};
 
 use super::library::{ImageSpec, Library, Raw, SnapshotInfo};
@@ -12,7 +12,8 @@ const FEATURES_SET: c_int = 8;
 const DATA_POOL: c_int = 10;
 const CLONE_FORMAT: c_int = 12;
 /// Layering for clones, the lock that gateways hold, and the object map with fast-diff to measure.
-const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | 1 << 4;
+const FEATURES: u64 = 1 | 1 << 2 | 1 << 3 | FAST_DIFF;
+const FAST_DIFF: u64 = 1 << 4;
 /// `RBD_SNAP_NAMESPACE_TYPE_USER`
 const USER_SNAPSHOT: c_int = 0;
 
@@ -195,14 +196,23 @@ impl Image {
             .map(drop)
     }
 
-    /// How many bytes of `range` are in objects that exist, those of a parent included.
-    pub(crate) fn allocated(&self, range: Range<u64>) -> io::Result<u64> {
-        let (mut total, length) = (0_u64, range.end - range.start);
+    pub(crate) fn pool(&self) -> Arc<Pool> {
+        Arc::clone(&self.pool)
+    }
+
+    /// Whether it can be measured without a request for each of its objects.
+    pub(crate) fn has_fast_diff(&self) -> io::Result<bool> {
+        Ok(self.features()? & FAST_DIFF != 0)
+    }
+
+    /// How many of its bytes are in objects that exist, those of a parent included.
+    pub(crate) fn allocated(&self) -> io::Result<u64> {
+        let (mut total, length) = (0_u64, self.size()?);
         let iterate = self.pool.library().rbd_diff_iterate2;
         // SAFETY: the handle is live. librbd calls back on this thread, before it returns.
         check(unsafe {
             let total = (&raw mut total).cast();
-            iterate(self.raw, ptr::null(), range.start, length, 1, 1, on_extent, total)
+            iterate(self.raw, ptr::null(), 0, length, 1, 1, on_extent, total)
         })?;
         Ok(total.min(length))
     }

@@ -1,0 +1,50 @@
+//! Pools, and how their volumes are named.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Name, VolumeName};
+
+tables! {
+    /// Where volumes are kept: `[[pool]]`.
+    pub struct Pool {
+        /// Its name, which comes before that of each volume.
+        name: Name,
+        /// Its directory.
+        path: Option<PathBuf>,
+        /// Its Ceph pool, in place of a directory.
+        ceph: Option<String>,
+        /// Another Ceph pool for the data of new volumes, such as an erasure-coded one.
+        data_pool: Option<String>,
+    }
+}
+
+/// A volume or a snapshot, with its pool: `POOL/NAME` or `POOL/NAME@SNAPSHOT`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VolumePath {
+    /// The pool.
+    pub pool: Name,
+    /// What it is called there.
+    pub name: VolumeName,
+}
+
+impl FromStr for VolumePath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let form = "a volume is named POOL/NAME, and a snapshot POOL/NAME@SNAPSHOT";
+        let (pool, name) = text.split_once('/').ok_or(form)?;
+        let explain = |cause| format!("{form}; {cause}");
+        Ok(Self { pool: pool.parse().map_err(explain)?, name: name.parse().map_err(explain)? })
+    }
+}
+
+impl Display for VolumePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.pool, self.name)
+    }
+}
+
+value!(Name, Kind::Single("NAME"), |json, at| at.parse(json), |it| it.as_str().into());
+value!(VolumePath, Kind::Single("VOLUME"), |json, at| at.parse(json), |it| it.to_string().into());
