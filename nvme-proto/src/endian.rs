@@ -53,6 +53,20 @@ macro_rules! little_endian_integers {
             }
         }
 
+        #[cfg(feature = "serde")]
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                self.get().serialize(serializer)
+            }
+        }
+
+        #[cfg(feature = "serde")]
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $int::deserialize(deserializer).map(Self::new)
+            }
+        }
+
         impl PartialEq<$int> for $name {
             #[inline]
             fn eq(&self, other: &$int) -> bool {
@@ -74,6 +88,8 @@ macro_rules! little_endian_flags {
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
         #[derive(FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(feature = "serde", serde(transparent))]
         #[repr(transparent)]
         pub struct $name<F>($wire, PhantomData<F>);
 

@@ -4,10 +4,12 @@ use derive_more::Display;
 
 /// Names a command among those outstanding on its queue (CID).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct CommandId(pub u16);
 
 /// Names a queue pair within its controller (QID).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct QueueId(pub u16);
 
 impl QueueId {
@@ -17,6 +19,7 @@ impl QueueId {
 
 /// Names a controller within its subsystem (CNTLID).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct ControllerId(pub u16);
 
 impl ControllerId {
@@ -30,6 +33,7 @@ impl ControllerId {
 
 /// Names a namespace within its subsystem (NSID).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Nsid(pub u32);
 
 impl Nsid {
@@ -41,6 +45,7 @@ impl Nsid {
 
 /// A logical block address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Lba(pub u64);
 
 newtype_fields!(CommandId, QueueId, ControllerId, Nsid, Lba);

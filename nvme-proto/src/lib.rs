@@ -1,7 +1,7 @@
 //! NVMe queue entries, commands and data structures, for hosts and controllers alike.
 //!
 //! Everything can be parsed and encoded. The crate does no I/O, never allocates, has no unsafe
-//! code, has no features and needs only `core`. No bytes that a peer sends make it panic.
+//! code and needs only `core`. No bytes that a peer sends make it panic.
 //!
 //! | To | Use |
 //! |---|---|
@@ -55,6 +55,13 @@
 //! Flags keep unknown bits, and code points keep unknown values. A later release may name more of
 //! either, which widens a set of flags' `all()`, and may parse a command that this one refuses.
 //!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `serde` | `Serialize` and `Deserialize` for layouts, identifiers, flags and statuses. Flags and code points are numbers, a long array leaves out the zeroes at its end, and a missing field is zero |
+//! | `arbitrary` | `Arbitrary` for layouts, which get any bytes, and for [`nvm::NvmCommand`], [`admin::AdminCommand`] and the commands outside those, which always parse. It needs `std` |
+//!
 //! # Specifications
 //!
 //! The crate follows revision 2.0 of the NVM Express Base Specification and revision 1.0 of the
@@ -90,9 +97,13 @@ mod bits;
 mod endian;
 mod entry;
 mod error;
+#[cfg(feature = "arbitrary")]
+mod generate;
 mod id;
 mod opcode;
 mod reserved;
+#[cfg(feature = "serde")]
+mod serial;
 mod sgl;
 mod status;
 

@@ -7,6 +7,8 @@ macro_rules! wire_struct {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
         #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(feature = "serde", serde(default))]
         #[repr(C)]
         pub struct $name { $($fields)* }
 
@@ -19,6 +21,15 @@ macro_rules! wire_struct {
             #[inline]
             fn default() -> Self {
                 zerocopy::FromZeros::new_zeroed()
+            }
+        }
+
+        #[cfg(feature = "arbitrary")]
+        impl arbitrary::Arbitrary<'_> for $name {
+            fn arbitrary(input: &mut arbitrary::Unstructured<'_>) -> arbitrary::Result<Self> {
+                let mut layout = Self::default();
+                input.fill_buffer(zerocopy::IntoBytes::as_mut_bytes(&mut layout))?;
+                Ok(layout)
             }
         }
 
@@ -44,6 +55,7 @@ macro_rules! flags {
     (@define $(#[$meta:meta])* $name:ident: $bits:ident { $($flags:tt)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[repr(transparent)]
         pub struct $name($bits);
 
@@ -130,6 +142,7 @@ macro_rules! code_field {
             $(#[$meta])*
             #[derive(Default, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Unaligned)]
             #[derive(zerocopy::Immutable, zerocopy::KnownLayout)]
+            #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
             #[repr(transparent)]
             pub struct $name: u8 { $($points)* }
         }
@@ -145,6 +158,7 @@ macro_rules! bit_fields {
     }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub struct $name(pub $bits);
 
         impl $name {$(

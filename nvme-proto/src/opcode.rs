@@ -4,6 +4,7 @@
 ///
 /// Base 2.2, figures 142 and 556, and NVM 1.1, figure 21.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Opcode(pub u8);
 
 impl Opcode {

@@ -19,4 +19,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 )]
 #[debug("..")]
 #[repr(transparent)]
-pub struct Reserved<const N: usize>([u8; N]);
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Reserved<const N: usize>(
+    #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))] [u8; N],
+);

@@ -18,6 +18,7 @@ use derive_more::Display;
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Display, derive_more::Debug)]
 #[debug("{self}")]
 #[display("{} (status {_0:#x})", self.name().unwrap_or("Unknown Status"))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Status(pub u16);
 
 const CODE: u16 = 0x7ff;

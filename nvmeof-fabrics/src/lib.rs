@@ -47,6 +47,10 @@
 //! needs no `std` either. `fc`, on by default, adds the information units and link services to the
 //! module [`fc`], which otherwise has only addresses.
 //!
+//! `serde` reads and writes an [`Nqn`] or a [`HostId`] as text. `arbitrary`, which needs `std`, makes
+//! those, a [`FabricsCommand`], a [`ConnectData`] and a [`tcp::Header`] from a fuzzer's bytes. Each is
+//! valid by itself, and [`tcp::Codec::encode_header`] turns a header into bytes.
+//!
 //! # Specifications
 //!
 //! | For | The crate follows | Its types cite |
@@ -67,12 +71,16 @@ mod command;
 mod connect;
 mod error;
 pub mod fc;
+#[cfg(feature = "arbitrary")]
+mod generate;
 mod host_id;
 mod nqn;
 mod port;
 #[cfg(feature = "auth")]
 pub mod psk;
 pub mod rdma;
+#[cfg(feature = "serde")]
+mod serial;
 pub mod tcp;
 
 pub use command::{FabricsCommand, PropertySize};

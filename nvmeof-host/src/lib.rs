@@ -6,7 +6,9 @@
 //! | Follow referrals, hear of changes, register | [`discovery`] |
 //! | Connect to one, and send it admin commands | [`Controller`] |
 //! | Read and write from many tasks at once | [`Namespace`], on an [`IoQueue`] |
-//! | Do so over several paths, with failover and reconnection | [`Multipath`] |
+//! | Use it as a file, with `AsyncRead`, `AsyncWrite` and `AsyncSeek` | [`Cursor`] |
+//! | Reach a target by its host name | [`Url`], [`Multipath::start`] |
+//! | Use several paths, with failover and reconnection | [`Multipath`] |
 //! | Submit and reap from one task, as fast as the fabric goes | [`RawQueue`] |
 //!
 //! Here `connector` is a transport, such as `Arc::new(nvmeof_tcp::Tcp::default())`, and `address` is
@@ -41,6 +43,11 @@
 //! Everything runs inside a tokio runtime with timers enabled, and every future is `Send`. The
 //! crate has no Cargo features. Commands and their data structures are in [`nvme_proto`].
 //!
+//! **The runtime must keep running.** A background task sends the keep-alives, and a target closes a
+//! controller that is silent for [`ConnectOptions::keep_alive`]. A current-thread runtime runs its
+//! tasks only inside `block_on`, so blocking code needs a runtime with a thread of its own:
+//! `Builder::new_multi_thread().worker_threads(1)`.
+//!
 //! # Security
 //!
 //! [Keys](security) for DH-HMAC-CHAP and TLS go in [`ConnectOptions`], and hold for discovery and
@@ -72,8 +79,8 @@ pub use controller::{Controller, IoQueue};
 pub use discovery::discover;
 pub use error::Error;
 pub use failover::PathState;
-pub use multipath::Multipath;
-pub use namespace::{Namespace, NamespaceInfo, Registrant, Reservations};
+pub use multipath::{Connecting, Multipath};
+pub use namespace::{Cursor, Namespace, NamespaceInfo, Registrant, Reservations};
 #[doc(no_inline)]
 pub use nvme_proto::{self, ControllerId, Lba, Nsid, Status};
 #[doc(no_inline)]
@@ -81,6 +88,6 @@ pub use nvmeof_fabrics::{HostId, Nqn};
 #[doc(no_inline)]
 pub use nvmeof_transport::host::{Connector, Response};
 #[doc(no_inline)]
-pub use nvmeof_transport::{Address, Buffer, Error as TransportError, Pool};
+pub use nvmeof_transport::{Address, Buffer, Error as TransportError, Pool, Url};
 pub use options::{ConnectOptions, MultipathOptions};
 pub use queue::{QueueFull, RawQueue};

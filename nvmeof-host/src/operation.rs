@@ -42,6 +42,21 @@ impl Operation<'_> {
         }
     }
 
+    /// Whether it can change blocks in a way that only a flush makes durable.
+    pub(crate) fn needs_flush(&self) -> bool {
+        use NvmCommand::{Copy, DatasetManagement, Write, WriteZeroes};
+        match self {
+            Self::Send(Write(io), _) => !io.fua,
+            Self::Send(WriteZeroes(_) | DatasetManagement(_) | Copy(_), _) => true,
+            Self::Send(..) | Self::Receive(..) => false,
+            Self::CompareAndWrite { .. } => true,
+        }
+    }
+
+    pub(crate) fn is_flush(&self) -> bool {
+        matches!(self, Self::Send(NvmCommand::Flush(_), _))
+    }
+
     /// Sends it once, and returns its buffer.
     pub(crate) async fn attempt(self, queue: &IoQueue) -> Result<Buffer, Failure> {
         let (entry, data) = match self {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use std::cell::Cell;
+use std::io::{ErrorKind, SeekFrom};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use nvmeof_target::{
 };
 use nvmeof_transport::memory::MemoryFabric;
 use nvmeof_transport::{Address, Buffer};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio::task::LocalSet;
 use tokio::time::{sleep, timeout};
 
@@ -120,6 +122,62 @@ fn every_data_command_does_its_job() {
         disk.flush().await.unwrap();
         assert_eq!(code(disk.read(Lba(disk.info().blocks), 1).await), Status::LBA_OUT_OF_RANGE);
         controller.shutdown().await.unwrap();
+    });
+}
+
+#[test]
+fn bytes_of_any_length_land_at_any_offset() {
+    run(async |lab| {
+        let (plain, paths) = (lab.open("a").await.1, lab.multipath().await);
+        let (mut model, mut random) = (vec![0; 4 << 20], fastrand::Rng::with_seed(1));
+        for (round, longest) in (1..).zip([1, 600, 600, 1500, 1500, 5000, 3 << 20, 3 << 20]) {
+            let disk = if round % 2 == 0 { &plain } else { paths.namespace() };
+            let (offset, length) = (random.usize(..1 << 20), random.usize(longest / 2..=longest));
+            let data = Vec::from_iter(0..251).repeat(length / 251 + 1);
+            disk.write_at(offset as u64, &data[..length]).await.unwrap();
+            model[offset..][..length].copy_from_slice(&data[..length]);
+            let mut found = vec![9; length];
+            disk.read_at(offset as u64, &mut found).await.unwrap();
+            assert!(found == data[..length]);
+        }
+        assert!(plain.read(Lba(0), 8192).await.unwrap()[..] == model);
+    });
+}
+
+#[test]
+fn an_owned_buffer_comes_back_as_it_went() {
+    run(async |lab| {
+        let (plain, paths) = (lab.open("a").await.1, lab.multipath().await);
+        for (byte, disk) in (1..).zip([&plain, paths.namespace()]) {
+            let buffer = Buffer::from(vec![byte; 1024]);
+            let place = buffer.as_ptr();
+            let mut buffer = disk.write_from(Lba(1), buffer).await.unwrap();
+            buffer.as_mut().fill(0);
+            let buffer = disk.read_into(Lba(1), buffer).await.unwrap();
+            assert!(buffer[..] == [byte; 1024] && buffer.as_ptr() == place);
+        }
+    });
+}
+
+#[test]
+fn a_cursor_is_a_file_of_fixed_size() {
+    run(async |lab| {
+        let mut file = lab.open("a").await.1.cursor();
+        assert_eq!(file.seek(SeekFrom::End(-514)).await.unwrap(), (4 << 20) - 514);
+        file.write_all(b"across").await.unwrap();
+        file.seek(SeekFrom::Current(-7)).await.unwrap();
+        let mut rest = Vec::new();
+        file.read_to_end(&mut rest).await.unwrap();
+        assert_eq!((&rest[..8], rest.len()), (&b"\0across\0"[..], 515));
+        assert_eq!(file.write_all(b"x").await.unwrap_err().kind(), ErrorKind::WriteZero);
+        assert!(file.seek(SeekFrom::Current(i64::MIN)).await.is_err());
+        file.flush().await.unwrap();
+
+        // The write is taken at once, so the flush has to report its failure.
+        lab.fabric.cut(lab.ports[0]);
+        file.rewind().await.unwrap();
+        file.write_all(&[1; 512]).await.unwrap();
+        assert_eq!(file.flush().await.unwrap_err().kind(), ErrorKind::NotConnected);
     });
 }
 
@@ -262,6 +320,7 @@ fn io_goes_on_through_ana_changes_cuts_and_a_removed_port() {
         };
         tokio::join!(traffic(0), traffic(1), faults);
         assert!(matches!(paths.paths()[0].1, PathState::Reconnecting(_)));
+        paths.namespace().flush().await.unwrap();
         paths.shutdown().await.unwrap();
     });
 }

@@ -5,21 +5,33 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// Unlike the monotonic clock, this one jumps when the machine wakes.
+#[cfg(target_os = "linux")]
+const TICK: ClockId = ClockId::RealtimeCoarse;
+#[cfg(not(target_os = "linux"))]
+const TICK: ClockId = ClockId::Realtime;
+
+#[cfg(target_os = "linux")]
+const SINCE_BOOT: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const SINCE_BOOT: ClockId = ClockId::Monotonic;
+
 /// The time of the kernel's last tick in nanoseconds, which changes in any pause of over 10 ms. It is
-/// several times cheaper than the exact time, and can jump.
+/// several times cheaper than the exact time, and can jump. Only Linux has such a clock: elsewhere this
+/// is the exact time.
 #[inline]
 pub fn tick() -> u64 {
-    // Unlike the monotonic clock, this one jumps when the machine wakes.
-    let time = clock_gettime(ClockId::RealtimeCoarse);
+    let time = clock_gettime(TICK);
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
-/// How long the machine has been suspended, which an `Instant` leaves out. It never falls.
+/// How long the machine has been suspended, which an `Instant` leaves out. It never falls. Only
+/// Linux says: elsewhere this is zero.
 pub fn suspended() -> Duration {
     static MILLIS: AtomicU64 = AtomicU64::new(0);
     let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
     // In this order, a pause between the two can only make the difference too small.
-    let (total, awake) = (read(ClockId::Boottime), read(ClockId::Monotonic));
+    let (total, awake) = (read(SINCE_BOOT), read(ClockId::Monotonic));
     let millis = total.saturating_sub(awake).as_millis() as u64;
     if millis > MILLIS.load(Relaxed) {
         MILLIS.fetch_max(millis, Relaxed);

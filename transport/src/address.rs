@@ -1,6 +1,7 @@
-//! Where a port is, and its URL form.
+//! Where a port is, by its IP address or by its name.
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
 use derive_more::Display;
@@ -15,7 +16,7 @@ const SCHEMES: [(&str, TransportType); 3] = [
 /// A transport and an IP address and port on it, written like `tcp://192.0.2.1:4420`.
 ///
 /// The schemes are `tcp`, `rdma` and, for fabrics inside one machine, `loop`. The port defaults to
-/// 4420.
+/// 4420. For a host name, use a [`Url`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 #[display("{}://{socket}", self.scheme())]
 pub struct Address {
@@ -56,23 +57,10 @@ impl Address {
         Self { transport, socket }
     }
 
-    /// Parses a URL that may have a host name in place of the IP address. The look-up blocks.
+    /// Parses a URL that may have a host name in place of the IP address, and takes its first
+    /// address. The look-up blocks, as that of [`Url::lookup`] does not.
     pub fn resolve(url: &str) -> Result<Self, AddressError> {
-        let (transport, rest) = split_scheme(url)?;
-        let socket = parse_socket(rest).or_else(|error| {
-            let name = match rest.split_once(':') {
-                None => format!("{rest}:{}", Self::DEFAULT_PORT),
-                Some((_, port)) if port.parse::<u16>().is_ok() => rest.to_owned(),
-                Some(_) => return Err(error),
-            };
-            let cause = match name.to_socket_addrs().map(|mut found| found.next()) {
-                Ok(Some(socket)) => return Ok(socket),
-                Ok(None) => "it has no address".to_owned(),
-                Err(error) => error.to_string(),
-            };
-            Err(AddressError::Unresolved { name, cause })
-        })?;
-        Ok(Self { transport, socket })
+        Ok(url.parse::<Url>()?.resolve()?[0])
     }
 
     /// The transport.
@@ -91,6 +79,100 @@ impl Address {
         self.socket
     }
 }
+
+/// An [`Address`] that may have a host name in place of its IP address, like `tcp://storage-1:4420`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Url {
+    /// With a name, its IP address is unspecified.
+    address: Address,
+    name: Option<String>,
+}
+
+impl Url {
+    /// Asks the system's resolver, on one of tokio's blocking threads. It gives at least one address,
+    /// in the order to try them.
+    pub async fn lookup(&self) -> Result<Vec<Address>, AddressError> {
+        if self.name.is_none() {
+            return self.resolve();
+        }
+        let url = self.clone();
+        let found = tokio::task::spawn_blocking(move || url.resolve()).await;
+        found.unwrap_or_else(|cause| Err(self.unresolved(cause)))
+    }
+
+    /// The address as it is written. With a host name, its IP address is 0.0.0.0.
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    fn resolve(&self) -> Result<Vec<Address>, AddressError> {
+        let Some(name) = &self.name else { return Ok(vec![self.address]) };
+        let sockets = (name.as_str(), self.address.socket.port()).to_socket_addrs();
+        let sockets = sockets.map_err(|cause| self.unresolved(cause))?;
+        let found: Vec<_> = sockets.map(|socket| Address { socket, ..self.address }).collect();
+        if found.is_empty() { Err(self.unresolved("it has no address")) } else { Ok(found) }
+    }
+
+    fn unresolved(&self, cause: impl ToString) -> AddressError {
+        let (name, port) = (self.name.as_deref().unwrap_or_default(), self.address.socket.port());
+        AddressError::Unresolved { name: format!("{name}:{port}"), cause: cause.to_string() }
+    }
+}
+
+impl From<Address> for Url {
+    fn from(address: Address) -> Self {
+        Self { address, name: None }
+    }
+}
+
+impl FromStr for Url {
+    type Err = AddressError;
+
+    fn from_str(url: &str) -> Result<Self, AddressError> {
+        let (transport, rest) = split_scheme(url)?;
+        let error = match parse_socket(rest) {
+            Ok(socket) => return Ok(Address { transport, socket }.into()),
+            Err(error) => error,
+        };
+        let (name, port) = match rest.split_once(':') {
+            None => (rest, Ok(Address::DEFAULT_PORT)),
+            Some((name, port)) => (name, port.parse()),
+        };
+        let is_name = !name.is_empty()
+            && name.parse::<IpAddr>().is_err()
+            && name.chars().all(|it| it.is_alphanumeric() || "-._".contains(it));
+        let (true, Ok(port)) = (is_name, port) else { return Err(error) };
+        let address = Address { transport, socket: (Ipv4Addr::UNSPECIFIED, port).into() };
+        Ok(Self { address, name: Some(name.to_owned()) })
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(name) = &self.name else { return self.address.fmt(f) };
+        write!(f, "{}://{name}:{}", self.address.scheme(), self.address.socket.port())
+    }
+}
+
+#[cfg(feature = "serde")]
+macro_rules! serde_as_text {
+    ($($type:ty),*) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )*};
+}
+
+#[cfg(feature = "serde")]
+serde_as_text!(Address, Url);
 
 fn split_scheme(url: &str) -> Result<(TransportType, &str), AddressError> {
     let (scheme, rest) =
@@ -155,5 +237,28 @@ mod tests {
     fn resolve_takes_host_names() {
         let socket = Address::resolve("tcp://localhost").unwrap().socket();
         assert_eq!((socket.ip().is_loopback(), socket.port()), (true, 4420));
+    }
+
+    #[tokio::test]
+    async fn a_url_keeps_its_name_until_it_is_looked_up() {
+        let url: Url = "rdma://localhost:9".parse().unwrap();
+        assert_eq!(url.to_string(), "rdma://localhost:9");
+        let first = url.lookup().await.unwrap()[0];
+        assert!(first.socket().ip().is_loopback());
+        assert_eq!((first.scheme(), first.socket().port()), ("rdma", 9));
+        for bad in ["tcp://", "tcp://a b", "tcp://a:70000", "tcp://::1:4420", "tcp://127.0.0.1:+1"]
+        {
+            assert!(matches!(bad.parse::<Url>(), Err(AddressError::BadSocket(_))), "{bad}");
+        }
+    }
+
+    #[cfg(feature = "serde")]
+    #[test]
+    fn serde_uses_the_text() {
+        let (address, url): (Address, Url) =
+            serde_json::from_str(r#"["tcp://[::1]", "tcp://storage-1"]"#).unwrap();
+        let text = serde_json::to_string(&(address, url)).unwrap();
+        assert_eq!(text, r#"["tcp://[::1]:4420","tcp://storage-1:4420"]"#);
+        assert!(serde_json::from_str::<Address>(r#""tcp://storage-1""#).is_err());
     }
 }

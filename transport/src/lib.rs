@@ -48,7 +48,7 @@
 //! # Features
 //!
 //! `test-utils` adds the module `conformance`: the suite that TCP, RDMA and the in-memory fabric
-//! pass, to run on a fabric of your own.
+//! pass, to run on a fabric of your own. `serde` reads and writes an [`Address`] or a [`Url`] as text.
 
 mod address;
 #[cfg(feature = "test-utils")]
@@ -59,7 +59,7 @@ pub mod memory;
 pub mod target;
 mod tls;
 
-pub use address::{Address, AddressError};
+pub use address::{Address, AddressError, Url};
 // It expands to types of the standard library alone, so its version is no part of this API.
 pub use async_trait::async_trait;
 pub use error::Error;

@@ -181,6 +181,7 @@ wire_struct! {
         pub maxcna: Le32,
         reserved4: Reserved<204>,
         /// The subsystem's NQN, in UTF-8 and ended by a NUL.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub subnqn: [u8; 256],
         reserved5: Reserved<768>,
         /// Largest I/O command capsule, entry included, in units of 16 bytes.
@@ -203,6 +204,7 @@ wire_struct! {
         /// Power states.
         pub psd: [PowerState; 32],
         /// Vendor specific.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub vs: [u8; 1024],
     }
 }
@@ -273,6 +275,7 @@ wire_struct! {
     /// Base 2.2, figure 328, "Identify I/O Command Set Data Structure".
     pub struct CommandSetCombinations: 4096 {
         /// Each combination has one bit per [`CommandSetId`](super::CommandSetId).
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub iocsc: [Le64; 512],
     }
 }

@@ -21,6 +21,7 @@ wire_struct! {
     ///
     /// Base 2.2, figure 316, "Namespace Identification Descriptor".
     pub struct DescriptorList: 4096 {
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         bytes: [u8; 4096],
     }
 }

@@ -8,6 +8,7 @@ wire_struct! {
     /// Base 2.2, figure 139, "Namespace List Format".
     pub struct NamespaceList: 4096 {
         /// The identifiers. The first zero ends them.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub nsids: [Le32; 1024],
     }
 }
@@ -41,6 +42,7 @@ wire_struct! {
         /// How many there are. A peer may claim more than fit.
         pub numids: Le16,
         /// The identifiers.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub ids: [Le16; 2047],
     }
 }

@@ -81,8 +81,10 @@ wire_struct! {
         /// IEEE extended unique identifier, or zeroes.
         pub eui64: [u8; 8],
         /// LBA formats.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub lbaf: [LbaFormat; 64],
         /// Vendor specific.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub vs: [u8; 3712],
     }
 }
@@ -157,6 +159,7 @@ wire_struct! {
         pub pic: u8,
         reserved0: Reserved<3>,
         /// The extension of each LBA format.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub elbaf: [Le32; 64],
         reserved1: Reserved<24>,
         /// The unit, in blocks, in which Get LBA Status tracks allocation; 0 if not reported.

@@ -54,6 +54,7 @@ wire_struct! {
     pub struct CrossControllerResetLog: 4096 {
         count: Le16,
         reserved0: Reserved<6>,
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         entries: [CrossControllerResetEntry; 511],
     }
 }

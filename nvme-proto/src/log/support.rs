@@ -34,6 +34,7 @@ wire_struct! {
     /// Base 2.2, figure 204, "Supported Log Pages Log Page".
     pub struct SupportedLogPages: 1024 {
         /// Indexed by [`LogId`](super::LogId).
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub logs: [Flags32<LogSupport>; 256],
     }
 }
@@ -74,8 +75,10 @@ wire_struct! {
     /// Base 2.2, figure 210, "Commands Supported and Effects Log Page".
     pub struct CommandEffectsLog: 4096 {
         /// Admin commands, indexed by opcode.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub acs: [Flags32<CommandEffects>; 256],
         /// I/O commands, indexed by opcode.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub iocs: [Flags32<CommandEffects>; 256],
         reserved0: Reserved<2048>,
     }
@@ -113,6 +116,7 @@ wire_struct! {
     /// Base 2.2, figure 262, "Feature Identifiers Effects Log Page".
     pub struct FeatureEffectsLog: 1024 {
         /// Indexed by [`FeatureId`](crate::feature::FeatureId).
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub features: [Flags32<FeatureEffects>; 256],
     }
 }
@@ -123,6 +127,7 @@ wire_struct! {
     /// Base 2.2, figure 264, "NVMe-MI Commands Supported and Effects Log Page".
     pub struct MiCommandEffectsLog: 4096 {
         /// Indexed by NVMe-MI opcode. Bit 0 says that the command exists.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub commands: [Le32; 256],
         reserved0: Reserved<3072>,
     }

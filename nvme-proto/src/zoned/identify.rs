@@ -49,8 +49,10 @@ wire_struct! {
         pub frl: Le32,
         reserved0: Reserved<2796>,
         /// The zones of each LBA format.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub lbafe: [ZoneFormat; 64],
         /// Vendor specific.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub vs: [u8; 256],
     }
 }

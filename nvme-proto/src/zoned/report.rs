@@ -122,6 +122,7 @@ wire_struct! {
         pub nrzid: Le16,
         reserved0: Reserved<6>,
         /// The first block of each.
+        #[cfg_attr(feature = "serde", serde(with = "crate::serial::array"))]
         pub zid: [Le64; 511],
     }
 }

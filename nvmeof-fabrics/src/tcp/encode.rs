@@ -7,13 +7,32 @@ use zerocopy::{Immutable, IntoBytes, Unaligned};
 
 use super::layout::{Common, Flags, MAX_TERMINATION_DATA, Pdu, Terminate, Transfer};
 use super::{
-    C2hData, COMMON_HEADER_SIZE, Codec, DIGEST_SIZE, Digests, H2cData, IcRequest, IcResponse,
-    PduError, PduType, R2t, Side, TransferTag,
+    C2hData, COMMON_HEADER_SIZE, Codec, DIGEST_SIZE, Digests, H2cData, Header, IcRequest,
+    IcResponse, PduError, PduType, R2t, Side, TransferTag,
 };
 
 /// Each method appends a header, its digest and any padding to `out`. If the PDU has data, the
 /// caller sends that next, and then its [`data_digest`](Self::data_digest).
 impl<C: Fn(&[u8]) -> u32> Codec<C> {
+    /// Appends any header. `capsule_data_len` counts only for a CapsuleCmd, and a termination request
+    /// gets no data.
+    pub fn encode_header(&self, out: &mut Vec<u8>, header: &Header, capsule_data_len: u32) {
+        match header {
+            Header::IcRequest(request) => self.encode_ic_request(out, request),
+            Header::IcResponse(response) => self.encode_ic_response(out, response),
+            Header::Command(entry) => self.encode_command(out, entry, capsule_data_len),
+            Header::Response(entry) => self.encode_response(out, entry),
+            Header::H2cData(data) => self.encode_h2c_data(out, data),
+            Header::C2hData(data) => self.encode_c2h_data(out, data),
+            Header::R2t(r2t) => self.encode_r2t(out, r2t),
+            Header::Termination(reason) => {
+                let (fes, fei) = (reason.status.0.into(), reason.information.into());
+                let specific = Terminate { fes, fei, reserved: [0; _] };
+                self.encode(out, self.termination_type(), Flags::empty(), specific, 0);
+            }
+        }
+    }
+
     /// Appends an ICReq.
     pub fn encode_ic_request(&self, out: &mut Vec<u8>, request: &IcRequest) {
         self.encode(out, PduType::IC_REQUEST, Flags::empty(), request.emit(), 0);
@@ -75,10 +94,7 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         let header_len = offender.header_len().unwrap_or(COMMON_HEADER_SIZE);
         let quoted = &offending[..offending.len().min(header_len).min(MAX_TERMINATION_DATA)];
 
-        let pdu_type = match self.side {
-            Side::Host => PduType::H2C_TERMINATION,
-            Side::Controller => PduType::C2H_TERMINATION,
-        };
+        let pdu_type = self.termination_type();
         let hlen = size_of::<Pdu<Terminate>>();
         let plen = ((hlen + quoted.len()) as u32).into();
         let common = Common { pdu_type: pdu_type.0, flags: 0, hlen: hlen as u8, pdo: 0, plen };
@@ -89,6 +105,13 @@ impl<C: Fn(&[u8]) -> u32> Codec<C> {
         };
         out.extend_from_slice(Pdu { common, specific }.as_bytes());
         out.extend_from_slice(quoted);
+    }
+
+    fn termination_type(&self) -> PduType {
+        match self.side {
+            Side::Host => PduType::H2C_TERMINATION,
+            Side::Controller => PduType::C2H_TERMINATION,
+        }
     }
 
     #[inline]

@@ -104,6 +104,10 @@ impl Endpoint {
             self.try_open(options, controller, association).await
         })
         .await
+        .map_err(|error| match error {
+            Error::Timeout { .. } => error.at(self.address),
+            error => error,
+        })
     }
 
     async fn try_open(
@@ -116,7 +120,8 @@ impl Endpoint {
         options.tls = self.keys.tls();
         (options.source, options.interface) = (self.options.source, self.options.interface.clone());
         options.tos = self.options.tos;
-        let fabric = self.connector.connect(self.address, &options).await?;
+        let fabric = self.connector.connect(self.address, &options).await;
+        let fabric = fabric.map_err(|error| Error::from(error).at(self.address))?;
         let mut queue = RawQueue::new(fabric, &options, self.options.command_timeout, association);
 
         let is_admin = options.id == QueueId::ADMIN;

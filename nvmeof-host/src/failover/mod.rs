@@ -2,21 +2,23 @@
 
 mod fence;
 mod table;
+mod unflushed;
 
 use std::pin::pin;
 use std::sync::Arc;
 
 use nvme_proto::Status;
+use nvme_proto::identify::WriteCache;
 use nvme_proto::log::AnaState;
 use nvmeof_transport::Buffer;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 pub use self::table::PathState;
-pub(crate) use self::table::PathTable;
+pub(crate) use self::table::{Link, PathTable};
 use crate::operation::{Effect, Operation};
 use crate::queue::Failure;
-use crate::{Error, IoQueue, MultipathOptions};
+use crate::{Error, MultipathOptions};
 
 #[derive(Debug)]
 pub(crate) struct Router {
@@ -37,12 +39,10 @@ impl Router {
 
     pub(crate) async fn run(&self, operation: Operation<'_>) -> Result<Buffer, Error> {
         let mut last_error = None;
-        if let Some((index, queue)) = self.table.choose() {
-            match operation.attempt(&queue).await {
+        if let Some(link) = self.table.choose() {
+            match self.attempt(&link, operation).await {
                 Ok(data) => return Ok(data),
-                Err(failure) => {
-                    last_error = Some(self.recover((index, &queue), operation, failure).await?)
-                }
+                Err(failure) => last_error = Some(self.recover(&link, operation, failure).await?),
             }
         }
         let mut deadline = pin!(sleep(self.options.failover_timeout));
@@ -52,12 +52,10 @@ impl Router {
                 path = self.table.wait_for_path() => path,
                 () = &mut deadline => None,
             };
-            let Some((index, queue)) = path else { break };
-            match operation.attempt(&queue).await {
+            let Some(link) = path else { break };
+            match self.attempt(&link, operation).await {
                 Ok(data) => return Ok(data),
-                Err(failure) => {
-                    last_error = Some(self.recover((index, &queue), operation, failure).await?)
-                }
+                Err(failure) => last_error = Some(self.recover(&link, operation, failure).await?),
             }
             if Instant::now() >= deadline.deadline() {
                 break;
@@ -67,10 +65,29 @@ impl Router {
         Err(Error::NoPath(Box::new(cause)))
     }
 
+    async fn attempt(&self, link: &Link, operation: Operation<'_>) -> Result<Buffer, Failure> {
+        let has_cache = link.queue.controller().identity().vwc.contains(WriteCache::PRESENT);
+        let is_cached = has_cache && operation.needs_flush();
+        if !is_cached && !operation.is_flush() {
+            return operation.attempt(&link.queue).await;
+        }
+        let (unflushed, sent) = (&self.table.unflushed, self.table.unflushed.now());
+        let data = operation.attempt(&link.queue).await?;
+        if is_cached {
+            unflushed.wrote(link.connection, sent);
+        } else if !unflushed.flushed(link.connection, sent) {
+            self.table.ask_older_paths(link.connection).await;
+            if !unflushed.flushed(link.connection, sent) {
+                return Err(Error::WritesLost.into());
+            }
+        }
+        Ok(data)
+    }
+
     /// Prepares for another attempt and gives the failure back, or fails if there must be none.
     async fn recover(
         &self,
-        (index, queue): (usize, &IoQueue),
+        Link { index, queue, .. }: &Link,
         operation: Operation<'_>,
         failure: Failure,
     ) -> Result<Error, Error> {
@@ -78,7 +95,7 @@ impl Router {
         match failure {
             Failure::Final(error @ Error::Status(status)) if status.is_path_error() => {
                 let state = reported_state(status);
-                self.table.request_scan(index, state.unwrap_or(AnaState::INACCESSIBLE));
+                self.table.request_scan(*index, state.unwrap_or(AnaState::INACCESSIBLE));
                 // Only the ANA statuses promise that the command did nothing.
                 let is_safe = state.is_some() || effect != Effect::Once;
                 if is_safe && !status.do_not_retry() { Ok(error) } else { Err(error) }

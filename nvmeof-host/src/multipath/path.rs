@@ -2,93 +2,120 @@
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use nvme_proto::Nsid;
 use nvme_proto::admin::GetLogPage;
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::identify::MultipathCapabilities;
 use nvme_proto::log::{AnaGroupDescriptor, AnaHeader, AnaLog, AnaState, ChangedNamespaces, LogId};
-use nvme_proto::{Nsid, Status};
 use nvmeof_fabrics::Nqn;
-use nvmeof_transport::Address;
+use nvmeof_transport::Url;
 use nvmeof_transport::host::Connector;
 use tokio::time::sleep;
 
 use crate::error::optional;
-use crate::failover::{PathState, PathTable};
-use crate::{Controller, Error, IoQueue, MultipathOptions, NamespaceInfo};
+use crate::failover::{Link, PathState, PathTable};
+use crate::{Controller, Error, MultipathOptions, NamespaceInfo};
 
 /// The least time between two scans of a path, however often it refuses commands or sends AENs.
 const SCAN_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Path {
     pub(super) index: usize,
-    pub(super) address: Address,
+    pub(super) url: Url,
     pub(super) connector: Arc<dyn Connector>,
     pub(super) subsystem: Nqn,
     pub(super) nsid: Nsid,
     pub(super) options: MultipathOptions,
     pub(super) table: Arc<PathTable>,
+    /// The disk that every path must lead to, as it was first seen.
+    pub(super) disk: Arc<OnceLock<NamespaceInfo>>,
 }
 
 /// A path while it is connected.
 pub(super) struct LivePath {
-    queue: IoQueue,
+    link: Link,
     pub(super) disk: NamespaceInfo,
     state: AnaState,
 }
 
 impl Path {
+    /// Connects to the first of its addresses that answers.
     pub(super) async fn open(&self) -> Result<LivePath, Error> {
-        let connector = Arc::clone(&self.connector);
-        let controller =
-            Controller::connect(connector, self.address, &self.subsystem, &self.options.connect)
-                .await?;
-        self.scan(controller.open_queue(self.options.depth).await?).await
+        let mut outcome = Err(Error::Closed);
+        for address in self.url.lookup().await.map_err(Error::Lookup)? {
+            let (connector, options) = (Arc::clone(&self.connector), &self.options.connect);
+            outcome = Controller::connect(connector, address, &self.subsystem, options).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let queue = outcome?.open_queue(self.options.depth).await?;
+        let connection = self.table.unflushed.connected();
+        self.scan(Link { index: self.index, connection, queue }).await
     }
 
-    /// Fails unless `found` is the same disk as `disk`, and takes commands as large.
-    pub(super) fn check(&self, found: &NamespaceInfo, disk: &NamespaceInfo) -> Result<(), Error> {
+    /// Fails unless the path leads to the same disk as all before it, and takes commands as large.
+    pub(super) fn check(&self, live: &LivePath) -> Result<(), Error> {
+        let (found, address) = (&live.disk, live.link.queue.controller().address());
+        let ids = &found.identifiers;
+        if self.table.len() > 1 && ids.uuid.is_none() && ids.nguid.is_none() && ids.eui64.is_none()
+        {
+            let reason =
+                format!("namespace {} has no identifier to match its paths by", found.nsid);
+            return Err(Error::Unsupported(reason));
+        }
+        let disk = self.disk.get_or_init(|| found.clone());
         let identity = |disk: &NamespaceInfo| {
             let ids = &disk.identifiers;
             (ids.uuid, ids.nguid, ids.eui64, disk.block_size)
         };
         if identity(found) != identity(disk) {
-            return Err(Error::DifferentDisk(self.address));
+            return Err(Error::DifferentDisk(address));
         }
         if found.max_blocks < disk.max_blocks {
-            let reason = format!("{} takes smaller transfers than the other paths", self.address);
+            let reason = format!("{address} takes smaller transfers than the other paths");
             return Err(Error::Unsupported(reason));
         }
         Ok(())
     }
 
     pub(super) fn publish(&self, live: Result<&LivePath, &Error>) {
-        let is_final = |error: &Error| {
-            matches!(error, Error::Refused(_)) && error.status().is_some_and(Status::do_not_retry)
-        };
         let state = match live {
-            Ok(live) => PathState::Connected(live.state),
-            Err(error) if is_final(error) => PathState::Retired(error.clone()),
+            Ok(live) => return self.table.set_connected(&live.link, live.state, live.disk.blocks),
+            Err(error @ Error::Refused(_)) if !error.is_retryable() => {
+                PathState::Retired(error.clone())
+            }
             Err(error) => PathState::Reconnecting(error.clone()),
         };
-        self.table.set(self.index, state, live.ok().map(|live| live.queue.clone()));
+        self.table.set_lost(self.index, state);
+    }
+
+    /// Tries to connect once, and publishes the outcome.
+    pub(super) async fn attempt(&self) -> Result<LivePath, Error> {
+        let attempt = self.open().await.and_then(|live| self.check(&live).map(|()| live));
+        self.publish(attempt.as_ref());
+        attempt
     }
 
     /// Follows the path and reconnects it until it is retired. `attempt` has been published.
-    pub(super) async fn keep_connected(
-        self,
-        mut attempt: Result<LivePath, Error>,
-        disk: NamespaceInfo,
-    ) {
-        loop {
+    pub(super) async fn keep_connected(&self, mut attempt: Result<LivePath, Error>) {
+        while !self.table.is_retired(self.index) {
             if let Ok(live) = attempt {
-                let controller = live.queue.controller().clone();
+                let (controller, connection) =
+                    (live.link.queue.controller().clone(), live.link.connection);
+                // Now, since the older paths may be gone by the next flush.
+                let introduce = async {
+                    self.table.ask_older_paths(connection).await;
+                    pending().await
+                };
                 let error = tokio::select! {
                     biased;
                     error = controller.closed() => error,
-                    Err(error) = self.follow(live, &disk) => error,
+                    Err(error) = self.follow(live) => error,
+                    error = introduce => error,
                 };
                 controller.association().end(error.clone());
                 self.publish(Err(&error));
@@ -97,19 +124,14 @@ impl Path {
             if self.table.is_retired(self.index) {
                 return;
             }
-            attempt = self.open().await;
-            attempt = attempt.and_then(|live| self.check(&live.disk, &disk).map(|()| live));
-            self.publish(attempt.as_ref());
-            if self.table.is_retired(self.index) {
-                return;
-            }
+            attempt = self.attempt().await;
         }
     }
 
-    async fn follow(&self, mut live: LivePath, disk: &NamespaceInfo) -> Result<Infallible, Error> {
+    async fn follow(&self, mut live: LivePath) -> Result<Infallible, Error> {
         loop {
             sleep(SCAN_INTERVAL).await;
-            let controller = live.queue.controller();
+            let controller = live.link.queue.controller();
             // A path that cannot be used gets no commands, so only an AEN or a scan revives it.
             let is_unusable = live.state.path_error().is_some();
             tokio::select! {
@@ -118,15 +140,15 @@ impl Path {
                 () = self.table.scan_requested(self.index) => {}
                 () = sleep(self.options.reconnect_delay), if is_unusable => {}
             }
-            live = self.scan(live.queue).await?;
-            self.check(&live.disk, disk)?;
+            live = self.scan(live.link).await?;
+            self.check(&live)?;
             self.publish(Ok(&live));
         }
     }
 
     /// Finds out which disk the path leads to, and in what state.
-    async fn scan(&self, queue: IoQueue) -> Result<LivePath, Error> {
-        let controller = queue.controller();
+    async fn scan(&self, link: Link) -> Result<LivePath, Error> {
+        let controller = link.queue.controller();
         // Reading the logs unmasks their AENs, so it comes before Identify: a change that
         // Identify misses then sends one.
         optional(
@@ -142,7 +164,7 @@ impl Path {
                 group.map_or(AnaState::INACCESSIBLE, |group| group.state())
             }
         };
-        Ok(LivePath { queue, disk, state })
+        Ok(LivePath { link, disk, state })
     }
 }
 

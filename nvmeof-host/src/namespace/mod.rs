@@ -1,8 +1,11 @@
 //! The I/O commands of a namespace.
 
+mod cursor;
 mod info;
 mod reservation;
+mod transfer;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use nvme_proto::nvm::{
@@ -13,6 +16,7 @@ use nvme_proto::{Lba, Nsid};
 use nvmeof_transport::Buffer;
 use zerocopy::IntoBytes;
 
+pub use self::cursor::Cursor;
 pub use self::info::NamespaceInfo;
 pub use self::reservation::{Registrant, Reservations};
 use crate::failover::Router;
@@ -22,8 +26,9 @@ use crate::{Error, IoQueue};
 /// A disk that many tasks can use at once, from [`IoQueue::namespace`] or
 /// [`Multipath::namespace`](crate::Multipath::namespace).
 ///
-/// Each call is one NVMe command, so its data is a whole number of blocks, up to
-/// [`NamespaceInfo::max_blocks`]. A status other than success is [`Error::Status`].
+/// Reads and writes may have any size. One of more than [`NamespaceInfo::max_blocks`] is several
+/// commands, one after another, so it can fail part of the way. Most other calls are one command. A
+/// status other than success is [`Error::Status`].
 #[derive(Clone, Debug)]
 pub struct Namespace {
     info: NamespaceInfo,
@@ -54,22 +59,18 @@ impl Namespace {
         &self.info
     }
 
-    /// Reads `blocks` blocks.
-    pub async fn read(&self, lba: Lba, blocks: u32) -> Result<Buffer, Error> {
-        let length = (blocks as usize).saturating_mul(self.info.block_size as usize);
-        self.run(Operation::Receive(NvmCommand::Read(self.transfer(lba, length)?), length)).await
+    /// Its size in blocks. That of a [`Multipath`](crate::Multipath) follows the target's; on a plain
+    /// queue it is that of [`info`](Self::info).
+    pub fn blocks(&self) -> u64 {
+        match &self.route {
+            Route::Queue(_) => self.info.blocks,
+            Route::Paths(router) => router.table.blocks(),
+        }
     }
 
-    /// Writes blocks, which may stay in a volatile cache until a [`flush`](Self::flush).
-    pub async fn write(&self, lba: Lba, data: &[u8]) -> Result<(), Error> {
-        self.send(NvmCommand::Write(self.transfer(lba, data.len())?), data).await
-    }
-
-    /// Writes blocks to stable storage (Force Unit Access).
-    pub async fn write_fua(&self, lba: Lba, data: &[u8]) -> Result<(), Error> {
-        let mut io = self.transfer(lba, data.len())?;
-        io.fua = true;
-        self.send(NvmCommand::Write(io), data).await
+    /// The same in bytes.
+    pub fn size(&self) -> u64 {
+        self.blocks().saturating_mul(self.info.block_size.into())
     }
 
     /// Puts every completed write on stable storage.
@@ -85,6 +86,17 @@ impl Namespace {
             DatasetAttributes::DEALLOCATE,
         );
         self.send(NvmCommand::DatasetManagement(command), ranges.as_bytes()).await
+    }
+
+    /// Says that a range of any length is no longer needed.
+    pub async fn deallocate_range(&self, Range { start, end }: Range<Lba>) -> Result<(), Error> {
+        // Half of what a range can hold, so that every piece is aligned as the first one is.
+        const STEP: u64 = 1 << 31;
+        for first in (start.0..end.0).step_by(STEP as usize) {
+            self.deallocate(&[DatasetRange::new(Lba(first), STEP.min(end.0 - first) as u32)])
+                .await?;
+        }
+        Ok(())
     }
 
     /// Zeroes up to 65,536 blocks. With `deallocate` the controller may free their space.

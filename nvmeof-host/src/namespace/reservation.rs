@@ -105,7 +105,7 @@ impl Namespace {
     }
 
     async fn report(&self, extended: bool) -> Result<Reservations, Error> {
-        let limit = self.info.max_blocks as usize * self.info.block_size as usize;
+        let limit = self.max_transfer();
         let mut length = FIRST_REPORT_SIZE.min(limit);
         loop {
             let mut command = ReservationReport::new(self.info.nsid, length as u64);

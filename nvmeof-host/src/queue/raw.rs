@@ -213,7 +213,11 @@ impl RawQueue {
             for slot in &mut self.slots {
                 match slot {
                     Slot::Timed { ticks: TICKS_PER_TIMEOUT } => {
-                        return Err(Error::Timeout { what: "a command", limit: self.timeout });
+                        return Err(Error::Timeout {
+                            what: "a command",
+                            limit: self.timeout,
+                            address: None,
+                        });
                     }
                     Slot::Timed { ticks } => *ticks += 1,
                     Slot::Free | Slot::Untimed => {}

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use nvme_proto::admin::{AdminCommand, CrossControllerReset};
 use nvme_proto::event::AsyncEvent;
-use nvme_proto::identify::ControllerAttributes;
+use nvme_proto::identify::{Cns, ControllerAttributes, WriteCache};
 use nvme_proto::log::{AnaState, LogId};
 use nvme_proto::{ControllerId, Lba, Nsid, Status};
 use nvmeof_host::{Error, Multipath, MultipathOptions, PathState};
 use nvmeof_transport::memory::MemoryFabric;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use zerocopy::IntoBytes;
 
-use crate::mock::{Answer, CONTROLLER, Mock, options, run, subsystem};
+use crate::mock::{Answer, CONTROLLER, Mock, namespace, options, run, subsystem};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -228,5 +229,129 @@ fn dropping_it_closes_every_path() {
         drop(connect(&mocks).await.unwrap());
         sleep(SECOND).await;
         assert!(mocks.iter().all(|mock| mock.state().open_queues == 0));
+    });
+}
+
+async fn two_targets_with_caches() -> [Mock; 2] {
+    let mocks = two_targets().await;
+    mocks.iter().for_each(|mock| mock.state().identity.vwc = WriteCache::PRESENT);
+    mocks
+}
+
+/// Breaks the connections, and waits until they have been made again.
+async fn cut(mocks: &[Mock]) {
+    mocks.iter().for_each(|mock| mock.fabric.cut(mock.address));
+    sleep(5 * SECOND).await;
+}
+
+#[test]
+fn after_what_may_be_a_restart_flushes_fail_until_the_loss_is_accepted() {
+    run(async {
+        let mocks = two_targets_with_caches().await;
+        let paths = connect(&mocks).await.unwrap();
+        let disk = paths.namespace();
+        disk.write(Lba(0), &[1; 512]).await.unwrap();
+        cut(&mocks).await;
+        assert_eq!(paths.reconnections(), 2);
+        for _ in 0..2 {
+            assert!(matches!(disk.flush().await, Err(Error::WritesLost)));
+            disk.write(Lba(1), &[1; 512]).await.unwrap();
+        }
+        paths.accept_lost_writes();
+        disk.flush().await.unwrap();
+    });
+}
+
+#[test]
+fn a_path_that_has_not_noticed_a_restart_vouches_for_nothing() {
+    run(async {
+        let mocks = two_targets_with_caches().await;
+        let paths = connect(&mocks).await.unwrap();
+        paths.namespace().write_zeroes(Lba(0), 1, false).await.unwrap();
+        mocks[1].script(|_| Some(Answer::Never));
+        mocks[0].fabric.cut(mocks[0].address);
+        sleep(2 * SECOND).await;
+        assert_eq!((paths.reconnections(), paths.controllers().len()), (1, 2));
+        assert!(matches!(paths.namespace().flush().await, Err(Error::WritesLost)));
+    });
+}
+
+#[test]
+fn a_restart_fails_no_flush_if_nothing_was_only_in_a_cache() {
+    run(async {
+        for mocks in [two_targets_with_caches().await, two_targets().await] {
+            let paths = connect(&mocks).await.unwrap();
+            let disk = paths.namespace();
+            disk.write(Lba(0), &[1; 512]).await.unwrap();
+            if mocks[0].state().identity.vwc == WriteCache::PRESENT {
+                disk.flush().await.unwrap();
+            }
+            disk.write_fua(Lba(0), &[1; 512]).await.unwrap();
+            cut(&mocks).await;
+            disk.flush().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn losing_the_paths_one_at_a_time_fails_no_flush() {
+    run(async {
+        let mocks = two_targets_with_caches().await;
+        let paths = connect(&mocks).await.unwrap();
+        paths.namespace().write(Lba(0), &[1; 512]).await.unwrap();
+        for index in [0, 1, 0] {
+            cut(&mocks[index..=index]).await;
+        }
+        assert_eq!(paths.reconnections(), 3);
+        paths.namespace().flush().await.unwrap();
+    });
+}
+
+#[test]
+fn the_size_follows_the_target() {
+    run(async {
+        let mocks = two_targets().await;
+        let paths = connect(&mocks).await.unwrap();
+        let (changed, mut grown) = (paths.changed(), namespace());
+        grown.nsze.set(4096);
+        mocks[0].script(move |seen| match seen.admin()? {
+            AdminCommand::Identify(it) if it.cns == Cns::NAMESPACE => {
+                Some(Answer::Data(grown.as_bytes().to_vec()))
+            }
+            _ => None,
+        });
+        mocks[0].notify(AsyncEvent::NAMESPACE_CHANGED);
+        changed.await;
+        assert_eq!((paths.namespace().info().blocks, paths.namespace().blocks()), (2048, 4096));
+    });
+}
+
+#[test]
+fn it_can_start_by_name_while_the_target_is_down() {
+    run(async {
+        let mock = Mock::new().await;
+        mock.fabric.set_reachable(mock.address, false);
+        let url = format!("loop://localhost:{}", mock.address.socket().port()).parse().unwrap();
+        let (fabric, options) = (Arc::new(mock.fabric.clone()), MultipathOptions::new(options()));
+        let connecting = Multipath::start(fabric, &[url], &subsystem(), Nsid(1), &options);
+        assert!(timeout(30 * SECOND, connecting.ready()).await.is_err());
+        assert!(matches!(connecting.paths()[0].1, PathState::Reconnecting(_)));
+
+        mock.fabric.set_reachable(mock.address, true);
+        let paths = connecting.ready().await.unwrap();
+        assert_eq!(paths.namespace().read(Lba(5), 1).await.unwrap()[0], 5);
+        assert_eq!((paths.paths()[0].0, paths.reconnections()), (mock.address, 0));
+    });
+}
+
+#[test]
+fn starting_fails_once_every_path_is_refused_for_good() {
+    run(async {
+        let mock = Mock::new().await;
+        mock.script(|_| Some(Answer::Fail(Status::CONNECT_INVALID_HOST.with_do_not_retry())));
+        let (fabric, options) = (Arc::new(mock.fabric.clone()), MultipathOptions::new(options()));
+        let urls = [mock.address.into()];
+        let connecting = Multipath::start(fabric, &urls, &subsystem(), Nsid(1), &options);
+        assert!(connecting.ready().await.unwrap_err().is(Status::CONNECT_INVALID_HOST));
     });
 }

@@ -92,6 +92,66 @@ fn each_call_sends_its_command() {
 }
 
 #[test]
+fn what_one_command_cannot_hold_is_split() {
+    run(async {
+        let mock = Mock::new().await;
+        let (_, disk) = mock.disk(1).await;
+        let data = disk.read(Lba(3), 257).await.unwrap();
+        assert_eq!([&data[..2], &data[256 * 512..][..2]], [[3, 0], [3, 1]]);
+        disk.write_fua(Lba(3), &[0; 257 * 512]).await.unwrap();
+        disk.deallocate_range(Lba(5)..Lba(7 + (1 << 31))).await.unwrap();
+        let sent = mock.io();
+        let blocks = sent[..4].iter().map(|it| (it.entry.cdw10(), it.entry.cdw12()));
+        assert!(blocks.eq([(3, 255), (259, 0), (3, 1 << 30 | 255), (259, 1 << 30)]));
+        let ranges = [DatasetRange::new(Lba(5), 1 << 31), DatasetRange::new(Lba(5 + (1 << 31)), 2)];
+        assert_eq!(
+            sent[4..].iter().flat_map(|it| it.data.clone()).collect::<Vec<_>>(),
+            ranges.as_bytes()
+        );
+    });
+}
+
+#[test]
+fn an_io_error_keeps_the_status_and_tells_a_lost_connection() {
+    use std::io::{self, ErrorKind};
+    let status_in = |error: &io::Error| {
+        let first = error.get_ref().map(|inner| inner as &dyn std::error::Error);
+        let mut chain = std::iter::successors(first, |it| it.source());
+        chain.find_map(|it| it.downcast_ref::<Status>().copied())
+    };
+    run(async {
+        let conflict = Status::RESERVATION_CONFLICT.with_do_not_retry();
+        let cases: [(fn(Status) -> Answer, _, _); 3] = [
+            (Answer::Fail, ErrorKind::PermissionDenied, Some(conflict)),
+            (|_| Answer::HangUp, ErrorKind::NotConnected, None),
+            (|_| Answer::Never, ErrorKind::TimedOut, None),
+        ];
+        for (answer, kind, status) in cases {
+            let mock = Mock::new().await;
+            let (_controller, disk) = mock.disk(1).await;
+            mock.script(move |seen| seen.is_io().then(|| answer(conflict)));
+            let error = disk.flush().await.unwrap_err();
+            assert_eq!(error.is(Status::RESERVATION_CONFLICT), status.is_some());
+            assert_eq!(error.is_retryable(), status.is_none());
+            let converted = io::Error::from(error.clone());
+            assert_eq!((converted.kind(), status_in(&converted)), (kind, status));
+            assert_eq!(status_in(&Error::NoPath(Box::new(error)).into()), status);
+        }
+    });
+}
+
+#[test]
+fn a_failure_to_connect_names_the_address_and_has_a_source() {
+    run(async {
+        let mut mock = Mock::new().await;
+        mock.address = "loop://127.0.0.1:9".parse().unwrap();
+        let error = mock.connect().await.unwrap_err();
+        assert!(error.to_string().starts_with("loop://127.0.0.1:9: "), "{error}");
+        assert!(std::error::Error::source(&error).is_some() && error.is_retryable());
+    });
+}
+
+#[test]
 fn bad_arguments_send_nothing() {
     run(async {
         let mock = Mock::new().await;
@@ -99,7 +159,10 @@ fn bad_arguments_send_nothing() {
         for outcome in [
             disk.write(Lba(0), &[]).await,
             disk.write(Lba(0), &[0; 513]).await,
-            disk.read(Lba(0), 257).await.map(drop),
+            disk.write(Lba(0), &[0; 257 * 512 + 1]).await,
+            disk.write(Lba(u64::MAX), &[0; 1024]).await,
+            disk.write_at(u64::MAX, &[0; 2]).await,
+            disk.compare(Lba(0), &[0; 257 * 512]).await,
             disk.read(Lba(0), u32::MAX).await.map(drop),
             disk.verify(Lba(0), 65537).await,
             disk.deallocate(&[]).await,

@@ -102,6 +102,19 @@ impl AsRef<[u8]> for Buffer {
     }
 }
 
+impl AsMut<[u8]> for Buffer {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    /// Copies the bytes, unless they happen to start on a page.
+    fn from(bytes: Vec<u8>) -> Self {
+        Bytes::from(bytes).into()
+    }
+}
+
 impl From<Buffer> for Bytes {
     /// Never copies. A buffer returns to its pool when the last clone is dropped.
     fn from(buffer: Buffer) -> Self {
