@@ -68,6 +68,8 @@
 mod backend;
 mod block_io;
 mod bounds;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod extension;
 #[cfg(feature = "file")]
 mod file;

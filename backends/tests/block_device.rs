@@ -85,7 +85,6 @@ fn devices_behave_like_the_model() {
 
             let small = SmallBlocks::new(disk, 512);
             check_against_model(&small);
-            check_neighbouring_writers(&small);
         }
     }
 }

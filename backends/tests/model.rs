@@ -11,6 +11,7 @@ use std::sync::Arc;
 use common::*;
 use nvmeof_backends::{
     Backend, BlockIo, Buffer, Handle, Identity, Loan, Memory, Null, SmallBlocks, async_trait,
+    conformance,
 };
 
 const SIZE: u64 = 3 * MIB;
@@ -43,12 +44,9 @@ fn file_on_tmpfs() {
 }
 
 #[test]
-fn concurrent_writers_of_one_page_of_a_file() {
-    for file in in_every_mode(image(SIZE).path()) {
-        match file.block_size() {
-            512 => check_neighbouring_writers(&*file),
-            _ => check_neighbouring_writers(&SmallBlocks::new(file, 512)),
-        }
+fn small_blocks_on_a_file_with_large_ones() {
+    for file in in_every_mode(image(SIZE).path()).filter(|file| file.block_size() > 512) {
+        conformance::run(&SmallBlocks::new(file, 512));
     }
 }
 
@@ -118,11 +116,6 @@ fn a_loan_never_shows_a_part_of_a_change() {
             assert!(disk.lend(watched.clone()).unwrap()[..] == [0; MIB as usize]);
         });
     }
-}
-
-#[test]
-fn small_blocks_under_concurrent_writers() {
-    check_neighbouring_writers(&SmallBlocks::new(large_blocks(true), 512));
 }
 
 #[test]

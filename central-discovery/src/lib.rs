@@ -58,3 +58,7 @@ pub use registrar::Registrar;
 #[doc(hidden)]
 pub use registry::{Refusal, Registry, Source};
 pub use registry::{Registrant, Role};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

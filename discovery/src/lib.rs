@@ -90,3 +90,7 @@ pub use record::{Record, Records};
 pub use registration::{Entity, Registered, Registration, RegistrationError};
 pub use text::{ServiceId, Text, TransportAddress};
 pub use txt::{Protocol, TxtError, TxtRecord};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -116,3 +116,7 @@ pub use opcode::{Direction, Opcode};
 pub use sgl::{Sgl, SglDescriptor};
 pub use status::Status;
 pub use zerocopy;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -164,12 +164,21 @@ fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a 
 
 pub(crate) fn explain(error: &Error, options: &ConnectOptions) -> String {
     match error {
-        Error::Refused(refusal) if refusal.status().code() == Status::CONNECT_INVALID_HOST => {
+        Error::Refused(_) if error.is(Status::CONNECT_INVALID_HOST) => {
             format!("it does not admit the host {}", options.host_nqn)
         }
         Error::Refused(refusal) if refusal.parameter() == Some(ConnectParameter::SUBSYSTEM_NQN) => {
             "that port has no such subsystem".to_owned()
         }
-        _ => error.to_string(),
+        _ => without_address(error),
+    }
+}
+
+/// The message, for a line that names the address already.
+pub(crate) fn without_address(error: &Error) -> String {
+    let message = error.to_string();
+    match message.split_once(": ") {
+        Some((start, rest)) if start.parse::<Address>().is_ok() => rest.to_owned(),
+        _ => message,
     }
 }

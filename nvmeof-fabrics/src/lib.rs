@@ -89,3 +89,7 @@ pub use error::{ConnectParameter, FabricsError};
 pub use host_id::{HostId, HostIdError};
 pub use nqn::{Nqn, NqnError};
 pub use port::{AddressFamily, PortId, TransportType};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -91,3 +91,7 @@ pub use nvmeof_transport::host::{Connector, Response};
 pub use nvmeof_transport::{Address, Buffer, Error as TransportError, Pool, Url};
 pub use options::{ConnectOptions, MultipathOptions};
 pub use queue::{QueueFull, RawQueue};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -43,3 +43,7 @@ pub use pages::Owner;
 pub use quota::{Acquire, Permit, Quota};
 pub use range_lock::{Access, RangeGuard, RangeLock};
 pub use worker::{Interest, Load, Registration, Worker};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

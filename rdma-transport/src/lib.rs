@@ -107,3 +107,7 @@ impl Connector for Rdma {
         Ok(Box::new(host::connect(address, options, self.wants_windows).await?))
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -26,6 +26,8 @@
 //! # }
 //! ```
 //!
+//! [`PipeFabric`] is the same over memory, so that a test or a fuzzer can drive a target by bytes.
+//!
 //! # Features
 //!
 //! Neither is on by default. Without `tls`, a connection that is to use TLS fails.
@@ -45,6 +47,9 @@
 //! | Time until a vanished peer, or one that reads nothing, is given up | 60 s |
 //! | Time that a peer gets to take a termination request | 2 s |
 //!
+//! The crate also compiles for macOS, where it has never been run. There a host cannot choose its
+//! interface, and the system decides when a peer that acknowledges no data is given up.
+//!
 //! # Memory
 //!
 //! An idle connection holds no buffer. The connections of a worker share a bounded amount beside the
@@ -60,6 +65,8 @@ mod connection;
 mod crc;
 mod host;
 mod memory;
+mod pipe;
+mod pipe_fabric;
 mod receive;
 mod send;
 mod socket;
@@ -75,6 +82,9 @@ use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
 use nvmeof_transport::{Address, Error, async_trait};
 
 use self::memory::{Memory, Peer, SharedByThread};
+pub use self::pipe::Pipe;
+pub use self::pipe_fabric::PipeFabric;
+use self::socket::{Kernel, Socket};
 
 /// The most data that the target takes in a capsule.
 const CAPSULE_DATA_SIZE: usize = 16 * 1024;
@@ -109,6 +119,15 @@ impl Tcp {
         self.request.alignment = alignment;
         self
     }
+
+    async fn connect_by<F: Future<Output = std::io::Result<Socket>>>(
+        &self,
+        dial: impl Fn() -> F,
+        options: &QueueOptions,
+    ) -> Result<Box<dyn Queue>, Error> {
+        let memory = Memory { shared: self.shared.get(), peer: Peer::Target };
+        Ok(Box::new(host::HostQueue::connect(dial, &self.request, options, memory).await?))
+    }
 }
 
 #[async_trait]
@@ -133,11 +152,20 @@ impl Connector for Tcp {
         address: Address,
         options: &QueueOptions,
     ) -> Result<Box<dyn Queue>, Error> {
-        let memory = Memory { shared: self.shared.get(), peer: Peer::Target };
-        Ok(Box::new(host::HostQueue::connect(address, &self.request, options, memory).await?))
+        let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
+        let dial = || async {
+            Kernel::connect(address.socket(), source, interface, options.tos)
+                .await
+                .map(Socket::Kernel)
+        };
+        self.connect_by(dial, options).await
     }
 
     fn supports_tls(&self) -> bool {
         cfg!(feature = "tls")
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,6 +1,6 @@
 //! The suite that every fabric must pass.
 
-use nvmeof_tcp::{Alignment, Tcp};
+use nvmeof_tcp::{Alignment, PipeFabric, Tcp};
 use nvmeof_transport::conformance;
 
 const IPV4: &str = "tcp://127.0.0.1:0";
@@ -32,4 +32,11 @@ async fn over_ipv6() {
 #[tokio::test]
 async fn over_ipv6_with_digests_and_padding() {
     conforms(with_digests().with_data_alignment(Alignment::new(128).unwrap()), IPV6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_pipes() {
+    for fabric in [Tcp::default(), with_digests()].map(PipeFabric::new) {
+        conformance::run(&fabric, &fabric, IPV4.parse().expect("an address")).await;
+    }
 }

@@ -88,67 +88,13 @@ pub async fn read(disk: &Handle, range: Range<u64>) -> Vec<u8> {
     bytes
 }
 
-/// Does seeded random things to `backend` and to a vector, and returns what both then hold.
+/// Runs the conformance suite, checks that requests past the end fail, and returns what the disk holds.
 pub fn check_against_model(backend: &dyn Backend) -> Vec<u8> {
+    nvmeof_backends::conformance::run(backend);
     let (size, block) = (backend.size(), u64::from(backend.block_size()));
-    let mut random = fastrand::Rng::with_seed(1);
-    let mut noise = vec![0; 2 * MIB as usize];
-    random.fill(&mut noise);
     block_on(async {
-        let worker = Worker::new();
-        let open = async || backend.open_on(&worker).await.unwrap();
-        let handles = [open().await, open().await];
-        let mut model = read(&handles[0], 0..size).await;
-        for step in 0..400 {
-            let disk = &handles[random.usize(..2)];
-            let length = match random.u8(..16) {
-                0 => MIB,
-                1..4 => block * random.u64(1..=MIB / block),
-                _ => block * random.u64(1..20).min(MIB / block),
-            };
-            let mut place = || block * random.u64(..=(size - length) / block);
-            let (offset, other) = (place(), place());
-            let range = offset..offset + length;
-            let bytes = offset as usize..range.end as usize;
-            let data = &noise[random.usize(..MIB as usize)..][..bytes.len()];
-            let action = random.u8(..20);
-            match action {
-                0..9 => {
-                    match action {
-                        0 => disk.write_durably(offset, Buffer::copy_of(data)).await.unwrap(),
-                        1..4 if disk.try_write(offset, data) => {}
-                        _ => disk.write(offset, Buffer::copy_of(data)).await.unwrap(),
-                    }
-                    model[bytes].copy_from_slice(data);
-                }
-                9..12 => {
-                    disk.write_zeroes(range.clone(), random.bool()).await.unwrap();
-                    model[bytes].fill(0);
-                }
-                12..14 => {
-                    disk.discard(range.clone()).await.unwrap();
-                    match backend.discard_zeroes() {
-                        true => model[bytes].fill(0),
-                        false => model[bytes].copy_from_slice(&read(disk, range.clone()).await),
-                    }
-                }
-                14..18 if offset.abs_diff(other) >= length => {
-                    disk.copy(other..other + length, offset).await.unwrap();
-                    model.copy_within(other as usize..(other + length) as usize, bytes.start);
-                }
-                18 => disk.flush().await.unwrap(),
-                _ => {}
-            }
-            if let Some(loan) = disk.lend(range.clone()) {
-                assert!(loan[..] == model[offset as usize..range.end as usize], "step {step}");
-            }
-            let around = offset.saturating_sub(8 * block)..size.min(range.end + 8 * block);
-            let expected = &model[around.start as usize..around.end as usize];
-            let found = read(&handles[0], around).await;
-            assert!(found == expected, "step {step}, action {action} on {range:?} of {backend:?}");
-        }
-
-        let disk = &handles[1];
+        let disk = &backend.open_on(&Worker::new()).await.unwrap();
+        let model = read(disk, 0..size).await;
         for offset in [size, u64::MAX - block + 1] {
             let (buffer, range) =
                 (|| Buffer::zeroed(block as usize), offset..offset.wrapping_add(block));
@@ -162,31 +108,4 @@ pub fn check_against_model(backend: &dyn Backend) -> Vec<u8> {
         assert!(read(disk, 0..size).await == model);
         model
     })
-}
-
-/// Has four workers rewrite interleaved 512-byte blocks, and checks that none undoes another.
-pub fn check_neighbouring_writers(backend: &dyn Backend) {
-    const WORKERS: u64 = 4;
-    let work = async |worker: u64| {
-        let disk = backend.open().await.unwrap();
-        for round in 1..=100 {
-            let offsets = (worker..16).step_by(WORKERS as usize).map(|block| block * 512);
-            let byte = if round % 5 == 0 { 0 } else { round };
-            for offset in offsets.clone() {
-                match byte {
-                    0 => disk.write_zeroes(offset..offset + 512, true).await.unwrap(),
-                    _ => disk.write(offset, Buffer::copy_of(&[byte; 512])).await.unwrap(),
-                }
-            }
-            for offset in offsets {
-                assert!(read(&disk, offset..offset + 512).await == [byte; 512], "a write was lost");
-            }
-        }
-    };
-    std::thread::scope(|scope| {
-        for worker in 0..WORKERS {
-            let work = &work;
-            scope.spawn(move || block_on(work(worker)));
-        }
-    });
 }

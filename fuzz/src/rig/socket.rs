@@ -1,32 +1,31 @@
-//! The fuzzer's end of a loopback connection.
+//! The fuzzer's end of a connection, on loopback or in memory.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::TcpStream;
 use std::time::Duration;
 
 use nvmeof_fabrics::tcp::{Codec, Frame};
 use socket2::SockRef;
 
-/// How often to wait a millisecond of real time for the kernel, whose clock cannot be paused.
-pub(crate) const KERNEL_PATIENCE: usize = 3000;
-
-pub(crate) fn wait_for_kernel() {
-    std::thread::sleep(Duration::from_millis(1));
-}
-
 /// A socket that never blocks. It is no part of the runtime, so it moves only when it is pumped.
-pub(crate) struct Socket {
-    stream: TcpStream,
+pub(crate) struct Socket<S = TcpStream> {
+    pub(crate) stream: S,
     pub(crate) unsent: Vec<u8>,
     received: Vec<u8>,
     pub(crate) is_closed: bool,
 }
 
 impl Socket {
-    pub(crate) fn new(stream: TcpStream) -> Self {
+    pub(crate) fn kernel(stream: TcpStream) -> Self {
         stream.set_nonblocking(true).and(stream.set_nodelay(true)).expect("socket options");
         // A reset leaves nothing in TIME_WAIT, which would soon use up all ports.
         SockRef::from(&stream).set_linger(Some(Duration::ZERO)).expect("socket options");
+        Self::new(stream)
+    }
+}
+
+impl<S: Read + Write> Socket<S> {
+    pub(crate) fn new(stream: S) -> Self {
         Self { stream, unsent: Vec::new(), received: Vec::new(), is_closed: false }
     }
 
@@ -47,10 +46,6 @@ impl Socket {
             self.is_closed = !end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         }
         self.received.len() > before
-    }
-
-    pub(crate) fn shut_down(&mut self) {
-        _ = self.stream.shutdown(Shutdown::Write);
     }
 
     /// The next whole PDU and its data. Whatever our code sends must be valid.

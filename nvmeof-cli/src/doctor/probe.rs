@@ -92,12 +92,8 @@ impl Fault {
             {
                 FaultKind::NoSuchSubsystem
             }
-            _ if error.status().map(Status::code) == Some(Status::CONNECT_INVALID_HOST) => {
-                FaultKind::HostNotAllowed
-            }
-            _ if error.status().map(Status::code) == Some(Status::AUTHENTICATION_REQUIRED) => {
-                FaultKind::Security
-            }
+            _ if error.is(Status::CONNECT_INVALID_HOST) => FaultKind::HostNotAllowed,
+            _ if error.is(Status::AUTHENTICATION_REQUIRED) => FaultKind::Security,
             Error::Authentication(_) => FaultKind::Security,
             Error::Unsupported(lack) if lack.contains("DH-HMAC-CHAP") || lack.contains("TLS") => {
                 FaultKind::Security
@@ -127,7 +123,7 @@ impl Fault {
             },
             _ => FaultKind::Other,
         };
-        Self { kind, message: error.to_string() }
+        Self { kind, message: crate::remote::without_address(error) }
     }
 
     /// Whether asking for another subsystem at the same address would end the same way.

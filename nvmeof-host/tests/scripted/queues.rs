@@ -121,8 +121,8 @@ fn an_io_error_keeps_the_status_and_tells_a_lost_connection() {
     };
     run(async {
         let conflict = Status::RESERVATION_CONFLICT.with_do_not_retry();
-        let cases: [(fn(Status) -> Answer, _, _); 3] = [
-            (Answer::Fail, ErrorKind::PermissionDenied, Some(conflict)),
+        let cases = [
+            (Answer::Fail as fn(Status) -> Answer, ErrorKind::PermissionDenied, Some(conflict)),
             (|_| Answer::HangUp, ErrorKind::NotConnected, None),
             (|_| Answer::Never, ErrorKind::TimedOut, None),
         ];

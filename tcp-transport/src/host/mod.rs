@@ -13,7 +13,7 @@ use nvme_proto::{
 use nvmeof_fabrics::FabricsCommand;
 use nvmeof_fabrics::tcp::{C2hData, Digests, H2cData, Header, IcRequest, PduError, R2t, Side};
 use nvmeof_transport::host::{Queue, QueueOptions, Response};
-use nvmeof_transport::{Address, Buffer, Error};
+use nvmeof_transport::{Buffer, Error};
 
 use self::commands::{Commands, Flow, Piece};
 use crate::channel::Channel;
@@ -47,13 +47,14 @@ pub(crate) struct HostQueue {
 }
 
 impl HostQueue {
-    pub(crate) async fn connect(
-        address: Address,
+    /// `dial` makes a connection, and may be asked for a second one.
+    pub(crate) async fn connect<F: Future<Output = io::Result<Socket>>>(
+        dial: impl Fn() -> F,
         request: &IcRequest,
         options: &QueueOptions,
         memory: Memory,
     ) -> Result<Self, Error> {
-        let channel = open_channel(address, options, memory).await?;
+        let channel = open_channel(dial, options, memory).await?;
         let mut queue = Self {
             connection: Connection::new(Side::Host, channel),
             id: options.id,
@@ -287,13 +288,11 @@ impl Queue for HostQueue {
     }
 }
 
-async fn open_channel(
-    address: Address,
+async fn open_channel<F: Future<Output = io::Result<Socket>>>(
+    dial: impl Fn() -> F,
     options: &QueueOptions,
     memory: Memory,
 ) -> Result<Channel, Error> {
-    let (source, interface) = (options.source_for(address)?, options.interface.as_deref());
-    let dial = || Socket::connect(address.socket(), source, interface, options.tos);
     let mut socket = dial().await?;
     let Some(key) = &options.tls else { return Ok(Channel::new(socket, memory, None)) };
     let suite = key.identity().suite();

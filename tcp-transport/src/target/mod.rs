@@ -20,8 +20,9 @@ use self::queue::TargetQueue;
 use crate::channel::Channel;
 use crate::connection::Connection;
 use crate::memory::{Memory, Peer, Shared, SharedByThread};
+use crate::pipe::Pipe;
 use crate::send::SelfContained;
-use crate::socket::{self, Socket};
+use crate::socket::{self, Kernel, Socket};
 use crate::{CAPSULE_DATA_SIZE, tls};
 
 /// Lets the largest write come in one PDU.
@@ -81,9 +82,10 @@ impl Listener for Port {
         loop {
             match self.listener.accept().await {
                 Ok((stream, peer)) => {
-                    let (stream, peer) = (stream.into_std()?, tcp_address(peer));
+                    let (local, peer) = (tcp_address(stream.local_addr()?), tcp_address(peer));
+                    let stream = Stream::Kernel(stream.into_std()?);
                     let (options, shared) = (self.options.clone(), self.shared.clone());
-                    return Ok(Box::new(Accepted { stream, peer, options, shared }));
+                    return Ok(Box::new(Accepted { stream, local, peer, options, shared }));
                 }
                 // One host gave up, which is no reason to keep the others waiting.
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -94,11 +96,17 @@ impl Listener for Port {
 }
 
 /// A connection that belongs to no runtime yet.
-struct Accepted {
-    stream: std::net::TcpStream,
-    peer: Address,
-    options: ListenOptions,
-    shared: SharedByThread,
+pub(crate) struct Accepted {
+    pub(crate) stream: Stream,
+    pub(crate) local: Address,
+    pub(crate) peer: Address,
+    pub(crate) options: ListenOptions,
+    pub(crate) shared: SharedByThread,
+}
+
+pub(crate) enum Stream {
+    Kernel(std::net::TcpStream),
+    Pipe(Pipe),
 }
 
 #[async_trait(?Send)]
@@ -125,9 +133,12 @@ impl Incoming for Accepted {
 impl Accepted {
     async fn handshake(self, memory: Memory) -> Result<Box<dyn Queue>, Error> {
         let ListenOptions { max_depth, tls: source, .. } = self.options;
-        let mut socket = Socket::adopt(self.stream)?;
+        let mut socket = match self.stream {
+            Stream::Kernel(stream) => Socket::Kernel(Kernel::adopt(stream)?),
+            Stream::Pipe(pipe) => Socket::Pipe(pipe),
+        };
         socket.limit_unsent(UNSENT_UNTIL_ACTIVE)?;
-        let mut info = QueueInfo::new(tcp_address(socket.local_address()?), max_depth);
+        let mut info = QueueInfo::new(self.local, max_depth);
         (info.capsule_data_size, info.batch_size) = (CAPSULE_DATA_SIZE, BATCH_SIZE);
 
         let uses_tls = socket.peek().await? == tls::HANDSHAKE;

@@ -143,7 +143,7 @@ impl Duel {
             biased;
             timeout(PATIENCE, tcp.connect(address, &options)),
             async {
-                let mut socket = Socket::new(listener.accept().expect("the host connects").0);
+                let mut socket = Socket::kernel(listener.accept().expect("the host connects").0);
                 socket.unsent = greeting;
                 socket.send(usize::MAX);
                 socket

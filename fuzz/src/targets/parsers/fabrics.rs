@@ -6,7 +6,7 @@ use nvmeof_fabrics::tcp::{
     Side, TransferTag,
 };
 use nvmeof_fabrics::{ConnectData, HostId, Nqn, rdma};
-use nvmeof_transport::Address;
+use nvmeof_transport::{Address, Url};
 
 use crate::input::{Input, Script};
 use crate::parser::{Parser, printable, round_trip, text_round_trip, texts};
@@ -32,6 +32,7 @@ pub(super) const ALL: &[Parser] = &[
         check: text_round_trip::<Address>,
         seeds: || texts(&["tcp://127.0.0.1", "rdma://[fe80::1%2]:1/", "tcp://[::ffff:192.0.2.1]"]),
     },
+    Parser { check: text_round_trip::<Url>, seeds: || texts(&["tcp://storage-1.example:8009"]) },
 ];
 
 fn connect_data(bytes: &[u8]) -> bool {
@@ -67,17 +68,9 @@ fn codecs(format: u8) -> [Codec; 2] {
 
 fn encode(sender: &Codec, header: &Header, data_len: u32) -> Option<Vec<u8>> {
     let mut out = Vec::new();
-    match header {
-        Header::IcRequest(request) => sender.encode_ic_request(&mut out, request),
-        Header::IcResponse(response) => sender.encode_ic_response(&mut out, response),
-        Header::Command(entry) => sender.encode_command(&mut out, entry, data_len),
-        Header::Response(entry) => sender.encode_response(&mut out, entry),
-        Header::H2cData(data) => sender.encode_h2c_data(&mut out, data),
-        Header::C2hData(data) => sender.encode_c2h_data(&mut out, data),
-        Header::R2t(r2t) => sender.encode_r2t(&mut out, r2t),
-        _ => return None,
-    }
-    Some(out)
+    sender.encode_header(&mut out, header, data_len);
+    // A termination request would come back without its data.
+    (!matches!(header, Header::Termination(_))).then_some(out)
 }
 
 fn pdu(bytes: &[u8]) -> bool {

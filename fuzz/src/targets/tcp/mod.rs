@@ -1,4 +1,4 @@
-//! Whole NVMe/TCP connections to a real target, over loopback.
+//! Whole NVMe/TCP connections to a real target, over pipes in memory.
 //!
 //! Every PDU of the target is valid. A host that keeps the rules, however it splits and orders its
 //! PDUs, is never terminated and gets one answer to each command, with the right data. Data with a
@@ -7,7 +7,7 @@
 mod peer;
 
 use nvmeof_fabrics::tcp::{Alignment, Digests, IcRequest};
-use nvmeof_tcp::Tcp;
+use nvmeof_tcp::PipeFabric;
 use tokio::time::sleep;
 
 use self::peer::{Carriage, Peer};
@@ -15,7 +15,6 @@ use crate::Target;
 use crate::input::{Input, Script};
 use crate::rig::command::Command;
 use crate::rig::samples::*;
-use crate::rig::socket::{KERNEL_PATIENCE, wait_for_kernel};
 use crate::rig::{PATIENCE, Rig, SUBSYSTEM, settle, simulate};
 
 pub const TARGET: Target = Target { name: "tcp", run, seeds, heap_limit: 48 << 20 };
@@ -40,6 +39,9 @@ use Step::*;
 const STEPS: &[Step] = &[Submit, Data, Flush, Trickle, Damage, SetReading, Wait, ShutDown];
 const CARRIAGES: &[Carriage] = &[Carriage::InCapsule, Carriage::Requested, Carriage::Spoiled];
 
+/// A command that is unanswered after this many exchanges never will be.
+const ROUNDS: usize = 1000;
+
 const ADMIN: u8 = 0;
 const IO: u8 = 1;
 /// It starts with its ICReq unsent.
@@ -48,8 +50,9 @@ const FRESH: u8 = 2;
 fn run(bytes: &[u8]) -> bool {
     simulate(async {
         let mut input = Input::new(bytes);
-        let mut rig = Rig::start(Tcp::default(), "tcp://127.0.0.1:0", |_| {}).await;
-        let mut peers = connect_peers(&mut rig, &mut input).await;
+        let fabric = PipeFabric::default();
+        let mut rig = Rig::start(fabric.clone(), "tcp://127.0.0.1:4420", |_| {}).await;
+        let mut peers = connect_peers(&fabric, &mut rig, &mut input).await;
         while let Some(step) = input.step(STEPS) {
             let (peer, model) = (&mut peers[input.below(3)], &mut rig.model);
             match step {
@@ -69,7 +72,7 @@ fn run(bytes: &[u8]) -> bool {
                 Damage => peer.damage(input.byte().into(), input.chunk(), model),
                 SetReading => peer.is_reading = input.flag(),
                 Wait => sleep(input.duration()).await,
-                ShutDown => peer.socket.shut_down(),
+                ShutDown => peer.socket.stream.shut_down(),
             }
         }
 
@@ -77,23 +80,18 @@ fn run(bytes: &[u8]) -> bool {
         drain(&mut peers, &mut rig).await;
         let any_succeeded = peers.iter().any(|peer| peer.successes > 0);
         drop(peers);
-        for _ in 0..KERNEL_PATIENCE {
-            sleep(PATIENCE).await;
-            if rig.connections() == 0 {
-                break;
-            }
-            wait_for_kernel();
-        }
+        sleep(PATIENCE).await;
         rig.finish().await;
         any_succeeded
     })
 }
 
-async fn connect_peers(rig: &mut Rig, input: &mut Input<'_>) -> [Peer; 3] {
+async fn connect_peers(fabric: &PipeFabric, rig: &mut Rig, input: &mut Input<'_>) -> [Peer; 3] {
     let mut request = IcRequest::new(Digests::from_bits_truncate(input.byte()));
     request.alignment = Alignment::new(4 + 4 * input.below(32)).expect("it is in range");
     let without_flow_control = u32::from(input.flag()) << 18;
-    let [mut admin, mut io, fresh] = [(); 3].map(|()| Peer::new(rig.address().socket(), request));
+    let [mut admin, mut io, fresh] =
+        [(); 3].map(|()| Peer::new(fabric.open(rig.address()).expect("it listens"), request));
     let controller = call(&mut admin, connect(0, SUBSYSTEM, DYNAMIC, 0), rig).await;
     call(&mut admin, configure(ENABLE), rig).await;
     let join = connect(0, SUBSYSTEM, controller as u16, 1);
@@ -105,15 +103,10 @@ async fn connect_peers(rig: &mut Rig, input: &mut Input<'_>) -> [Peer; 3] {
 /// Runs a command that has to succeed, and returns its result.
 async fn call(peer: &mut Peer, command: Command, rig: &mut Rig) -> u32 {
     peer.command(command, Carriage::InCapsule, &mut rig.model);
-    for _ in 0..KERNEL_PATIENCE {
-        exchange(std::slice::from_mut(peer), rig).await;
-        if let Some(completion) = peer.last_completion.take() {
-            assert_eq!(std::mem::take(&mut peer.successes), 1, "{completion:?}");
-            return completion.dword0();
-        }
-        wait_for_kernel();
-    }
-    panic!("a new connection got no answer");
+    exchange(std::slice::from_mut(peer), rig).await;
+    let completion = peer.last_completion.take().expect("a new connection gets an answer");
+    assert_eq!(std::mem::take(&mut peer.successes), 1, "{completion:?}");
+    completion.dword0()
 }
 
 /// Lets bytes move until none does.
@@ -125,7 +118,7 @@ async fn exchange(peers: &mut [Peer], rig: &mut Rig) {
 
 /// Gives the target all the data that it asks for, until it has answered every command.
 async fn drain(peers: &mut [Peer], rig: &mut Rig) {
-    for round in 0..KERNEL_PATIENCE {
+    for _ in 0..ROUNDS {
         exchange(peers, rig).await;
         if peers.iter().all(Peer::is_settled) {
             return;
@@ -138,9 +131,6 @@ async fn drain(peers: &mut [Peer], rig: &mut Rig) {
         }
         if !was_asked {
             sleep(PATIENCE).await;
-            if round > 8 {
-                wait_for_kernel();
-            }
         }
     }
     panic!("a command was never answered");

@@ -1,10 +1,10 @@
 //! A scripted NVMe/TCP host, which checks every PDU that the target sends it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{SocketAddr, TcpStream};
 
 use nvme_proto::{CommandId, CompletionEntry, Sgl, Status};
 use nvmeof_fabrics::tcp::{Codec, Digests, H2cData, Header, IcRequest, R2t, Side};
+use nvmeof_tcp::Pipe;
 
 use crate::input::overwrite;
 use crate::rig::command::Command;
@@ -15,7 +15,7 @@ use crate::rig::socket::Socket;
 const MAX_CAPSULE_DATA: usize = 16 << 10;
 
 pub(super) struct Peer {
-    pub(super) socket: Socket,
+    pub(super) socket: Socket<Pipe>,
     pub(super) is_reading: bool,
     pub(super) last_completion: Option<CompletionEntry>,
     pub(super) successes: usize,
@@ -39,9 +39,9 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    /// Connects, and queues the ICReq.
-    pub(super) fn new(address: SocketAddr, request: IcRequest) -> Self {
-        let mut socket = Socket::new(TcpStream::connect(address).expect("the target listens"));
+    /// Queues the ICReq.
+    pub(super) fn new(pipe: Pipe, request: IcRequest) -> Self {
+        let mut socket = Socket::new(pipe);
         let decoder: Codec = Codec::new(Side::Host, crc32c::crc32c);
         let mut codec = decoder;
         codec.encode_ic_request(&mut socket.unsent, &request);

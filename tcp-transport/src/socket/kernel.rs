@@ -1,6 +1,5 @@
-//! Every call on a socket. The rest of the crate sees only a stream of bytes.
+//! Every call on a socket.
 
-use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem;
 use std::net::{Shutdown, SocketAddr};
@@ -16,6 +15,7 @@ const BACKLOG: i32 = 65535;
 const QUIET_BEFORE_PROBES: Duration = Duration::from_secs(30);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long probes or data may go unanswered. NVMe's own keep-alive is optional.
+#[cfg(target_os = "linux")]
 const PEER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Opens a listening socket. The connections that it accepts inherit its options.
@@ -41,13 +41,27 @@ fn set_tos(socket: &socket2::Socket, address: SocketAddr, tos: Option<u8>) -> io
     }
 }
 
+#[cfg(target_os = "linux")]
+fn bind_device(socket: &TcpSocket, name: &str) -> io::Result<()> {
+    // The kernel would take an empty name for none, and cut a long one short.
+    if !(1..libc::IFNAMSIZ).contains(&name.len()) || name.contains('\0') {
+        return Err(io::Error::from_raw_os_error(libc::ENODEV));
+    }
+    socket.bind_device(Some(name.as_bytes()))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn bind_device(_: &TcpSocket, _: &str) -> io::Result<()> {
+    Err(io::Error::new(ErrorKind::Unsupported, "only Linux can choose one; give a source address"))
+}
+
 /// One connection. Unless it expects input, it makes no system call that would only say "try again".
-pub(crate) struct Socket {
+pub(crate) struct Kernel {
     stream: TcpStream,
     expects_input: bool,
 }
 
-impl Socket {
+impl Kernel {
     pub(crate) async fn connect(
         address: SocketAddr,
         source: Option<SocketAddr>,
@@ -60,11 +74,7 @@ impl Socket {
             io::Error::new(error.kind(), format!("cannot connect {what}: {error}"))
         };
         if let Some(name) = interface {
-            // The kernel would take an empty name for none, and cut a long one short.
-            let is_name = (1..libc::IFNAMSIZ).contains(&name.len()) && !name.contains('\0');
-            let no_device = || Err(io::Error::from_raw_os_error(libc::ENODEV));
-            let bound =
-                if is_name { socket.bind_device(Some(name.as_bytes())) } else { no_device() };
+            let bound = bind_device(&socket, name);
             bound.map_err(|error| explain(format!("through the interface {name}"), error))?;
         }
         if let Some(source) = source {
@@ -88,22 +98,23 @@ impl Socket {
         socket.set_tcp_nodelay(true)?;
         let probes = TcpKeepalive::new().with_time(QUIET_BEFORE_PROBES);
         socket.set_tcp_keepalive(&probes.with_interval(PROBE_INTERVAL))?;
+        #[cfg(target_os = "linux")]
         socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
         Ok(Self { stream, expects_input: false })
     }
 
-    pub(crate) fn local_address(&self) -> io::Result<SocketAddr> {
-        self.stream.local_addr()
-    }
-
     /// Limits how much the kernel takes that it cannot send yet. Zero is the system's own limit.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(crate) fn limit_unsent(&self, bytes: u32) -> io::Result<()> {
-        SockRef::from(&self.stream).set_tcp_notsent_lowat(bytes)
+        #[cfg(target_os = "linux")]
+        SockRef::from(&self.stream).set_tcp_notsent_lowat(bytes)?;
+        Ok(())
     }
 
     /// Sends an acknowledgement that the kernel is holding back. If that fails it only comes later.
     pub(crate) fn acknowledge_now(&self) {
-        _ = SockRef::from(&self.stream).set_tcp_quickack(true);
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&self.stream).set_tcp_quickack(true);
     }
 
     /// Waits for the first byte, and leaves it unread.
@@ -113,25 +124,6 @@ impl Socket {
             0 => Err(ErrorKind::UnexpectedEof.into()),
             _ => Ok(first[0]),
         }
-    }
-
-    #[cfg(feature = "tls")]
-    pub(crate) async fn read_exact(&mut self, mut buffer: &mut [u8]) -> io::Result<()> {
-        while !buffer.is_empty() {
-            poll_fn(|cx| self.poll_readable(cx)).await?;
-            let count = self.try_read(&mut [], buffer)?;
-            buffer = &mut buffer[count..];
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            let count =
-                poll_fn(|cx| self.poll_write(cx, &[IoSlice::new(bytes)], bytes.len())).await?;
-            bytes = &bytes[count..];
-        }
-        Ok(())
     }
 
     /// Makes the next read ask the kernel, whether or not the runtime has heard of any input.
@@ -230,6 +222,8 @@ const MAX_TRANSFER: usize = 1 << 30;
 
 #[cfg(test)]
 mod tests {
+    use std::future::poll_fn;
+
     use super::*;
 
     #[tokio::test]
@@ -237,16 +231,17 @@ mod tests {
         for address in ["127.0.0.1:0", "[::1]:0"] {
             let address: SocketAddr = address.parse().unwrap();
             let listener = listen(address, Some(104)).unwrap();
-            let host = Socket::connect(listener.local_addr().unwrap(), None, None, Some(104));
+            let host = Kernel::connect(listener.local_addr().unwrap(), None, None, Some(104));
             let host = host.await.unwrap();
             let accepted = listener.accept().await.unwrap().0.into_std().unwrap();
-            let accepted = Socket::adopt(accepted).unwrap();
+            let accepted = Kernel::adopt(accepted).unwrap();
             let socket = SockRef::from(&accepted.stream);
             for end in [&socket, &SockRef::from(&host.stream)] {
                 let tos = if address.is_ipv6() { end.tclass_v6() } else { end.tos_v4() };
                 assert_eq!(tos.unwrap(), 104);
             }
             assert!(socket.tcp_nodelay().unwrap() && socket.keepalive().unwrap());
+            #[cfg(target_os = "linux")]
             assert_eq!(socket.tcp_user_timeout().unwrap(), Some(PEER_TIMEOUT));
         }
     }
@@ -255,7 +250,7 @@ mod tests {
     async fn a_short_read_clears_readiness_until_more_arrives() {
         let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
         let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
+        let mut socket = Kernel::configure(listener.accept().await.unwrap().0).unwrap();
         for _ in 0..2 {
             io::Write::write_all(&mut peer, b"abc").unwrap();
             poll_fn(|cx| socket.poll_readable(cx)).await.unwrap();
@@ -271,7 +266,7 @@ mod tests {
     async fn expected_input_is_read_before_the_runtime_hears_of_it_and_the_rest_is_not_lost() {
         let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
         let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
+        let mut socket = Kernel::configure(listener.accept().await.unwrap().0).unwrap();
         let (mut cx, mut bytes) = (Context::from_waker(std::task::Waker::noop()), [0; 2]);
         // A new connection counts as ready until a read has found nothing.
         assert_eq!(socket.try_read(&mut [], &mut bytes).unwrap(), 0);
@@ -297,7 +292,7 @@ mod tests {
         {
             let listener = listen("127.0.0.1:0".parse().unwrap(), None).unwrap();
             let mut peer = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-            let mut socket = Socket::configure(listener.accept().await.unwrap().0).unwrap();
+            let mut socket = Kernel::configure(listener.accept().await.unwrap().0).unwrap();
             io::Write::write_all(&mut peer, b"abc").unwrap();
             SockRef::from(&peer).set_linger(linger).unwrap();
             drop(peer);
