@@ -12,6 +12,7 @@ use std::task::Poll;
 use nvmeof_backends::{BlockIo as _, Handle};
 use nvmeof_fabrics::TransportType;
 use nvmeof_io::Pool;
+#[cfg(target_os = "linux")]
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{mpsc, oneshot};
@@ -157,6 +158,13 @@ impl WorkerSet {
     }
 }
 
+#[cfg(not(target_os = "linux"))]
+fn pin_thread(placement: Placement) -> Result<(), Error> {
+    let Placement::Pinned(core) = placement else { return Ok(()) };
+    Err(Error::Worker(format!("cannot run on core {core}: only Linux can pin a thread")))
+}
+
+#[cfg(target_os = "linux")]
 fn pin_thread(placement: Placement) -> Result<(), Error> {
     let Placement::Pinned(core) = placement else { return Ok(()) };
     let mut cores = CpuSet::new();

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{major, minor, statfs};
+use rustix::fs::{Dev, major, minor, statfs};
 use serde::{Deserialize, Serialize};
 
 use crate::Uuid;
@@ -73,7 +73,8 @@ fn cards() -> BTreeSet<String> {
 
 fn name_in_this_boot(directory: &File) -> Option<String> {
     let found = directory.metadata().ok()?;
-    let device = format!("{}:{}", major(found.dev()), minor(found.dev()));
+    let number = found.dev() as Dev;
+    let device = format!("{}:{}", major(number), minor(number));
     // A partition's is in the directory of its disk.
     let media = ["diskseq", "../diskseq"]
         .into_iter()
