@@ -41,7 +41,7 @@ pub(crate) enum Placement {
 pub(crate) struct Worker {
     index: usize,
     target: Arc<TargetState>,
-    io: nvmeof_io::Worker,
+    pub(crate) io: nvmeof_io::Worker,
     /// A pool for each transport, so that one that pins memory pins no other's.
     pools: RefCell<BTreeMap<TransportType, Pool>>,
     channels: Rc<Channels>,

@@ -5,6 +5,7 @@
 
 mod aens;
 mod disks;
+mod erase;
 mod layouts;
 mod listen;
 mod pending;

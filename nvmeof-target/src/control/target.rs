@@ -1,11 +1,11 @@
 //! The handle on a running target.
 
-use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use nvme_proto::event::AsyncEvent;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 
 use super::snapshot::Monitor;
@@ -167,6 +167,24 @@ impl Target {
             Ok(spawn_blocking(clear).await.unwrap_or_else(|it| resume_unwind(it.into_panic()))?)
         };
         self.control_worker.run(forget).await
+    }
+
+    /// Makes a whole namespace read as zeros, durably, and frees what space it can. It is what an
+    /// [extension](crate::extension) needs for Format NVM, and ends even if its future is dropped.
+    ///
+    /// Hosts' commands wait meanwhile. It fails if the namespace is down or write protected, and
+    /// takes no notice of reservations.
+    pub fn erase(
+        &self,
+        subsystem: &Nqn,
+        nsid: Nsid,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
+        let (state, place) = (Arc::clone(&self.state), (subsystem.clone(), nsid));
+        let (report, outcome) = oneshot::channel();
+        self.control_worker.spawn(async move |worker| {
+            _ = report.send(super::erase::erase(&state, &worker.io, place).await);
+        });
+        async { outcome.await.map_err(io::Error::other)? }
     }
 
     /// How each port is doing, in the order of the configuration.

@@ -180,6 +180,24 @@ impl StateDir {
         Nqn::from_uuid(self.server.id.into_bytes())
     }
 
+    /// Reads what [`write_extra`](Self::write_extra) last stored under `name`. This blocks.
+    pub fn read_extra<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StateError> {
+        self.read(&self.extra(name)?)
+    }
+
+    /// Keeps a record of the caller's own, as the file `extra-NAME`, with a format version and a
+    /// checksum. A name has ASCII letters, digits and hyphens. This blocks until it is durable.
+    pub fn write_extra(&self, name: &str, record: &impl Serialize) -> Result<(), StateError> {
+        self.write(&self.extra(name)?, record)
+    }
+
+    fn extra(&self, name: &str) -> Result<String, StateError> {
+        match name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-') {
+            true => Ok(format!("extra-{name}")),
+            false => Err(io_error(&self.path)(io::ErrorKind::InvalidFilename.into())),
+        }
+    }
+
     pub(crate) fn server_id(&self) -> Uuid {
         self.server.id
     }

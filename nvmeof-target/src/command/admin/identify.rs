@@ -10,7 +10,9 @@ use nvme_proto::identify::{
     OptionalAdminCommands, OptionalEvents, OptionalNvmCommands, ReservationCapabilities,
     SglSupport, WriteCache, WriteProtectionCapabilities,
 };
-use nvme_proto::{Ascii, CompletionEntry, SubmissionEntry};
+use nvme_proto::log::CommandEffects;
+use nvme_proto::{Ascii, CompletionEntry, Opcode, SubmissionEntry};
+use nvmeof_backends::extension::Claim;
 
 use super::put;
 use crate::command::io::{ATOMIC_BLOCKS, MAX_COPY_BLOCKS};
@@ -90,6 +92,13 @@ pub(super) fn fill(
         _ if controller.is_discovery() => return Err(Failure::invalid_field(field::CDW10)),
         cns if names_command_set.contains(&cns) && !command_sets().any(|it| it == command.csi) => {
             return Err(Failure::invalid_field(field::CDW11 + 3));
+        }
+        // What a new namespace can be is for the extension that creates them to say.
+        Cns::NAMESPACE if nsid == Nsid::BROADCAST => {
+            let creates = Claim::Admin(Opcode::NAMESPACE_MANAGEMENT, CommandEffects::empty());
+            let creator = layout.extensions.iter().find(|it| it.find(creates).is_some());
+            creator.ok_or(Failure::INVALID_NAMESPACE)?.extension.identify(command, out);
+            return Ok(());
         }
         Cns::NAMESPACE => {
             if let Some(export) = export()? {
