@@ -1,7 +1,5 @@
 //! What a healthy disk keeps of its IOPS while five others are frozen under load.
 
-mod mounts;
-
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -11,12 +9,14 @@ use std::{fs, thread};
 use clap::Args;
 use nvmeof_benchmarks::{CLIENT_CORE, HOST_NQN, NQN, Result, SERVER_CORE, Server, sibling};
 
-use self::mounts::Mounts;
+use crate::mounts::Mounts;
 use crate::spread::Spread;
 
 const DISKS: usize = 10;
 /// The first so many are frozen, and the others are measured in turn.
 const FROZEN: usize = 5;
+/// A little more than XFS needs.
+const FILE_SYSTEM_SIZE: u64 = 320 << 20;
 const DISK_SIZE: usize = 32 << 20;
 /// How long the load gets to start, and then to pile up.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -55,7 +55,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     println!("| File system | Engine | Server | kIOPS before | kIOPS with five frozen | Ratio |");
     println!("|---|---|---|---|---|---|");
     for kind in ["ext4", "xfs"] {
-        let mounts = Mounts::new(&parent, kind, DISKS)?;
+        let mounts = Mounts::new(&parent, kind, DISKS, FILE_SYSTEM_SIZE)?;
         let mut rows = Vec::new();
         for engine in ["io_uring", "threads"] {
             for (name, program) in &programs {
@@ -81,7 +81,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 /// A command that runs on one core, and ends with the benchmark so that it holds no file system.
-fn tied(core: usize, program: impl AsRef<OsStr>) -> Command {
+pub(crate) fn tied(core: usize, program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("setpriv");
     command.args(["--pdeathsig", "KILL", "taskset", "--cpu-list", &core.to_string()]).arg(program);
     command

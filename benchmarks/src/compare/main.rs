@@ -4,11 +4,13 @@ mod connections;
 mod footprint;
 mod isolation;
 mod limits;
+mod mounts;
 mod namespaces;
 mod pacing;
 mod spdk;
 mod spread;
 mod throughput;
+mod volumes;
 
 use std::process::ExitCode;
 
@@ -33,6 +35,8 @@ enum Benchmark {
     Namespaces(namespaces::Options),
     /// How closely rate limits hold, and the latency of a reader beside a limited host
     Limits(limits::Options),
+    /// A volume beside a plain file, the pause of a snapshot, and the cost of the 1,000th volume
+    Volumes(volumes::Options),
 }
 
 fn main() -> ExitCode {
@@ -45,6 +49,7 @@ fn main() -> ExitCode {
         Benchmark::Isolation(options) => isolation::run(&options),
         Benchmark::Namespaces(options) => namespaces::run(&options),
         Benchmark::Limits(options) => limits::run(&options),
+        Benchmark::Volumes(options) => volumes::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error}"))

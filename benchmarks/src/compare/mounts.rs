@@ -8,9 +8,6 @@ use std::process::{Child, Command};
 
 use nvmeof_benchmarks::Result;
 
-/// A little more than XFS needs. The images are sparse.
-const SIZE: u64 = 320 << 20;
-
 /// Waits for the end of its input, which comes even if the benchmark is killed.
 const CLEAN_UP: &str = r#"
     trap '' HUP INT TERM
@@ -24,7 +21,7 @@ const CLEAN_UP: &str = r#"
 "#;
 
 /// A new directory with numbered file systems in it.
-pub(super) struct Mounts {
+pub(crate) struct Mounts {
     directory: PathBuf,
     // Dropped in this order, since the second waits for the first to close.
     input: PipeWriter,
@@ -40,7 +37,7 @@ impl Drop for Awaited {
 }
 
 impl Mounts {
-    pub(super) fn new(parent: &Path, kind: &str, count: usize) -> Result<Self> {
+    pub(crate) fn new(parent: &Path, kind: &str, count: usize, size: u64) -> Result<Self> {
         let (directory, (reader, input)) = (tempfile::tempdir_in(parent)?, io::pipe()?);
         let mut shell = Command::new("sh");
         shell.args(["-c", CLEAN_UP, "sh"]).arg(directory.path()).stdin(reader).process_group(0);
@@ -48,7 +45,7 @@ impl Mounts {
         let mounts = Self { directory: directory.keep(), input, _cleaner: cleaner };
         for point in (0..count).map(|index| mounts.point(index)) {
             let image = point.with_extension("img");
-            fs::File::create(&image)?.set_len(SIZE)?;
+            fs::File::create(&image)?.set_len(size)?;
             fs::create_dir(&point)?;
             mounts.run(Command::new(format!("mkfs.{kind}")).arg("-q").arg(&image))?;
             mounts.run(Command::new("mount").args(["-o", "loop"]).args([&image, &point]))?;
@@ -56,16 +53,16 @@ impl Mounts {
         Ok(mounts)
     }
 
-    pub(super) fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         &self.directory
     }
 
-    pub(super) fn point(&self, index: usize) -> PathBuf {
+    pub(crate) fn point(&self, index: usize) -> PathBuf {
         self.directory.join(format!("{index}.mnt"))
     }
 
     /// Freezes one of them until the result is dropped.
-    pub(super) fn freeze(&self, index: usize) -> Result<Frozen<'_>> {
+    pub(crate) fn freeze(&self, index: usize) -> Result<Frozen<'_>> {
         self.run(Command::new("fsfreeze").arg("--freeze").arg(self.point(index)))?;
         Ok(Frozen(self, index))
     }
@@ -80,7 +77,7 @@ impl Mounts {
     }
 }
 
-pub(super) struct Frozen<'a>(&'a Mounts, usize);
+pub(crate) struct Frozen<'a>(&'a Mounts, usize);
 
 impl Drop for Frozen<'_> {
     fn drop(&mut self) {
