@@ -69,6 +69,7 @@ pub mod server;
 pub mod fuzzing {
     pub use crate::edit::fuzz::{configuration, edit};
     pub use crate::import::fuzz::import;
+    pub use crate::server::management::record::management;
 }
 
 pub use client::{Client, ClientError};

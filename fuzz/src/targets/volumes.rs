@@ -1,4 +1,4 @@
-//! The names of volumes, and what a pool stores beside their data. The target `files` runs these.
+//! The names of volumes, and what pools and the server store of them. The target `files` runs these.
 
 use nvmeof_volumes::fuzzing;
 
@@ -18,4 +18,9 @@ pub(super) const ALL: &[Parser] = &[
         check: fuzzing::pending,
         seeds: || vec![br#"{"format":1,"volumes":{"a":{"gateway":"one","token":"7"}}}"#.into()],
     },
+    Parser { check: nvmeof_admin::fuzzing::management, seeds: || vec![MANAGEMENT.into()] },
 ];
+
+const MANAGEMENT: &str = r#"{"subsystems":{"lab":{
+    "namespaces":[{"nsid":2,"volume":"fast/ns-1","size":8192,"block_size":4096,"hosts":["a"]}],
+    "unfinished":["fast/ns-2"],"sanitize":{"cdw10":2,"succeeded":true}}}}"#;

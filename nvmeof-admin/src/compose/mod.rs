@@ -52,7 +52,8 @@ pub(crate) fn limits(settings: &Settings) -> Limits {
 /// What a target is to serve, with its backends open and its keys read. This blocks.
 ///
 /// It takes a [`Server`](crate::server::Server) to keep those open from one configuration to the
-/// next, to lock out a host that loses its key, and to announce, register or pull.
+/// next, to lock out a host that loses its key, to let hosts manage namespaces, and to announce,
+/// register or pull.
 pub fn config(settings: &Settings) -> Result<Config, Error> {
     checked(settings, Access::Open)
 }

@@ -1,6 +1,7 @@
 //! What follows from `[[pool]]`.
 
 use nvmeof_backends::{FileOptions, RbdOptions};
+use nvmeof_target::{AnaGroup, NamespaceConfig};
 
 use crate::schema::{Fault, Place, Pool, Settings};
 
@@ -36,6 +37,21 @@ pub(super) fn check(settings: &Settings) -> Result<(), Fault> {
             _ => continue,
         };
         return Err(Place::of("pool").item(index).key(key).fault(cause));
+    }
+    for (index, subsystem) in settings.subsystems.iter().enumerate() {
+        let Some(management) = &subsystem.management else { continue };
+        let place = Place::of("subsystem").item(index).key("management");
+        let pool = settings.pool(&management.pool).map_err(|it| place.key("pool").fault(it))?;
+        // Each volume in Ceph has the ANA group after its id.
+        let most = match pool.ceph {
+            Some(_) => AnaGroup::LAST.get() - 1,
+            None => NamespaceConfig::MAX_NSID.0 - 1,
+        };
+        if !(1..=most).contains(&management.highest_nsid()) {
+            return Err(place
+                .key("max_nsid")
+                .fault(format!("`max_nsid` is from 1 to {most} here")));
+        }
     }
     Ok(())
 }

@@ -120,6 +120,10 @@ fn convert(name: &str, value: &Json) -> Result<Value, Refusal> {
         _ => None,
     };
     let converted = match value {
+        Json::Object(members) if name == "management" => {
+            let set = members.iter().filter(|(_, value)| !value.is_null());
+            set.map(|(key, value)| Some((key, scalar(value)?))).collect()
+        }
         Json::Array(items) => items.iter().map(scalar).collect(),
         value => scalar(value),
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::{AnaGroup, BackendName, Engine, Key, Nguid, Patch, Size, Value};
+use super::{AnaGroup, BackendName, Engine, Key, Management, Nguid, Patch, Size, Value};
 use crate::{Address, AnaState, ControllerId, DhGroup, Hash, Nqn, Nsid, TlsPolicy, Uuid};
 
 tables! {
@@ -40,6 +40,8 @@ tables! {
         serial: Option<String>,
         /// Its model, of up to 40 ASCII characters.
         model: Option<String>,
+        /// Lets its hosts create, format and delete namespaces.
+        management: Option<Management>,
         /// Its static controllers.
         controllers as "controller": Vec<Controller>,
         /// Its disks.

@@ -30,7 +30,7 @@ pub use self::size::Size;
 pub use self::table::{Kind, Setting, Table};
 pub use self::types::{AnaGroup, BackendName, Engine, Key, Nguid, Word};
 pub(crate) use self::value::{Origin, Reader, Value, as_setting};
-pub use self::volumes::{Pool, VolumePath};
+pub use self::volumes::{Management, Pool, VolumePath};
 #[cfg(feature = "server")]
 pub use self::{
     cores::Cores,

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::Size;
 use crate::{Name, VolumeName};
 
 tables! {
@@ -17,6 +18,22 @@ tables! {
         ceph: Option<String>,
         /// Another Ceph pool for the data of new volumes, such as an erasure-coded one.
         data_pool: Option<String>,
+    }
+
+    /// Lets the hosts of a subsystem create, format and delete namespaces: `[subsystem.management]`.
+    pub struct Management {
+        /// The pool that their volumes go into.
+        pool: Name,
+        /// The most that their sizes may add up to.
+        capacity: Size,
+        /// The highest id that they can get, by default 32.
+        max_nsid: Option<u32>,
+    }
+}
+
+impl Management {
+    pub(crate) fn highest_nsid(&self) -> u32 {
+        self.max_nsid.unwrap_or(32)
     }
 }
 

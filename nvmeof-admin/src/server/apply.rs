@@ -18,7 +18,7 @@ use crate::schema::{Fault, Place, Settings};
 use crate::{Error, check, compose};
 
 /// Says when the disks that a change adds are open, and those that it removes are closed.
-type Finished = oneshot::Receiver<Result<(), Refusal>>;
+pub(super) type Finished = oneshot::Receiver<Result<(), Refusal>>;
 
 /// A change that is in force.
 pub(super) struct Applied {
@@ -92,7 +92,8 @@ impl Server {
 
     /// Gives `plan` to the target, and makes it the running one.
     pub(super) async fn submit(&mut self, plan: Plan) -> Result<Finished, Error> {
-        let (target, config) = (Arc::clone(&self.target), plan.config.clone());
+        let (target, mut config) = (Arc::clone(&self.target), plan.config.clone());
+        self.install_management(&plan.settings, &mut config);
         let submitting = tokio::spawn(async move { target.submit(config).await });
         let submitted = joined(self.submitting.insert(submitting).await);
         self.submitting = None;

@@ -27,7 +27,7 @@ impl Server {
         let applied = async {
             let mut settings = match &source {
                 Some(source) => source.parse()?,
-                None => self.running.as_written(),
+                None => self.additions.without(self.running.as_written()),
             };
             let mut doubts = self.carry_over(&mut settings)?;
             let known = self.without_replaced(&settings, &mut doubts).await;
@@ -51,6 +51,7 @@ impl Server {
     ) -> Result<Progress, Refusal> {
         let no_file = "this server was started with flags; only one with --config can be changed";
         let old = self.read().await?.ok_or_else(|| Code::NoFile.because(no_file))?;
+        self.check_spares_allocated(change)?;
         let by_hand = format!("edits that were made to {} by hand", old.path.display());
         let by_hand = Some(by_hand).filter(|_| self.applied.as_ref() != Some(&old));
         let conflict = |fault| Code::Conflict.because(old.locate(fault));
@@ -96,7 +97,7 @@ impl Server {
         let nsid = edited.place.and_then(chosen);
         if new != old {
             plan.unnumbered.retain(|name| plan.disks.is_down(name) && Some(name) != set.as_ref());
-            new.text = edit::write_nsids(&new, &plan.as_written())?;
+            new.text = edit::write_nsids(&new, &self.additions.without(plan.as_written()))?;
             new.check_size().map_err(faulty)?;
         }
         // The file goes first, since that can be taken back and a disconnected host cannot.
@@ -126,6 +127,7 @@ impl Server {
     /// Gives `settings` what they keep from the running ones, and returns warnings.
     fn carry_over(&self, settings: &mut Settings) -> Result<Vec<Fault>, Fault> {
         nsids::inherit(settings, &self.running.settings.subsystems, Scope::Volatile)?;
+        self.additions.add_to(settings)?;
         Ok(limits::keep(&self.running.settings, settings))
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
 use super::disk::Disk;
+use super::management::Order;
 use crate::api::route::Task;
 use crate::api::{Code, Outcome, Refusal};
 
@@ -25,6 +26,8 @@ pub(super) enum Kind {
     },
     /// A disk has come or gone.
     FollowDisks,
+    /// A host has changed its namespaces.
+    Allocate(Order),
 }
 
 impl Job {

@@ -10,6 +10,7 @@ mod http;
 mod job;
 mod limits;
 mod listener;
+pub(crate) mod management;
 mod nsids;
 mod opener;
 mod plan;
@@ -35,6 +36,7 @@ use self::http::Admin;
 pub use self::job::Job;
 use self::job::{Kind, Reply};
 use self::listener::Socket;
+use self::management::{Additions, Manager};
 use self::opener::Opener;
 use self::plan::Plan;
 use self::pools::Pools;
@@ -76,6 +78,9 @@ pub struct Server {
     opener: Arc<Opener>,
     pools: Pools,
     files: Files,
+    manager: Arc<Manager>,
+    /// The namespaces that hosts have made, which are the last of each subsystem in `running`.
+    additions: Additions,
     jobs: mpsc::Sender<Job>,
     /// The configuration that the target is being given, which a stop has to hear the end of.
     submitting: Option<JoinHandle<Result<Pending, TargetError>>>,
@@ -102,12 +107,15 @@ impl Server {
         let target = Target::start(options, Config::default()).await?;
         let socket = Socket::for_server(settings.admin_socket.as_deref(), state_path).await?;
         let path = source.as_ref().map(|source| source.path.clone());
+        let (jobs, asked) = mpsc::channel(http::MAX_CONNECTIONS);
+        let (target, pools) = (Arc::new(target), Pools::default());
+        let manager =
+            Manager::open(state_dir.clone(), &target, pools.clone(), jobs.clone()).await?;
         let lockout = unblocked(move || {
             path.inspect(|path| file::clear_leftovers(path)).map(|_| Lockout::open(&state_dir))
         });
-        let (jobs, asked) = mpsc::channel(http::MAX_CONNECTIONS);
         let this = Self {
-            target: Arc::new(target),
+            target,
             running: Plan::empty(settings),
             applied: source,
             listing: watch::Sender::default(),
@@ -117,7 +125,9 @@ impl Server {
             discovery: Discovery::default(),
             lockout: lockout.await.transpose()?.unwrap_or_default(),
             opener: Arc::default(),
-            pools: Pools::default(),
+            pools,
+            additions: manager.additions(),
+            manager: Arc::new(manager),
             files: Files::default(),
             jobs,
             submitting: None,
@@ -130,7 +140,8 @@ impl Server {
     /// Opens the disks, the ports and the admin API. A disk of a file that cannot be had is down
     /// until it can. Without a file, that is an error.
     pub async fn start(&mut self) -> Result<(), Error> {
-        let (settings, source) = (self.running.settings.clone(), self.applied.clone());
+        let (mut settings, source) = (self.running.settings.clone(), self.applied.clone());
+        self.additions.add_to(&mut settings)?;
         let config = source.as_ref().map(|source| path::absolute(&source.path)).transpose()?;
         let patience = if source.is_some() { Patience::START } else { Patience::ENDLESS };
         let disks = self.running.disks.for_settings(&settings, &self.opener, patience).await?;
@@ -145,6 +156,7 @@ impl Server {
             tracing::warn!("the limit on open files leaves room for only {most} connections");
         }
         self.senders.spawn(follow::send_jobs(Arc::clone(&self.opener), self.jobs.clone()));
+        self.senders.spawn(Arc::clone(&self.manager).recover());
         let context = http::Context {
             config,
             target: Arc::downgrade(&self.target),
@@ -155,6 +167,7 @@ impl Server {
             files: self.files.clone(),
             volumes: Volumes {
                 pools: self.pools.clone(),
+                manager: Arc::clone(&self.manager),
                 listing: self.listing.subscribe(),
                 jobs: self.jobs.clone(),
             },
@@ -176,7 +189,11 @@ impl Server {
     /// Does a job, as far as that waits for no disk. A task of its own does the rest, and answers.
     pub async fn work(&mut self, Job(job): Job) {
         self.reap();
-        let Kind::Request { task, reply, awaited } = job else { return self.follow_disks().await };
+        let (task, reply, awaited) = match job {
+            Kind::Request { task, reply, awaited } => (task, reply, awaited),
+            Kind::FollowDisks => return self.follow_disks().await,
+            Kind::Allocate(order) => return self.serve_allocated(order).await,
+        };
         let progress = match &task {
             Task::Reload => self.reload().await.map(Progress::Applied),
             Task::Measure => self.measure().await.map(Progress::Applied),

@@ -44,7 +44,12 @@ impl Plan {
 
     /// The same settings and keys, with disks in other states.
     pub(super) fn with_disks(&self, disks: Disks) -> Result<Self, Error> {
-        let (settings, mut config) = (self.as_written(), self.config.clone());
+        self.with(self.as_written(), disks)
+    }
+
+    /// The same keys and ports, with `settings` that differ in their namespaces.
+    pub(super) fn with(&self, settings: Settings, disks: Disks) -> Result<Self, Error> {
+        let mut config = self.config.clone();
         config.subsystems =
             compose::subsystems(&settings, &self.volatile, Access::Open, disks.namespaces())?;
         Ok(Self { config, disks, unnumbered: self.unnumbered.clone(), ..Self::empty(settings) })

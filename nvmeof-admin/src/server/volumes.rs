@@ -1,9 +1,12 @@
 //! Changing volumes on request. Only the steps that change what is served are jobs of the server,
 //! so a pool that stalls holds up nothing else.
 
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, watch};
 
 use super::job::{self, Job};
+use super::management::Manager;
 use super::pools::{Pools, Turn};
 use crate::api::route::Task;
 use crate::api::{Change, Code, Listing, Outcome, Refusal, Serve, VolumeChange};
@@ -13,6 +16,7 @@ use crate::{Nqn, Nsid};
 #[derive(Clone)]
 pub(super) struct Volumes {
     pub(super) pools: Pools,
+    pub(super) manager: Arc<Manager>,
     pub(super) listing: watch::Receiver<Listing>,
     pub(super) jobs: mpsc::Sender<Job>,
 }
@@ -20,6 +24,16 @@ pub(super) struct Volumes {
 impl Volumes {
     pub(super) async fn change(self, change: VolumeChange) -> Result<Outcome, Refusal> {
         let (volume, name) = (change.volume(), change.volume().name.clone());
+        if let Some((nqn, nsid)) = self.manager.owner(volume) {
+            let cause = format!("{volume} is namespace {nsid} of {nqn}, which a host has made");
+            let VolumeChange::Delete { force, .. } = change else {
+                return Err(Code::Conflict.because(cause));
+            };
+            force.then_some(()).ok_or_else(|| Code::NeedsForce.because(cause))?;
+            self.manager.delete(&nqn, volume).await?;
+            tracing::info!("changed on request: {change}");
+            return Ok(outcome(true));
+        }
         let turn = self.pools.take_turn(&volume.pool).await?;
         let outcome = match change.clone() {
             VolumeChange::Create { size, provisioning, serve, .. } => {

@@ -200,8 +200,15 @@ impl Directory {
             if extents::share(&from, to).or_cannot(&action)? {
                 return Ok(());
             }
-            let reason = "as the pool's file system cannot share extents, like XFS, Btrfs or ZFS";
-            let _claim = self.claim(source, true).or_cannot(format!("copy {source}, {reason}"))?;
+            let _claim = match self.claim(source, true) {
+                Err(cause) if cause.kind() == io::ErrorKind::ResourceBusy => {
+                    return Err(ErrorKind::InUse.because(format!(
+                        "{source} is in use, and the pool's file system cannot share extents; stop \
+                         serving it, or use a pool on XFS, Btrfs or ZFS"
+                    )));
+                }
+                claim => claim.or_cannot(&action)?,
+            };
             self.check_room(from.metadata().or_cannot(&action)?.blocks().saturating_mul(512))?;
             extents::copy(&from, to).or_cannot(&action)
         })

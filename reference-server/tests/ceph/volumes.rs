@@ -1,9 +1,15 @@
 //! A pool of volumes that two gateways share.
 
-use nvme_proto::identify::{Cns, IdentifyNamespace};
+use nvme_proto::admin::{
+    AttachmentAction, FormatNvm, ManagementAction, NamespaceAttachment, NamespaceManagement,
+    NewNamespace,
+};
+use nvme_proto::identify::{Cns, ControllerList, IdentifyNamespace};
 use nvme_proto::nvm::DatasetRange;
 use nvme_proto::{Lba, Nsid};
+use nvmeof_host::Buffer;
 use serde_json::{Value, json};
+use zerocopy::IntoBytes;
 
 use crate::gateway::{Gateway, open};
 use crate::lab;
@@ -12,10 +18,15 @@ use crate::load::{Load, MEBIBYTES};
 const POOL: &str = "[[pool]]\nname = 'shared'\nceph = 'rbd'\ndata_pool = 'data'\n";
 
 /// One that serves nothing yet, in the subsystem `name`.
-async fn gateway(number: u16, name: &str) -> Gateway {
+fn unstarted(number: u16, name: &str) -> Gateway {
     let mut gateway = Gateway::new(number, &[&format!("volume:shared/{name}")]);
     let (head, _) = gateway.settings.split_once("[[subsystem.namespace]]").unwrap();
     gateway.settings = format!("{head}{POOL}");
+    gateway
+}
+
+async fn gateway(number: u16, name: &str) -> Gateway {
+    let mut gateway = unstarted(number, name);
     gateway.start().await;
     gateway
 }
@@ -115,4 +126,37 @@ async fn what_a_killed_gateway_had_begun_does_not_exist_and_is_cleared_away() {
     }
     gateway.admin("volume delete shared/other").await.unwrap();
     assert!(!images().await.contains("volume."));
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: interop/ceph/run"]
+async fn a_host_creates_formats_and_deletes_a_namespace() {
+    let mut gateway = unstarted(0, "managed");
+    let management = "management = { pool = 'shared', capacity = '1GiB' }\n[[pool]]";
+    gateway.settings = gateway.settings.replace("[[pool]]", management);
+    gateway.start().await;
+    let (host, nsid, mut new) = (gateway.connect(0).await, Nsid(1), NewNamespace::default());
+    let send = async |entry, data: &[u8]| {
+        let status = host.execute(entry, Buffer::copy_of(data)).await.unwrap().completion.status();
+        assert!(status.is_success(), "{status}");
+    };
+    let is_up = async || {
+        let Ok(disk) = gateway.connect(0).await.open_queue(32).await.unwrap().namespace(nsid).await
+        else {
+            return false;
+        };
+        disk.read(Lba(0), 1).await.is_ok()
+    };
+    (new.nsze, new.ncap) = (2048.into(), 2048.into());
+    send(NamespaceManagement::new(ManagementAction::Create, Nsid::NONE).emit(), new.as_bytes())
+        .await;
+    let list = ControllerList::from_iter([host.id()]);
+    send(NamespaceAttachment::new(AttachmentAction::Attach, nsid).emit(), list.as_bytes()).await;
+    lab::until(is_up).await;
+    gateway.disk(0).await.write(Lba(0), &[7; 4096]).await.unwrap();
+    send(FormatNvm::new(nsid, 1).emit(), &[]).await;
+    lab::until(is_up).await;
+    assert_eq!(*gateway.disk(0).await.read(Lba(0), 1).await.unwrap(), [0; 4096]);
+    send(NamespaceManagement::new(ManagementAction::Delete, nsid).emit(), &[]).await;
+    assert_eq!(volumes(&gateway).await, json!([]));
 }

@@ -8,6 +8,7 @@ mod client;
 mod discovery;
 mod harness;
 mod import;
+mod management;
 mod metrics;
 mod mounts;
 mod outages;
