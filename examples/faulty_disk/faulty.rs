@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, Identity, async_trait};
+use nvmeof_backends::{Backend, BlockIo, Buffer, Handle, async_trait};
 
 /// Which operations suffer, and how. They are counted, not drawn by lot, so a run can be repeated.
 #[derive(Debug, Args)]
@@ -84,16 +84,8 @@ impl Backend for Faulty<Box<dyn Backend>> {
         self.inner.size()
     }
 
-    fn block_size(&self) -> u32 {
-        self.inner.block_size()
-    }
-
-    fn identity(&self) -> Option<Identity> {
-        self.inner.identity()
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.inner.is_read_only()
+    fn inner(&self) -> Option<&dyn Backend> {
+        Some(&*self.inner)
     }
 
     async fn open(&self) -> io::Result<Handle> {

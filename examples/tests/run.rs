@@ -3,11 +3,15 @@
 #[path = "../custom_fabric/channels.rs"]
 mod channels;
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nvme_proto::log::LogId;
+use nvme_proto::nvm::{PersistChange, ReservationType};
+use nvme_proto::{Opcode, SubmissionEntry};
+use nvmeof_backends::Buffer;
 use nvmeof_host::{ConnectOptions, Controller, Error, Lba, Namespace, Nsid, Status};
 use nvmeof_tcp::Tcp;
 
@@ -23,17 +27,27 @@ fn output_of(program: &str, arguments: &[&str]) -> String {
 /// An example that serves until it is dropped.
 struct Server {
     process: Child,
+    output: Lines<BufReader<ChildStdout>>,
     url: String,
 }
 
 impl Server {
     fn start(program: &str, arguments: &[&str]) -> Self {
-        let process = Command::new(program).args(arguments).stdout(Stdio::piped()).spawn();
-        let mut server = Self { process: process.expect("it was built"), url: String::new() };
-        let output = BufReader::new(server.process.stdout.take().expect("it is piped"));
-        let line = output.lines().next().expect("it starts").expect("it prints text");
-        server.url = line.strip_prefix("serving on ").expect("it says where").to_owned();
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = command.spawn().expect("it was built");
+        let output = BufReader::new(process.stdout.take().expect("it is piped")).lines();
+        let mut server = Self { process, output, url: String::new() };
+        server.url = server.line().strip_prefix("serving on ").expect("it says where").to_owned();
         server
+    }
+
+    fn line(&mut self) -> String {
+        self.output.next().expect("it runs").expect("it prints text")
+    }
+
+    fn tell(&mut self, line: &str) {
+        writeln!(self.process.stdin.as_ref().expect("it is piped"), "{line}").expect("it reads");
     }
 
     fn faulty(arguments: &[&str]) -> Self {
@@ -41,13 +55,16 @@ impl Server {
     }
 
     async fn disk(&self, name: &str) -> Result<Namespace, Error> {
+        self.connect(name).await?.open_queue(8).await?.namespace(Nsid(1)).await
+    }
+
+    async fn connect(&self, name: &str) -> Result<Controller, Error> {
         let nqn = |name| format!("nqn.2026-12.example:{name}").parse().expect("an NQN");
         let (tcp, address) = (Arc::new(Tcp::default()), self.url.parse().expect("a URL"));
         let mut options = ConnectOptions::new(nqn("host"));
         // A busy machine must not fail these tests.
         options.keep_alive = Duration::ZERO;
-        let controller = Controller::connect(tcp, address, &nqn(name), &options).await?;
-        controller.open_queue(8).await?.namespace(Nsid(1)).await
+        Controller::connect(tcp, address, &nqn(name), &options).await
     }
 }
 
@@ -100,8 +117,57 @@ async fn custom_backend() -> Result<(), Error> {
 }
 
 #[test]
-fn custom_backend_is_under_60_lines() {
+fn the_shortest_are_under_60_lines() {
     assert!(include_str!("../custom_backend.rs").lines().count() < 60);
+    assert!(include_str!("../vendor_command.rs").lines().count() < 60);
+}
+
+#[tokio::test]
+async fn vendor_command() -> Result<(), Error> {
+    let server = Server::start(env!("CARGO_BIN_EXE_vendor-command"), &[FREE_PORT]);
+    let controller = server.connect("vendor").await?;
+    for (amount, status) in
+        [(40, Status::SUCCESS), (0, Status::INVALID_FIELD), (2, Status::SUCCESS)]
+    {
+        let mut add = SubmissionEntry::new(Opcode(0xc0));
+        add.set_cdw10(amount);
+        assert_eq!(status_of(controller.execute(add, Buffer::default()).await), status);
+    }
+    assert_eq!(*controller.log::<[u8; 8]>(LogId(0xc0), Nsid::NONE).await?, 42u64.to_le_bytes());
+    Ok(())
+}
+
+#[tokio::test]
+async fn proxy_passes_a_reservation_conflict_through() -> Result<(), Error> {
+    let far = Server::start(env!("CARGO_BIN_EXE_custom-backend"), &[FREE_PORT]);
+    let arguments = [&far.url, "nqn.2026-12.example:sparse", FREE_PORT];
+    let proxy = Server::start(env!("CARGO_BIN_EXE_proxy"), &arguments);
+    let (direct, proxied) = (far.disk("sparse").await?, proxy.disk("proxy").await?);
+    proxied.write(Lba(3), &[1; 512]).await?;
+    direct.register(1, PersistChange::Keep).await?;
+    direct.acquire(1, ReservationType::WriteExclusive).await?;
+    assert_eq!(status_of(proxied.write(Lba(3), &[2; 512]).await), Status::RESERVATION_CONFLICT);
+    assert_eq!(status_of(proxied.flush().await), Status::RESERVATION_CONFLICT);
+    assert_eq!(proxied.read(Lba(3), 1).await?[..], [1; 512]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn control_plane() -> Result<(), Error> {
+    let mut server = Server::start(env!("CARGO_BIN_EXE_control-plane"), &[FREE_PORT]);
+    let (host, volume) = ("nqn.2026-12.example:host", "nqn.2026-12.example:a");
+    for answer in ["volumes: 1".to_owned(), format!("error: subsystem {volume} is listed twice")] {
+        server.tell(&format!("create a 2 {host}"));
+        assert_eq!(server.line(), answer);
+    }
+    let disk = server.disk("a").await?;
+    assert_eq!(disk.info().blocks, 4096);
+    assert_eq!(server.line(), format!("{host} connected to {volume}"));
+    server.tell("delete a");
+    let mut lines = [server.line(), server.line()];
+    lines.sort();
+    assert_eq!(lines, [format!("{host} left {volume}"), "volumes: 0".to_owned()]);
+    Ok(())
 }
 
 #[test]

@@ -45,7 +45,7 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "DIR")]
     pub(crate) state_dir: Option<PathBuf>,
 
-    /// A file, a block device, memory:SIZE, null:SIZE or rbd:POOL/IMAGE; each becomes a namespace
+    /// A file, a block device, memory:SIZE, null:SIZE, nvme:DEVICE or rbd:POOL/IMAGE; each becomes a namespace
     /// [default: memory:1GiB]
     #[arg(value_name = "BACKEND")]
     backends: Vec<BackendName>,

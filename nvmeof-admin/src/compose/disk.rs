@@ -7,7 +7,11 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use nvmeof_backends::{Backend, DirectIo, Engine, File, FileOptions, Null, Rbd, RbdOptions};
+use nvmeof_backends::extension::Opcode;
+use nvmeof_backends::{
+    Backend, DirectIo, Engine, File, FileOptions, Null, Passthrough, PassthroughOptions, Rbd,
+    RbdOptions,
+};
 use nvmeof_target::NamespaceConfig;
 use nvmeof_target::status::{Outage, OutageKind};
 
@@ -32,6 +36,8 @@ pub(crate) enum Location {
         inode: u64,
     },
     Device(u64),
+    /// An NVMe namespace that is passed through, by the number of the node that names it.
+    Drive(u64),
     /// An image, which stays the same one while it is open, or a path that was not looked at.
     Named(BackendName),
 }
@@ -50,6 +56,7 @@ pub(crate) struct OpenError {
 pub(crate) struct DiskOptions {
     pub(crate) name: BackendName,
     file: FileOptions,
+    drive: PassthroughOptions,
     /// As it is written, and as images are opened with it.
     ceph: Arc<(Ceph, RbdOptions)>,
     /// That of a volume, if it is configured.
@@ -68,7 +75,13 @@ impl DiskOptions {
             };
             // Only new volumes follow it, so it may change while others are open.
             let pool = pool.map(|pool| Pool { data_pool: None, ..pool.clone() });
-            Self { name: it.backend.clone(), file: file_options(it), ceph: Arc::clone(&ceph), pool }
+            Self {
+                name: it.backend.clone(),
+                file: file_options(it),
+                drive: drive_options(it),
+                ceph: Arc::clone(&ceph),
+                pool,
+            }
         }
     }
 
@@ -77,10 +90,17 @@ impl DiskOptions {
         let (has, wants, name) = (&self.file, &wanted.file, &wanted.name);
         let suits = (has.direct, has.engine) == (wants.direct, wants.engine)
             && (wants.read_only || !has.read_only);
+        let opcodes = |it: &PassthroughOptions| (it.admin_opcodes.clone(), it.io_opcodes.clone());
         match wanted.path() {
             _ if self.name == *name && self.pool != wanted.pool => Err(OpenError::misconfigured(
                 format!("{name} is open, so its [[pool]] has to stay; remove its namespace first"),
             )),
+            Some(_) if opcodes(&self.drive) != opcodes(&wanted.drive) => {
+                Err(OpenError::misconfigured(format!(
+                    "{name} is open with other `admin_opcodes` or `io_opcodes`; remove its \
+                     namespace, and then add it again"
+                )))
+            }
             Some(_) if !suits => Err(OpenError::misconfigured(format!(
                 "{name} is open with other settings for `direct`, `engine` or `read_only`; remove \
                  its namespace, and then add it again"
@@ -98,6 +118,10 @@ impl DiskOptions {
         };
         let message = |cause: &str| format!("cannot open {}: {cause}", path.display());
         match fs::metadata(path) {
+            Ok(it) if matches!(self.name, BackendName::Nvme(_)) => match it.rdev() {
+                0 => Err(OpenError::misconfigured(message("it is not a device"))),
+                number => Ok(Location::Drive(number)),
+            },
             Ok(it) if it.is_file() => Ok(Location::File { device: it.dev(), inode: it.ino() }),
             Ok(it) if it.file_type().is_block_device() => Ok(Location::Device(it.rdev())),
             Ok(it) => Err(OpenError::misconfigured(message(match it.is_dir() {
@@ -116,6 +140,10 @@ impl DiskOptions {
                 let (engine, direct) = (file.engine(), file.is_direct());
                 tracing::debug!(%engine, direct, "opened {}", path.display());
                 Ok(Arc::new(file))
+            }
+            BackendName::Nvme(path) => {
+                let drive = Passthrough::open(path, &self.drive);
+                Ok(Arc::new(drive.map_err(|error| OpenError::of(error.kind(), error))?))
             }
             BackendName::Rbd(image) => {
                 let image = image.parse().map_err(OpenError::misconfigured)?;
@@ -149,7 +177,7 @@ impl DiskOptions {
     /// Its file or device, unless it is in Ceph.
     fn path(&self) -> Option<PathBuf> {
         match &self.name {
-            BackendName::Path(path) => Some(path.clone()),
+            BackendName::Path(path) | BackendName::Nvme(path) => Some(path.clone()),
             BackendName::Volume(volume) => self.pool()?.path(&volume.name),
             _ => None,
         }
@@ -157,11 +185,15 @@ impl DiskOptions {
 }
 
 impl Location {
+    pub(crate) fn is_device(&self) -> bool {
+        matches!(self, Self::Device(_) | Self::Drive(_))
+    }
+
     /// A namespace on `backend`, which is here.
     pub(crate) fn namespace(&self, backend: Arc<dyn Backend>) -> NamespaceConfig {
         let mut namespace = NamespaceConfig::new(backend);
         // What a file needs for O_DIRECT changes when it moves, and its blocks must not.
-        namespace.block_size = (!matches!(self, Self::Device(_))).then_some(512);
+        namespace.block_size = (!self.is_device()).then_some(512);
         namespace
     }
 }
@@ -214,6 +246,15 @@ pub(super) fn stand_in(settings: &Namespace, size: u64) -> io::Result<Arc<dyn Ba
         return Err(io::Error::other(cause));
     }
     Ok(Arc::new(Null::new(size)))
+}
+
+fn drive_options(settings: &Namespace) -> PassthroughOptions {
+    let opcodes = |list: &Option<Vec<u8>>| list.iter().flatten().copied().map(Opcode).collect();
+    let mut options = PassthroughOptions::default();
+    options.read_only = settings.read_only;
+    options.admin_opcodes = opcodes(&settings.admin_opcodes);
+    options.io_opcodes = opcodes(&settings.io_opcodes);
+    options
 }
 
 fn file_options(settings: &Namespace) -> FileOptions {

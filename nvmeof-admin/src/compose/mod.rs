@@ -107,7 +107,11 @@ pub(crate) fn subsystems(
     for (index, settings) in all.subsystems.iter().enumerate() {
         let (nqn, mut subsystem) = (&settings.nqn, subsystem(settings, index)?);
         for (at, settings) in settings.namespaces.iter().enumerate() {
+            let has_opcodes = settings.admin_opcodes.is_some() || settings.io_opcodes.is_some();
             let storage = match settings.backend {
+                _ if has_opcodes && !matches!(settings.backend, BackendName::Nvme(_)) => {
+                    Err("`admin_opcodes` and `io_opcodes` are only for `nvme:` backends".into())
+                }
                 BackendName::Path(_) => disks(settings),
                 BackendName::Volume(ref volume) if !all.is_image(&settings.backend) => {
                     all.pool(&volume.pool).map_err(Error::from).and_then(|_| disks(settings))
@@ -115,7 +119,9 @@ pub(crate) fn subsystems(
                 _ if settings.direct.is_some() || settings.engine.is_some() => {
                     Err("`direct` and `engine` are only for files and devices".into())
                 }
-                BackendName::Rbd(_) | BackendName::Volume(_) => disks(settings),
+                BackendName::Rbd(_) | BackendName::Volume(_) | BackendName::Nvme(_) => {
+                    disks(settings)
+                }
                 BackendName::Memory(size) | BackendName::Null(size) => {
                     running.namespace(nqn, settings, size, access)
                 }

@@ -82,6 +82,10 @@ tables! {
         direct: Option<bool>,
         /// What carries out its I/O: io_uring, threads or auto.
         engine: Option<Engine>,
+        /// The admin commands that hosts may send to a drive that is passed through.
+        admin_opcodes: Option<Vec<u8>>,
+        /// The vendor's I/O commands that hosts may send to it.
+        io_opcodes: Option<Vec<u8>>,
         /// The most I/O commands in a second, from all hosts together, or 0 for no limit.
         max_iops: Option<u32>,
         /// The most bytes in a second, from all hosts together, or 0 for no limit.

@@ -24,6 +24,8 @@ pub enum BackendName {
     Path(PathBuf),
     /// `volume:POOL/NAME`, a volume or a snapshot.
     Volume(VolumePath),
+    /// `nvme:/dev/ngXnY`, an NVMe namespace that is passed through.
+    Nvme(PathBuf),
 }
 
 value!(
@@ -61,6 +63,7 @@ impl FromStr for BackendName {
                 rest.trim().parse::<nvmeof_backends::RbdName>().map_err(|it| it.to_string())?;
                 Ok(Self::Rbd(rest.trim().to_owned()))
             }
+            "nvme" if rest.trim().starts_with('/') => Ok(Self::Nvme(rest.trim().into())),
             "volume" => rest.trim().parse().map(Self::Volume),
             _ if text.is_empty() => Err("a backend cannot be empty".to_owned()),
             other => match likely(other, ["memory", "null"]) {
@@ -79,6 +82,7 @@ impl Display for BackendName {
             Self::Memory(bytes) => write!(f, "memory:{}", Size(*bytes)),
             Self::Null(bytes) => write!(f, "null:{}", Size(*bytes)),
             Self::Rbd(name) => write!(f, "rbd:{name}"),
+            Self::Nvme(path) => write!(f, "nvme:{}", path.display()),
             Self::Volume(name) => write!(f, "volume:{name}"),
             // Or a file with a name like `null:1G` would be read back as no file at all.
             Self::Path(path)
@@ -234,6 +238,7 @@ mod tests {
         }
         let path = "/dev/disk/by-path/pci-0000:01:00.0-nvme-1";
         assert_eq!(path.parse(), Ok(BackendName::Path(path.into())));
+        assert_eq!("NVMe: /dev/ng0n1".parse(), Ok(BackendName::Nvme("/dev/ng0n1".into())));
         assert_eq!(BackendName::Path("null:1G".into()).to_string(), "./null:1G");
         for text in ["null:99999999TiB", "memory:4ib", "memory:1e9"] {
             assert!(text.parse::<BackendName>().unwrap_err().contains("not a size"), "{text}");

@@ -10,7 +10,7 @@ use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
 use super::opener::{Opened, Opener};
-use crate::compose::{DiskOptions, Location, OpenError};
+use crate::compose::{DiskOptions, OpenError};
 
 /// How often a disk that is down is tried again, and an open device is looked at.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -102,7 +102,9 @@ async fn keep_open(opener: Arc<Opener>, options: Arc<DiskOptions>, state: watch:
             Ok(opened) => {
                 publish(State::Open(Arc::clone(&opened)));
                 // A file that has failed is never opened again: what it lost would read as zeros.
-                let Location::Device(_) = opened.location else { return };
+                if !opened.location.is_device() {
+                    return;
+                }
                 publish(State::Down(until_pulled(&opened).await));
                 // The target has to see it down before it will take another backend.
                 let closed = opened.closed();

@@ -89,7 +89,7 @@ pub(crate) enum NamespaceVerb {
     Add {
         /// The subsystem's NQN
         subsystem: Nqn,
-        /// A file, a block device, volume:POOL/NAME, memory:SIZE, null:SIZE or rbd:POOL/IMAGE
+        /// A file, a block device, volume:POOL/NAME, memory:SIZE, null:SIZE, nvme:DEVICE or rbd:POOL/IMAGE
         backend: BackendName,
         /// Its id [default: the one that this disk has or had, or else one that no host can hold]
         #[arg(long, value_name = "N")]

@@ -199,8 +199,7 @@ impl Commands {
             if direction == Direction::None { 0 } else { layout.block_size + moved_metadata };
         require(request.data.len() == blocks * on_fabric, Status::DATA_SGL_LENGTH_INVALID)?;
         let most = (drive.max_transfer / (layout.block_size + layout.metadata_size)).max(1);
-        let may_split = entry.opcode() != Opcode::ZONE_APPEND && !layout.has_wide_guard;
-        require(blocks <= most || may_split, Status::INVALID_FIELD)?;
+        require(blocks <= most || entry.opcode() != Opcode::ZONE_APPEND, Status::INVALID_FIELD)?;
 
         let ring = Ring::of(request.worker)?;
         let is_separate = on_fabric > layout.block_size && !layout.is_extended;
@@ -212,7 +211,7 @@ impl Commands {
         let (mut buffers, mut result) = (Buffers { data, metadata }, 0);
         for start in (0..blocks).step_by(most) {
             let end = blocks.min(start + most);
-            let part = self.part_of(&entry, start as u32, (end - start) as u32);
+            let part = layout.part_of(&entry, start as u32, (end - start) as u32);
             let data = start * data_step..end * data_step;
             let metadata = start * metadata_step..end * metadata_step;
             // SAFETY: these are the bytes that the part's blocks have in the drive's format.
@@ -224,19 +223,6 @@ impl Commands {
             layout.interleave(&buffers.data, &buffers.metadata, &mut request.data);
         }
         Ok(result)
-    }
-
-    /// The same command for `count` of its blocks, after the first `skipped`.
-    fn part_of(&self, whole: &SubmissionEntry, skipped: u32, count: u32) -> SubmissionEntry {
-        let first = u64::from(whole.cdw11()) << 32 | u64::from(whole.cdw10());
-        let (mut part, first) = (*whole, first.wrapping_add(skipped.into()));
-        part.set_cdw10(first as u32);
-        part.set_cdw11((first >> 32) as u32);
-        part.set_cdw12(whole.cdw12() & !0xffff | (count - 1));
-        if matches!(self.0.layout.protection_type, 1 | 2) {
-            part.set_cdw14(whole.cdw14().wrapping_add(skipped));
-        }
-        part
     }
 
     async fn admin(&self, request: &mut Request<'_>) -> io::Result<u64> {

@@ -1,5 +1,6 @@
 //! Where the data and the metadata of blocks are, on the fabric and for the drive.
 
+use nvme_proto::SubmissionEntry;
 use nvme_proto::identify::{IdentifyNamespace, NvmNamespace};
 
 use crate::Buffer;
@@ -15,18 +16,23 @@ pub(super) struct Layout {
     pub(super) protection_type: u8,
     /// Whether the guard has more than 16 bits.
     pub(super) has_wide_guard: bool,
+    /// The size of the reference tag, which lies under the storage tag.
+    reference_bits: u32,
 }
 
 impl Layout {
     pub(super) fn of(namespace: &IdentifyNamespace, nvm: &NvmNamespace) -> Option<Self> {
         let format = namespace.lba_format()?;
         let extension = nvm.elbaf.get(usize::from(namespace.format_index()))?.get();
+        let (storage_bits, guard_format) = (extension & 0x7f, extension >> 7 & 0b11);
+        let tag_bits: u32 = *[32, 80, 48].get(guard_format as usize)?;
         Some(Self {
             block_size: format.block_size()? as usize,
             metadata_size: format.ms.get().into(),
             is_extended: namespace.has_extended_blocks(),
             protection_type: namespace.dps & 0b111,
-            has_wide_guard: extension >> 7 & 0b11 != 0,
+            has_wide_guard: guard_format != 0,
+            reference_bits: tag_bits.checked_sub(storage_bits)?,
         })
     }
 
@@ -36,6 +42,30 @@ impl Layout {
         let protection_size = if self.has_wide_guard { 16 } else { 8 };
         let is_stripped = has_pract && self.metadata_size == protection_size;
         if is_stripped && self.protection_type != 0 { 0 } else { self.metadata_size }
+    }
+
+    /// The same command for `count` of its blocks, after the first `skipped`.
+    pub(super) fn part_of(
+        &self,
+        whole: &SubmissionEntry,
+        skipped: u32,
+        count: u32,
+    ) -> SubmissionEntry {
+        let first = u64::from(whole.cdw11()) << 32 | u64::from(whole.cdw10());
+        let (mut part, first) = (*whole, first.wrapping_add(skipped.into()));
+        part.set_cdw10(first as u32);
+        part.set_cdw11((first >> 32) as u32);
+        part.set_cdw12(whole.cdw12() & !0xffff | (count - 1));
+        if matches!(self.protection_type, 1 | 2) {
+            let dwords = [whole.cdw2(), whole.cdw3(), whole.cdw14()];
+            let tags = dwords.into_iter().fold(0, |all, dword| all << 32 | u128::from(dword));
+            let reference = (1 << self.reference_bits) - 1;
+            let tags = tags & !reference | (tags + u128::from(skipped)) & reference;
+            part.set_cdw2((tags >> 64) as u32);
+            part.set_cdw3((tags >> 32) as u32);
+            part.set_cdw14(tags as u32);
+        }
+        part
     }
 
     /// The data and the metadata of `extended`, which has whole blocks.
@@ -72,6 +102,7 @@ mod tests {
         is_extended: false,
         protection_type: 1,
         has_wide_guard: false,
+        reference_bits: 32,
     };
 
     #[test]
@@ -81,6 +112,23 @@ mod tests {
         assert_eq!(Layout { protection_type: 0, ..PROTECTED }.moved_metadata(true), 8);
         let wide = Layout { metadata_size: 16, has_wide_guard: true, ..PROTECTED };
         assert_eq!(wide.moved_metadata(true), 0);
+    }
+
+    #[test]
+    fn a_part_expects_the_reference_tag_of_its_first_block() {
+        let mut whole = SubmissionEntry::default();
+        whole.set_cdw10(u32::MAX);
+        whole.set_cdw12(1 << 30 | 99);
+        whole.set_cdw14(u32::MAX);
+        let part = |layout: Layout| {
+            let it = layout.part_of(&whole, 3, 10);
+            assert_eq!([it.cdw10(), it.cdw11(), it.cdw12()], [2, 1, 1 << 30 | 9]);
+            [it.cdw3(), it.cdw14()]
+        };
+        assert_eq!(part(PROTECTED), [0, 2]);
+        assert_eq!(part(Layout { reference_bits: 48, ..PROTECTED }), [1, 2]);
+        assert_eq!(part(Layout { reference_bits: 16, ..PROTECTED }), [0, 0xffff_0002]);
+        assert_eq!(part(Layout { protection_type: 3, ..PROTECTED }), [0, u32::MAX]);
     }
 
     #[test]

@@ -92,8 +92,8 @@ impl Subsystems {
         let mut this = Self::default();
         for (nqn, mut node) in nodes {
             if is_passthrough(&mut node)? {
-                let reason = "it is left out: passthru is not supported; serve the controller's \
-                              block devices as namespaces instead";
+                let reason = "it is left out: passthru is not supported for a whole controller; \
+                              serve each of its namespaces as `nvme:/dev/ngXnY` instead";
                 report.warn(&node.place, reason);
                 continue;
             }
