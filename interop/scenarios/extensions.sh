@@ -4,7 +4,6 @@
 # QEMU's drive has these namespaces. The server gives them the ids 1 to 5.
 declare -A DRIVE=([plain]=11 [zoned]=12 [protected]=13 [extended]=14 [wide]=15)
 
-PATIENCE=12 # TEMP
 find_own() {
   local path
   path=$(grep -lx "${DRIVE[$1]}" /sys/block/nvme*/nsid) && path=${path%/nsid} &&
