@@ -82,7 +82,7 @@ has_the_drives_logs() {
   own=$(nvme smart-log "$(generic plain)" --output-format json | jq -c '[.temperature, .host_write_commands]')
   reports ".temperature > 273 and [.temperature, .host_write_commands] == $own" \
     smart-log "$(disk 1)" --namespace-id 1
-  reports ".temperature == ${own}[0]" smart-log "$(disk 1)"
+  eventually reports ".temperature == ${own}[0]" smart-log "$(disk 1)"
 }
 
 # usage: block_with GUARD. Writes zeros, whose guard is 0, with the reference tag 7 to /tmp/block.
@@ -150,6 +150,7 @@ geometry_is_the_kernel_targets() {
 
   truncate -s 320M "$WORK"/{xfs,other}.img
   # As the packaged service has it.
+  # shellcheck disable=SC2034 # start_server reads it.
   LAUNCHER=(setpriv --bounding-set -sys_admin)
   start_server --listen "$(url 4420)" "$device" "$WORK/xfs.img" "$(own plain)" "$WORK/other.img"
   connect 4420 -i 1
@@ -160,7 +161,7 @@ find_scsi_disk() { (cd /sys/bus/pseudo/drivers/scsi_debug/adapter0/host*/target*
 
 mkfs_is_quiet() {
   equal "$(mkfs.xfs -qK "$(disk 2)" 2>&1)" ''
-  reports '.nsfeat % 2 == 1 and .nuse > 0 and .nuse < .nsze / 2' id-ns "$(disk 2)"
+  eventually reports '.nsfeat % 2 == 1 and .nuse > 0 and .nuse < .nsze / 2' id-ns "$(disk 2)"
 }
 
 optional_commands_work() {

@@ -42,12 +42,15 @@ const ALL: &[Parser] = &[
         check: |bytes| state(RESERVATIONS_FILE, bytes),
         seeds: || vec![[&[1], body(RESERVATIONS)].concat()],
     },
+    Parser { check: |bytes| state(MARKS_FILE, bytes), seeds: || vec![[&[1], MARKS].concat()] },
 ];
 
 const SERVER: &[u8] = include_bytes!("../../../nvmeof-target/tests/safety/state/server");
 const RESERVATIONS: &[u8] =
     include_bytes!("../../../nvmeof-target/tests/safety/state/reservations");
 const RESERVATIONS_FILE: &str = "reservations-00000000-0000-0000-0000-000000000001";
+const MARKS: &[u8] = br#"{"write_protected": true, "uncorrectable": {"0": 512, "1024": 4096}}"#;
+const MARKS_FILE: &str = "marks-00000000-0000-0000-0000-000000000001";
 
 fn seed(name: &str) -> String {
     let path = format!("{}/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
