@@ -86,7 +86,8 @@ pub enum Claim {
     /// An admin command.
     ///
     /// A namespace that it names must be one that the host sees, unless it has
-    /// [`CommandEffects::CHANGES_INVENTORY`]. The extension of a disk has the whole disk to itself
+    /// [`CommandEffects::CHANGES_INVENTORY`]; then only a reservation stops it. One that names none
+    /// and changes blocks is stopped by a reservation on any namespace. The extension of a disk has the whole disk to itself
     /// while one that changes blocks runs.
     Admin(Opcode, CommandEffects),
     /// An I/O command. Only the extension of a disk can have one.

@@ -169,7 +169,7 @@ optional_commands_work() {
   disk=$(disk 4)
   expect_in_kernel_log 'sct 0x2 / sc 0x81' 'medium error'
   round_trip "$disk"
-  reports '.NLSD == 1' get-lba-status "$disk" --namespace-id 4 --max-dw 63 --action 2
+  prints 'NLSD\): 1$' nvme get-lba-status "$disk" --namespace-id 4 --max-dw 63 --action 2
   nvme write-uncor "$disk" --start-block 64 --block-count 0
   refused 'No data available' dd if="$disk" bs=512 skip=64 count=1 iflag=direct
   round_trip "$disk"

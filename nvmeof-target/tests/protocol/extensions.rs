@@ -197,6 +197,28 @@ fn no_extension_hears_of_a_command_that_its_host_may_not_send() {
 }
 
 #[test]
+fn a_fenced_host_can_neither_delete_nor_erase() {
+    simulate(async {
+        let manages = Claim::Admin(Opcode(0xc0), CommandEffects::CHANGES_INVENTORY);
+        let mut plan = on_subsystem(&Echo::of(&[manages, Claim::Admin(Opcode(0xc4), WRITES)]));
+        plan.subsystem().namespaces[0].hosts = only(OTHER_HOST);
+        let rig = plan.start().await;
+        let (mut admin, mut holder) = (rig.admin().await, other_host(&rig).await);
+        let fenced = [command(0xc0).nsid(1), command(0xc0).nsid(ALL), command(0xc4)];
+        for command in fenced.clone() {
+            admin.ok(command).await;
+        }
+        hold_exclusively(&mut holder.1, 1).await;
+        for command in fenced {
+            assert_eq!(admin.status(command.clone()).await, DNR | 0x083);
+            holder.0.ok(command).await;
+        }
+        admin.ok(command(0xc0)).await;
+        admin.ok(command(0xc0).nsid(2)).await;
+    });
+}
+
+#[test]
 fn a_disk_answers_for_itself_and_for_a_controller_that_has_no_other() {
     simulate(async {
         let echo = Echo::of(&[Claim::Io(Opcode::READ, READS), Claim::Log(LogId::SMART)]);

@@ -80,13 +80,19 @@ pub(super) async fn execute(
 fn check_access(queue: &LiveQueue, nsid: Nsid, claim: Claim) -> Result<(), Failure> {
     let (controller, effects) = (&queue.controller, effects(claim));
     let check = |nsid| io::extended::authorize(queue, nsid, claim).map(drop);
+    let changes_inventory = effects.contains(CommandEffects::CHANGES_INVENTORY);
+    let changes_blocks = effects.contains(CommandEffects::CHANGES_BLOCKS);
+    // A host that is fenced off a namespace must not erase, detach or delete it either.
+    let check_all = || io::check_not_fenced(queue, &queue.channels.nsids());
     match nsid {
         _ if matches!(claim, Claim::Identify(_)) => Ok(()),
-        _ if effects.contains(CommandEffects::CHANGES_INVENTORY) => Ok(()),
-        Nsid::BROADCAST if effects.contains(CommandEffects::CHANGES_BLOCKS) => {
+        Nsid::BROADCAST if changes_inventory => check_all(),
+        _ if changes_inventory => io::check_not_fenced(queue, &[nsid]),
+        Nsid::BROADCAST if changes_blocks => {
             let layout = controller.subsystem.layout.load_full();
             layout.visible(&controller.host.nqn).try_for_each(|it| check(it.nsid))
         }
+        Nsid::NONE if changes_blocks => check_all(),
         Nsid::NONE | Nsid::BROADCAST => Ok(()),
         nsid => check(nsid),
     }

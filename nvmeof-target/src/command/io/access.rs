@@ -29,6 +29,17 @@ fn not_found(queue: &LiveQueue, nsid: Nsid) -> Failure {
     }
 }
 
+/// Fails if a reservation keeps the host from writing to any of `nsids`, seen by it or not.
+pub(in crate::command) fn check_not_fenced(
+    queue: &LiveQueue,
+    nsids: &[Nsid],
+) -> Result<(), Failure> {
+    let mut channels = nsids.iter().filter_map(|&nsid| queue.channels.get(nsid));
+    channels.try_for_each(|it| {
+        Grant::unchecked(queue, &it, AccessClass::Write).check_reservations(queue, &it)
+    })
+}
+
 /// The access that a command was given when it arrived.
 ///
 /// It does not hold the namespace, so a host that stalls cannot keep one from being removed. Nor
@@ -50,14 +61,19 @@ impl Grant {
         channel: &Channel,
         class: AccessClass,
     ) -> Result<Self, Failure> {
-        let grant = Self {
+        let grant = Self::unchecked(queue, channel, class);
+        grant.check(queue, channel).map(|()| grant)
+    }
+
+    #[inline]
+    fn unchecked(queue: &LiveQueue, channel: &Channel, class: AccessClass) -> Self {
+        Self {
             nsid: channel.export.nsid,
             class,
             is_limited: queue.rate_limits.apply_to(&queue.controller.host.nqn, channel),
             namespace_serial: channel.namespace().serial,
             reservation_version: channel.reservations().version,
-        };
-        grant.check(queue, channel).map(|()| grant)
+        }
     }
 
     pub(super) fn is_for_reservations(&self) -> bool {
