@@ -98,7 +98,7 @@ host_manages() {
   admin reload
   connect_as "$FIRST" 1
   controller=$(controller_at 4420)
-  prints 'nsid: *1$' nvme create-ns "/dev/$controller" --nsze 16384 --ncap 16384 --block-size 512
+  prints 'nsid: *1$' nvme create-ns "/dev/$controller" --nsze-si 8M --ncap-si 8M --block-size 512
   nvme attach-ns "/dev/$controller" -n 1 -c "$(<"/sys/class/nvme/$controller/cntlid")"
   round_trip "$(disk 1)"
   nvme format "$(disk 1)" --block-size 4096 --force

@@ -47,12 +47,12 @@ pub enum Code {
     /// The server is stopping.
     Stopping,
     /// A pool has too little space.
-    PoolFull,
+    PoolFull = 13,
     /// A pool cannot be reached, or its storage has failed.
     PoolFailed,
     /// A code from a later version.
     #[serde(other)]
-    Unknown,
+    Unknown = 12,
 }
 
 impl Code {

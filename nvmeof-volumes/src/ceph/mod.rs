@@ -216,7 +216,7 @@ impl Ceph {
 
     fn recover(&self) -> Result<(), Error> {
         for (name, owner) in self.pending()?.abandoned(&self.options.gateway) {
-            // Ceph refuses for 30 s if the process had the image open when it was killed.
+            // Ceph waits or refuses for 30 s if the process had the image open when it was killed.
             _ = self.discard(name, owner);
         }
         Ok(())

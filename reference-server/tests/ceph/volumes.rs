@@ -89,7 +89,8 @@ async fn a_busy_volume_is_snapshotted_grown_cloned_and_trimmed_through_two_gatew
     one.admin("volume delete shared/busy@monday").await.unwrap();
     let refusal = one.admin("volume delete shared/busy --force").await.unwrap_err();
     assert!(refusal.contains("another Ceph client has it open"), "{refusal}");
-    other.admin("volume delete shared/busy --force").await.unwrap();
+    // A gateway waits only so long for Ceph to close an image.
+    lab::until(async || other.admin("volume delete shared/busy --force").await.is_ok()).await;
     assert_eq!(*trial.read(MARK, 8).await.unwrap(), [7; 4096]);
     let left = volumes(one).await;
     assert_eq!(
@@ -98,7 +99,7 @@ async fn a_busy_volume_is_snapshotted_grown_cloned_and_trimmed_through_two_gatew
     );
 
     one.admin(&format!("namespace remove {nqn} 2")).await.unwrap();
-    other.admin("volume delete shared/trial --force").await.unwrap();
+    lab::until(async || other.admin("volume delete shared/trial --force").await.is_ok()).await;
     assert_eq!(lab::json("rbd trash ls rbd --all").await.to_string().matches("volume.").count(), 0);
     lab::until(async || !data_objects().await.iter().any(|it| it.contains(&id))).await;
 }
