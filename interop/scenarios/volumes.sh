@@ -73,7 +73,8 @@ clone_is_clean() {
   xfs_repair -n "$(disk 2)"
 }
 
-used_blocks() { nvme id-ns "$(disk 1)" --output-format json | jq .nuse; }
+# usage: uses_blocks COMPARISON. A server that is slow answers with the last figure that it had.
+uses_blocks() { reports ".nuse $1" id-ns "$(disk 1)"; }
 
 trim_frees_space() {
   local free used
@@ -81,12 +82,14 @@ trim_frees_space() {
   admin volume delete fast/data@monday
   # XFS frees the blocks of deleted files in the background, and a freeze waits for that.
   fsfreeze --freeze "$POOL" && fsfreeze --unfreeze "$POOL"
-  free=$(admin volume list --json | jq '.[0].free') used=$(used_blocks)
+  free=$(admin volume list --json | jq '.[0].free')
+  used=$(($(admin volume list --json | jq '.[0].volumes[0].allocated') / 512))
+  eventually uses_blocks ">= $used"
   rm "$MOUNT/large"
   fsfreeze --freeze "$MOUNT" && fsfreeze --unfreeze "$MOUNT"
   fstrim "$MOUNT"
   eventually pool_has ".free >= $free + (20 * 1048576)"
-  at_least $((used - $(used_blocks))) $((20 << 11))
+  eventually uses_blocks "<= $((used - (20 << 11)))"
   umount "$MOUNT"
   disconnect
   admin volume delete fast/data --force
