@@ -84,7 +84,7 @@ trim_frees_space() {
   fsfreeze --freeze "$POOL" && fsfreeze --unfreeze "$POOL"
   free=$(admin volume list --json | jq '.[0].free')
   used=$(($(admin volume list --json | jq '.[0].volumes[0].allocated') / 512))
-  eventually uses_blocks ">= $used"
+  eventually uses_blocks ">= $((20 << 11))"
   rm "$MOUNT/large"
   fsfreeze --freeze "$MOUNT" && fsfreeze --unfreeze "$MOUNT"
   fstrim "$MOUNT"

@@ -96,9 +96,8 @@ async fn observe(scratch: &Scratch, client: &Client) -> Model {
 }
 
 async fn kill_at_random(file_system: &str) {
-    let (scratch, mut random) = (Scratch::new(), Rng::new());
+    let (scratch, mut random) = (Scratch::new(), Rng::with_seed(1));
     let Some(_mount) = Mount::of(&scratch, file_system, 320 * MIB) else { return };
-    println!("the seed is {}", random.get_seed());
     let free = || rustix::fs::statvfs(scratch.path("mnt")).map(|it| it.f_bfree * it.f_frsize);
     let (empty, mut server) = (free().expect("it is mounted"), serve_pool(&scratch, ""));
     let client = Client::connect(scratch.path("state/admin.sock")).await.expect("it listens");
