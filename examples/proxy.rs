@@ -1,6 +1,6 @@
 //! Serves a namespace of another target. Its statuses pass through, Reservation Conflict included.
 //!
-//! usage: proxy FAR_URL FAR_NQN [URL]
+//! Run it as `proxy FAR_URL FAR_NQN [URL]`.
 
 use std::error::Error;
 use std::sync::Arc;
