@@ -131,7 +131,8 @@ async fn vendor_command() -> Result<(), Error> {
     {
         let mut add = SubmissionEntry::new(Opcode(0xc0));
         add.set_cdw10(amount);
-        assert_eq!(status_of(controller.execute(add, Buffer::default()).await), status);
+        let response = controller.execute(add, Buffer::default()).await?;
+        assert_eq!(response.completion.status().code(), status);
     }
     assert_eq!(*controller.log::<[u8; 8]>(LogId(0xc0), Nsid::NONE).await?, 42u64.to_le_bytes());
     Ok(())
