@@ -122,7 +122,7 @@ persist_under_the_unique_name() {
   after_notice signal_storage a HUP
   lists "$controller" disk-a extra
   nvme dim --device "$controller" --task register
-  grep -q "$HOST at .* running" "$WORK/server.log"
+  eventually grep -q "$HOST at .* running" "$WORK/server.log"
   disconnect_all
 }
 
