@@ -156,6 +156,9 @@ END
   rdma link add rxe0 type rxe netdev "$1"
 }
 
+# For the output of a check that fails: Linux removes a bond's GIDs at a failover, and adds them again.
+show_listener() { rdma resource show cm_id && ibv_devinfo -v | sed -n /GID/p; }
+
 # The bridge in this guest is the switch.
 bond_failover() {
   expect_retransmission
@@ -170,6 +173,9 @@ bond_failover() {
   lose 100%
   on_peer ip link set eth0 down
   on_peer eventually contains /sys/class/net/bond0/bonding/active_slave eth1
+  # A switch sees the link go, and forgets the addresses behind it. A late frame could teach them again.
+  ip link set eth0 down
+  on_peer show_listener
   load_goes_on
   finish_load
   disconnect
