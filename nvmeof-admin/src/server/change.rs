@@ -8,7 +8,7 @@ use super::disk::{Disk, State};
 use super::disks::{Disks, Patience};
 use super::nsids::{self, Scope};
 use super::{Server, limits, unblocked};
-use crate::api::{Change, Code, Refusal};
+use crate::api::{Change, Code, Outcome, Refusal};
 use crate::file::{Rewrite, Source};
 use crate::schema::{BackendName, Fault, Place, Settings};
 use crate::{Error, Nsid, edit};
@@ -16,6 +16,9 @@ use crate::{Error, Nsid, edit};
 /// How far a request has got.
 pub(super) enum Progress {
     Applied(Applied),
+    /// Nothing has changed, since it was a dry run.
+    #[expect(dead_code, reason = "no request asks for a dry run yet")]
+    Rehearsed(Outcome),
     /// Nothing has changed, since the disk that it adds has not answered yet.
     Opening(Arc<Disk>),
 }

@@ -207,6 +207,7 @@ impl Server {
             Ok(Progress::Applied(applied)) => {
                 tokio::spawn(Applied::answer(applied, self.target.monitor(), reply));
             }
+            Ok(Progress::Rehearsed(outcome)) => _ = reply.send(Ok(outcome)),
             Ok(Progress::Opening(disk)) => self.set_aside(task, reply, disk),
             Err(refusal) => {
                 tracing::error!("configuration not applied: {}", refusal.message);
