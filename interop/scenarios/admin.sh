@@ -38,7 +38,8 @@ adds_and_removes_a_namespace() {
   admin namespace add "$NQN" "$WORK/disk.img"
   has_size "$(disk 2)" $((8 << 20))
   round_trip "$(disk 2)"
-  admin namespace remove "$NQN" 2
+  refused 'has written' admin namespace remove "$NQN" 2
+  admin namespace remove "$NQN" 2 --force
   eventually has_no_disk 2
   cmp -n 64K /tmp/sample "$WORK/disk.img"
   round_trip "$(disk 1)"

@@ -14,17 +14,20 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
-use crate::api::status::{Pool, Status};
+use crate::api::status::{Pool, Status, Volume};
 use crate::api::{About, Change, HostEntry, Outcome, Refusal, Serve, VolumeChange};
-use crate::schema::{Namespace, Patch, Port, Subsystem, Value};
-use crate::{Address, Error, Nqn, Nsid, Provisioning, socket};
+use crate::schema::{Namespace, Patch, Port, Subsystem, Value, VolumePath};
+use crate::{Address, Error, Name, Nqn, Nsid, Provisioning, socket};
 
 /// A server, by its admin socket. It needs a tokio runtime.
 ///
 /// Each request has a connection of its own, so a client outlasts a restart of the server. None has
 /// a time limit, and a change that the server has taken on is finished even if its future is dropped.
 #[derive(Clone, Debug)]
-pub struct Client(PathBuf);
+pub struct Client {
+    socket: PathBuf,
+    is_dry_run: bool,
+}
 
 /// Why a request failed.
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +45,13 @@ impl Client {
     /// Fails if nothing listens on `socket`, or if this user may not use it.
     pub async fn connect(socket: impl Into<PathBuf>) -> io::Result<Self> {
         let path = socket.into();
-        socket::connect(&path).await.map(|_| Self(path))
+        socket::connect(&path).await.map(|_| Self { socket: path, is_dry_run: false })
+    }
+
+    /// A client whose requests are checked and say what they would do, but change nothing.
+    #[must_use]
+    pub fn dry_run(&self) -> Self {
+        Self { is_dry_run: true, ..self.clone() }
     }
 
     /// Which server it is.
@@ -80,6 +89,36 @@ impl Client {
         self.ask(Method::GET, "pools", None).await
     }
 
+    /// One port. This and the other requests for one item are refused if there is no such item.
+    pub async fn port(&self, url: Address) -> Result<Port, ClientError> {
+        self.ask(Method::GET, &port(&url), None).await
+    }
+
+    /// One subsystem.
+    pub async fn subsystem(&self, nqn: &Nqn) -> Result<Subsystem, ClientError> {
+        self.ask(Method::GET, &subsystem(nqn), None).await
+    }
+
+    /// One namespace.
+    pub async fn namespace(&self, subsystem: &Nqn, nsid: Nsid) -> Result<Namespace, ClientError> {
+        self.ask(Method::GET, &format!("{}/{nsid}", namespaces(subsystem)), None).await
+    }
+
+    /// One host.
+    pub async fn host(&self, nqn: &Nqn) -> Result<HostEntry, ClientError> {
+        self.ask(Method::GET, &host(nqn), None).await
+    }
+
+    /// One pool, measured now.
+    pub async fn pool(&self, name: &Name) -> Result<Pool, ClientError> {
+        self.ask(Method::GET, &format!("pools/{name}"), None).await
+    }
+
+    /// One volume or snapshot, measured now.
+    pub async fn volume(&self, path: &VolumePath) -> Result<Volume, ClientError> {
+        self.ask(Method::GET, &volume(path), None).await
+    }
+
     /// Has it make, resize or delete a volume or a snapshot.
     pub async fn change_volume(&self, change: &VolumeChange) -> Result<Outcome, ClientError> {
         let (method, route, body) = volume_request(change);
@@ -114,12 +153,16 @@ impl Client {
         route: &str,
         body: Option<Json>,
     ) -> Result<T, ClientError> {
+        let mut target = format!("/v1/{route}");
+        if self.is_dry_run && method != Method::GET {
+            target += if route.contains('?') { "&dry_run=true" } else { "?dry_run=true" };
+        }
         let exchange = async {
-            let request = Request::builder().method(method).uri(format!("/v1/{route}"));
+            let request = Request::builder().method(method).uri(target);
             let request =
                 request.header("host", "localhost").header("content-type", "application/json");
             let request = request.body(body.map(|it| it.to_string()).unwrap_or_default())?;
-            let stream = TokioIo::new(socket::connect(&self.0).await?);
+            let stream = TokioIo::new(socket::connect(&self.socket).await?);
             let (mut sender, connection) = http1::handshake(stream).await?;
             tokio::spawn(connection);
             let (head, body) = sender.send_request(request).await?.into_parts();
@@ -129,7 +172,7 @@ impl Client {
                 false => Err(ClientError::Refused(Refusal::deserialize(&answer["error"])?)),
             })
         };
-        exchange.await.map_err(|cause| ClientError::NoAnswer(self.0.clone(), cause))?
+        exchange.await.map_err(|cause| ClientError::NoAnswer(self.socket.clone(), cause))?
     }
 }
 
@@ -137,8 +180,6 @@ fn request(change: &Change) -> (Method, String, Option<Json>) {
     fn body<T>(patch: &Patch<T>) -> Option<Json> {
         Some(patch.settings.clone().into())
     }
-    let port = |url: &Address| format!("ports/{}/{}", url.scheme(), segment(url.socket()));
-    let host = |nqn| format!("hosts/{}", segment(nqn));
     match change {
         Change::SetPort(url, patch) => (Method::PUT, port(url), body(patch)),
         Change::SetAnaStates(url, all) => (Method::PUT, port(url) + "/ana", Some(all.write())),
@@ -164,7 +205,7 @@ fn request(change: &Change) -> (Method, String, Option<Json>) {
 }
 
 fn volume_request(change: &VolumeChange) -> (Method, String, Option<Json>) {
-    let route = format!("pools/{}/volumes/{}", change.volume().pool, change.volume().name);
+    let route = volume(change.volume());
     let served = |mut body: Json, serve: &Option<Serve>| {
         if let Some(Serve { subsystem, hosts }) = serve {
             (body["subsystem"], body["hosts"]) = (subsystem.write(), hosts.write());
@@ -187,6 +228,18 @@ fn volume_request(change: &VolumeChange) -> (Method, String, Option<Json>) {
             (Method::DELETE, format!("{route}?force={force}"), None)
         }
     }
+}
+
+fn port(url: &Address) -> String {
+    format!("ports/{}/{}", url.scheme(), segment(url.socket()))
+}
+
+fn host(nqn: &Nqn) -> String {
+    format!("hosts/{}", segment(nqn))
+}
+
+fn volume(path: &VolumePath) -> String {
+    format!("pools/{}/volumes/{}", path.pool, path.name)
 }
 
 fn subsystem(nqn: &Nqn) -> String {

@@ -8,6 +8,7 @@
 mod ceph;
 #[cfg(feature = "directory")]
 mod directory;
+mod dry_run;
 mod error;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use nvmeof_backends::Backend;
 
+use crate::dry_run::DryRun;
 use crate::record::Origin;
 use crate::store::{Found, Store};
 use crate::{Capacity, Error, ErrorKind, Name, Provisioning, Volume, VolumeName};
@@ -18,7 +19,7 @@ const SECTOR: u64 = 512;
 /// change or [`list`](Self::list) frees the space that it had taken. Threads and processes may share
 /// a pool.
 #[derive(Debug)]
-pub struct Pool(Box<dyn Store>);
+pub struct Pool(Arc<dyn Store>);
 
 impl Pool {
     /// The pool in a directory, which must exist. It leaves alone all files but its own.
@@ -30,7 +31,7 @@ impl Pool {
     /// The same, with the options that [`open`](Self::open) gives to files.
     #[cfg(feature = "directory")]
     pub fn directory_with(path: impl Into<PathBuf>, options: nvmeof_backends::FileOptions) -> Self {
-        Self(Box::new(crate::directory::Directory { path: path.into(), options }))
+        Self(Arc::new(crate::directory::Directory { path: path.into(), options }))
     }
 
     /// The pool in the Ceph pool `name`, whose volumes keep their data in `data_pool` if there is
@@ -40,7 +41,14 @@ impl Pool {
     /// [gateway name](nvmeof_backends::RbdOptions::gateway), or by any that deletes that volume.
     #[cfg(feature = "ceph")]
     pub fn ceph(name: &str, data_pool: Option<&str>, options: nvmeof_backends::RbdOptions) -> Self {
-        Self(Box::new(crate::ceph::Ceph::new(name, data_pool, options)))
+        Self(Arc::new(crate::ceph::Ceph::new(name, data_pool, options)))
+    }
+
+    /// The same pool, in which each change is checked and says whether there is anything to do, but
+    /// is not made. What only the storage can refuse, such as a lack of space, is not found.
+    #[must_use]
+    pub fn dry_run(&self) -> Self {
+        Self(Arc::new(DryRun(Arc::clone(&self.0))))
     }
 
     /// Makes a volume that reads as zeros. Its `size` is a multiple of 512 bytes.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use nvmeof_admin::file::Source;
 use nvmeof_admin::{Error, plain};
 use nvmeof_target::{Adoption, StateDir, StateError};
 
@@ -20,12 +21,18 @@ pub(crate) struct Arguments {
     cloned: bool,
 
     /// The state directory, of a server that is not running
-    #[arg(long, value_name = "DIR")]
-    state_dir: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "config")]
+    state_dir: Option<PathBuf>,
+
+    /// The configuration file that names that directory
+    #[arg(long, value_name = "FILE", conflicts_with = "state_dir")]
+    config: Option<PathBuf>,
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<(), Error> {
-    let path = arguments.state_dir;
+    let source = arguments.config.as_deref().map(Source::read).transpose()?;
+    let path = arguments.state_dir.or_else(|| source?.path_setting("state_dir"));
+    let path = path.ok_or("the file has no `state_dir`; name the directory with --state-dir")?;
     let how = if arguments.cloned { Adoption::Cloned } else { Adoption::Moved };
     let nqn = StateDir::adopt(&path, how)?.default_nqn();
     let path = plain::text(&path.to_string_lossy());

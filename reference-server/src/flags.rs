@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use nvmeof_admin::file::FileKind;
 use nvmeof_admin::schema::{
     BackendName, Cores, Fault, Namespace, Patch, Port, Settings, Size, Subsystem,
 };
@@ -52,8 +53,18 @@ pub(crate) struct ServeFlags {
 }
 
 impl ServeFlags {
-    /// Refuses flags that would open a disk to a network without saying so.
+    /// Refuses flags that would open a disk to a network without saying so, or serve a
+    /// configuration file as a disk.
     pub(crate) fn check(&self) -> Result<(), Error> {
+        for backend in &self.backends {
+            // By its name too, since a host could write such text to a small disk.
+            if let BackendName::Path(path) = backend
+                && path.extension().is_some_and(|it| it == "toml" || it == "json")
+                && let Some(kind) = FileKind::at(path)
+            {
+                return Err(format!("{}: {}", path.display(), kind.instead_of("a disk")).into());
+            }
+        }
         let is_remote = |address: &&Address| !address.socket().ip().is_loopback();
         match self.listen.iter().find(is_remote) {
             Some(address) if self.allow_host.is_empty() && !self.allow_any_host => Err(format!(

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
-use nvmeof_admin::plain;
+use nvmeof_admin::{api, plain};
 
 /// An NVMe over Fabrics target and discovery controller.
 #[derive(Parser)]
@@ -45,6 +45,8 @@ enum Command {
     Adopt(adopt::Arguments),
     /// Write a configuration from that of the kernel's target.
     ImportNvmetcli(import::Arguments),
+    /// Print the OpenAPI description of the admin API.
+    Openapi,
     /// Write man pages and shell completions, for packages.
     #[command(hide = true)]
     Generate { directory: PathBuf },
@@ -72,6 +74,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments),
         Command::Admin(command) => client::run(*command),
         Command::Adopt(arguments) => adopt::run(arguments),
+        Command::Openapi => output::print(&plain::json(&api::openapi())),
         Command::Generate { directory } => generate::run(Arguments::command(), &directory),
         Command::ImportNvmetcli(arguments) => import::run(&arguments),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::schema::{Host, Namespace, Patch, Port, Subsystem};
+use crate::schema::{Host, Namespace, Patch, Port, Subsystem, Value};
 use crate::{Address, AnaState, Nqn, Nsid};
 
 /// A change to the configuration. Making it twice is the same as making it once.
@@ -42,7 +42,7 @@ pub enum Change {
         subsystem: Nqn,
         /// Its id.
         nsid: Nsid,
-        /// Whether it may be memory, whose data is lost.
+        /// Whether it may be memory, whose data is lost, or a disk that a connected host has written to.
         force: bool,
     },
     /// Sets the keys of a host.
@@ -60,8 +60,31 @@ pub enum Change {
     },
 }
 
+impl Patch<Namespace> {
+    /// Shows it to these hosts, beside those on its list. If it has none, they alone then see it.
+    #[must_use]
+    pub fn allow(self, hosts: &[Nqn]) -> Self {
+        self.with("allow", hosts.to_vec().write())
+    }
+}
+
+impl Patch<Port> {
+    /// Serves these subsystems, beside those that it serves already.
+    #[must_use]
+    pub fn allow(self, subsystems: &[Nqn]) -> Self {
+        self.with("allow", subsystems.to_vec().write())
+    }
+
+    /// Removes the ports that cannot listen beside it, as `127.0.0.1:4420` cannot beside
+    /// `0.0.0.0:4420`.
+    #[must_use]
+    pub fn replace(self) -> Self {
+        self.with("replace", true.into())
+    }
+}
+
 impl fmt::Display for Change {
-    /// For the log. It names the settings, and never shows their values.
+    /// It names the settings, and never shows their values.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::SetPort(port, patch) => write!(f, "set port {port} {patch:?}"),

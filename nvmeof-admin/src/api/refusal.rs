@@ -1,21 +1,30 @@
 //! Why an admin request failed.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
 use crate::plain;
 
-/// Why a request failed. Nothing has changed, unless the code is [`Code::FlushFailed`].
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-#[non_exhaustive]
-pub struct Refusal {
-    /// The kind of cause, for programs.
-    pub code: Code,
-    /// The cause, for people. It quotes no key.
-    pub message: String,
+answers! {
+    ""
+
+    /// Why a request failed. Nothing has changed, unless the code is `flush_failed`.
+    pub struct Refusal {
+        /// The kind of cause, for programs.
+        code: Code,
+        /// The cause, for people. It quotes no key.
+        message: String,
+    }
 }
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 /// A kind of [`Refusal`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +33,7 @@ pub struct Refusal {
 pub enum Code {
     /// The URL or the body makes no sense.
     BadRequest,
-    /// There is no such route, subsystem, port, pool or volume.
+    /// There is no such route, subsystem, namespace, host, port, pool or volume.
     NotFound,
     /// The route takes another method.
     WrongMethod,
@@ -32,7 +41,7 @@ pub enum Code {
     Timeout,
     /// Something is in the way, such as an edit by hand.
     Conflict,
-    /// Namespaces, or the data in memory or in a volume, would go too.
+    /// Namespaces, or the data in memory or in a volume, would go too, or a host is writing to it.
     NeedsForce,
     /// The server has no configuration file to change.
     NoFile,

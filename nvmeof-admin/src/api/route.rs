@@ -2,33 +2,52 @@
 
 use std::fmt::Display;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value as Json};
 
+use super::operations::{DRY_RUN, OPERATIONS};
 use super::{Change, Code, Refusal, Serve, VolumeChange};
 use crate::schema::{Origin, Patch, Reader, Size, Table, Value, VolumePath};
-use crate::{Address, Nqn, Nsid, Provisioning};
+use crate::{Address, Name, Nqn, Nsid, Provisioning};
 
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) enum Call {
+    Description,
     Server,
     /// With rates, if there is a time to measure them over.
     Status(Option<Duration>),
-    Ports,
-    Subsystems,
-    Namespaces(Nqn),
-    Hosts,
+    Get(Item),
     Pools,
-    Volume(VolumeChange),
+    Pool(Name),
+    Volumes(Name),
+    Volume(VolumePath),
+    Change(Change),
+    ChangeVolume(VolumeChange),
     Disconnect {
         host: Nqn,
         subsystem: Option<Nqn>,
     },
     Do(Task),
+}
+
+/// A part of the listing.
+#[derive(Debug)]
+pub(crate) enum Item {
+    Ports,
+    Port(Address),
+    AnaStates(Address),
+    Subsystems,
+    Subsystem(Nqn),
+    Namespaces(Nqn),
+    Namespace(Nqn, Nsid),
+    Hosts,
+    Host(Nqn),
+    Access { subsystem: Nqn, host: Nqn },
 }
 
 /// What changes a server. It does one at a time.
@@ -37,32 +56,74 @@ pub(crate) enum Task {
     Reload,
     /// Finds the new sizes of disks, without a look at the file.
     Measure,
-    Change(Change),
+    Change(Order),
     Accept {
         subsystem: Nqn,
         nsid: Nsid,
     },
 }
 
+/// An edit of the file, and who wants it.
+#[derive(Debug)]
+pub(crate) struct Order {
+    /// With none, the file is taken as it is.
+    pub(crate) change: Option<Change>,
+    pub(crate) asker: Asker,
+}
+
+/// Who makes a request, and whether in earnest.
+#[derive(Clone, Debug)]
+pub(crate) struct Asker {
+    /// For the log.
+    pub(crate) name: Arc<str>,
+    pub(crate) mode: Mode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Real,
+    DryRun,
+}
+
+impl Mode {
+    /// The form of a verb with which to report.
+    pub(crate) fn verb(self, present: &str, past: &str) -> String {
+        match self {
+            Self::Real => past.to_owned(),
+            Self::DryRun => format!("would {present}"),
+        }
+    }
+}
+
+impl Asker {
+    /// Logs what was done, unless nothing was.
+    pub(crate) fn record(&self, changes: &[String]) {
+        for change in changes.iter().filter(|_| self.mode == Mode::Real) {
+            tracing::info!("on request of {}: {change}", self.name);
+        }
+    }
+}
+
 /// `target` is the path and the query.
-pub(crate) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Refusal> {
+pub(crate) fn route(method: &str, target: &str, body: &[u8]) -> Result<(Call, Mode), Refusal> {
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
     let unknown = || Code::NotFound.because("there is no such route; each starts with /v1/");
     let segments = path.strip_prefix("/v1/").ok_or_else(unknown)?.split('/');
     let segments = segments.map(decode).collect::<Result<Vec<_>, _>>()?;
     let segments: Vec<_> = segments.iter().map(String::as_str).collect();
 
-    let mut request =
-        Request { query: query.split('&').filter(|it| !it.is_empty()).collect(), body };
-    let Some(call) = request.call(method, &segments)? else {
-        let mut probe = Request { query: Vec::new(), body: b"" };
-        let mut methods = vec!["GET", "PUT", "POST", "DELETE"];
-        methods.retain(|method| !matches!(probe.call(method, &segments), Ok(None)));
-        return Err(match methods[..] {
-            [] => unknown(),
-            _ => Code::WrongMethod.because(format!("this route takes {}", methods.join(" or "))),
+    let here = || OPERATIONS.iter().filter(|it| it.has_path(&segments));
+    let Some(operation) = here().find(|it| it.method == method) else {
+        return Err(match Vec::from_iter(here().map(|it| it.method)).join(" or ") {
+            methods if methods.is_empty() => unknown(),
+            methods => Code::WrongMethod.because(format!("this route takes {methods}")),
         });
     };
+    let mut request =
+        Request { query: query.split('&').filter(|it| !it.is_empty()).collect(), body };
+    let call = request.call(method, &segments)?.ok_or_else(unknown)?;
+    let is_dry_run =
+        operation.query.contains(&DRY_RUN) && request.parameter(DRY_RUN)? == Some(true);
     // What is ignored may have been meant to narrow the request.
     if let Some(parameter) = request.query.first() {
         return Err(Code::BadRequest.because(format!("this route takes no parameter {parameter}")));
@@ -70,7 +131,7 @@ pub(crate) fn route(method: &str, target: &str, body: &[u8]) -> Result<Call, Ref
     if !request.body()?.is_empty() {
         return Err(Code::BadRequest.because("this route takes no body"));
     }
-    Ok(call)
+    Ok((call, if is_dry_run { Mode::DryRun } else { Mode::Real }))
 }
 
 /// The parts of a request that have not been used yet.
@@ -84,14 +145,17 @@ impl Request<'_> {
         Ok(Some(match (method, segments) {
             ("GET", ["server"]) => Call::Server,
             ("GET", ["status"]) => Call::Status(self.interval()?),
-            ("GET", ["ports"]) => Call::Ports,
-            ("GET", ["subsystems"]) => Call::Subsystems,
-            ("GET", ["subsystems", nqn, "namespaces"]) => Call::Namespaces(parse(nqn)?),
-            ("GET", ["hosts"]) => Call::Hosts,
+            ("GET", ["openapi.json"]) => Call::Description,
             ("GET", ["pools"]) => Call::Pools,
+            ("GET", ["pools", pool]) => Call::Pool(parse(pool)?),
+            ("GET", ["pools", pool, "volumes"]) => Call::Volumes(parse(pool)?),
+            ("GET", ["pools", pool, "volumes", name]) => {
+                Call::Volume(parse(&format!("{pool}/{name}"))?)
+            }
+            ("GET", _) => return Ok(item(segments)?.map(Call::Get)),
             (_, ["pools", pool, "volumes", name, rest @ ..]) => {
                 let volume = parse(&format!("{pool}/{name}"))?;
-                return Ok(self.volume(method, volume, rest)?.map(Call::Volume));
+                return Ok(self.volume(method, volume, rest)?.map(Call::ChangeVolume));
             }
             ("POST", ["reload"]) => Call::Do(Task::Reload),
             ("POST", ["hosts", host, "disconnect"]) => {
@@ -101,12 +165,11 @@ impl Request<'_> {
             ("POST", ["subsystems", nqn, "namespaces", id, "accept"]) => {
                 Call::Do(Task::Accept { subsystem: parse(nqn)?, nsid: Nsid(parse(id)?) })
             }
-            _ => return Ok(self.change(method, segments)?.map(Task::Change).map(Call::Do)),
+            _ => return Ok(self.change(method, segments)?.map(Call::Change)),
         }))
     }
 
     fn change(&mut self, method: &str, segments: &[&str]) -> Result<Option<Change>, Refusal> {
-        let port = |scheme, socket| parse::<Address>(&format!("{scheme}://{socket}"));
         Ok(Some(match (method, segments) {
             ("PUT", ["ports", scheme, socket]) => {
                 Change::SetPort(port(scheme, socket)?, self.patch()?)
@@ -236,6 +299,28 @@ impl Members {
             (None, _) => Err(Code::BadRequest.because("`hosts` needs a `subsystem`")),
         }
     }
+}
+
+fn item(segments: &[&str]) -> Result<Option<Item>, Refusal> {
+    Ok(Some(match segments {
+        ["ports"] => Item::Ports,
+        ["ports", scheme, socket] => Item::Port(port(scheme, socket)?),
+        ["ports", scheme, socket, "ana"] => Item::AnaStates(port(scheme, socket)?),
+        ["subsystems"] => Item::Subsystems,
+        ["subsystems", nqn] => Item::Subsystem(parse(nqn)?),
+        ["subsystems", nqn, "namespaces"] => Item::Namespaces(parse(nqn)?),
+        ["subsystems", nqn, "namespaces", id] => Item::Namespace(parse(nqn)?, Nsid(parse(id)?)),
+        ["subsystems", nqn, "hosts", host] => {
+            Item::Access { subsystem: parse(nqn)?, host: parse(host)? }
+        }
+        ["hosts"] => Item::Hosts,
+        ["hosts", host] => Item::Host(parse(host)?),
+        _ => return Ok(None),
+    }))
+}
+
+fn port(scheme: &str, socket: &str) -> Result<Address, Refusal> {
+    parse(&format!("{scheme}://{socket}"))
 }
 
 fn decode(text: &str) -> Result<String, Refusal> {

@@ -3,29 +3,15 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use serde::{Deserialize, Serialize};
-
 use crate::schema::{BackendName, VolumePath, as_setting};
 use crate::{Address, ControllerId, Name, Nqn, Nsid, Uuid};
-
-/// Declares the parts of an answer. A field with `as` is written as a setting of its type is.
-macro_rules! answers {
-    ($($(#[$about:meta])+ pub struct $name:ident {
-        $($(#[$doc:meta])+ $field:ident: $type:ty $(as $with:literal)?,)+
-    })+) => {$(
-        $(#[$about])+
-        #[derive(Clone, Debug, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$doc])+ $(#[serde(with = $with)])? pub $field: $type,)+
-        }
-    )+};
-}
 
 /// Counters by operation: `read`, `write`, `flush` and `other`.
 pub type Io = BTreeMap<String, Counters>;
 
 answers! {
+    "Status"
+
     /// What a server is doing.
     pub struct Status {
         /// The time since its start.

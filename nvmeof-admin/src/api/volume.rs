@@ -81,7 +81,6 @@ impl VolumeChange {
 }
 
 impl fmt::Display for VolumeChange {
-    /// For the log.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Create { volume, size, .. } => write!(f, "create {volume} with {size} bytes"),

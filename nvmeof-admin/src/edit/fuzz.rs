@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::Value;
 
 use crate::api::Change;
-use crate::api::route::{Call, Task, route};
+use crate::api::route::{Call, route};
 use crate::compose::Access;
 use crate::file::Source;
 use crate::schema::{Namespace, Settings};
@@ -25,7 +25,7 @@ fn make_request(input: &str) -> Option<()> {
     let ((method, target), (body, text)) = input
         .split_once('\n')
         .and_then(|(line, rest)| line.split_once(' ').zip(rest.split_once('\n')))?;
-    let Call::Do(Task::Change(change)) = route(method, target, body.as_bytes()).ok()? else {
+    let (Call::Change(change), _) = route(method, target, body.as_bytes()).ok()? else {
         return None;
     };
     let before = accept(text)?;

@@ -19,8 +19,8 @@ use toml_edit::{Array, Item};
 use self::document::{Document, Way, include, retain, set};
 use crate::api::{Change, Code, Refusal};
 use crate::file::Source;
-use crate::schema::{Host, Namespace, Patch, Port, Settings, Subsystem, Table, Value};
-use crate::{Address, Nqn, Nsid};
+use crate::schema::{Host, Namespace, Patch, Port, Settings, Subsystem, Table, Value, hint};
+use crate::{Address, Nqn, Nsid, check};
 
 pub(crate) struct Edited {
     /// The text as it was, if there was nothing to do.
@@ -96,13 +96,7 @@ impl<'a> Editor<'a> {
 
     fn make(&mut self, change: &Change) -> Result<(), Refusal> {
         match change {
-            Change::SetPort(address, patch) => {
-                let index = match self.port(*address) {
-                    Some(index) => index,
-                    None => self.add("port", self.settings.ports.len(), "listen", address)?,
-                };
-                patch.write(&mut self.document, &[("port", index)], &["listen"])
-            }
+            Change::SetPort(address, patch) => self.set_port(*address, patch),
             Change::SetAnaStates(address, states) => {
                 let missing = || Code::NotFound.because(format!("there is no port {address}"));
                 let way = [("port", self.port(*address).ok_or_else(missing)?)];
@@ -111,6 +105,14 @@ impl<'a> Editor<'a> {
                     &way,
                     &[],
                 )
+            }
+            Change::RemovePort(address)
+                if self.settings.ports.len() == 1 && self.port(*address).is_some() =>
+            {
+                Err(Code::Conflict.because(format!(
+                    "{address} is the only port; add another first, with --replace (`replace` in \
+                     the API) if the two cannot listen side by side"
+                )))
             }
             Change::RemovePort(address) => {
                 self.port(*address).map_or(Ok(()), |index| self.document.remove(&[], "port", index))
@@ -144,6 +146,48 @@ impl<'a> Editor<'a> {
         }
     }
 
+    fn set_port(&mut self, address: Address, patch: &Patch<Port>) -> Result<(), Refusal> {
+        let (ports, (more, patch)) = (&self.settings.ports, patch.split_allow()?);
+        let (may_replace, patch) = patch.split_switch("replace")?;
+        let index = match self.port(address) {
+            Some(index) => index,
+            None => self.add("port", ports.len(), "listen", address)?,
+        };
+        let way = [("port", index)];
+        patch.write(&mut self.document, &way, &["listen"])?;
+        // One that serves all subsystems has none to gain.
+        let served = ports.get(index).map_or(Some(Vec::new()), |it| self.settings.served_by(it));
+        let table = self.document.table(&way)?;
+        if let Some(served) =
+            served.filter(|_| !more.is_empty() && !patch.settings.contains_key("subsystems"))
+        {
+            set(table, "subsystems", Array::from_iter(served.iter().map(Nqn::as_str)).into());
+        }
+        if table.contains_key("subsystems") {
+            more.iter().try_for_each(|nqn| self.include(&way, "subsystems", nqn))?;
+        }
+        if index < ports.len() {
+            return Ok(());
+        }
+        for (index, other) in ports.iter().enumerate().rev() {
+            if !check::ports_collide(address, other.listen) {
+                continue;
+            }
+            // The new one then does all that the old one did.
+            let is_covered = address.socket().ip().is_unspecified()
+                && other.subsystems.as_ref().is_some_and(Vec::is_empty);
+            if !is_covered && !may_replace {
+                return Err(Code::Conflict.because(format!(
+                    "{address} cannot listen beside the port {}; choose another number, or have it \
+                     take that port's place with --replace (`replace` in the API)",
+                    other.listen
+                )));
+            }
+            self.document.remove(&[], "port", index)?;
+        }
+        Ok(())
+    }
+
     fn set_subsystem(&mut self, nqn: &Nqn, patch: &Patch<Subsystem>) -> Result<(), Refusal> {
         let index = match self.settings.subsystem(nqn) {
             Ok((index, _)) => index,
@@ -173,6 +217,15 @@ impl<'a> Editor<'a> {
         patch: &Patch<Namespace>,
     ) -> Result<(), Refusal> {
         let (index, subsystem) = self.subsystem(nqn)?;
+        let (hosts, patch) = &patch.split_allow()?;
+        // With a slip in its name, the disk would be hidden from the host that was meant.
+        if let Some(host) =
+            hosts.iter().find(|it| !subsystem.allow_any_host && !subsystem.hosts.contains(it))
+        {
+            let hint = hint(host.as_str(), subsystem.hosts.iter().map(Nqn::as_str));
+            let advice = if hint.is_empty() { "; admit it first with `host add`" } else { &hint };
+            return Err(Code::Invalid.because(format!("{nqn} does not admit {host}{advice}")));
+        }
         let backend = patch.backend_in(&self.source.directory())?;
         let is_meant = |it: &Namespace| match id {
             Some(id) => Some(id) == it.nsid,
@@ -205,7 +258,8 @@ impl<'a> Editor<'a> {
             id.is_some() || subsystem.namespaces.get(at).is_some_and(|it| it.nsid.is_some());
         (self.place, self.is_numbered) = (Some((index, at)), is_numbered);
         let way = [("subsystem", index), ("namespace", at)];
-        patch.write(&mut self.document, &way, &["nsid"])
+        patch.write(&mut self.document, &way, &["nsid"])?;
+        hosts.iter().try_for_each(|host| self.include(&way, "hosts", host))
     }
 
     fn remove_namespace(&mut self, nqn: &Nqn, nsid: Nsid, force: bool) -> Result<(), Refusal> {
@@ -261,14 +315,19 @@ impl<'a> Editor<'a> {
 
     fn allow(&mut self, subsystem: usize, host: &Nqn) -> Result<(), Refusal> {
         self.check_has_host_list(subsystem)?;
-        let table = self.document.table(&[("subsystem", subsystem)])?;
-        if !table.contains_key("hosts") {
-            set(table, "hosts", Array::new().into());
+        self.include(&[("subsystem", subsystem)], "hosts", host)
+    }
+
+    /// Puts a name on a list, which is made if there is none.
+    fn include(&mut self, way: Way, list: &str, nqn: &Nqn) -> Result<(), Refusal> {
+        let table = self.document.table(way)?;
+        if !table.contains_key(list) {
+            set(table, list, Array::new().into());
         }
-        let list = table.get_mut("hosts").and_then(Item::as_array_mut);
+        let no_list = || Code::BadRequest.because(format!("`{list}` must be a list"));
         include(
-            list.ok_or_else(|| Code::BadRequest.because("`hosts` must be a list"))?,
-            host.as_str(),
+            table.get_mut(list).and_then(Item::as_array_mut).ok_or_else(no_list)?,
+            nqn.as_str(),
         );
         Ok(())
     }

@@ -21,7 +21,7 @@ impl<T: Table> Patch<T> {
         Self::new(rest)
     }
 
-    /// The names under `allow`, which is no setting but adds to the hosts of a subsystem.
+    /// The names under `allow`, which is no setting but adds to a list.
     pub(super) fn split_allow(&self) -> Result<(Vec<Nqn>, Self), Refusal> {
         let name = |item: &Json| item.as_str()?.trim().parse().ok();
         let names = match self.settings.get("allow") {
@@ -30,6 +30,13 @@ impl<T: Table> Patch<T> {
         };
         let names = names.ok_or_else(|| Code::BadRequest.because("`allow` is a list of NQNs"))?;
         Ok((names, self.without("allow")))
+    }
+
+    /// The switch `name`, which is no setting either.
+    pub(super) fn split_switch(&self, name: &str) -> Result<(bool, Self), Refusal> {
+        let switch = self.settings.get(name).map_or(Some(false), Json::as_bool);
+        let other = || Code::BadRequest.because(format!("`{name}` is true or false"));
+        Ok((switch.ok_or_else(other)?, self.without(name)))
     }
 
     /// The backend that it names, as it would be read from a file in `directory`.

@@ -3,7 +3,7 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::api::route::{Call, Task, route};
+use crate::api::route::{Call, route};
 
 const KEY: &str = "DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:";
 
@@ -11,8 +11,7 @@ const KEY: &str = "DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:";
 fn try_edit(text: &str, request: &str) -> Result<String, Refusal> {
     let mut words = request.splitn(3, ' ');
     let mut word = || words.next().unwrap_or_default();
-    let Call::Do(Task::Change(change)) =
-        route(word(), &format!("/v1/{}", word()), word().as_bytes())?
+    let (Call::Change(change), _) = route(word(), &format!("/v1/{}", word()), word().as_bytes())?
     else {
         panic!("{request} is no change");
     };
@@ -163,10 +162,28 @@ fn what_would_not_do_as_asked_is_refused() {
         (r#"PUT ports/tcp/127.0.0.9/ana {"1":"change"}"#, Code::NotFound, "no port"),
         ("DELETE hosts/one?subsystem=a", Code::BadRequest, "no parameter subsystem"),
         (r#"DELETE hosts/one {"subsystem":"a"}"#, Code::BadRequest, "no body"),
-        ("POST hosts/one", Code::WrongMethod, "PUT or DELETE"),
+        ("POST hosts/one", Code::WrongMethod, "GET or PUT or DELETE"),
     ] {
         let refusal = try_edit(&memory, request).unwrap_err();
         assert!(refusal.code == kind && refusal.message.contains(cause), "{request}: {refusal:?}");
+    }
+}
+
+#[test]
+fn a_wildcard_takes_the_place_of_a_port_that_it_covers_only_if_nothing_is_lost_or_that_is_asked() {
+    let port = |listen, rest| format!("[[port]]\nlisten = \"tcp://{listen}:4420\"\n{rest}");
+    let wildcard = "PUT ports/tcp/0.0.0.0:4420";
+    let packaged = try_edit(&port("127.0.0.1", "subsystems = []\n"), wildcard).unwrap();
+    assert_eq!(packaged.trim_start(), port("0.0.0.0", ""));
+    for (old, new) in [("127.0.0.1", "0.0.0.0"), ("0.0.0.0", "192.0.2.1")] {
+        let (text, request) = (port(old, ""), format!("PUT ports/tcp/{new}:4420"));
+        assert!(try_edit(&text, &request).unwrap_err().message.contains("--replace"));
+        let replaced = try_edit(&text, &format!(r#"{request} {{"replace":true}}"#)).unwrap();
+        assert_eq!(replaced.trim_start(), port(new, ""));
+    }
+    for other in ["ports/tcp/0.0.0.0:4421", "ports/rdma/0.0.0.0:4420", "ports/tcp/%5B::%5D:4420"] {
+        let both = try_edit(&port("127.0.0.1", ""), &format!("PUT {other}")).unwrap();
+        assert_eq!(both.matches("[[port]]").count(), 2);
     }
 }
 

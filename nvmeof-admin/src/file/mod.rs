@@ -1,6 +1,7 @@
 //! The text of a configuration file, and reading settings from it.
 
 mod explain;
+mod kind;
 mod listing;
 mod rewrite;
 mod size;
@@ -16,6 +17,7 @@ use serde_json::{Value as Json, json};
 use toml::de::{DeTable, DeValue};
 
 pub use self::explain::sections;
+pub use self::kind::FileKind;
 pub(crate) use self::rewrite::{Rewrite, clear_leftovers};
 pub(crate) use self::size::read_all;
 use crate::schema::{Fault, Origin, Place, Reader, Settings, Step, Table, Value};
@@ -36,6 +38,10 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let name = path.display();
         let bytes = read_path(path);
+        let kind = bytes.as_deref().map_or_else(|_| FileKind::at(path), FileKind::of);
+        if let Some(kind) = kind.filter(|&it| it != FileKind::Configuration) {
+            return Err(format!("{name}: {}", kind.instead_of(FileKind::Configuration)).into());
+        }
         let bytes = bytes.map_err(|cause| format!("cannot read {name}: {cause}"))?;
         let text = String::from_utf8(bytes).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];

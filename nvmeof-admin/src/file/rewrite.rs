@@ -30,9 +30,7 @@ pub(crate) struct Rewrite {
 impl Rewrite {
     /// Gives the file `text`, unless it is no longer as in `old`. A symbolic link stays one.
     pub(crate) fn begin(old: &Source, text: &str) -> Result<Self, Refusal> {
-        let unwritable = |cause| {
-            Code::Unwritable.because(format!("cannot replace {}: {cause}", old.path.display()))
-        };
+        let unwritable = |cause| unwritable(old, cause);
         let path = fs::canonicalize(&old.path).map_err(unwritable)?;
         let metadata = fs::metadata(&path).map_err(unwritable)?;
         let new = stage(&path, &metadata, text).map_err(unwritable)?;
@@ -50,6 +48,12 @@ impl Rewrite {
         }
     }
 
+    /// Fails where [`Self::begin`] could not write the file, and leaves it as it is.
+    pub(crate) fn check(old: &Source, text: &str) -> Result<(), Refusal> {
+        let staged = fs::canonicalize(&old.path).and_then(|it| stage(&it, &it.metadata()?, text));
+        staged.map(drop).map_err(|cause| unwritable(old, cause))
+    }
+
     /// Puts the old file back because of `refusal`, and adds to that if it cannot.
     pub(crate) fn undo(self, mut refusal: Refusal) -> Refusal {
         let path = &self.new.path;
@@ -62,6 +66,10 @@ impl Rewrite {
         }
         refusal
     }
+}
+
+fn unwritable(file: &Source, cause: io::Error) -> Refusal {
+    Code::Unwritable.because(format!("cannot replace {}: {cause}", file.path.display()))
 }
 
 /// Removes the copies of the file at `path`, and so of its keys, that killed edits have left.

@@ -19,6 +19,7 @@ mod hint;
 mod patch;
 #[cfg(feature = "server")]
 mod settings;
+pub(crate) mod shape;
 mod size;
 mod types;
 mod volumes;

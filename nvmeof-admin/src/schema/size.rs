@@ -33,5 +33,6 @@ value!(
         Json::String(_) => at.parse(json),
         _ => json.as_u64().map(Self).ok_or_else(|| at.expected("a size, like 4096 or \"64MiB\"")),
     },
-    |it| it.0.into()
+    |it| it.0.into(),
+    shape: serde_json::json!({ "type": ["integer", "string"], "minimum": 0 })
 );

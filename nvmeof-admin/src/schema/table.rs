@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::Fault;
+use super::shape::Shape;
 use super::value::Reader;
 
 /// A table of the configuration file.
@@ -27,6 +28,7 @@ pub struct Setting {
     pub kind: Kind,
     /// Checks a value, and gives it in its usual spelling.
     pub(super) respell: fn(&Json, &Reader<'_>) -> Result<Json, Fault>,
+    pub(super) shape: Shape,
 }
 
 /// What a setting takes.
@@ -64,6 +66,7 @@ macro_rules! tables {
 
         const _: () = {
             use serde_json::Value as Json;
+            use $crate::schema::shape::{Member, Shapes};
             use $crate::schema::{Fault, Kind, Origin, Patch, Reader, Setting, Table, Value};
 
             impl Table for $table {
@@ -72,6 +75,7 @@ macro_rules! tables {
                     help: concat!($($help),+).trim_ascii(),
                     kind: <$type>::KIND,
                     respell: |json, at| Ok(<$type>::read(json, at)?.write()),
+                    shape: <$type>::shape,
                 },)+];
             }
 
@@ -90,6 +94,13 @@ macro_rules! tables {
                     let fields = [$((stringify!($field), <$type>::KIND, self.$field.show()),)+];
                     let shown = fields.into_iter().filter(|it| !matches!(it.1, Kind::Key));
                     shown.map(|(name, _, value)| (name, value)).collect()
+                }
+
+                fn shape(all: &mut Shapes) -> Json {
+                    let fields = [$(stringify!($field),)+].into_iter().zip(Self::SETTINGS);
+                    let shown = fields.filter(|(_, it)| !matches!(it.kind, Kind::Key));
+                    let members = shown.map(|(name, it)| Member::required(name, it.help, it.shape));
+                    all.named(stringify!($table), concat!($($about),+), members)
                 }
 
                 fn absent() -> Option<Self> {

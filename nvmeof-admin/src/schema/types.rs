@@ -152,7 +152,11 @@ macro_rules! words {
             $type,
             Kind::Single($name),
             |json, at| Self::from_word(at.text(json)?.trim()).map_err(|cause| at.invalid(cause)),
-            |it| it.word().into()
+            |it| it.word().into(),
+            shape: serde_json::json!({
+                "type": "string",
+                "enum": Vec::from_iter(Self::WORDS.iter().map(|it| it.0)),
+            })
             $(, absent: $absent)?
         );
     };

@@ -7,9 +7,10 @@ use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Place};
+use super::shape::{self, Shapes};
 use super::table::Kind;
 use crate::{Address, ControllerId, DhGroup, Hash, Nqn, Nsid, Uuid};
 
@@ -24,6 +25,18 @@ pub(crate) trait Value: Sized {
     /// As it is listed, which is without the keys in it.
     fn show(&self) -> Json {
         self.write()
+    }
+
+    /// The JSON Schema of what is listed.
+    fn shape(_: &mut Shapes) -> Json {
+        match Self::KIND {
+            Kind::Switch => json!({ "type": "boolean" }),
+            Kind::Single("N") => shape::whole_number(),
+            Kind::Range => {
+                json!({ "type": "array", "items": shape::whole_number(), "minItems": 2, "maxItems": 2 })
+            }
+            _ => json!({ "type": "string" }),
+        }
     }
 
     /// What a setting that is left out means. With `None` it is required.
@@ -116,9 +129,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Implements [`Value`] from its kind, how it is read and written, and perhaps its default.
+/// Implements [`Value`] from its kind, how it is read and written, and perhaps its schema and its
+/// default.
 macro_rules! value {
-    ($type:ty, $kind:expr, $read:expr, $write:expr $(, absent: $absent:expr)?) => {
+    ($type:ty, $kind:expr, $read:expr, $write:expr $(, shape: $shape:expr)? $(, absent: $absent:expr)?) => {
         const _: () = {
             use serde_json::Value as Json;
             use $crate::schema::{Fault, Kind, Reader, Value};
@@ -135,6 +149,10 @@ macro_rules! value {
                     let write: fn(&Self) -> Json = $write;
                     write(self)
                 }
+
+                $(fn shape(_: &mut $crate::schema::shape::Shapes) -> Json {
+                    $shape
+                })?
 
                 $(fn absent() -> Option<Self> {
                     Some($absent)
@@ -196,6 +214,10 @@ impl<T: Value> Value for Option<T> {
         self.as_ref().map(T::show).into()
     }
 
+    fn shape(all: &mut Shapes) -> Json {
+        shape::or_null(T::shape(all))
+    }
+
     fn absent() -> Option<Self> {
         Some(None)
     }
@@ -221,6 +243,10 @@ impl<T: Value> Value for Vec<T> {
         self.iter().map(T::show).collect()
     }
 
+    fn shape(all: &mut Shapes) -> Json {
+        shape::list_of(T::shape(all))
+    }
+
     fn absent() -> Option<Self> {
         Some(Self::new())
     }
@@ -239,6 +265,10 @@ impl<T: Value> Value for BTreeMap<u32, T> {
 
     fn write(&self) -> Json {
         self.iter().map(|(key, value)| (key.to_string(), value.write())).collect()
+    }
+
+    fn shape(all: &mut Shapes) -> Json {
+        shape::map_of(T::shape(all))
     }
 
     fn absent() -> Option<Self> {

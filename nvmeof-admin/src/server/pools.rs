@@ -43,6 +43,8 @@ pub(super) struct Pool {
 
 /// The right to change a pool. One that stalls takes a single thread, and others give up on it.
 pub(super) struct Turn {
+    /// It is dropped before `pool`, for the same reason.
+    volumes: Arc<nvmeof_volumes::Pool>,
     pool: Arc<Pool>,
     _guard: OwnedMutexGuard<()>,
 }
@@ -62,13 +64,14 @@ impl Pools {
     }
 
     pub(super) async fn take_turn(&self, name: &Name) -> Result<Turn, Refusal> {
-        let pool = self.0.borrow().get(name).cloned().ok_or_else(|| {
-            let hint = hint(name.as_str(), self.all().iter().map(|it| it.settings.0.name.as_str()));
-            Code::NotFound.because(format!("there is no pool {name}{hint}"))
-        })?;
+        let pool = self.get(name)?;
         let stalled = format!("an earlier change of pool {name} has not ended; try again later");
         let guard = timeout(PATIENCE, Arc::clone(&pool.turn).lock_owned()).await;
-        Ok(Turn { pool, _guard: guard.map_err(|_| Code::Conflict.because(stalled))? })
+        Ok(Turn {
+            volumes: Arc::clone(&pool.volumes),
+            pool,
+            _guard: guard.map_err(|_| Code::Conflict.because(stalled))?,
+        })
     }
 
     /// What was last measured.
@@ -83,10 +86,35 @@ impl Pools {
 
     /// Measures them all, apart from those that are known to be stalled.
     pub(super) async fn current(&self) -> Vec<status::Pool> {
-        self.measured(PATIENCE + GLANCE, |pool| pool.report.borrow().down != Some(stalled())).await
+        self.measured(PATIENCE + GLANCE, Pool::answers).await
     }
 
-    async fn measured(&self, limit: Duration, is_due: fn(&Pool) -> bool) -> Vec<status::Pool> {
+    /// Measures one, unless it is known to be stalled.
+    pub(super) async fn current_of(&self, name: &Name) -> Result<status::Pool, Refusal> {
+        let pool = self.get(name)?;
+        self.measured(PATIENCE + GLANCE, |it| it.settings.0.name == *name && it.answers()).await;
+        Ok(pool.report.borrow().clone())
+    }
+
+    /// The same, for a caller to whom a pool that is down must not look empty.
+    pub(super) async fn readable(&self, name: &Name) -> Result<status::Pool, Refusal> {
+        match self.current_of(name).await? {
+            status::Pool { down: Some(cause), .. } => {
+                Err(Code::PoolFailed.because(format!("pool {name} is down: {cause}")))
+            }
+            pool => Ok(pool),
+        }
+    }
+
+    fn get(&self, name: &Name) -> Result<Arc<Pool>, Refusal> {
+        let found = self.0.borrow().get(name).cloned();
+        found.ok_or_else(|| {
+            let hint = hint(name.as_str(), self.all().iter().map(|it| it.settings.0.name.as_str()));
+            Code::NotFound.because(format!("there is no pool {name}{hint}"))
+        })
+    }
+
+    async fn measured(&self, limit: Duration, is_due: impl Fn(&Pool) -> bool) -> Vec<status::Pool> {
         let measure = |pool: Arc<Pool>| async move {
             let (ask, answer) = oneshot::channel();
             _ = pool.asks.send(ask).await;
@@ -111,15 +139,24 @@ impl Pool {
         let (has_changed, turn) = (AtomicBool::new(true), Arc::default());
         Self { settings, volumes, asks, report, has_changed, turn, offload }
     }
+
+    fn answers(&self) -> bool {
+        self.report.borrow().down != Some(stalled())
+    }
 }
 
 impl Turn {
+    /// One whose calls change nothing.
+    pub(super) fn dry_run(self) -> Self {
+        Self { volumes: Arc::new(self.volumes.dry_run()), ..self }
+    }
+
     /// Makes a call on another thread.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         call: impl FnOnce(&nvmeof_volumes::Pool) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let volumes = Arc::clone(&self.pool.volumes);
+        let volumes = Arc::clone(&self.volumes);
         let outcome = self.pool.offload.run(move || call(&volumes)).await;
         self.pool.has_changed.store(true, Ordering::Relaxed);
         outcome.map_err(|error| {

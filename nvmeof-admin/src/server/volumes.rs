@@ -8,10 +8,10 @@ use tokio::sync::{mpsc, watch};
 use super::job::{self, Job};
 use super::management::Manager;
 use super::pools::{Pools, Turn};
-use crate::api::route::Task;
+use crate::api::route::{Asker, Mode, Order, Task};
 use crate::api::{Change, Code, Listing, Outcome, Refusal, Serve, VolumeChange};
-use crate::schema::{BackendName, Namespace, Patch, Subsystem, VolumePath};
-use crate::{Nqn, Nsid};
+use crate::schema::{BackendName, Namespace, Patch, Size, Subsystem, VolumePath, hint};
+use crate::{Nqn, Nsid, Provisioning};
 
 #[derive(Clone)]
 pub(super) struct Volumes {
@@ -21,129 +21,177 @@ pub(super) struct Volumes {
     pub(super) jobs: mpsc::Sender<Job>,
 }
 
+/// One request, and what it has done so far.
+struct Request {
+    volumes: Volumes,
+    change: VolumeChange,
+    asker: Asker,
+    outcome: Outcome,
+}
+
 impl Volumes {
-    pub(super) async fn change(self, change: VolumeChange) -> Result<Outcome, Refusal> {
-        let (volume, name) = (change.volume(), change.volume().name.clone());
-        if let Some((nqn, nsid)) = self.manager.owner(volume) {
+    pub(super) async fn change(
+        self,
+        change: VolumeChange,
+        asker: Asker,
+    ) -> Result<Outcome, Refusal> {
+        let mut request = Request { volumes: self, change, asker, outcome: Outcome::default() };
+        request.run().await.map(|()| request.outcome)
+    }
+}
+
+impl Request {
+    async fn run(&mut self) -> Result<(), Refusal> {
+        let volume = self.change.volume().clone();
+        if let Some((nqn, nsid)) = self.volumes.manager.owner(&volume) {
             let cause = format!("{volume} is namespace {nsid} of {nqn}, which a host has made");
-            let VolumeChange::Delete { force, .. } = change else {
+            let VolumeChange::Delete { force, .. } = self.change else {
                 return Err(Code::Conflict.because(cause));
             };
             force.then_some(()).ok_or_else(|| Code::NeedsForce.because(cause))?;
-            self.manager.delete(&nqn, volume).await?;
-            tracing::info!("changed on request: {change}");
-            return Ok(outcome(true));
+            if self.asker.mode == Mode::Real {
+                self.volumes.manager.delete(&nqn, &volume).await?;
+            }
+            self.report(true);
+            return Ok(());
         }
-        let turn = self.pools.take_turn(&volume.pool).await?;
-        let outcome = match change.clone() {
+        let turn = self.volumes.pools.take_turn(&volume.pool).await?;
+        let turn = if self.asker.mode == Mode::DryRun { turn.dry_run() } else { turn };
+        let name = volume.name.clone();
+        match self.change.clone() {
             VolumeChange::Create { size, provisioning, serve, .. } => {
                 let create = turn.run(move |pool| pool.create(&name, size, provisioning));
-                self.add(&turn, volume, create, serve).await?
+                self.add(&turn, create, serve).await
             }
             VolumeChange::Clone { source, .. } if source.pool != volume.pool => {
                 let cause = format!("a clone of {source} has to be in pool {} too", source.pool);
-                return Err(Code::Invalid.because(cause));
+                Err(Code::Invalid.because(cause))
             }
             VolumeChange::Clone { source, serve, .. } => {
                 let clone = turn.run(move |pool| pool.clone_snapshot(&source.name, &name));
-                self.add(&turn, volume, clone, serve).await?
+                self.add(&turn, clone, serve).await
             }
-            VolumeChange::Resize { size, force, .. } => {
-                self.resize(&turn, volume, size, force).await?
+            VolumeChange::Resize { size, force, .. } => self.resize(&turn, size, force).await,
+            VolumeChange::Snapshot(_) => {
+                turn.run(move |pool| pool.snapshot(&name)).await.map(|it| self.report(it))
             }
-            VolumeChange::Snapshot(_) => outcome(turn.run(move |pool| pool.snapshot(&name)).await?),
-            VolumeChange::Delete { force, .. } => self.delete(&turn, volume, force).await?,
-        };
-        if outcome.changed {
-            tracing::info!("changed on request: {change}");
+            VolumeChange::Delete { force, .. } => self.delete(&turn, force).await,
         }
-        Ok(outcome)
+    }
+
+    /// Notes the step that concerns the pool, if that has `changed` anything.
+    fn report(&mut self, changed: bool) {
+        let (mode, volume) = (self.asker.mode, self.change.volume());
+        let line = match &self.change {
+            VolumeChange::Create { size, provisioning, .. } => {
+                let kind =
+                    if *provisioning == Provisioning::Reserved { "reserved" } else { "thin" };
+                format!(
+                    "{} volume {volume}: {}, {kind}",
+                    mode.verb("create", "created"),
+                    Size(*size)
+                )
+            }
+            VolumeChange::Resize { size, .. } => {
+                format!("{} volume {volume} to {}", mode.verb("resize", "resized"), Size(*size))
+            }
+            VolumeChange::Snapshot(_) => format!("{} snapshot {volume}", mode.verb("take", "took")),
+            VolumeChange::Clone { source, .. } => {
+                format!("{} {source} as volume {volume}", mode.verb("clone", "cloned"))
+            }
+            VolumeChange::Delete { .. } => {
+                format!("{} {volume} and its data", mode.verb("delete", "deleted"))
+            }
+        };
+        let changes = Vec::from_iter(changed.then_some(line));
+        self.asker.record(&changes);
+        self.outcome.changed |= changed;
+        self.outcome.changes.extend(changes);
+    }
+
+    /// Has the server make a step that concerns its file.
+    async fn edit(&mut self, change: Change) -> Result<(), Refusal> {
+        let order = Order { change: Some(change), asker: self.asker.clone() };
+        let step = job::ask(&self.volumes.jobs, Task::Change(order)).await?;
+        self.outcome.changed |= step.changed;
+        self.outcome.changes.extend(step.changes);
+        (self.outcome.nsid, self.outcome.warnings) = (step.nsid, step.warnings);
+        Ok(())
     }
 
     async fn add(
-        &self,
+        &mut self,
         turn: &Turn,
-        volume: &VolumePath,
         make: impl Future<Output = Result<bool, Refusal>>,
         serve: Option<Serve>,
-    ) -> Result<Outcome, Refusal> {
-        let Some(serve) = serve else { return make.await.map(outcome) };
-        let changes = changes_to_serve(&self.listing.borrow(), volume, serve)?;
-        let mut all = outcome(make.await?);
-        let is_new = all.changed;
+    ) -> Result<(), Refusal> {
+        let Some(serve) = serve else { return make.await.map(|it| self.report(it)) };
+        let (volume, subsystem) = (self.change.volume().clone(), serve.subsystem.clone());
+        let changes = changes_to_serve(&self.volumes.listing.borrow(), &volume, serve)?;
+        let (is_new, steps) = (make.await?, changes.len());
+        self.report(is_new);
         for change in changes {
-            match job::ask(&self.jobs, Task::Change(change)).await {
-                Ok(step) => all = Outcome { changed: all.changed || step.changed, ..step },
-                Err(refusal) => {
-                    if is_new && refusal.code != Code::Stopping && self.places(volume).is_empty() {
-                        let name = volume.name.clone();
-                        _ = turn.run(move |pool| pool.delete(&name)).await;
+            // The namespace cannot be tried out without its volume, or without the step before.
+            if self.asker.mode == Mode::DryRun
+                && matches!(change, Change::SetNamespace { .. })
+                && (is_new || steps > 1)
+            {
+                self.outcome.changes.push(format!("would serve {volume} in {subsystem}"));
+            } else if let Err(refusal) = self.edit(change).await {
+                if is_new && refusal.code != Code::Stopping && self.places().is_empty() {
+                    let name = volume.name.clone();
+                    if turn.run(move |pool| pool.delete(&name)).await.is_ok() {
+                        self.asker.record(&[format!("deleted {volume} again: {refusal}")]);
                     }
-                    return Err(refusal);
                 }
+                return Err(refusal);
             }
         }
-        Ok(all)
+        Ok(())
     }
 
-    async fn resize(
-        &self,
-        turn: &Turn,
-        volume: &VolumePath,
-        size: u64,
-        force: bool,
-    ) -> Result<Outcome, Refusal> {
-        let name = volume.name.clone();
+    async fn resize(&mut self, turn: &Turn, size: u64, force: bool) -> Result<(), Refusal> {
+        let name = self.change.volume().name.clone();
         let resize = if force { nvmeof_volumes::Pool::resize } else { nvmeof_volumes::Pool::grow };
         let changed = turn.run(move |pool| resize(pool, &name, size)).await?;
-        if self.places(volume).is_empty() {
-            return Ok(outcome(changed));
+        self.report(changed);
+        if self.asker.mode == Mode::Real && !self.places().is_empty() {
+            self.outcome.warnings = match job::ask(&self.volumes.jobs, Task::Measure).await {
+                Ok(measured) => measured.warnings,
+                Err(cause) => vec![format!("hosts hear of the new size only at a reload: {cause}")],
+            };
         }
-        let warnings = match job::ask(&self.jobs, Task::Measure).await {
-            Ok(measured) => measured.warnings,
-            Err(cause) => vec![format!("hosts hear of the new size only at a reload: {cause}")],
-        };
-        Ok(Outcome { warnings, ..outcome(changed) })
+        Ok(())
     }
 
-    async fn delete(
-        &self,
-        turn: &Turn,
-        volume: &VolumePath,
-        force: bool,
-    ) -> Result<Outcome, Refusal> {
-        let (name, mut all) = (volume.name.clone(), Outcome::default());
-        for (subsystem, nsid) in self.places(volume) {
-            let name = name.clone();
+    async fn delete(&mut self, turn: &Turn, force: bool) -> Result<(), Refusal> {
+        let volume = self.change.volume().clone();
+        for (subsystem, nsid) in self.places() {
+            let name = volume.name.clone();
             turn.run(move |pool| pool.check_has_no_snapshots(&name)).await?;
             if !force {
                 let cause = format!("{volume} is served as namespace {nsid} of {subsystem}");
                 return Err(Code::NeedsForce.because(cause));
             }
-            let removal = Change::RemoveNamespace { subsystem, nsid, force };
-            all = match job::ask(&self.jobs, Task::Change(removal)).await {
+            match self.edit(Change::RemoveNamespace { subsystem, nsid, force }).await {
                 // What could not be flushed is about to be deleted.
-                Err(refusal) if refusal.code == Code::FlushFailed => outcome(true),
+                Err(refusal) if refusal.code == Code::FlushFailed => self.outcome.changed = true,
                 removed => removed?,
-            };
+            }
         }
-        all.changed |= turn.run(move |pool| pool.delete(&name)).await?;
-        Ok(all)
+        turn.run(move |pool| pool.delete(&volume.name)).await.map(|it| self.report(it))
     }
 
-    /// The namespaces that are configured on `volume`, whether up or down.
-    fn places(&self, volume: &VolumePath) -> Vec<(Nqn, Nsid)> {
-        let (listing, backend) = (self.listing.borrow(), BackendName::Volume(volume.clone()));
+    /// The namespaces that are configured on the volume, whether up or down.
+    fn places(&self) -> Vec<(Nqn, Nsid)> {
+        let listing = self.volumes.listing.borrow();
+        let backend = BackendName::Volume(self.change.volume().clone());
         let places = listing.subsystems.iter().flat_map(|subsystem| {
             let own = subsystem.numbered().filter(|(_, it)| it.backend == backend);
             own.map(|(nsid, _)| (subsystem.nqn.clone(), nsid))
         });
         places.collect()
     }
-}
-
-fn outcome(changed: bool) -> Outcome {
-    Outcome { changed, ..Outcome::default() }
 }
 
 /// Refuses to show a host anything but `volume` that it does not see already.
@@ -154,6 +202,10 @@ fn changes_to_serve(
 ) -> Result<Vec<Change>, Refusal> {
     let backend = BackendName::Volume(volume.clone());
     let subsystem = listing.subsystems.iter().find(|it| it.nqn == nqn);
+    if subsystem.is_none() && hosts.is_empty() {
+        let hint = hint(nqn.as_str(), listing.subsystems.iter().map(|it| it.nqn.as_str()));
+        return Err(Code::NotFound.because(format!("there is no subsystem {nqn}{hint}")));
+    }
     let (own, others): (Vec<_>, Vec<_>) =
         subsystem.into_iter().flat_map(Subsystem::numbered).partition(|it| it.1.backend == backend);
     let is_admitted =

@@ -7,7 +7,7 @@ use nvmeof_admin::api::{Change, Code, Outcome};
 use nvmeof_admin::{Client, ClientError, Error, plain};
 use serde::Serialize;
 
-use super::arguments::Common;
+use super::arguments::{Changing, Common};
 use super::tables;
 use crate::output;
 
@@ -33,35 +33,6 @@ impl Common {
         }
     }
 
-    pub(super) async fn set(&self, change: Change) -> Result<(), Error> {
-        self.act(async |it| it.change(&change).await, ["done", "already so"]).await
-    }
-
-    pub(super) async fn remove(&self, change: Change) -> Result<(), Error> {
-        let words = ["removed", "not there, so nothing was removed"];
-        self.act(async |it| it.change(&change).await, words).await
-    }
-
-    /// It prints the first words if something was changed, and the second if not.
-    pub(super) async fn act(
-        &self,
-        ask: impl AsyncFnOnce(Client) -> Result<Outcome, ClientError>,
-        [changed, unchanged]: [&str; 2],
-    ) -> Result<(), Error> {
-        let show = |outcome: Outcome| {
-            output::warn(&outcome.warnings);
-            let words = if outcome.changed { changed } else { unchanged };
-            match (outcome.nsid, outcome.disconnected) {
-                (Some(nsid), _) => format!("{words}: namespace {nsid}\n"),
-                (_, Some(count @ 1..)) => {
-                    format!("{words}: {}\n", output::count(count, "controller"))
-                }
-                _ => format!("{words}\n"),
-            }
-        };
-        self.show(ask, show).await
-    }
-
     pub(super) async fn show<T: Serialize>(
         &self,
         ask: impl AsyncFnOnce(Client) -> Result<T, ClientError>,
@@ -84,4 +55,61 @@ impl Common {
             Err(error) => Err(error.into()),
         }
     }
+}
+
+impl Changing {
+    pub(super) async fn set(&self, change: Change) -> Result<(), Error> {
+        self.act(async |it| it.change(&change).await, "already so").await
+    }
+
+    pub(super) async fn remove(&self, change: Change, if_exists: bool) -> Result<(), Error> {
+        let idle = "not there, so nothing was removed";
+        self.act_on_name(async |it| it.change(&change).await, idle, if_exists).await
+    }
+
+    /// It prints what was done, or the words `idle` if there was nothing to do.
+    pub(super) async fn act(
+        &self,
+        ask: impl AsyncFnOnce(Client) -> Result<Outcome, ClientError>,
+        idle: &str,
+    ) -> Result<(), Error> {
+        self.act_on_name(ask, idle, true).await
+    }
+
+    /// The same, but a name that the server does not know is an error, unless `if_exists`.
+    pub(super) async fn act_on_name(
+        &self,
+        ask: impl AsyncFnOnce(Client) -> Result<Outcome, ClientError>,
+        idle: &str,
+        if_exists: bool,
+    ) -> Result<(), Error> {
+        let client = self.common.which.find().await?;
+        let answer = ask(if self.dry_run { client.dry_run() } else { client }).await;
+        if let Ok(Outcome { unknown: Some(cause), .. }) = &answer
+            && !if_exists
+        {
+            return Err(format!("nothing was changed: {cause}").into());
+        }
+        output::print(&self.common.text(answer, |outcome| report(&outcome, idle))?)
+    }
+}
+
+fn report(outcome: &Outcome, idle: &str) -> String {
+    let lines: String = outcome.changes.iter().map(|line| plain::text(line) + "\n").collect();
+    let words = match (outcome.changed, outcome.dry_run) {
+        (false, _) => idle,
+        (true, false) => "done",
+        (true, true) => "would change no setting",
+    };
+    let text = match outcome.nsid {
+        // Scripts take the id from here, so it stays the only line.
+        Some(nsid) if !outcome.dry_run => {
+            _ = write!(io::stderr(), "{lines}");
+            format!("{words}: namespace {nsid}\n")
+        }
+        _ if lines.is_empty() => format!("{words}\n"),
+        _ => lines,
+    };
+    output::warn(&outcome.warnings);
+    text
 }

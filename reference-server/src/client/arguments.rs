@@ -21,7 +21,7 @@ pub(crate) enum Command {
         common: Common,
     },
     /// Apply the configuration file again, and wait for the result.
-    Reload(Common),
+    Reload(Changing),
     /// Add, remove and list subsystems.
     Subsystem(Noun<SubsystemVerb>),
     /// Add, remove and list the disks of subsystems.
@@ -44,11 +44,20 @@ pub(crate) struct Common {
 }
 
 #[derive(Args)]
+pub(crate) struct Changing {
+    /// Check the change and say what it would do, but change nothing
+    #[arg(long, global = true, display_order = 99)]
+    pub(super) dry_run: bool,
+    #[command(flatten)]
+    pub(super) common: Common,
+}
+
+#[derive(Args)]
 pub(crate) struct Noun<Verb: Subcommand> {
     #[command(subcommand)]
     pub(super) verb: Verb,
     #[command(flatten)]
-    pub(super) common: Common,
+    pub(super) changing: Changing,
 }
 
 #[derive(Subcommand)]
@@ -62,6 +71,9 @@ pub(crate) enum SubsystemVerb {
         /// Admit this host too, and no longer any host; may be repeated
         #[arg(long, value_name = "NQN")]
         allow_host: Vec<Nqn>,
+        /// Admit no hosts but those that are given
+        #[arg(long, requires = "allow_host")]
+        only: bool,
         /// Admit every host that can reach a port
         #[arg(long, conflicts_with = "allow_host")]
         allow_any_host: bool,
@@ -75,6 +87,9 @@ pub(crate) enum SubsystemVerb {
         /// Remove its namespaces too. Files and devices keep their data, and memory loses it
         #[arg(long)]
         force: bool,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
 }
 
@@ -94,6 +109,15 @@ pub(crate) enum NamespaceVerb {
         /// Its id [default: the one that this disk has or had, or else one that no host can hold]
         #[arg(long, value_name = "N")]
         nsid: Option<u32>,
+        /// Show it to this host too, and no longer to all of the subsystem's; may be repeated
+        #[arg(long, value_name = "NQN")]
+        host: Vec<Nqn>,
+        /// Show it to no hosts but those that are given
+        #[arg(long, requires = "host")]
+        only: bool,
+        /// Show it to all of the subsystem's hosts again
+        #[arg(long, conflicts_with = "host")]
+        all_hosts: bool,
         #[command(flatten)]
         settings: Flags<Namespace>,
     },
@@ -103,9 +127,12 @@ pub(crate) enum NamespaceVerb {
         subsystem: Nqn,
         /// The namespace's id
         nsid: u32,
-        /// Remove a memory disk, whose data is then lost
+        /// Even if a connected host has written to it, or if it is memory, whose data is then lost
         #[arg(long)]
         force: bool,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
     /// Say that this is the disk that its hosts mean, after it has changed or lost writes.
     Accept {
@@ -148,6 +175,9 @@ pub(crate) enum HostVerb {
         /// Let in anyone who claims its name
         #[arg(long, requires = "keys", conflicts_with = "subsystem")]
         allow_without_key: bool,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
     /// Close a host's connections. It may connect again for as long as it is allowed.
     Disconnect {
@@ -156,6 +186,9 @@ pub(crate) enum HostVerb {
         /// Only those to this subsystem
         #[arg(long, value_name = "NQN")]
         subsystem: Option<Nqn>,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
 }
 
@@ -173,6 +206,12 @@ pub(crate) enum PortVerb {
         /// Serve no subsystem
         #[arg(long, conflicts_with = "subsystems")]
         discovery_only: bool,
+        /// Serve this subsystem too, where --subsystem replaces the list; may be repeated
+        #[arg(long, value_name = "NQN", conflicts_with_all = ["subsystems", "all_subsystems", "discovery_only"])]
+        add_subsystem: Vec<Nqn>,
+        /// Remove the ports that cannot listen beside it, as 127.0.0.1:4420 cannot beside 0.0.0.0:4420
+        #[arg(long)]
+        replace: bool,
         #[command(flatten)]
         settings: Flags<Port>,
     },
@@ -180,6 +219,9 @@ pub(crate) enum PortVerb {
     Remove {
         /// Its URL, as it is listed
         url: Address,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
     /// Set the state of an ANA group through a port.
     Ana {
@@ -249,6 +291,9 @@ pub(crate) enum VolumeVerb {
         /// Remove its namespace too, if it is served
         #[arg(long)]
         force: bool,
+        /// Succeed even if the server does not know the name
+        #[arg(long)]
+        if_exists: bool,
     },
 }
 

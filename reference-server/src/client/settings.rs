@@ -22,7 +22,7 @@ impl Added for Subsystem {
 }
 
 impl Added for Namespace {
-    const OWN: &[&str] = &["backend", "nsid"];
+    const OWN: &[&str] = &["backend", "nsid", "hosts"];
 }
 
 impl Added for Host {
@@ -77,7 +77,8 @@ impl<T: Added> FromArgMatches for Flags<T> {
     }
 }
 
-/// `read_only` is `--read-only`. The flag of a list names one item, so `hosts` is `--host`.
+/// `read_only` is `--read-only`. The flag of a list names one item, so `subsystems` is
+/// `--subsystem`.
 fn flag<T: Added>(setting: &Setting) -> Option<Arg> {
     let long: &str = setting.name.replace('_', "-").leak();
     let help = setting.help.trim_end_matches('.');

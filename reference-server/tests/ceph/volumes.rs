@@ -98,7 +98,7 @@ async fn a_busy_volume_is_snapshotted_grown_cloned_and_trimmed_through_two_gatew
         json!(["shared/trial", "shared/busy@monday", null])
     );
 
-    one.admin(&format!("namespace remove {nqn} 2")).await.unwrap();
+    one.admin(&format!("namespace remove {nqn} 2 --force")).await.unwrap();
     lab::until(async || other.admin("volume delete shared/trial --force").await.is_ok()).await;
     assert_eq!(lab::json("rbd trash ls rbd --all").await.to_string().matches("volume.").count(), 0);
     lab::until(async || !data_objects().await.iter().any(|it| it.contains(&id))).await;

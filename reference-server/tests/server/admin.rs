@@ -29,7 +29,10 @@ impl Scratch {
     }
 
     pub(crate) fn admin_json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.admin(&format!("{arguments} --json"))).expect("it is JSON")
+        let printed = self.admin(&format!("{arguments} --json"));
+        let printed = serde_json::from_str(&printed).expect("it is JSON");
+        crate::openapi::assert_printed_is_described(arguments, &printed);
+        printed
     }
 
     pub(crate) fn admin_fails(&self, arguments: &str) -> String {
@@ -42,13 +45,28 @@ async fn changes_reach_hosts_can_be_repeated_and_survive_a_restart() {
     let (scratch, mut server) = start("");
     scratch.disk("a.img", 1 << 20);
     for (command, printed) in [
-        ("subsystem add lab/1%?# --serial LAB1 --cntlid 100 199", "done\n"),
-        (&format!("host add {HOST} --subsystem lab/1%?#"), "done\n"),
+        (
+            "subsystem add lab/1%?# --serial LAB1 --cntlid 100 199",
+            "added subsystem lab/1%?#: cntlid = [100, 199], serial = \"LAB1\"\n",
+        ),
+        (
+            &format!("host add {HOST} --subsystem lab/1%?#"),
+            &*format!("changed subsystem lab/1%?#: hosts gains {HOST:?}\n"),
+        ),
         ("namespace add lab/1%?# memory:1M", "done: namespace 1\n"),
         ("namespace add lab/1%?# a.img --block-size 4K --ana-group 2", "done: namespace 2\n"),
-        ("port add tcp://127.0.0.2:0 --subsystem disks --tos 8", "done\n"),
-        ("port ana tcp://127.0.0.1:0 inaccessible", "done\n"),
-        ("subsystem remove disks", "removed\n"),
+        (
+            "port add tcp://127.0.0.2:0 --subsystem disks --tos 8",
+            "added port tcp://127.0.0.2:0: subsystems = [\"disks\"], tos = 8\n",
+        ),
+        (
+            "port ana tcp://127.0.0.1:0 inaccessible",
+            "changed port tcp://127.0.0.1:0: ana.1 = \"inaccessible\" (was unset)\n",
+        ),
+        (
+            "subsystem remove disks",
+            "changed port tcp://127.0.0.2:0: subsystems loses \"disks\"\nremoved subsystem disks: allow_any_host = true\n",
+        ),
     ] {
         assert_eq!(scratch.admin(command), printed);
         let file = scratch.read("a.toml");
@@ -94,7 +112,7 @@ async fn removing_a_namespace_loses_no_data_and_renumbers_no_other() {
     file.write(Lba(0), &[1; 512]).await.unwrap();
     memory.write(Lba(0), &[2; 512]).await.unwrap();
 
-    scratch.admin("namespace remove disks 1");
+    scratch.admin("namespace remove disks 1 --force");
     assert_eq!(controller.namespaces().await.unwrap(), [Nsid(2)]);
     let data = fs::read(scratch.path("a.img")).unwrap();
     assert_eq!((data.len(), &data[..512]), (1 << 20, &[1; 512][..]));
@@ -126,7 +144,7 @@ async fn a_change_that_cannot_be_applied_changes_neither_file_nor_server() {
         ("namespace add disks held.img", "in use"),
         ("namespace add disks null:2M --nsid 0", "from 1 to 2048"),
         ("namespace add disk null:2M", "did you mean `disks`?"),
-        ("port remove tcp://127.0.0.1:0", "no [[port]]"),
+        ("port remove tcp://127.0.0.1:0", "is the only port"),
         ("host add x --dhchap-key DHHC-1:00:c2VjcmV0:", "dhchap_key"),
     ] {
         let message = scratch.admin_fails(command);
@@ -252,7 +270,7 @@ async fn a_key_goes_in_is_demanded_and_never_comes_out() {
     scratch.admin(&format!("host remove {HOST}"));
     controller.closed().await;
     assert!(connect().await.is_err() && server.connect_as(HOST).await.is_err());
-    let shown = [status.to_string(), scratch.read("a.toml"), server.log_until("remove host")];
+    let shown = [status.to_string(), scratch.read("a.toml"), server.log_until("removed host")];
     assert!(!shown.concat().contains(&KEY[10..30]));
 }
 
@@ -292,7 +310,7 @@ async fn status_shows_who_does_what_in_plain_text_and_a_host_can_be_disconnected
     let disconnect = |flags| {
         scratch.admin_json(&format!("host disconnect {name} {flags}"))["disconnected"].clone()
     };
-    assert_eq!(disconnect("--subsystem other"), 0);
+    assert_eq!(disconnect("--subsystem other --if-exists"), 0);
     assert_eq!(disconnect("--subsystem disks"), 1);
     controller.closed().await;
     let log = server.log_until("disconnecting");

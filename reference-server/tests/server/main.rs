@@ -3,6 +3,7 @@
 mod access;
 mod admin;
 mod bad_input;
+mod changes;
 mod check;
 mod client;
 mod discovery;
@@ -11,6 +12,7 @@ mod import;
 mod management;
 mod metrics;
 mod mounts;
+mod openapi;
 mod outages;
 mod releases;
 mod reload;

@@ -126,10 +126,14 @@ fn lost_disks_block_no_change_and_can_be_removed() {
     let server = scratch.serve("--config a.toml");
     names.iter().for_each(|name| fs::remove_file(scratch.path(name)).unwrap());
     scratch.admin("reload");
-    assert_eq!(scratch.admin("host remove revoked"), "removed\n");
+    assert!(scratch.admin("host remove revoked").contains("hosts loses \"revoked\""));
     assert_eq!(scratch.namespace("a.img")["state"], "failed");
     for nsid in [3, 1, 2] {
-        assert_eq!(scratch.admin(&format!("namespace remove disks {nsid}")), "removed\n");
+        assert!(
+            scratch
+                .admin(&format!("namespace remove disks {nsid}"))
+                .starts_with("removed namespace")
+        );
     }
     assert_eq!(server.terminate().code(), Some(0));
 }
@@ -145,7 +149,7 @@ fn a_late_disk_that_is_refused_stays_down_alone() {
     scratch.wait_for("late.img", "up");
     scratch.wait_for("alias.img", "failed");
     assert_eq!(scratch.namespace("/a.img")["state"], "up");
-    assert_eq!(scratch.admin("host remove revoked"), "removed\n");
+    assert!(scratch.admin("host remove revoked").contains("hosts loses \"revoked\""));
 }
 
 #[tokio::test]

@@ -94,7 +94,8 @@ fn a_change_cannot_make_the_file_too_large_to_read() {
 #[test]
 fn each_of_many_warnings_has_its_line() {
     let scratch = Scratch::new();
-    let hosts = (0..1000).map(|it| format!("[[host]]\nnqn = 'h{it}'\ndhchap_key_file = 'key'\n"));
+    let hosts =
+        (0..1000).map(|it| format!("[[host]]\nnqn = 'nqn.{it}'\ndhchap_key_file = 'key'\n"));
     scratch.write("a.toml", String::from_iter(hosts) + PORT);
     scratch.write("key", KEY);
     let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);

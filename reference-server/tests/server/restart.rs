@@ -69,7 +69,10 @@ async fn a_swapped_file_is_down_with_its_cause_until_it_is_accepted() {
             scratch.fail("namespace accept disks 2 --config a.toml").contains("no namespace 2")
         );
         let accept = || scratch.run("namespace accept disks 1 --config a.toml");
-        assert_eq!([accept(), accept()], ["accepted\n", "there was nothing to accept\n"]);
+        let dry = scratch.run("namespace accept disks 1 --dry-run --config a.toml");
+        assert!(dry.starts_with("would accept namespace 1 of disks"), "{dry}");
+        assert!(accept().starts_with("accepted namespace 1 of disks"));
+        assert_eq!(accept(), "there was nothing to accept\n");
         assert_eq!(first_namespace(&scratch)["state"], "up");
         server.open(1).await.1.write(Lba(0), &[7; 512]).await.unwrap();
     }
@@ -86,10 +89,10 @@ async fn a_request_means_the_id_that_a_disk_has_and_writes_that_out() {
     let _server = scratch.serve("--config a.toml");
 
     let admin = |command| scratch.run(&format!("namespace {command} --config a.toml"));
-    assert!(admin("remove disks 1").contains("nothing was removed"));
+    assert!(admin("remove disks 1 --if-exists").contains("nothing was removed"));
     assert_eq!(admin("add disks b.img --write-cache=false"), "done: namespace 2\n");
     assert!(scratch.read("a.toml").ends_with("'b.img'\nnsid = 2\nwrite_cache = false\n"));
-    assert_eq!(admin("remove disks 2"), "removed\n");
+    assert!(admin("remove disks 2").starts_with("removed namespace 2 of disks"));
     assert_eq!(admin("add disks c.img"), "done: namespace 3\n");
     assert!(scratch.read("a.toml").contains("nsid = 3\n"));
 }

@@ -20,12 +20,14 @@ impl Scratch {
         UnixStream::connect(format!("/proc/self/fd/{number}/admin.sock")).expect("it listens")
     }
 
-    fn exchange(&self, request: &str) -> String {
+    pub(crate) fn exchange(&self, request: &str) -> String {
         let (mut stream, mut answer) = (self.socket(), Vec::new());
         // The server may answer and close before it has read all.
         _ = stream.write_all(request.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write));
         _ = stream.read_to_end(&mut answer);
-        String::from_utf8_lossy(&answer).into_owned()
+        let answer = String::from_utf8_lossy(&answer).into_owned();
+        crate::openapi::assert_described(request, &answer);
+        answer
     }
 }
 

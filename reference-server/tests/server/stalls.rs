@@ -36,10 +36,11 @@ async fn only_the_request_that_removes_a_stalled_disk_waits() {
     let ((_one, stalled), (_two, healthy)) = (server.open(1).await, server.open(2).await);
     let frozen = mount.freeze();
     stall(&stalled).await;
-    let mut removal = scratch.command("namespace remove disks 1 --config a.toml").spawn().unwrap();
+    let mut removal =
+        scratch.command("namespace remove disks 1 --force --config a.toml").spawn().unwrap();
     scratch.wait_for("a.img", "removing");
     healthy.write(Lba(0), &[7; 512]).await.unwrap();
-    assert_eq!(scratch.admin("host remove revoked"), "removed\n");
+    assert!(scratch.admin("host remove revoked").contains("hosts loses \"revoked\""));
     assert_eq!(scratch.admin_json(&format!("host disconnect {HOST}"))["disconnected"], 2);
 
     server.signal(Signal::TERM);
@@ -86,7 +87,7 @@ fn a_disk_that_hangs_in_open_holds_up_neither_the_start_nor_other_requests() {
         scratch.command("namespace add disks mnt/b.img --config a.toml").spawn().unwrap();
     server.log_until("a request waits for");
     scratch.admin("reload");
-    assert_eq!(scratch.admin("host remove revoked"), "removed\n");
+    assert!(scratch.admin("host remove revoked").contains("hosts loses \"revoked\""));
 
     drop(frozen);
     assert!(adding.wait().unwrap().success());

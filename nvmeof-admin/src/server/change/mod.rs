@@ -1,33 +1,56 @@
 //! Reloading the file, and changing it on request.
 
+mod differences;
+mod losses;
+
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::time::timeout;
+
+use self::losses::Losses;
 use super::apply::Applied;
 use super::disk::{Disk, State};
 use super::disks::{Disks, Patience};
 use super::nsids::{self, Scope};
+use super::plan::Plan;
 use super::{Server, limits, unblocked};
+use crate::api::route::{Mode, Order};
 use crate::api::{Change, Code, Outcome, Refusal};
 use crate::file::{Rewrite, Source};
 use crate::schema::{BackendName, Fault, Place, Settings};
-use crate::{Error, Nsid, edit};
+use crate::{Error, Nsid, check, edit, plain};
+
+/// How long a job waits for storage that is not needed to finish it.
+const GLANCE: Duration = Duration::from_secs(1);
 
 /// How far a request has got.
 pub(super) enum Progress {
     Applied(Applied),
     /// Nothing has changed, since it was a dry run.
-    #[expect(dead_code, reason = "no request asks for a dry run yet")]
     Rehearsed(Outcome),
     /// Nothing has changed, since the disk that it adds has not answered yet.
     Opening(Arc<Disk>),
 }
 
 impl Server {
-    /// Without a file no setting can have changed, but the sizes of backends can.
     pub(super) async fn reload(&mut self) -> Result<Applied, Refusal> {
+        let (source, plan, doubts) = self.plan_reload().await?;
+        let changes = differences::between(&self.running.settings, &plan.settings, Mode::Real);
+        let losses = self.losses(&plan);
+        let applied = self.apply(plan, source.clone(), doubts).await;
+        let mut applied = applied.map_err(|cause| located(source.as_ref(), cause))?;
+        changes.iter().for_each(|change| tracing::info!("at a reload: {change}"));
+        applied.outcome.changes = changes;
+        applied.outcome.warnings.extend(losses.warnings(Mode::Real));
+        Ok(applied)
+    }
+
+    /// Without a file no setting can have changed, but the sizes of backends can.
+    async fn plan_reload(&self) -> Result<(Option<Source>, Plan, Vec<Fault>), Refusal> {
         let source = self.read().await?;
-        let applied = async {
+        let planned = async {
             let mut settings = match &source {
                 Some(source) => source.parse()?,
                 None => self.additions.without(self.running.as_written()),
@@ -37,21 +60,31 @@ impl Server {
             let disks = known.for_settings(&settings, &self.opener, Patience::JOB).await?;
             let plan = self.plan(settings, disks).await?;
             plan.check_memory_stays(&self.running.volatile, &self.target, None)?;
-            self.apply(plan, source.clone(), doubts).await
+            doubts.extend(self.new_slips(&plan).await);
+            Ok((plan, doubts))
         };
-        applied.await.map_err(|cause: Error| match &source {
-            Some(source) => Code::Invalid.because(source.locate(cause)),
-            None => Code::Invalid.because(cause),
-        })
+        let (plan, doubts) = planned.await.map_err(|cause| located(source.as_ref(), cause))?;
+        Ok((source, plan, doubts))
     }
 
     /// Edits the file as it is now, so that what was changed in it by hand is applied too.
     /// `awaited` is the disk that an earlier try left [opening](Progress::Opening).
     pub(super) async fn change(
         &mut self,
-        change: &Change,
+        Order { change, asker }: &Order,
         awaited: Option<Arc<Disk>>,
     ) -> Result<Progress, Refusal> {
+        let change = match (change, asker.mode) {
+            (Some(change), _) => change,
+            (None, Mode::Real) => return self.reload().await.map(Progress::Applied),
+            (None, Mode::DryRun) => {
+                let (source, plan, doubts) = self.plan_reload().await?;
+                let changed = source != self.applied;
+                let outcome = self.rehearse(plan, source.clone(), doubts).await;
+                let outcome = outcome.map_err(|cause| located(source.as_ref(), cause))?;
+                return Ok(Progress::Rehearsed(Outcome { changed, ..outcome }));
+            }
+        };
         let no_file = "this server was started with flags; only one with --config can be changed";
         let old = self.read().await?.ok_or_else(|| Code::NoFile.because(no_file))?;
         self.check_spares_allocated(change)?;
@@ -75,7 +108,7 @@ impl Server {
             it.nsid = it.nsid.filter(|_| edited.is_numbered);
             it.backend.clone()
         });
-        let doubts = self.carry_over(&mut settings).map_err(faulty)?;
+        let mut doubts = self.carry_over(&mut settings).map_err(faulty)?;
 
         let added = set.as_ref().filter(|name| self.running.disks.state(name).is_none());
         let (mut known, has_waited) = (self.running.disks.clone(), awaited.is_some());
@@ -84,6 +117,7 @@ impl Server {
         }
         let disks = known.for_settings(&settings, &self.opener, Patience::JOB).await;
         let disks = disks.map_err(faulty)?;
+        drop(known);
         match added.and_then(|name| disks.disk(name).zip(disks.state(name))) {
             Some((_, State::Down(error))) => return Err(invalid(error.clone().into())),
             Some((disk, State::Opening)) if !has_waited => {
@@ -95,6 +129,9 @@ impl Server {
         let mut plan = self.plan(settings, disks).await.map_err(invalid)?;
         let kept = plan.check_memory_stays(&self.running.volatile, &self.target, Some(change));
         kept.map_err(|cause| Code::Conflict.because(format!("{}: {cause}", old.path.display())))?;
+        let losses = self.losses(&plan);
+        losses.check(change)?;
+        doubts.extend(self.new_slips(&plan).await);
         let chosen =
             |(index, at): (usize, usize)| plan.settings.subsystems[index].namespaces[at].nsid;
         let nsid = edited.place.and_then(chosen);
@@ -103,8 +140,15 @@ impl Server {
             new.text = edit::write_nsids(&new, &self.additions.without(plan.as_written()))?;
             new.check_size().map_err(faulty)?;
         }
-        // The file goes first, since that can be taken back and a disconnected host cannot.
         let (changed, text) = (new != old, new.text.clone());
+        if asker.mode == Mode::DryRun {
+            let mut outcome = self.rehearse(plan, Some(new), doubts).await.map_err(invalid)?;
+            unblocked(move || changed.then(|| Rewrite::check(&old, &text)).transpose()).await?;
+            outcome.warnings.extend(by_hand.map(|edits| format!("{edits} would be applied too")));
+            return Ok(Progress::Rehearsed(Outcome { changed, nsid, ..outcome }));
+        }
+        let changes = differences::between(&self.running.settings, &plan.settings, Mode::Real);
+        // The file goes first, since that can be taken back and a disconnected host cannot.
         let rewrite =
             unblocked(move || changed.then(|| Rewrite::begin(&old, &text)).transpose()).await?;
         let applied = self.apply(plan, Some(new), doubts).await.map_err(invalid);
@@ -112,13 +156,58 @@ impl Server {
             (Err(refusal), Some(it)) => return Err(unblocked(move || it.undo(refusal)).await),
             (applied, _) => applied?,
         };
+        asker.record(&changes);
         let outcome = &mut applied.outcome;
         outcome.warnings.extend(by_hand.map(|edits| format!("{edits} are applied too")));
-        (outcome.changed, outcome.nsid) = (changed, nsid);
-        if changed {
-            tracing::info!("changed on request: {change}");
-        }
+        outcome.warnings.extend(losses.warnings(Mode::Real));
+        (outcome.changed, outcome.changes, outcome.nsid) = (changed, changes, nsid);
         Ok(Progress::Applied(applied))
+    }
+
+    /// Says what `plan` would do, and closes the disks that were opened for it.
+    async fn rehearse(
+        &self,
+        plan: Plan,
+        source: Option<Source>,
+        mut doubts: Vec<Fault>,
+    ) -> Result<Outcome, Error> {
+        let changes = differences::between(&self.running.settings, &plan.settings, Mode::DryRun);
+        let (losses, closed) = (self.losses(&plan), plan.disks.closed(&self.running.disks));
+        let doubts = unblocked(move || {
+            doubts.extend(
+                source.iter().flat_map(|it| check::risks(it, &plan.settings, &plan.config)),
+            );
+            drop(plan);
+            doubts
+        });
+        // With no lines, which may be those of a text that is not on disk.
+        let doubts = doubts.await.into_iter().map(|it| plain::without_keys(&it.to_string()));
+        let warnings = doubts.chain(losses.warnings(Mode::DryRun)).collect();
+        _ = timeout(GLANCE, closed).await;
+        Ok(Outcome { changes, warnings, ..Outcome::default() })
+    }
+
+    fn losses(&self, plan: &Plan) -> Losses {
+        Losses::between(&self.running.settings, &plan.settings, &self.target.monitor())
+    }
+
+    /// The likely slips that `plan` has, and what is running has not.
+    pub(super) async fn new_slips(&self, plan: &Plan) -> Vec<Fault> {
+        let mut slips = check::slips(&plan.settings);
+        if !self.running.config.ports.is_empty() {
+            let old = check::slips(&self.running.settings).into_iter().map(|it| it.cause);
+            let old: HashSet<_> = old.collect();
+            slips.retain(|it| !old.contains(&it.cause));
+        }
+        let open: HashSet<_> = self.running.disks.files().map(|it| it.0).collect();
+        let new = plan.disks.files().map(|it| it.0).filter(|it| !open.contains(it));
+        let new: HashSet<_> = new.cloned().collect();
+        if !new.is_empty() {
+            let settings = plan.settings.clone();
+            let formats = unblocked(move || check::formats(&settings, |path| new.contains(path)));
+            slips.extend(timeout(GLANCE, formats).await.unwrap_or_default());
+        }
+        slips
     }
 
     async fn read(&self) -> Result<Option<Source>, Refusal> {
@@ -176,5 +265,12 @@ impl Server {
             }
         }
         disks
+    }
+}
+
+fn located(source: Option<&Source>, cause: Error) -> Refusal {
+    match source {
+        Some(source) => Code::Invalid.because(source.locate(cause)),
+        None => Code::Invalid.because(cause),
     }
 }

@@ -1,5 +1,9 @@
 //! The admin API: HTTP and JSON on a Unix socket.
 
+mod items;
+mod names;
+mod session;
+
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -21,14 +25,16 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
+use self::names::Names;
+use self::session::Session;
 use super::files::Files;
-use super::job::{self, Job, stopping};
+use super::job::Job;
 use super::listener::Socket;
 use super::status;
 use super::volumes::Volumes;
-use crate::api::route::{Call, route};
+use crate::api::route::route;
 use crate::api::status::Status;
-use crate::api::{About, Code, Listing, Outcome, Refusal};
+use crate::api::{Code, Listing, Refusal};
 use crate::metrics::Space;
 use crate::{discovery, plain};
 
@@ -71,13 +77,16 @@ impl Admin {
 }
 
 async fn listen(socket: Socket, context: Arc<Context>, mut stopped: watch::Receiver<()>) {
-    let mut connections = JoinSet::new();
+    let (mut connections, names) = (JoinSet::new(), Names::default());
     loop {
         tokio::select! {
             _ = stopped.changed() => break,
             Some(_) = connections.join_next() => {}
             accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok(stream) => _ = connections.spawn(converse(stream, Arc::clone(&context), stopped.clone())),
+                Ok(stream) => {
+                    let session = Session::new(&stream, Arc::clone(&context), names.clone());
+                    connections.spawn(converse(stream, session, stopped.clone()));
+                }
                 // There is no file descriptor left, for now.
                 Err(_) => sleep(Duration::from_millis(100)).await,
             }
@@ -87,10 +96,10 @@ async fn listen(socket: Socket, context: Arc<Context>, mut stopped: watch::Recei
     while connections.join_next().await.is_some() {}
 }
 
-async fn converse(stream: UnixStream, context: Arc<Context>, mut stopped: watch::Receiver<()>) {
+async fn converse(stream: UnixStream, session: Session, mut stopped: watch::Receiver<()>) {
     let service = service_fn(|request| {
-        let context = Arc::clone(&context);
-        async move { Ok::<_, Infallible>(respond(context.answer(request).await)) }
+        let session = session.clone();
+        async move { Ok::<_, Infallible>(respond(answer(session, request).await)) }
     });
     let mut builder = http1::Builder::new();
     // Tools such as socat close their side as soon as they have sent the request.
@@ -118,52 +127,22 @@ fn respond(answer: Result<Value, Refusal>) -> Response<String> {
     response
 }
 
-impl Context {
-    async fn answer(&self, request: Request<Incoming>) -> Result<Value, Refusal> {
-        let (head, body) = request.into_parts();
-        let body = match timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(cause)) if cause.is::<LengthLimitError>() => {
-                return Err(Code::TooLarge.because("a body has at most 1 MiB"));
-            }
-            Ok(Err(cause)) => return Err(Code::BadRequest.because(cause)),
-            Err(_) => return Err(Code::Timeout.because("the body did not arrive in time")),
-        };
-        let target = head.uri.path_and_query().map_or("", |target| target.as_str());
-        Ok(match route(head.method.as_str(), target, &body)? {
-            Call::Server => {
-                let (version, pid) = (env!("CARGO_PKG_VERSION").to_owned(), std::process::id());
-                json!(About { version, pid, config: self.config.clone() })
-            }
-            Call::Status(interval) => json!(self.status(interval).await),
-            Call::Ports => json!(self.listing.borrow().ports),
-            Call::Subsystems => json!(self.listing.borrow().subsystems),
-            Call::Hosts => json!(self.listing.borrow().hosts),
-            Call::Namespaces(nqn) => {
-                let listing = self.listing.borrow();
-                let found = listing.subsystems.iter().find(|it| it.nqn == nqn);
-                let missing = || Code::NotFound.because(format!("there is no subsystem {nqn}"));
-                json!(found.ok_or_else(missing)?.namespaces)
-            }
-            Call::Disconnect { host, subsystem } => {
-                let target = self.target.upgrade().ok_or_else(stopping)?;
-                let count = target.disconnect(&host, subsystem.as_ref());
-                json!(Outcome {
-                    changed: count > 0,
-                    disconnected: Some(count),
-                    ..Outcome::default()
-                })
-            }
-            Call::Pools => json!(self.volumes.pools.current().await),
-            Call::Volume(change) => {
-                // A task of its own, which goes on if the client leaves.
-                let outcome = tokio::spawn(self.volumes.clone().change(change)).await;
-                json!(outcome.map_err(|_| stopping())??)
-            }
-            Call::Do(task) => json!(job::ask(&self.jobs, task).await?),
-        })
-    }
+async fn answer(session: Session, request: Request<Incoming>) -> Result<Value, Refusal> {
+    let (head, body) = request.into_parts();
+    let body = match timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(cause)) if cause.is::<LengthLimitError>() => {
+            return Err(Code::TooLarge.because("a body has at most 1 MiB"));
+        }
+        Ok(Err(cause)) => return Err(Code::BadRequest.because(cause)),
+        Err(_) => return Err(Code::Timeout.because("the body did not arrive in time")),
+    };
+    let target = head.uri.path_and_query().map_or("", |target| target.as_str());
+    let (call, mode) = route(head.method.as_str(), target, &body)?;
+    session.answer(call, mode, head.uri.path()).await
+}
 
+impl Context {
     async fn status(&self, interval: Option<Duration>) -> Status {
         let (pools, files) = tokio::join!(self.volumes.pools.recent(), self.files.measure());
         let before = interval.map(|_| self.monitor.snapshot());
