@@ -1,5 +1,7 @@
 //! One record of the log.
 
+use core::fmt;
+use core::hash::{Hash, Hasher};
 use core::net::{IpAddr, SocketAddr};
 
 use bitflags::bitflags;
@@ -9,7 +11,7 @@ use nvmeof_fabrics::{AddressFamily, Nqn, PortId, TransportType};
 use zerocopy::little_endian::U16;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::{AddressSubtype, Attributes, EntryError, ServiceId, TransportAddress};
+use crate::{AddressSubtype, Attributes, EntryError, ServiceId, Text, TransportAddress};
 
 /// One way to reach one subsystem.
 ///
@@ -177,6 +179,48 @@ impl Entry {
             tsas: self.transport.emit(),
             ..FromZeros::new_zeroed()
         })
+    }
+}
+
+/// An entry of a log that is not valid, with what can be read of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OddEntry {
+    /// Its position, from zero.
+    pub index: usize,
+    /// Its SUBNQN, with `?` for what is not printable ASCII.
+    pub nqn: Text<{ Nqn::FIELD_SIZE }>,
+    /// Its TRADDR, in the same way.
+    pub address: TransportAddress,
+    /// What is wrong with it.
+    pub cause: EntryError,
+    /// How many entries after it cannot be found, since its length is wrong.
+    pub hidden: u64,
+}
+
+impl OddEntry {
+    pub(crate) fn new(index: usize, bytes: &[u8], cause: EntryError) -> Self {
+        let fields = EntryLayout::ref_from_prefix(bytes);
+        let texts = fields.map(|(it, _)| (Text::lossy(it.subnqn), Text::lossy(it.traddr)));
+        let (nqn, address) = texts.unwrap_or_default();
+        Self { index, nqn, address, cause, hidden: 0 }
+    }
+}
+
+impl fmt::Display for OddEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { index, nqn, address, cause, hidden } = self;
+        write!(f, "entry {index}, for {nqn:?} at {address:?}, is left out")?;
+        if *hidden > 0 {
+            write!(f, " with the {hidden} after it")?;
+        }
+        write!(f, ": {cause}")
+    }
+}
+
+impl Hash for OddEntry {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.index, &self.nqn, &self.address).hash(state);
     }
 }
 

@@ -72,6 +72,14 @@ pub(crate) fn entry(bytes: &[u8], extended: bool) -> Parsed<'_, Entry> {
     Ok((rest, Entry { attributes, ..Entry::parse(fixed)? }))
 }
 
+/// What follows the entry at the front, whether or not that is valid.
+pub(crate) fn after_entry(bytes: &[u8], extended: bool) -> &[u8] {
+    let tel = bytes.get(Entry::SIZE..).and_then(<[u8]>::first_chunk).filter(|_| extended);
+    bytes
+        .get(tel.map_or(Entry::SIZE, |&tel| u32::from_le_bytes(tel) as usize)..)
+        .unwrap_or_default()
+}
+
 fn tail(bytes: &[u8]) -> Parsed<'_, Attributes> {
     let truncated = |_: nom::Err<()>| EntryError::Truncated;
     let (rest, (tel, numexat, _)) = (le_u32, le_u16, take(2u8)).parse(bytes).map_err(truncated)?;

@@ -76,7 +76,7 @@ pub use address_subtype::{
     AddressSubtype, RdmaConnectionManager, RdmaProvider, RdmaQueuePairType, TcpSecurity,
 };
 pub use attributes::{AttributeError, AttributeType, Attributes};
-pub use entry::{Entry, EntryFlags, SubsystemType, TransportRequirements};
+pub use entry::{Entry, EntryFlags, OddEntry, SubsystemType, TransportRequirements};
 pub use error::{EntryError, LogError};
 pub use filter::Filter;
 pub use header::Header;

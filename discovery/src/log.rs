@@ -2,9 +2,10 @@
 
 use alloc::vec::Vec;
 
-use crate::extended::{Parsed, entries, entry, has_tail};
+use crate::extended::{after_entry, entry, has_tail};
 use crate::{
-    DiscoveryForm, Entry, EntryError, Header, HostDiscoveryForm, HostEntry, LogError, Page,
+    DiscoveryForm, Entry, EntryError, Header, HostDiscoveryForm, HostEntry, LogError, OddEntry,
+    Page,
 };
 
 /// A whole discovery log page.
@@ -17,24 +18,36 @@ pub struct Log {
     pub generation: u64,
     /// The entries. Hosts read them in pieces, so keep their order within a generation.
     pub entries: Vec<Entry>,
+    /// Those that [`parse_leniently`](Self::parse_leniently) has left out. They are not served.
+    pub odd: Vec<OddEntry>,
 }
 
 impl Log {
     /// A log of these entries.
     pub const fn new(generation: u64, entries: Vec<Entry>) -> Self {
-        Self { generation, entries }
+        Self { generation, entries, odd: Vec::new() }
     }
 
     /// Reads a log page of any form. Bytes after the last entry are ignored.
     ///
-    /// One bad entry fails it all; use [`Header::parse`] and [`Entry::parse`] to skip such entries.
+    /// One bad entry fails it all.
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {
+        Self::parse_with(bytes, refuse)
+    }
+
+    /// The same, but an entry that is not valid goes to [`odd`](Self::odd) and spoils no other.
+    pub fn parse_leniently(bytes: &[u8]) -> Result<Self, LogError> {
+        let mut odd = Vec::new();
+        let log = Self::parse_with(bytes, keep_in(&mut odd))?;
+        Ok(Self { odd, ..log })
+    }
+
+    fn parse_with(bytes: &[u8], on_odd: impl OnOdd) -> Result<Self, LogError> {
         let header = Header::parse(bytes)?;
         let extended = header.form().contains(DiscoveryForm::EXTENDED);
-        let entries = parse_entries(&header, extended, bytes, |_, rest| {
-            entry(rest, extended && has_tail(rest))
-        })?;
-        Ok(Self { generation: header.generation, entries })
+        let has_tail = |rest: &[u8]| extended && has_tail(rest);
+        let entries = parse_entries(&header, extended, bytes, has_tail, Ok, on_odd)?;
+        Ok(Self::new(header.generation, entries))
     }
 
     /// The log in the given form, to serve from.
@@ -78,22 +91,32 @@ pub struct HostLog {
     pub generation: u64,
     /// The entries.
     pub entries: Vec<HostEntry>,
+    /// Those that [`parse_leniently`](Self::parse_leniently) has left out. They are not served.
+    pub odd: Vec<OddEntry>,
 }
 
 impl HostLog {
     /// A log of these entries.
     pub const fn new(generation: u64, entries: Vec<HostEntry>) -> Self {
-        Self { generation, entries }
+        Self { generation, entries, odd: Vec::new() }
     }
 
     /// Reads a log page. Bytes after the last entry are ignored, and one bad entry fails it all.
     pub fn parse(bytes: &[u8]) -> Result<Self, LogError> {
+        Self::parse_with(bytes, refuse)
+    }
+
+    /// The same, but an entry that is not valid goes to [`odd`](Self::odd) and spoils no other.
+    pub fn parse_leniently(bytes: &[u8]) -> Result<Self, LogError> {
+        let mut odd = Vec::new();
+        let log = Self::parse_with(bytes, keep_in(&mut odd))?;
+        Ok(Self { odd, ..log })
+    }
+
+    fn parse_with(bytes: &[u8], on_odd: impl OnOdd) -> Result<Self, LogError> {
         let header = Header::parse(bytes)?;
-        let entries = parse_entries(&header, true, bytes, |_, rest| {
-            let (rest, entry) = entry(rest, true)?;
-            Ok((rest, HostEntry::from_entry(entry)?))
-        })?;
-        Ok(Self { generation: header.generation, entries })
+        let entries = parse_entries(&header, true, bytes, |_| true, HostEntry::from_entry, on_odd)?;
+        Ok(Self::new(header.generation, entries))
     }
 
     /// The log in the given form, to serve from.
@@ -107,11 +130,29 @@ impl HostLog {
     }
 }
 
-fn parse_entries<'a, T>(
+/// What becomes of an entry that is not valid.
+trait OnOdd: FnMut(OddEntry) -> Result<(), LogError> {}
+
+impl<F: FnMut(OddEntry) -> Result<(), LogError>> OnOdd for F {}
+
+fn refuse(OddEntry { index, cause, .. }: OddEntry) -> Result<(), LogError> {
+    Err(LogError::Entry { index, cause })
+}
+
+fn keep_in(all: &mut Vec<OddEntry>) -> impl OnOdd {
+    |odd| {
+        all.push(odd);
+        Ok(())
+    }
+}
+
+fn parse_entries<T>(
     header: &Header,
     extended: bool,
-    page: &'a [u8],
-    one: impl Fn(usize, &'a [u8]) -> Parsed<'a, T>,
+    page: &[u8],
+    has_tail: impl Fn(&[u8]) -> bool,
+    convert: impl Fn(Entry) -> Result<T, EntryError>,
+    mut on_odd: impl OnOdd,
 ) -> Result<Vec<T>, LogError> {
     let (claimed, length) = (header.entry_count, header.length);
     let mut end = page.len();
@@ -119,9 +160,24 @@ fn parse_entries<'a, T>(
         let size = header.host_log_size().ok_or(LogError::Length { length, entries: claimed })?;
         end = end.min(size as usize);
     }
-    let fail = |index, cause| match cause {
-        EntryError::Truncated => LogError::MissingEntries { claimed, present: index },
-        cause => LogError::Entry { index, cause },
-    };
-    Ok(entries(page.get(Header::SIZE..end).unwrap_or_default(), claimed, one, fail)?.1)
+    // The count sizes nothing: the list grows only as bytes are used up.
+    let (mut bytes, mut entries) = (page.get(Header::SIZE..end).unwrap_or_default(), Vec::new());
+    for index in (0..).take_while(|&index| (index as u64) < claimed) {
+        let has_tail = has_tail(bytes);
+        match entry(bytes, has_tail).and_then(|(_, entry)| convert(entry)) {
+            Ok(entry) => entries.push(entry),
+            Err(EntryError::Truncated) => {
+                return Err(LogError::MissingEntries { claimed, present: index });
+            }
+            // Nothing else tells where the next one starts.
+            Err(cause @ EntryError::Length(_)) => {
+                let hidden = claimed - index as u64 - 1;
+                on_odd(OddEntry { hidden, ..OddEntry::new(index, bytes, cause) })?;
+                break;
+            }
+            Err(cause) => on_odd(OddEntry::new(index, bytes, cause))?,
+        }
+        bytes = after_entry(bytes, has_tail);
+    }
+    Ok(entries)
 }

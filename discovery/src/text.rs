@@ -63,7 +63,8 @@ impl TransportAddress {
     pub(crate) fn ip(&self, family: AddressFamily) -> Option<IpAddr> {
         match family {
             AddressFamily::IPV4 => self.0.parse().ok().map(IpAddr::V4),
-            AddressFamily::IPV6 => self.0.parse().ok().map(IpAddr::V6),
+            // Linux's target adds the name of its own interface, which means nothing to a peer.
+            AddressFamily::IPV6 => self.0.split('%').next()?.parse().ok().map(IpAddr::V6),
             _ => None,
         }
     }

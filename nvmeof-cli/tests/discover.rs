@@ -1,8 +1,8 @@
 //! `nvmeof discover` against targets on loopback. `interop/mdns/run` tests `--mdns`.
 #![allow(clippy::unwrap_used)]
 
-use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -169,4 +169,32 @@ fn watch_prints_changes_behind_referrals_too() {
     expect("added", "\u{202e}three", "\\u{202e}three", &second);
     first.offer(&["one"], &[]);
     expect("removed", "\u{202e}three", "\\u{202e}three", &second);
+}
+
+#[test]
+fn an_odd_entry_is_named_and_the_others_are_listed() {
+    let server = Server::start();
+    server.offer(&["one", "spoilt", "two"], &[]);
+    let (relay, target) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.address.socket());
+    let url = format!("tcp://{}", relay.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut host, mut target) = (relay.accept()?.0, TcpStream::connect(target)?);
+        let (mut from, mut to) = (host.try_clone()?, target.try_clone()?);
+        std::thread::spawn(move || io::copy(&mut from, &mut to));
+        let mut header = [0; 8];
+        while target.read_exact(&mut header).is_ok() {
+            let mut rest = vec![0; u32::from_le_bytes(*header.last_chunk().unwrap()) as usize - 8];
+            target.read_exact(&mut rest)?;
+            if let Some(at) = rest.windows(6).position(|it| it == b"spoilt") {
+                rest[at + 2] = 0x1b;
+            }
+            host.write_all(&[&header, &rest[..]].concat())?;
+        }
+        io::Result::Ok(())
+    });
+    let output = discover(&format!("{url} --json")).output().unwrap();
+    let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(subsystems(&found), ["one", "two"]);
+    let message = found["problems"][0]["message"].as_str().unwrap();
+    assert!(message.starts_with(r#"entry 2, for "sp?ilt" at "127.0.0.1", is left"#), "{message}");
 }

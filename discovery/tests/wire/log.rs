@@ -168,6 +168,25 @@ fn a_bad_entry_is_named() {
 }
 
 #[test]
+fn a_lenient_reader_names_a_bad_entry_and_keeps_the_others() {
+    let whole = log_of(3);
+    for (form, size) in [(DiscoveryForm::empty(), 1024), (DiscoveryForm::EXTENDED, 1032)] {
+        let mut bytes = whole.page(form).emit();
+        bytes[1024 + size + 256..][..4].copy_from_slice(b"a\x1bb\0");
+        let log = Log::parse_leniently(&bytes).unwrap();
+        assert_eq!(log.entries, [whole.entries[0].clone(), whole.entries[2].clone()]);
+        let [odd] = &log.odd[..] else { panic!("{log:?}") };
+        assert_eq!((odd.index, odd.nqn.as_str(), odd.hidden), (1, "a?b", 0));
+        assert_eq!(odd.address, whole.entries[1].address);
+    }
+    let mut bytes = whole.page(DiscoveryForm::EXTENDED).emit();
+    bytes[1024 + 1032 + 1024..][..4].copy_from_slice(&8_u32.to_le_bytes());
+    let log = Log::parse_leniently(&bytes).unwrap();
+    assert_eq!(log.entries, whole.entries[..1]);
+    assert!(log.odd[0].to_string().contains("is left out with the 1 after it"), "{log:?}");
+}
+
+#[test]
 fn far_offsets_read_zeros() {
     for offset in [1 << 32, 1 << 42, u64::MAX] {
         let mut out = [0xff; 2000];

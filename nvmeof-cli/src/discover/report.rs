@@ -83,6 +83,9 @@ fn problems(visit: &Visit, form: DiscoveryForm, options: &ConnectOptions) -> Vec
             messages.push(format!("it does not offer {name}, so this is its usual log"));
         }
     }
+    messages.extend(visit.log.iter().flat_map(|log| &log.odd).map(ToString::to_string));
+    let odd_hosts = visit.hosts.iter().flatten().flat_map(|log| &log.odd);
+    messages.extend(odd_hosts.map(|odd| format!("host {odd}")));
     if let Some(Err(status)) = visit.hosts {
         messages.push(format!("it does not list hosts: {status}"));
     }

@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 impl Controller {
     /// Reads a discovery controller's log, of up to 32,768 entries. If the log changes
-    /// meanwhile it starts over, up to ten times.
+    /// meanwhile it starts over, up to ten times. Entries that are not valid go to [`Log::odd`].
     pub async fn discovery_log(&self) -> Result<Log, Error> {
         self.discovery_log_as(DiscoveryForm::empty()).await
     }
@@ -28,13 +28,13 @@ impl Controller {
     /// that are not among its [`discovery_forms`](Self::discovery_forms).
     pub async fn discovery_log_as(&self, form: DiscoveryForm) -> Result<Log, Error> {
         let page = self.whole_page(LogId::DISCOVERY, form.bits(), Header::log_size).await?;
-        Log::parse(&page).map_err(Error::protocol)
+        Log::parse_leniently(&page).map_err(Error::protocol)
     }
 
     /// Reads the hosts that have registered with a discovery controller, in the same way.
     pub async fn host_discovery_log(&self, form: HostDiscoveryForm) -> Result<HostLog, Error> {
         let page = self.whole_page(LogId::HOST_DISCOVERY, form.bits(), Header::host_log_size);
-        HostLog::parse(&page.await?).map_err(Error::protocol)
+        HostLog::parse_leniently(&page.await?).map_err(Error::protocol)
     }
 
     /// The forms of the discovery log that the controller offers: none, if it will not say.

@@ -276,8 +276,8 @@ impl Survey {
 }
 
 fn entry_count(visit: &Visit) -> usize {
-    let hosts = visit.hosts.iter().flatten().map(|log| log.entries.len());
-    visit.log.iter().map(|log| log.entries.len()).chain(hosts).sum()
+    let hosts = visit.hosts.iter().flatten().map(|log| log.entries.len() + log.odd.len());
+    visit.log.iter().map(|log| log.entries.len() + log.odd.len()).chain(hosts).sum()
 }
 
 /// The task of one controller.
