@@ -19,6 +19,16 @@ pub fn text(text: &str) -> String {
     plain
 }
 
+/// The text as one word for a POSIX shell.
+pub fn shell_word(text: &str) -> String {
+    let is_bare = |it: char| it.is_ascii_alphanumeric() || ".:-_%".contains(it);
+    if !text.is_empty() && text.chars().all(is_bare) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
 /// Indented JSON that has those characters as escapes too, and so means the same.
 pub fn json(value: &serde_json::Value) -> String {
     let mut plain = String::new();

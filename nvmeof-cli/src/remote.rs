@@ -2,7 +2,7 @@
 
 mod keys;
 
-use std::net::IpAddr;
+use std::net::{AddrParseError, IpAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub(crate) struct RemoteArgs {
     #[arg(long, value_name = "NQN")]
     host_nqn: Option<Nqn>,
     /// The address of this machine to connect from
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "IP", value_parser = parse_source)]
     pub(crate) host_traddr: Option<IpAddr>,
     /// The network interface to connect through
     #[arg(long, value_name = "NAME")]
@@ -78,6 +78,10 @@ impl RemoteArgs {
 
     pub(crate) fn connector(&self) -> Result<Arc<dyn Connector>> {
         let (header, data) = (self.header_digest, self.data_digest);
+        if self.address.lacks_interface() && self.host_iface.is_none() {
+            let (address, ip) = (self.address, self.address.host());
+            return Err(format!("{address} is link-local; name its interface, like [{ip}%eth0]"));
+        }
         match self.address.transport() {
             TransportType::TCP => {
                 Ok(Arc::new(Tcp::default().with_header_digest(header).with_data_digest(data)))
@@ -141,9 +145,18 @@ impl SubsystemArgs {
     }
 }
 
-/// Where `entry` leads, if this program has its transport.
-pub(crate) fn url(entry: &Entry) -> Option<Address> {
+/// A link-local source is on the interface that the URL names, so it need not name it again.
+fn parse_source(text: &str) -> std::result::Result<IpAddr, AddrParseError> {
+    match text.split_once('%') {
+        Some((ip, _)) => ip.parse().map(IpAddr::V6),
+        None => text.parse(),
+    }
+}
+
+/// Where an entry of the log at `listed_by` leads, if this program has its transport.
+pub(crate) fn url(entry: &Entry, listed_by: Address) -> Option<Address> {
     address_of(entry)
+        .map(|it| it.heard_from(listed_by))
         .filter(|it| matches!(it.transport(), TransportType::TCP | TransportType::RDMA))
 }
 
@@ -151,7 +164,8 @@ pub(crate) fn url(entry: &Entry) -> Option<Address> {
 fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a Entry> {
     let entries = log.entries.iter().filter(|entry| entry.subsystem_type == SubsystemType::NVM);
     let Some(first) = entries.clone().next() else {
-        return Err(format!("{address} offers no subsystem to the host {host}"));
+        let odd = log.odd.first().map(|odd| format!("; its discovery {odd}")).unwrap_or_default();
+        return Err(format!("{address} offers no subsystem to the host {host}{odd}"));
     };
     if let Some(other) = entries.clone().find(|entry| entry.nqn != first.nqn) {
         let (first, other) = (&first.nqn, &other.nqn);
@@ -159,7 +173,13 @@ fn only_subsystem<'a>(log: &'a Log, address: Address, host: &Nqn) -> Result<&'a 
             "{address} offers several subsystems, such as {first} and {other}; choose one with --nqn"
         ));
     }
-    Ok(entries.clone().find(|entry| url(entry) == Some(address)).unwrap_or(first))
+    // It may be another subsystem, and a benchmark that writes must not get the wrong one.
+    if let Some(odd) =
+        log.odd.iter().find(|it| it.nqn.as_str() != first.nqn.as_str() || it.hidden > 0)
+    {
+        return Err(format!("in the log of {address}, {odd}; choose a subsystem with --nqn"));
+    }
+    Ok(entries.clone().find(|entry| url(entry, address) == Some(address)).unwrap_or(first))
 }
 
 pub(crate) fn explain(error: &Error, options: &ConnectOptions) -> String {

@@ -11,13 +11,16 @@
 //! old ones stays. It is disconnected only if it lacks what is now required, or if the key that its
 //! TLS rests on has been removed.
 //!
+//! A Linux host that reconnects with a key that has been replaced gives up for good. So keep that
+//! as the [old key](HostConfig::old_dhchap_key) until no controller's [`KeyAge`] is `Old`.
+//!
 //! A name that has no key is open to whoever claims it. [`KeyedHosts`] keeps a name that loses its
 //! key from becoming so.
 
 #[doc(no_inline)]
-pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+pub use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash, KeyId};
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{ConfiguredKey, Identity};
 
 pub use crate::config::{HostConfig, KeySource};
-pub use crate::model::security::{Dhchap, KeyedHosts, Security};
+pub use crate::model::security::{Dhchap, KeyAge, KeyedHosts, Security};

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use nvmeof_admin::plain::shell_word;
 use nvmeof_target::security::HostConfig;
 use nvmeof_target::status::PortStatus;
 use nvmeof_target::{Config, Hosts, Nqn, PortConfig, SubsystemConfig, TlsPolicy};
@@ -25,7 +26,8 @@ pub(crate) fn announce(
         let serving = config.ports.iter().zip(ports).filter(|(port, _)| {
             !port.retired && port.subsystems.as_ref().is_none_or(|it| it.contains(&subsystem.nqn))
         });
-        serving.map(move |(port, status)| (port, status.address, subsystem))
+        serving
+            .map(move |(port, status)| (port, port.advertise.unwrap_or(status.address), subsystem))
     });
     for (port, address, subsystem) in paths.take(MAX_CONNECT_LINES) {
         let (transport, socket) = (address.scheme(), address.socket());
@@ -33,27 +35,18 @@ pub(crate) fn announce(
             ip if ip.is_unspecified() => {
                 rustix::system::uname().nodename().to_string_lossy().into()
             }
-            ip => ip.to_string(),
+            _ => address.host(),
         };
         writeln!(
             out,
-            "nvme connect -t {transport} -a {host} -s {} -n {}{}",
+            "nvme connect -t {transport} -a {} -s {} -n {}{}",
+            shell_word(&host),
             socket.port(),
-            quoted(&subsystem.nqn),
+            shell_word(subsystem.nqn.as_str()),
             connect_options(config, port, subsystem)
         )?;
     }
     out.flush()
-}
-
-/// The name as one word for a shell.
-fn quoted(nqn: &Nqn) -> String {
-    let name = nqn.as_str();
-    if name.chars().all(|it| it.is_ascii_alphanumeric() || ".:-_".contains(it)) {
-        name.to_owned()
-    } else {
-        format!("'{}'", name.replace('\'', r"'\''"))
-    }
 }
 
 /// What `nvme connect` needs beyond the address to reach `subsystem` through `port`, with a space

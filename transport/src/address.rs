@@ -7,6 +7,8 @@ use std::str::FromStr;
 use derive_more::Display;
 use nvmeof_fabrics::TransportType;
 
+use crate::interface::Interface;
+
 const SCHEMES: [(&str, TransportType); 3] = [
     ("tcp", TransportType::TCP),
     ("rdma", TransportType::RDMA),
@@ -16,12 +18,15 @@ const SCHEMES: [(&str, TransportType); 3] = [
 /// A transport and an IP address and port on it, written like `tcp://192.0.2.1:4420`.
 ///
 /// The schemes are `tcp`, `rdma` and, for fabrics inside one machine, `loop`. The port defaults to
-/// 4420. For a host name, use a [`Url`].
+/// 4420. A link-local address names its interface, as in `tcp://[fe80::1%eth0]:4420`. For a host
+/// name, use a [`Url`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
-#[display("{}://{socket}", self.scheme())]
+#[display("{}://{}", self.scheme(), self.authority())]
 pub struct Address {
     transport: TransportType,
+    /// It has a scope only if no interface had that number.
     socket: SocketAddr,
+    interface: Option<Interface>,
 }
 
 /// Why some text is not an [`Address`].
@@ -53,8 +58,16 @@ impl Address {
     pub const DEFAULT_PORT: u16 = 4420;
 
     /// The address `socket` on `transport`.
-    pub fn new(transport: TransportType, socket: SocketAddr) -> Self {
-        Self { transport, socket }
+    pub fn new(transport: TransportType, mut socket: SocketAddr) -> Self {
+        let mut interface = None;
+        if let SocketAddr::V6(socket) = &mut socket
+            && socket.scope_id() != 0
+            && let Some(found) = Interface::numbered(socket.scope_id())
+        {
+            socket.set_scope_id(0);
+            interface = Some(found);
+        }
+        Self { transport, socket, interface }
     }
 
     /// Parses a URL that may have a host name in place of the IP address, and takes its first
@@ -74,9 +87,56 @@ impl Address {
         known.map_or("unknown", |(name, _)| name)
     }
 
-    /// The IP address and port.
+    /// The IP address and port, with the number that its interface has now.
     pub fn socket(&self) -> SocketAddr {
-        self.socket
+        let mut socket = self.socket;
+        if let (SocketAddr::V6(socket), Some(interface)) = (&mut socket, self.interface) {
+            socket.set_scope_id(interface.index());
+        }
+        socket
+    }
+
+    /// The interface of a link-local address: its name, or a number that none had.
+    pub fn interface(&self) -> Option<String> {
+        match (self.interface, self.socket) {
+            (Some(interface), _) => Some(interface.name().to_owned()),
+            (None, SocketAddr::V6(it)) if it.scope_id() != 0 => Some(it.scope_id().to_string()),
+            _ => None,
+        }
+    }
+
+    /// The IP address with its interface, like `fe80::1%eth0`, as for `nvme connect -a`.
+    pub fn host(&self) -> String {
+        let ip = self.socket.ip();
+        self.interface().map_or(ip.to_string(), |interface| format!("{ip}%{interface}"))
+    }
+
+    /// What follows `://` in its URL.
+    pub fn authority(&self) -> String {
+        match self.socket {
+            SocketAddr::V4(socket) => socket.to_string(),
+            SocketAddr::V6(socket) => format!("[{}]:{}", self.host(), socket.port()),
+        }
+    }
+
+    /// The same, as it is meant in what came from `peer`. A link-local address that names no
+    /// interface is on the link that it came by.
+    #[must_use]
+    pub fn heard_from(mut self, peer: Self) -> Self {
+        if self.interface().is_none()
+            && let (SocketAddr::V6(own), SocketAddr::V6(theirs)) = (&mut self.socket, peer.socket)
+            && own.ip().is_unicast_link_local()
+        {
+            own.set_scope_id(theirs.scope_id());
+            self.interface = peer.interface;
+        }
+        self
+    }
+
+    /// Whether it is link-local and names no interface, so that no socket can use it as it is.
+    pub fn lacks_interface(&self) -> bool {
+        matches!(self.socket, SocketAddr::V6(it) if it.ip().is_unicast_link_local())
+            && self.interface().is_none()
     }
 }
 
@@ -109,7 +169,7 @@ impl Url {
         let Some(name) = &self.name else { return Ok(vec![self.address]) };
         let sockets = (name.as_str(), self.address.socket.port()).to_socket_addrs();
         let sockets = sockets.map_err(|cause| self.unresolved(cause))?;
-        let found: Vec<_> = sockets.map(|socket| Address { socket, ..self.address }).collect();
+        let found: Vec<_> = sockets.map(|it| Address::new(self.address.transport, it)).collect();
         if found.is_empty() { Err(self.unresolved("it has no address")) } else { Ok(found) }
     }
 
@@ -130,8 +190,8 @@ impl FromStr for Url {
 
     fn from_str(url: &str) -> Result<Self, AddressError> {
         let (transport, rest) = split_scheme(url)?;
-        let error = match parse_socket(rest) {
-            Ok(socket) => return Ok(Address { transport, socket }.into()),
+        let error = match parse_authority(transport, rest) {
+            Ok(address) => return Ok(address.into()),
             Err(error) => error,
         };
         let (name, port) = match rest.split_once(':') {
@@ -142,7 +202,7 @@ impl FromStr for Url {
             && name.parse::<IpAddr>().is_err()
             && name.chars().all(|it| it.is_alphanumeric() || "-._".contains(it));
         let (true, Ok(port)) = (is_name, port) else { return Err(error) };
-        let address = Address { transport, socket: (Ipv4Addr::UNSPECIFIED, port).into() };
+        let address = Address::new(transport, (Ipv4Addr::UNSPECIFIED, port).into());
         Ok(Self { address, name: Some(name.to_owned()) })
     }
 }
@@ -182,6 +242,15 @@ fn split_scheme(url: &str) -> Result<(TransportType, &str), AddressError> {
     Ok((*transport, rest.strip_suffix('/').unwrap_or(rest)))
 }
 
+fn parse_authority(transport: TransportType, text: &str) -> Result<Address, AddressError> {
+    let named = text.split_once('%').and_then(|(ip, rest)| {
+        let (name, port) = rest.split_once(']')?;
+        let socket = parse_socket(&format!("{ip}]{port}")).ok().filter(SocketAddr::is_ipv6)?;
+        Some(Address { transport, socket, interface: Some(Interface::named(name)?) })
+    });
+    named.map_or_else(|| parse_socket(text).map(|socket| Address::new(transport, socket)), Ok)
+}
+
 fn parse_socket(text: &str) -> Result<SocketAddr, AddressError> {
     // A bare IPv6 address is refused: `::1:4420` could be read in two ways.
     let without_port = || format!("{text}:{}", Address::DEFAULT_PORT).parse();
@@ -200,7 +269,7 @@ impl FromStr for Address {
 
     fn from_str(url: &str) -> Result<Self, AddressError> {
         let (transport, rest) = split_scheme(url)?;
-        Ok(Self { transport, socket: parse_socket(rest)? })
+        parse_authority(transport, rest)
     }
 }
 
@@ -215,7 +284,8 @@ mod tests {
             ("TCP://127.0.0.1", "tcp://127.0.0.1:4420"),
             (" rdma://192.0.2.1:8009/ ", "rdma://192.0.2.1:8009"),
             ("tcp://[::1]", "tcp://[::1]:4420"),
-            ("tcp://[fe80::1%2]:1", "tcp://[fe80::1%2]:1"),
+            ("tcp://[fe80::1%99999]:1", "tcp://[fe80::1%99999]:1"),
+            ("rdma://[FE80::1%enp1s0f0.100]", "rdma://[fe80::1%enp1s0f0.100]:4420"),
             ("tcp://[::ffff:127.0.0.1]:1", "tcp://127.0.0.1:1"),
         ] {
             assert_eq!(written.parse::<Address>().unwrap().to_string(), meant);
@@ -231,6 +301,23 @@ mod tests {
         assert_eq!(error("tcp://::1:4420"), BadSocket("::1:4420".into()));
         assert_eq!(error("tcp://127.0.0.1:70000"), BadSocket("127.0.0.1:70000".into()));
         assert_eq!(error("tcp://localhost"), BadSocket("localhost".into()));
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn an_interface_is_kept_by_its_name() {
+        let parse = |url: &str| url.parse::<Address>();
+        let named = parse("tcp://[fe80::1%lo]:1").unwrap();
+        assert_eq!(named.socket(), "[fe80::1%1]:1".parse().unwrap());
+        assert_eq!(parse("tcp://[fe80::1%1]:1"), Ok(named));
+        assert_eq!(Address::new(TransportType::TCP, named.socket()).host(), "fe80::1%lo");
+        assert_eq!("tcp://[fe80::1%lo]:1".parse(), Ok(Url::from(named)));
+        let heard = |url| parse(url).unwrap().heard_from(named).to_string();
+        assert_eq!(heard("tcp://[fe80::2]:2"), "tcp://[fe80::2%lo]:2");
+        assert_eq!(heard("tcp://[2001:db8::2]:2"), "tcp://[2001:db8::2]:2");
+        for bad in ["[fe80::1%]", "[fe80::1%a b]", "[fe80::1%sixteen-letters0]", "[192.0.2.1%lo]"] {
+            assert_eq!(parse(&format!("tcp://{bad}")), Err(AddressError::BadSocket(bad.into())));
+        }
     }
 
     #[test]

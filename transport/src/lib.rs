@@ -55,6 +55,7 @@ mod address;
 pub mod conformance;
 mod error;
 pub mod host;
+mod interface;
 pub mod memory;
 pub mod target;
 mod tls;

@@ -214,6 +214,7 @@ fn port(all: &Settings, index: usize) -> Result<PortConfig, Fault> {
     };
     let mut port = PortConfig::new(fabric, address);
     port.subsystems = all.served_by(settings).map(FromIterator::from_iter);
+    port.advertise = settings.advertise;
     port.tos = settings.tos;
     port.tls = settings.tls;
     for (&id, &state) in &settings.ana {

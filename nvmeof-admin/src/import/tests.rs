@@ -175,7 +175,7 @@ fn what_hosts_would_notice_is_a_warning() {
         ("", "later", json!([1]), "later is unknown"),
         (TCP_PORT, "addr.trtype", json!("fc"), "port 1: it is left out"),
         (TCP_PORT, "addr.adrfam", json!("ib"), "not ipv4 or ipv6"),
-        (TCP_PORT, "addr.traddr", json!("fe80::1%eth0"), "the number of its interface"),
+        (TCP_PORT, "addr.traddr", json!("fe80::1%"), "not an IP address and port"),
         (TCP_PORT, "addr.trsvcid", json!(""), "not an IP address and port"),
         (TCP_PORT, "subsystems", json!(["gone"]), "it cannot serve gone"),
         (DATASETS, "passthru", json!([{"enable": 1}]), "passthru is not supported"),

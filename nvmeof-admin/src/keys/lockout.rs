@@ -1,10 +1,12 @@
-//! A host that loses its last key is locked out, until it gets another or may go without.
+//! A host that loses its last key is locked out, until it gets another or may go without. So
+//! are the hosts of a subsystem that was removed.
 
 use std::collections::{BTreeSet, HashSet};
 
 use nvmeof_target::security::KeyedHosts;
 use nvmeof_target::{Config, Hosts, Nqn, StateDir, StateError};
 
+use super::removed::RemovedSubsystems;
 use crate::schema::Host;
 
 #[derive(Clone, Default)]
@@ -12,11 +14,13 @@ pub(crate) struct Lockout {
     /// A server that is started with flags has none: they cannot give keys, and so lose none.
     keyed: Option<KeyedHosts>,
     locked: BTreeSet<Nqn>,
+    removed: Option<RemovedSubsystems>,
 }
 
 impl Lockout {
     pub(crate) fn open(state_dir: &StateDir) -> Result<Self, StateError> {
-        Ok(Self { keyed: Some(KeyedHosts::open(state_dir)?), locked: BTreeSet::new() })
+        let (keyed, removed) = (KeyedHosts::open(state_dir)?, RemovedSubsystems::open(state_dir)?);
+        Ok(Self { keyed: Some(keyed), locked: BTreeSet::new(), removed: Some(removed) })
     }
 
     /// Adds the locks to `config`, which was made from `hosts`.
@@ -25,6 +29,9 @@ impl Lockout {
             hosts.iter().filter(|host| host.allow_without_key).map(|host| &host.nqn).collect();
         if let Some(keyed) = &self.keyed {
             keyed.lock_out(config, |name| open.contains(name));
+        }
+        if let Some(removed) = &self.removed {
+            removed.add_to(config);
         }
     }
 
@@ -49,6 +56,9 @@ impl Lockout {
             self.locked.iter().filter(is_worth_telling).map(warning).collect();
         if let Some(Err(cause)) = self.keyed.as_mut().map(|keyed| keyed.remember(config)) {
             warnings.push(format!("a restart may forget which hosts have had keys: {cause}"));
+        }
+        if let Some(Err(cause)) = self.removed.as_mut().map(|removed| removed.remember(config)) {
+            warnings.push(format!("a restart may forget which subsystems were removed: {cause}"));
         }
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         warnings

@@ -2,6 +2,7 @@
 
 mod advice;
 mod lockout;
+mod removed;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -24,12 +25,15 @@ pub(crate) fn configure(hosts: &[Host], config: &mut Config) -> Result<(), Fault
     Ok(())
 }
 
-fn host(settings: &Host, place: &Place) -> Result<HostConfig, Fault> {
-    let [key, ctrl_key, tls_key] = settings.keys();
+pub(crate) fn host(settings: &Host, place: &Place) -> Result<HostConfig, Fault> {
+    let [key, ctrl_key, tls_key, old_key, old_ctrl_key, old_tls_key] = settings.keys();
     let mut config = HostConfig::new(settings.nqn.clone());
     config.dhchap_key = read(key, place)?;
     config.dhchap_ctrl_key = read(ctrl_key, place)?;
     config.tls_key = read(tls_key, place)?;
+    config.old_dhchap_key = read(old_key, place)?;
+    config.old_dhchap_ctrl_key = read(old_ctrl_key, place)?;
+    config.old_tls_key = read(old_tls_key, place)?;
 
     // Left beside a key, it would open the name on the day that the key is lost.
     if settings.allow_without_key && settings.key_names().next().is_some() {

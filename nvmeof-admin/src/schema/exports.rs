@@ -12,6 +12,8 @@ tables! {
     pub struct Port {
         /// Where to listen.
         listen: Address,
+        /// The address that hosts are told, if they reach it through a forwarder.
+        advertise: Option<Address>,
         /// Serve only these subsystems, and not all.
         subsystems: Option<Vec<Nqn>>,
         /// The DSCP and ECN bits of its packets.
@@ -114,6 +116,18 @@ tables! {
         tls_key: Option<Key>,
         /// A file that the server reads that key from.
         tls_key_file: Option<PathBuf>,
+        /// Its last dhchap_key, which it may still prove during a rotation.
+        old_dhchap_key: Option<Key>,
+        /// A file that the server reads that key from.
+        old_dhchap_key_file: Option<PathBuf>,
+        /// The key with which the server answers a host that proves the old one.
+        old_dhchap_ctrl_key: Option<Key>,
+        /// A file that the server reads that key from.
+        old_dhchap_ctrl_key_file: Option<PathBuf>,
+        /// Its last tls_key, which it may still use during a rotation.
+        old_tls_key: Option<Key>,
+        /// A file that the server reads that key from.
+        old_tls_key_file: Option<PathBuf>,
         /// Let in anyone who claims its name, although it has had a key.
         allow_without_key: bool,
         /// The most I/O commands in a second, on all its connections together, or 0 for no limit.
@@ -141,11 +155,14 @@ impl Patch<Host> {
 
 impl Host {
     /// Each key's name, and the values of that setting and of the one that ends in `_file`.
-    pub(crate) fn keys(&self) -> [(&'static str, Option<&Key>, Option<&Path>); 3] {
+    pub(crate) fn keys(&self) -> [(&'static str, Option<&Key>, Option<&Path>); 6] {
         [
             ("dhchap_key", &self.dhchap_key, &self.dhchap_key_file),
             ("dhchap_ctrl_key", &self.dhchap_ctrl_key, &self.dhchap_ctrl_key_file),
             ("tls_key", &self.tls_key, &self.tls_key_file),
+            ("old_dhchap_key", &self.old_dhchap_key, &self.old_dhchap_key_file),
+            ("old_dhchap_ctrl_key", &self.old_dhchap_ctrl_key, &self.old_dhchap_ctrl_key_file),
+            ("old_tls_key", &self.old_tls_key, &self.old_tls_key_file),
         ]
         .map(|(name, key, file)| (name, key.as_ref(), file.as_deref()))
     }

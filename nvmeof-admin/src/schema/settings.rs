@@ -92,7 +92,10 @@ value!(
         let url = text.to_ascii_lowercase();
         let bare = url.trim_start_matches("http://").trim_end_matches("/metrics");
         let cause = format!("{text:?} is not an IP address and port, like 127.0.0.1:9420");
-        bare.trim_end_matches('/').parse().map_err(|_| at.invalid(cause))
+        let scoped = format!("tcp://{text}").parse::<crate::Address>().ok();
+        let scoped = scoped.filter(|_| text.contains('%') && text.contains("]:"));
+        let socket = bare.trim_end_matches('/').parse().ok().or(scoped.map(|it| it.socket()));
+        socket.ok_or_else(|| at.invalid(cause))
     },
     |it| it.to_string().into()
 );

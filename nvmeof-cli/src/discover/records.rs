@@ -34,7 +34,7 @@ impl EntryRecord {
         Self {
             nqn: entry.nqn.to_string(),
             r#type: entry.subsystem_type.to_string(),
-            url: url(entry).map(|url| url.to_string()),
+            url: url(entry, listed_by).map(|url| url.to_string()),
             transport: entry.transport_type().to_string(),
             address: entry.address.to_string(),
             service_id: entry.service_id.to_string(),

@@ -197,7 +197,7 @@ pub(super) async fn run(target: &SubsystemArgs) -> crate::Result<Probe> {
 
 /// Whether an entry is for `address`. Some targets list the wildcard that they listen on.
 fn is_at(entry: &Entry, address: Address) -> bool {
-    url(entry).is_some_and(|url| {
+    url(entry, address).is_some_and(|url| {
         let (listed, given) = (url.socket(), address.socket());
         url.transport() == address.transport()
             && listed.port() == given.port()
@@ -216,7 +216,7 @@ impl Listing {
             matches!(entry.subsystem_type, SubsystemType::NVM | SubsystemType::REFERRAL)
                 && !is_at(entry, address)
         };
-        let elsewhere = log.entries.iter().filter(leads_on).filter_map(url);
+        let elsewhere = log.entries.iter().filter(leads_on).filter_map(|it| url(it, address));
         Self { subsystems_here: offered(log, address).count(), elsewhere: elsewhere.collect() }
     }
 }

@@ -36,6 +36,7 @@ pub struct ControllerSettings {
 #[derive(Debug)]
 pub struct ControllerTransaction {
     credentials: Credentials,
+    old_credentials: Option<Credentials>,
     settings: ControllerSettings,
     entropy: Entropy,
     transaction: u16,
@@ -66,7 +67,15 @@ struct Reply {
 impl ControllerTransaction {
     /// A transaction that waits for Negotiate.
     pub fn new(credentials: Credentials, settings: ControllerSettings, entropy: Entropy) -> Self {
-        Self { credentials, settings, entropy, transaction: 0, state: State::ExpectNegotiate }
+        let state = State::ExpectNegotiate;
+        Self { credentials, old_credentials: None, settings, entropy, transaction: 0, state }
+    }
+
+    /// Also accepts a host that proves the host key of `old`, and answers it with the controller
+    /// key of `old`. Nothing else in a transaction tells which controller key a host expects.
+    #[must_use]
+    pub fn with_old_credentials(self, old: Option<Credentials>) -> Self {
+        Self { old_credentials: old, ..self }
     }
 
     /// Takes a message from the host. This is quick. The host learns of a fault from the next
@@ -230,26 +239,34 @@ impl ControllerTransaction {
     fn check_reply(&self, negotiated: Negotiated, reply: &Reply) -> Result<State, AuthError> {
         let session = Session::agree(negotiated, &reply.dh_value, &self.entropy);
         let ours = (self.entropy.challenge(negotiated.hash), self.entropy.sequence());
-        let respond = |prover, challenge, hashed_channel| {
-            session.response(&self.credentials, prover, challenge, hashed_channel)
-        };
+        let old = self.old_credentials.iter().map(|it| (it, true));
+        let known = [(&self.credentials, false)].into_iter().chain(old);
         // Linux before 6.18 hashes a zero in place of SC_C, and expects the same of us.
-        let hashed_channel = [negotiated.secure_channel, SecureChannel::NONE]
-            .into_iter()
-            .find(|&channel| respond(Prover::Host, ours, channel) == reply.response)
+        let channels = [negotiated.secure_channel, SecureChannel::NONE];
+        let ((credentials, is_old), hashed_channel) = known
+            .flat_map(|known| channels.map(|channel| (known, channel)))
+            .find(|&((credentials, _), channel)| {
+                session.response(credentials, Prover::Host, ours, channel) == reply.response
+            })
             .ok_or(AuthError::WrongHostResponse)?;
 
         // Linux sends a sequence number without a challenge when it authenticates one way, and a
         // challenge without a sequence number when it only wants a TLS key.
         let response = match &reply.challenge {
             Some(challenge) if reply.sequence != 0 => {
-                let key = self.credentials.controller_key.as_ref();
+                let key = credentials.controller_key.as_ref();
                 let prover = Prover::Controller(key.ok_or(AuthError::NoControllerKey)?);
-                Some(respond(prover, (challenge, reply.sequence), hashed_channel))
+                Some(session.response(
+                    credentials,
+                    prover,
+                    (challenge, reply.sequence),
+                    hashed_channel,
+                ))
             }
             _ => None,
         };
         let challenges = [ours.0, reply.challenge.as_deref().unwrap_or_default()];
-        Ok(State::SendSuccess1(session.conclude(challenges, response.is_some()), response))
+        let passed = Authenticated { is_old, ..session.conclude(challenges, response.is_some()) };
+        Ok(State::SendSuccess1(passed, response))
     }
 }

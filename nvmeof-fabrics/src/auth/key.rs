@@ -13,6 +13,18 @@ pub struct DhchapKey {
     secret: Secret,
 }
 
+/// Tells keys apart without showing them. It is a digest of the secret, so it is the same wherever
+/// the key is, and it lets only a key that can be guessed be found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyId(pub u64);
+
+impl KeyId {
+    pub(crate) fn of(secret: &Secret) -> Self {
+        let digest = Hash::Sha256.hmac(secret.expose(), &[b"key id"]);
+        Self(digest.expose().first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes)))
+    }
+}
+
 impl DhchapKey {
     /// What the text of every key starts with.
     pub const PREFIX: &str = "DHHC-1";
@@ -32,6 +44,11 @@ impl DhchapKey {
     /// The hash that binds the secret to an NQN. It has no bearing on the hash of a transaction.
     pub fn transform(&self) -> Option<Hash> {
         self.transform
+    }
+
+    /// What tells it from other keys.
+    pub fn id(&self) -> KeyId {
+        KeyId::of(&self.secret)
     }
 
     /// The text that `nvme connect --dhchap-secret` takes.

@@ -63,7 +63,7 @@ pub use error::{AuthError, FailureReason};
 pub use group::{DhGroup, DhGroupError};
 pub use hash::{Hash, HashError};
 pub use host::{HostSettings, HostTransaction};
-pub use key::DhchapKey;
+pub use key::{DhchapKey, KeyId};
 pub use key_text::KeyError;
 pub use secret::{Secret, SecretText};
 pub use transaction::{Authenticated, Credentials, Dhchap, Entropy, SecureChannel};

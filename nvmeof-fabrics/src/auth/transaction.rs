@@ -85,6 +85,9 @@ pub struct Authenticated {
     /// With secure channel concatenation, the generated PSK. The TLS key and its identity are
     /// derived from it with `hash`.
     pub generated_key: Option<Secret>,
+    /// Whether the host proved the controller's
+    /// [old credentials](super::ControllerTransaction::with_old_credentials). Only a controller knows.
+    pub is_old: bool,
 }
 
 impl Authenticated {
@@ -185,6 +188,6 @@ impl Session {
         let Negotiated { hash, group, secure_channel, .. } = self.negotiated;
         let key = self.key.as_ref().filter(|_| secure_channel != SecureChannel::NONE);
         let generated_key = key.map(|key| hash.hmac(key.expose(), &challenges));
-        Authenticated { hash, group, mutual, generated_key }
+        Authenticated { hash, group, mutual, generated_key, is_old: false }
     }
 }

@@ -7,7 +7,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Derivation, Identity, IdentityError, IdentityVersion, Psk, Suite};
 use crate::Nqn;
-use crate::auth::{KeyError, Secret, SecretText, key_text};
+use crate::auth::{KeyError, KeyId, Secret, SecretText, key_text};
 
 /// A configured key, written like `NVMeTLSkey-1:01:BASE64:`. Its length gives its [`Suite`].
 ///
@@ -35,6 +35,11 @@ impl ConfiguredKey {
         self.suite
     }
 
+    /// What tells it from other keys.
+    pub fn id(&self) -> KeyId {
+        KeyId::of(&self.secret)
+    }
+
     /// The key as nvme-cli reads it.
     pub fn to_text(&self) -> SecretText {
         key_text::emit(Self::PREFIX, self.transform.map(Suite::hash), &self.secret)
@@ -51,7 +56,7 @@ impl ConfiguredKey {
         let (secret, name) = (self.secret.expose(), host.as_str().as_bytes());
         let retained = self.transform.map(|hash| derivation.derive(hash, secret, "HostNQN", name));
         let retained = retained.as_ref().map_or(secret, Secret::expose);
-        Psk::derive(retained, false, host, subsystem, version, derivation)
+        Psk::derive(retained, Some(self.id()), host, subsystem, version, derivation)
     }
 
     /// The keys that a host with this one may mean by `identity`: at most one for each

@@ -1,11 +1,12 @@
 //! The name that a host gives its key in a handshake.
 
 use alloc::{format, string::String, sync::Arc};
+use core::hash;
 
 use derive_more::Display;
 
 use super::Suite;
-use crate::auth::Hash;
+use crate::auth::{Hash, KeyId};
 use crate::{Nqn, NqnError};
 
 /// The form of an [`Identity`].
@@ -21,7 +22,7 @@ pub enum IdentityVersion {
 /// A PSK identity, like `NVMe0R01 HOST-NQN SUBSYSTEM-NQN`. It is sent in the clear, and is no secret.
 ///
 /// Clones share the text.
-#[derive(Clone, PartialEq, Eq, Hash, Display, derive_more::Debug)]
+#[derive(Clone, Eq, Display, derive_more::Debug)]
 #[debug("{text:?}")]
 #[display("{text}")]
 pub struct Identity {
@@ -31,6 +32,20 @@ pub struct Identity {
     suite: Suite,
     host: Nqn,
     subsystem: Nqn,
+    origin: Option<KeyId>,
+}
+
+/// Only the text counts.
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl hash::Hash for Identity {
+    fn hash<H: hash::Hasher>(&self, state: &mut H) {
+        hash::Hash::hash(&self.text, state);
+    }
 }
 
 /// Why there is no such [`Identity`].
@@ -77,7 +92,17 @@ impl Identity {
             }
         };
         let (host, subsystem) = (host.clone(), subsystem.clone());
-        Ok(Self { text: text.into(), version, is_generated, suite, host, subsystem })
+        Ok(Self { text: text.into(), version, is_generated, suite, host, subsystem, origin: None })
+    }
+
+    pub(super) fn made_from(self, origin: Option<KeyId>) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// The configured key behind the [`Psk`](super::Psk) that it was taken from. The text of
+    /// version 0 is the same for all keys, so one that was only read has none.
+    pub fn origin(&self) -> Option<KeyId> {
+        self.origin
     }
 
     /// Reads an identity as it is in a ClientHello.

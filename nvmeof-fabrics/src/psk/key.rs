@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::suite::{LABEL_PREFIX, MAX_CONTEXT};
 use super::{Identity, IdentityError, IdentityVersion, Suite};
 use crate::Nqn;
-use crate::auth::Secret;
+use crate::auth::{KeyId, Secret};
 
 /// How one key is made from another. Peers that differ in this get different keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,13 +54,13 @@ impl Psk {
     ///
     /// That has 32 or 48 bytes. One from SHA-512 has no suite, and gives [`IdentityError::Hash`].
     pub fn generated(generated: &[u8], host: &Nqn, subsystem: &Nqn) -> Result<Self, IdentityError> {
-        Self::derive(generated, true, host, subsystem, IdentityVersion::V1, Derivation::Rfc)
+        Self::derive(generated, None, host, subsystem, IdentityVersion::V1, Derivation::Rfc)
     }
 
-    /// From a retained or a generated key.
+    /// From the retained key of `origin`, or else from a generated key.
     pub(super) fn derive(
         input: &[u8],
-        is_generated: bool,
+        origin: Option<KeyId>,
         host: &Nqn,
         subsystem: &Nqn,
         version: IdentityVersion,
@@ -71,7 +71,8 @@ impl Psk {
             let message = format!("{host} {subsystem} NVMe-over-Fabrics");
             STANDARD.encode(suite.hash().hmac(input, &[message.as_bytes()]).expose())
         });
-        let identity = Identity::new(is_generated, suite, host, subsystem, digest.as_deref())?;
+        let identity = Identity::new(origin.is_none(), suite, host, subsystem, digest.as_deref())?;
+        let identity = identity.made_from(origin);
         let context = match digest {
             Some(digest) => format!("0{} {digest}", suite.hash().id()),
             None if identity.as_str().len() > MAX_CONTEXT => return Err(IdentityError::TooLong),

@@ -28,19 +28,13 @@ impl Service {
     /// count only if they come from one.
     pub(super) fn referred_to(entry: &Entry, from: Address) -> Option<Self> {
         let address = address_of(entry).filter(|_| entry.is_worth_following())?;
-        let (mut socket, from) = (address.socket(), from.socket());
-        let ip = socket.ip();
+        let ip = address.socket().ip();
         let is_group = ip.is_multicast() || matches!(ip, IpAddr::V4(ip) if ip.is_broadcast());
-        if ip.is_unspecified() || is_group || ip.is_loopback() && !from.ip().is_loopback() {
+        if ip.is_unspecified() || is_group || ip.is_loopback() && !from.socket().ip().is_loopback()
+        {
             return None;
         }
-        // An entry cannot name an interface. A link-local address is on the link that it came by.
-        if let (SocketAddr::V6(socket), SocketAddr::V6(from)) = (&mut socket, from)
-            && socket.ip().is_unicast_link_local()
-        {
-            socket.set_scope_id(from.scope_id());
-        }
-        Some(Self::new(Address::new(address.transport(), socket), entry.nqn.clone()))
+        Some(Self::new(address.heard_from(from), entry.nqn.clone()))
     }
 }
 
@@ -51,7 +45,8 @@ impl From<Address> for Service {
     }
 }
 
-/// Where to connect for `entry`, if it has an IP address and a port.
+/// Where to connect for `entry`, if it has an IP address and a port. A link-local one gets its
+/// interface from [`Address::heard_from`].
 pub fn address_of(entry: &Entry) -> Option<Address> {
     let socket = entry.socket_address()?;
     let socket = SocketAddr::new(socket.ip().to_canonical(), socket.port());
@@ -70,7 +65,8 @@ mod tests {
         for (to, from, expected) in [
             ("192.0.2.2", "192.0.2.1", Some("tcp://192.0.2.2:8009")),
             ("127.0.0.2", "127.0.0.1", Some("tcp://127.0.0.2:8009")),
-            ("fe80::2", "[fe80::1%3]", Some("tcp://[fe80::2%3]:8009")),
+            ("fe80::2", "[fe80::1%ens3]", Some("tcp://[fe80::2%ens3]:8009")),
+            ("fe80::2%theirs", "[fe80::1%ens3]", Some("tcp://[fe80::2%ens3]:8009")),
             ("127.0.0.1", "192.0.2.1", None),
             ("::1", "192.0.2.1", None),
             ("::ffff:127.0.0.1", "192.0.2.1", None),

@@ -59,6 +59,28 @@ impl Config {
     }
 
     fn check_port(&self, port: &PortConfig) -> Result<(), Broken> {
+        if port.address.lacks_interface() {
+            let ip = port.address.host();
+            return Err((
+                "address",
+                format!("it is link-local; name its interface, like [{ip}%eth0]"),
+            ));
+        }
+        if let Some(advertised) = port.advertise {
+            let socket = advertised.socket();
+            if advertised.transport() != port.address.transport() {
+                return Err(("advertise", format!("{advertised} is on another transport")));
+            } else if socket.ip().is_unspecified()
+                || socket.ip().is_multicast()
+                || socket.port() == 0
+            {
+                return Err(("advertise", format!("no host can connect to {advertised}")));
+            }
+        }
+        let mut served = self.subsystems.iter().map(|it| &it.nqn).filter(|nqn| port.serves(nqn));
+        if let Some(nqn) = served.find(|nqn| port.removed_subsystems.contains(*nqn)) {
+            return Err(("removed_subsystems", format!("{nqn} is both served and removed")));
+        }
         let exists = |nqn| self.subsystems.iter().any(|subsystem| subsystem.nqn == nqn);
         if let Some(nqn) = port.subsystems.iter().flatten().find(|&nqn| !exists(nqn.clone())) {
             return Err(("subsystems", format!("there is no subsystem {nqn}")));

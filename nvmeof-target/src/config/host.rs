@@ -1,6 +1,7 @@
 //! A host's keys and rate limits as they are configured, and the rules that they must keep.
 
 use std::collections::HashSet;
+use std::iter;
 use std::num::NonZeroU64;
 
 use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
@@ -27,6 +28,12 @@ pub struct HostConfig {
     pub dhchap_discovery: bool,
     /// Its pre-shared key for the ports that have TLS.
     pub tls_key: Option<ConfiguredKey>,
+    /// A key that it may still prove in place of `dhchap_key`, until it has been given that.
+    pub old_dhchap_key: Option<DhchapKey>,
+    /// What the target proves to a host that proves `old_dhchap_key`. Default: `dhchap_ctrl_key`.
+    pub old_dhchap_ctrl_key: Option<DhchapKey>,
+    /// A key that it may still use in place of `tls_key`.
+    pub old_tls_key: Option<ConfiguredKey>,
     /// Refuses its name everywhere, as for a host that has lost its key. Default: no.
     pub locked: bool,
     /// The most I/O commands in a second, on all its controllers together. Those over the limit wait.
@@ -46,6 +53,9 @@ impl HostConfig {
             dhchap_group: DhGroup::Ffdhe2048,
             dhchap_discovery: true,
             tls_key: None,
+            old_dhchap_key: None,
+            old_dhchap_ctrl_key: None,
+            old_tls_key: None,
             locked: false,
             max_iops: None,
             max_bandwidth: None,
@@ -61,6 +71,16 @@ impl HostConfig {
     /// Whether it has a key with which to prove its name. A controller key proves the target's.
     pub fn has_key(&self) -> bool {
         self.dhchap_key.is_some() || self.tls_key.is_some()
+    }
+
+    /// The keys that it may prove, the current one first.
+    pub(crate) fn dhchap_keys(&self) -> impl Iterator<Item = &DhchapKey> {
+        self.dhchap_key.iter().flat_map(|key| iter::once(key).chain(&self.old_dhchap_key))
+    }
+
+    /// The same for TLS.
+    pub(crate) fn tls_keys(&self) -> impl Iterator<Item = &ConfiguredKey> {
+        self.tls_key.iter().flat_map(|key| iter::once(key).chain(&self.old_tls_key))
     }
 
     pub(crate) fn must_authenticate(&self, is_discovery: bool) -> bool {
@@ -93,6 +113,29 @@ pub(super) fn check(config: &Config) -> Result<(), ConfigError> {
         if host.dhchap_ctrl_key.is_some() && host.dhchap_key.is_none() {
             let rule = format!("host {nqn}: a controller key needs a dhchap_key beside it");
             return Err(part.violation("dhchap_ctrl_key", rule));
+        }
+        for (name, is_set, needed, has_it) in [
+            (
+                "old_dhchap_key",
+                host.old_dhchap_key.is_some(),
+                "a dhchap_key",
+                host.dhchap_key.is_some(),
+            ),
+            ("old_tls_key", host.old_tls_key.is_some(), "a tls_key", host.tls_key.is_some()),
+        ] {
+            if is_set && !has_it {
+                return Err(
+                    part.violation(name, format!("host {nqn}: {name} needs {needed} beside it"))
+                );
+            }
+        }
+        let has_two_keys = host.old_dhchap_key.is_some() && host.old_dhchap_key != host.dhchap_key;
+        if host.old_dhchap_ctrl_key.is_some() && !has_two_keys {
+            let rule = format!(
+                "host {nqn}: old_dhchap_ctrl_key needs an old_dhchap_key that is not the dhchap_key, \
+                 since only the key that a host proves tells which controller key it has"
+            );
+            return Err(part.violation("old_dhchap_ctrl_key", rule));
         }
     }
     Ok(())

@@ -77,6 +77,8 @@ pub struct PortConfig {
     pub fabric: Arc<dyn Fabric>,
     /// Where to listen. Port 0 picks a free one.
     pub address: Address,
+    /// What discovery names in place of `address`, for a port behind a forwarder.
+    pub advertise: Option<Address>,
     /// The subsystems that hosts can discover and connect to here. `None` means all.
     pub subsystems: Option<BTreeSet<Nqn>>,
     /// The DSCP and ECN bits of the packets that it sends.
@@ -88,6 +90,9 @@ pub struct PortConfig {
     /// Ends this path for good: the port leaves discovery, drops its hosts, and refuses them in a
     /// way that stops them from trying again.
     pub retired: bool,
+    /// Subsystems that are gone for good. Their hosts are refused in a way that stops them from
+    /// trying again, while those of one that is merely not served may wait for it to come back.
+    pub removed_subsystems: BTreeSet<Nqn>,
     /// Answers a Read or Write that is over the size limit with a path error, not Invalid Field, so
     /// that Linux cuts it up and sends it again. A host that comes from a target with no limit
     /// replays such commands when it reconnects.
@@ -100,11 +105,13 @@ impl PortConfig {
         Self {
             fabric,
             address,
+            advertise: None,
             subsystems: None,
             tos: None,
             tls: TlsPolicy::Off,
             ana: BTreeMap::new(),
             retired: false,
+            removed_subsystems: BTreeSet::new(),
             retry_oversized: false,
         }
     }

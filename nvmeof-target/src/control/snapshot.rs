@@ -12,7 +12,7 @@ use crate::model::controller::Controller;
 use crate::model::events::Events;
 use crate::model::namespace::Export;
 use crate::model::port::PortStatus;
-use crate::model::security::Security;
+use crate::model::security::{KeyAge, Security};
 use crate::model::stats::{Activity, BufferStatus, Fault, HostActivity};
 use crate::model::subsystem::Subsystem;
 use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, Uuid};
@@ -121,6 +121,8 @@ pub struct ControllerStatus {
     pub age: Duration,
     /// How its admin queue is secured. Its I/O queues are secured no less.
     pub security: Security,
+    /// What has become of the keys that its admin queue has proved, if it has proved any.
+    pub key: Option<KeyAge>,
 }
 
 impl Snapshot {
@@ -135,9 +137,13 @@ impl Snapshot {
         Self {
             uptime: target.started.elapsed(),
             ports: topology.ports.iter().map(|port| port.status()).collect(),
-            subsystems: topology.subsystems.values().map(|it| SubsystemStatus::of(it)).collect(),
+            subsystems: topology
+                .subsystems
+                .values()
+                .map(|it| SubsystemStatus::of(target, it))
+                .collect(),
             removing: removing.collect(),
-            discovery_controllers: discovery.flat_map(|it| controllers(&it)).collect(),
+            discovery_controllers: discovery.flat_map(|it| controllers(target, &it)).collect(),
             connections_accepted: target.stats.connections_accepted(),
             faults: target.stats.faults(),
             buffers: target.stats.buffers(),
@@ -146,12 +152,12 @@ impl Snapshot {
 }
 
 impl SubsystemStatus {
-    fn of(subsystem: &Subsystem) -> Self {
+    fn of(target: &TargetState, subsystem: &Subsystem) -> Self {
         let layout = subsystem.layout.load_full();
         let all = layout.exports.values().chain(layout.hidden.values());
         let mut namespaces: Vec<_> = all.map(|it| NamespaceStatus::of(it)).collect();
         namespaces.sort_by_key(|it| it.nsid);
-        Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(subsystem) }
+        Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(target, subsystem) }
     }
 }
 
@@ -180,7 +186,8 @@ impl NamespaceStatus {
 }
 
 impl ControllerStatus {
-    fn of(controller: &Controller) -> Self {
+    fn of(target: &TargetState, controller: &Controller) -> Self {
+        let security = Security::clone(&controller.security.load());
         Self {
             id: controller.id,
             host: controller.host.nqn.clone(),
@@ -189,11 +196,12 @@ impl ControllerStatus {
             local: controller.fabric.local,
             io_queues: controller.io_queue_count(),
             age: controller.connected.elapsed(),
-            security: (*controller.security.load_full()).clone(),
+            key: target.keyring.age(&controller.host.nqn, &security),
+            security,
         }
     }
 }
 
-fn controllers(subsystem: &Subsystem) -> Vec<ControllerStatus> {
-    subsystem.controllers().iter().map(|controller| ControllerStatus::of(controller)).collect()
+fn controllers(target: &TargetState, subsystem: &Subsystem) -> Vec<ControllerStatus> {
+    subsystem.controllers().iter().map(|it| ControllerStatus::of(target, it)).collect()
 }

@@ -60,6 +60,8 @@ pub(crate) struct Layout {
 pub(crate) enum Refusal {
     #[error("the port is retired")]
     Retired,
+    #[error("the subsystem has been removed")]
+    Removed,
     #[error("the port serves no such subsystem")]
     NoSubsystem,
     #[error("the host is not allowed")]

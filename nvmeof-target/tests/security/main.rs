@@ -12,4 +12,5 @@ mod key_source;
 mod log;
 mod reload;
 mod rig;
+mod rotation;
 mod tls;

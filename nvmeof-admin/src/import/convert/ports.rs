@@ -88,7 +88,8 @@ fn ipv4_twin(port: &Port) -> Option<Port> {
 
 fn address(node: &mut Node) -> Result<Address, String> {
     let [transport, family, host, service] = ["trtype", "adrfam", "traddr", "trsvcid"]
-        .map(|name| node.text(&format!("addr_{name}")).unwrap_or_default().to_ascii_lowercase());
+        .map(|name| node.text(&format!("addr_{name}")).unwrap_or_default());
+    let [transport, family] = [transport, family].map(|it| it.to_ascii_lowercase());
     if !["tcp", "rdma"].contains(&transport.as_str()) {
         return Err(format!("its addr_trtype is \"{}\", not tcp or rdma", plain(&transport)));
     }
@@ -100,10 +101,8 @@ fn address(node: &mut Node) -> Result<Address, String> {
     } else {
         format!("{host}:{service}")
     };
-    format!("{transport}://{socket}").parse().map_err(|_| match host.contains('%') {
-        true => format!("write {} with the number of its interface, not the name", plain(&socket)),
-        false => format!("\"{}\" is not an IP address and port", plain(&socket)),
-    })
+    let address = format!("{transport}://{socket}").parse();
+    address.map_err(|_| format!("\"{}\" is not an IP address and port", plain(&socket)))
 }
 
 fn port(mut node: Node, address: Address, report: &mut Report) -> Result<Port, Error> {

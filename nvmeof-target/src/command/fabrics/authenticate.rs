@@ -6,8 +6,8 @@ use std::sync::Arc;
 use nvme_proto::{QueueId, Status};
 use nvmeof_fabrics::auth::message::{Body, Message};
 use nvmeof_fabrics::auth::{
-    AuthError, Authenticated, ControllerSettings, ControllerTransaction, Credentials, Entropy,
-    MAX_MESSAGE_SIZE, SecureChannel,
+    AuthError, Authenticated, ControllerSettings, ControllerTransaction, Credentials, DhchapKey,
+    Entropy, MAX_MESSAGE_SIZE, SecureChannel,
 };
 use nvmeof_fabrics::psk::Psk;
 use nvmeof_io::Pool;
@@ -46,7 +46,8 @@ impl AuthState {
 /// A transaction that is under way.
 struct Exchange {
     transaction: Box<ControllerTransaction>,
-    credentials: Credentials,
+    host_key: DhchapKey,
+    old_host_key: Option<DhchapKey>,
     deadline: Instant,
 }
 
@@ -130,14 +131,20 @@ impl<'a> Step<'a> {
         Ok(self.auth.exchange.take().filter(|it| Instant::now() < it.deadline))
     }
 
-    /// The host's keys as they are now, and what else it is held to.
-    fn terms(&self) -> Option<(Credentials, ControllerSettings)> {
+    /// The host's current and old keys as they are now, and what else it is held to.
+    fn terms(&self) -> Option<(Credentials, Option<Credentials>, ControllerSettings)> {
         let table = self.context.target().keyring.table_for(&self.host);
         let endpoint = &self.life.endpoint;
         let host = table.host(&self.host)?;
         let key = host.dhchap_key.clone()?;
         let mut credentials = Credentials::new(self.host.clone(), self.subsystem.clone(), key);
         credentials.controller_key = host.dhchap_ctrl_key.clone();
+        let old = host.old_dhchap_key.clone().map(|key| {
+            let mut old = credentials.clone();
+            old.host_key = key;
+            old.controller_key = host.old_dhchap_ctrl_key.clone().or(old.controller_key);
+            old
+        });
 
         let mut settings = ControllerSettings::default();
         (settings.hash, settings.group) = (host.dhchap_hash, host.dhchap_group);
@@ -148,11 +155,11 @@ impl<'a> Step<'a> {
                 Some(_) => SecureChannel::REPLACE_TLS_KEY,
             };
         }
-        Some((credentials, settings))
+        Some((credentials, old, settings))
     }
 
     fn begin(&mut self) -> Result<Exchange, Failure> {
-        let Some((credentials, settings)) = self.terms() else {
+        let Some((credentials, old, settings)) = self.terms() else {
             let is_live = self.life.state().live().is_some();
             return Err(if is_live {
                 Failure::INVALID_OPCODE
@@ -167,8 +174,11 @@ impl<'a> Step<'a> {
         let entropy = Entropy::new(getrandom::fill)
             .map_err(|cause| self.abandon(format!("no random numbers: {cause}")))?;
         Ok(Exchange {
-            transaction: ControllerTransaction::new(credentials.clone(), settings, entropy).into(),
-            credentials,
+            host_key: credentials.host_key.clone(),
+            old_host_key: old.as_ref().map(|old| old.host_key.clone()),
+            transaction: ControllerTransaction::new(credentials, settings, entropy)
+                .with_old_credentials(old)
+                .into(),
             deadline: Instant::now() + self.context.target().limits.connect_timeout,
         })
     }
@@ -177,7 +187,11 @@ impl<'a> Step<'a> {
     async fn proceed(&mut self, exchange: Exchange) -> Result<(), Failure> {
         match exchange.transaction.outcome() {
             None => self.auth.exchange = Some(exchange),
-            Some(Ok(passed)) => self.accept(&exchange.credentials, passed).await?,
+            Some(Ok(passed)) => {
+                let old = exchange.old_host_key.as_ref().filter(|_| passed.is_old);
+                self.accept(old.unwrap_or(&exchange.host_key), passed).await?;
+            }
+            Some(Err(AuthError::Refused(_))) if self.may_be_changing_keys() => {}
             // The command that carries a failure message succeeds.
             Some(Err(error)) => {
                 self.context.target().stats.count(Fault::Authentication);
@@ -192,21 +206,27 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    async fn accept(
-        &mut self,
-        proved: &Credentials,
-        passed: &Authenticated,
-    ) -> Result<(), Failure> {
+    /// Linux takes a new host key and a new controller key one at a time, and authenticates again
+    /// after each. In between it expects the wrong controller key, which must not cost it a queue
+    /// that has passed before.
+    fn may_be_changing_keys(&self) -> bool {
+        let table = self.context.target().keyring.table_for(&self.host);
+        self.life.state().live().is_some()
+            && table.host(&self.host).is_some_and(|host| host.old_dhchap_ctrl_key.is_some())
+    }
+
+    async fn accept(&mut self, proved: &DhchapKey, passed: &Authenticated) -> Result<(), Failure> {
         let (keyring, state) = (&self.context.target().keyring, self.life.state().clone());
         let table = keyring.table_for(&self.host);
         let has_lost_tls_key = state.live().is_none()
             && self.auth.security.tls.as_ref().is_some_and(|identity| !identity.is_generated())
             && !table.keeps_tls_key(&self.host, self.auth.key_generation);
-        if has_lost_tls_key || table.dhchap_key(&self.host) != Some(&proved.host_key) {
+        if has_lost_tls_key || !table.accepts(&self.host, proved) {
             return Err(self.abandon(Denial::KeyChanged));
         }
         let Authenticated { hash, group, mutual, .. } = *passed;
         (self.auth.security.dhchap, self.auth.attempts) = (Some(Dhchap { hash, group, mutual }), 0);
+        self.auth.security.dhchap_key = Some(proved.id());
         if let QueueState::Authenticating(pending) = &state {
             let finished = connect::finish(self.context, self.life, pending, &self.auth.security);
             finished.await.inspect_err(|_| self.close())?;
@@ -216,7 +236,7 @@ impl<'a> Step<'a> {
         if let Some(generated) = &passed.generated_key {
             let psk = Psk::generated(generated.expose(), &self.host, &self.subsystem);
             let psk = psk.map_err(|cause| self.abandon(cause))?;
-            self.auth.generated_key = Some(keyring.generated.add(psk, proved.host_key.clone()));
+            self.auth.generated_key = Some(keyring.generated.add(psk, proved.clone()));
         }
         Ok(())
     }

@@ -64,6 +64,9 @@ pub(super) async fn connect(request: Request<'_>, life: &Lifecycle, fields: Conn
     if port.config().retired {
         return Err(refuse(Refusal::Retired));
     }
+    if port.config().removed_subsystems.contains(&data.subsystem_nqn) {
+        return Err(refuse(Refusal::Removed));
+    }
     // This comes first, so that who may not connect learns nothing about what there is.
     let keys = match fields.queue_id {
         QueueId::ADMIN => target.keyring.look_up(&data.host_nqn).await.map_err(|error| {
@@ -76,7 +79,8 @@ pub(super) async fn connect(request: Request<'_>, life: &Lifecycle, fields: Conn
         policy::demands(target, &keys, endpoint, data, fields.queue_id, auth.key_generation);
     let (authentication, generated_key) = demands.map_err(deny)?;
     let awaits_tls = authentication.contains(Authentication::SECURE_CHANNEL_REQUIRED);
-    let security = Security::new(endpoint.fabric.tls.clone(), awaits_tls);
+    let mut security = Security::new(endpoint.fabric.tls.clone(), awaits_tls);
+    security.dhchap_key = generated_key.as_ref().map(|key| key.host_key.id());
     let subsystem = target.subsystem(&data.subsystem_nqn);
     let subsystem = subsystem.ok_or_else(|| refuse(Refusal::NoSubsystem))?;
     let role = if fields.queue_id != QueueId::ADMIN {
@@ -212,7 +216,7 @@ impl Claim {
             Refusal::NoSubsystem => invalid(ConnectParameter::SUBSYSTEM_NQN).but_retryable(),
             Refusal::Busy => Failure::retryable(Status::CONNECT_CONTROLLER_BUSY),
             Refusal::HostNotAllowed => Failure::do_not_retry(Status::CONNECT_INVALID_HOST),
-            Refusal::Retired => invalid(ConnectParameter::SUBSYSTEM_NQN),
+            Refusal::Retired | Refusal::Removed => invalid(ConnectParameter::SUBSYSTEM_NQN),
             Refusal::NoController => invalid(ConnectParameter::CONTROLLER_ID),
         };
         failure.because(refusal)

@@ -29,6 +29,7 @@ pub struct Offer {
 struct OfferedPort {
     id: PortId,
     configured: Address,
+    /// Where hosts are told that it is.
     bound: Address,
     subtype: AddressSubtype,
     tls: TlsPolicy,
@@ -67,7 +68,7 @@ impl Offer {
         Some(OfferedPort {
             id: port.id,
             configured: config.address,
-            bound: listening.address,
+            bound: config.advertise.unwrap_or(listening.address),
             subtype: listening.subtype.clone(),
             tls: config.tls,
             is_discovery_only: config.subsystems.as_ref().is_some_and(BTreeSet::is_empty),
@@ -117,7 +118,7 @@ impl Offer {
     /// The log for `controller`: each port that its host can use, with the subsystems that admit
     /// it, and then the referrals.
     pub(super) fn runs(&self, controller: &Controller) -> Vec<Run> {
-        let (via, here) = (controller.fabric.local.socket().ip(), controller.port.config().address);
+        let (via, here) = (dialled(controller), controller.port.config().address);
         let mut runs = Vec::new();
         for (port, address) in self.reachable_ports(via) {
             // A port with other referrals is no duplicate. Listed without that flag, hosts would
@@ -212,6 +213,12 @@ fn secured(mut entry: Entry, tls: TlsPolicy) -> Entry {
     let is_required = tls == TlsPolicy::Required;
     entry.requirements.set(TransportRequirements::SECURE_CHANNEL_REQUIRED, is_required);
     entry
+}
+
+/// The IP address that the host of `controller` has used, which a forwarder hides.
+pub(super) fn dialled(controller: &Controller) -> IpAddr {
+    let address = controller.port.config().advertise.unwrap_or(controller.fabric.local);
+    address.socket().ip().to_canonical()
 }
 
 /// Where a host that came in through `via` finds the port that listens on `bound`.

@@ -6,7 +6,7 @@ use nvme_proto::admin::GetLogPage;
 use nvme_proto::event::AsyncEvent;
 use nvmeof_discovery::{DiscoveryForm, Entry, HostEntry, SubsystemType};
 
-use super::offer::Run;
+use super::offer::{Run, dialled};
 use super::page::{self, Piece};
 use super::{LogSources, Peer, Section, Service};
 use crate::model::controller::Controller;
@@ -128,7 +128,7 @@ fn replace<T: PartialEq>(old: &mut T, new: T) -> bool {
 /// through. If that port has no subsystems, all ports at its address count as local. nvme-stas
 /// asks for this form by default, and would otherwise find nothing through port 8009.
 fn port_local(runs: &[Run], controller: &Controller) -> impl Fn(&Run) -> bool + use<> {
-    let (port, via) = (controller.port.id, controller.fabric.local.socket().ip().to_canonical());
+    let (port, via) = (controller.port.id, dialled(controller));
     let has_subsystems =
         runs.iter().any(|run| matches!(run, Run::Subsystems(entry, _) if entry.port_id == port));
     move |run| {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::dh_threads::DhThreads;
 use super::generated::GeneratedKeys;
-use super::{Denial, DhchapKey, HostConfig, Identity};
+use super::{Denial, DhchapKey, HostConfig, Identity, KeyAge, Security};
 use crate::config::KeySource;
 use crate::model::port::Port;
 use crate::{Nqn, Options, TlsPolicy};
@@ -36,7 +36,7 @@ pub(crate) struct Table {
 
 struct Entry {
     config: HostConfig,
-    /// The generation that brought its TLS key.
+    /// The generation since which none of its TLS keys has been taken away.
     tls_since: u64,
 }
 
@@ -49,7 +49,12 @@ impl Table {
         self.host(host)?.dhchap_key.as_ref()
     }
 
-    /// Whether `host` still has the TLS key that it had in `generation`.
+    /// Whether `key` is the current or the old key of `host`.
+    pub(crate) fn accepts(&self, host: &Nqn, key: &DhchapKey) -> bool {
+        self.host(host).is_some_and(|host| host.dhchap_keys().any(|it| it == key))
+    }
+
+    /// Whether `host` still has the TLS keys that it had in `generation`.
     pub(crate) fn keeps_tls_key(&self, host: &Nqn, generation: u64) -> bool {
         self.hosts.get(host).is_some_and(|entry| entry.tls_since <= generation)
     }
@@ -103,6 +108,11 @@ impl Keyring {
         self.table_for(host).host(host).is_some_and(HostConfig::has_key)
     }
 
+    /// What has become of the keys that `host` has proved for `security`.
+    pub(crate) fn age(&self, host: &Nqn, security: &Security) -> Option<KeyAge> {
+        security.key_age(self.table_for(host).host(host)?)
+    }
+
     pub(crate) fn replace(&self, hosts: Vec<HostConfig>) {
         let old = self.table();
         let generation = old.generation + 1;
@@ -112,12 +122,13 @@ impl Keyring {
             self.dh_threads.start();
         }
         let hosts = hosts.into_iter().map(|config| {
-            let same = old.hosts.get(&config.nqn).filter(|it| it.config.tls_key == config.tls_key);
+            let is_kept = |key| config.tls_keys().any(|it| it == key);
+            let same = old.hosts.get(&config.nqn).filter(|it| it.config.tls_keys().all(is_kept));
             let tls_since = same.map_or(generation, |entry| entry.tls_since);
             (config.nqn.clone(), Entry { config, tls_since })
         });
         self.table.store(Arc::new(Table { generation, hosts: hosts.collect(), has_dhchap }));
-        self.generated.revoke(|host, key| self.table_for(host).dhchap_key(host) == Some(key));
+        self.generated.revoke(|host, key| self.table_for(host).accepts(host, key));
     }
 }
 
@@ -142,9 +153,10 @@ impl TlsSource for PortKeys {
             key.map(|key| vec![key.psk.clone()]).ok_or(Denial::UnknownGeneratedKey)
         } else {
             let table = self.keyring.table();
-            let key = table.host(identity.host()).and_then(|host| host.tls_key.as_ref());
-            key.ok_or(Denial::NoTlsKey).and_then(|key| {
-                let candidates = key.candidates(identity);
+            let host = table.host(identity.host()).filter(|host| host.tls_key.is_some());
+            host.ok_or(Denial::NoTlsKey).and_then(|host| {
+                let candidates =
+                    Vec::from_iter(host.tls_keys().flat_map(|it| it.candidates(identity)));
                 if candidates.is_empty() { Err(Denial::OtherTlsKey) } else { Ok(candidates) }
             })
         };

@@ -7,12 +7,12 @@ mod keyring;
 mod level;
 pub(crate) mod policy;
 
-use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash};
+use nvmeof_fabrics::auth::{DhGroup, DhchapKey, Hash, KeyId};
 use nvmeof_fabrics::psk::Identity;
 
 pub(crate) use self::generated::GeneratedKey;
 pub use self::keyed_hosts::KeyedHosts;
 pub(crate) use self::keyring::{Keyring, PortKeys};
-pub use self::level::{Dhchap, Security};
+pub use self::level::{Dhchap, KeyAge, Security};
 pub(crate) use self::policy::Denial;
 use crate::config::HostConfig;

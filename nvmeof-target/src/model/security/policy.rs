@@ -68,7 +68,7 @@ pub(crate) fn demands(
         }
         Some(identity) if identity.is_generated() => {
             let key = target.keyring.generated.find(identity).ok_or(Denial::UnknownGeneratedKey)?;
-            if host_key != Some(&key.host_key) {
+            if !table.accepts(&data.host_nqn, &key.host_key) {
                 return Err(Denial::KeyChanged);
             }
             // Only who has authenticated can have this key.
