@@ -1,4 +1,4 @@
-//! The fuzz targets, with their seeds and what they share. docs/fuzzing.md says how to run them.
+//! The fuzz targets, with their seeds and what they share. fuzz/README.md says how to run them.
 
 mod heap;
 mod input;

@@ -55,7 +55,7 @@
 //! An idle connection holds no buffer. The connections of a worker share a bounded amount beside the
 //! pool, which is closed to a host until it has
 //! [authenticated](nvmeof_transport::target::Queue::authenticated). When that is used up, they read
-//! less at a time, or wait. The figures are under "Memory" in the project's `docs/server.md`.
+//! less at a time, or wait. The figures are in the project's `docs/memory.md`.
 //!
 //! Connections that have no worker share it with those that the same thread opens through the same
 //! [`Tcp`] or its clones. Their hosts count as authenticated from the start.

@@ -52,7 +52,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// For a stalled queue: the unsent data that the server allows, and what its host has sent.
 const SOCKET_BOUND: usize = 128 * KIB + QUEUE_DEPTH / 2 * CAPSULE;
 
-/// The bound that docs/server.md gives, for the limits above. No connection sends a fused pair.
+/// The bound that docs/memory.md gives, for the limits above. No connection sends a fused pair.
 fn memory_bound() -> usize {
     let workers = std::thread::available_parallelism().map_or(1, |cpus| cpus.get().min(8));
     let worker = 2 * WORKER_MEMORY + 40 * MIB + QUEUE_DEPTH * 32 * KIB;
