@@ -32,6 +32,20 @@ isolate() {
   trap 'finish $?' EXIT
 }
 
+# usage: overlay_root DIRECTORY. Makes it a copy of this machine, in which a package can be installed.
+overlay_root() {
+  local directory
+  mkdir "$WORK"/{upper,scratch} "$1"
+  mount -t overlay -o "lowerdir=/,upperdir=$WORK/upper,workdir=$WORK/scratch" root "$1"
+  mount -t proc proc "$1/proc"
+  mount -t sysfs -o ro sys "$1/sys"
+  mount --rbind /dev "$1/dev"
+  # Without this machine's /run, nothing can reach its systemd.
+  for directory in run tmp; do mount -t tmpfs $directory "$1/$directory"; done
+  [[ ! -e $1/etc/reference-server/config.toml && ! -e $1/var/lib/reference-server ]] ||
+    fail "this machine has the server installed"
+}
+
 finish() {
   (($1 == 0)) || tail -n 20 "$WORK"/*.log >&2 || true
   umount --lazy "$WORK" && rmdir "$WORK"
