@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::schema::{BackendName, VolumePath, as_setting};
-use crate::{Address, ControllerId, Name, Nqn, Nsid, Uuid};
+use crate::{Address, AnaState, ControllerId, Name, Nqn, Nsid, Uuid};
 
 /// Counters by operation: `read`, `write`, `flush` and `other`.
 pub type Io = BTreeMap<String, Counters>;
@@ -107,6 +107,9 @@ answers! {
         block_size: u32,
         /// Its ANA group.
         ana_group: u32,
+        /// The ANA state that hosts are told through each port that serves it.
+        #[serde(default)]
+        paths: Vec<Path>,
         /// Whether writes are refused, by a setting or by its storage.
         read_only: bool,
         /// `up`, `missing`, `in_use`, `changed`, `failed`, `stalled` or `removing`.
@@ -119,6 +122,14 @@ answers! {
         io: Io,
         /// That of each.
         hosts: Vec<HostIo>,
+    }
+
+    /// The way to a namespace through one port.
+    pub struct Path {
+        /// The port's address.
+        port: Address as "as_setting",
+        /// That of the namespace's group, unless it is down or another gateway owns it.
+        ana_state: AnaState as "as_setting",
     }
 
     /// What one host has done with a namespace.
@@ -174,6 +185,11 @@ answers! {
         authenticated: bool,
         /// How many I/O queues it has.
         io_queues: usize,
+        /// How many of its commands were malformed, out of range or not permitted.
+        #[serde(default)]
+        invalid_commands: u64,
+        /// The last of them and why it failed, for people.
+        last_invalid_command: Option<String>,
         /// How long it has been connected.
         connected_seconds: u64,
     }

@@ -151,7 +151,8 @@ impl Server {
         let most = limits::options(&settings).limits.connections;
         let is_capped = most < compose::limits(&settings).connections;
         let plan = self.plan(settings, disks).await?;
-        self.apply(plan, source, Vec::new()).await?;
+        let slips = self.new_slips(&plan).await;
+        self.apply(plan, source, slips).await?;
         if is_capped {
             tracing::warn!("the limit on open files leaves room for only {most} connections");
         }

@@ -9,7 +9,8 @@ use nvmeof_target::status::{
 use crate::Uuid;
 use crate::api::Listing;
 use crate::api::status::{
-    Buffers, Controller, Counters, Discovery, HostIo, Io, Namespace, Port, Rate, Status, Subsystem,
+    Buffers, Controller, Counters, Discovery, HostIo, Io, Namespace, Path, Port, Rate, Status,
+    Subsystem,
 };
 use crate::metrics::Space;
 use crate::schema::{self, BackendName};
@@ -136,6 +137,7 @@ fn namespace(
         free: None,
         block_size: now.block_size,
         ana_group: now.ana_group.get(),
+        paths: now.ana_states.iter().map(|&(port, ana_state)| Path { port, ana_state }).collect(),
         read_only: now.read_only,
         state: now.down.as_ref().map_or("up", |it| it.kind.name()).to_owned(),
         down: now.down.as_ref().map(|it| it.message.clone()),
@@ -174,6 +176,8 @@ fn controller(controller: &ControllerStatus) -> Controller {
         tls: security.tls.is_some(),
         authenticated: security.tls.is_some() || security.dhchap.is_some(),
         io_queues: controller.io_queues,
+        invalid_commands: controller.invalid_commands,
+        last_invalid_command: controller.last_invalid_command.clone(),
         connected_seconds: controller.age.as_secs(),
     }
 }

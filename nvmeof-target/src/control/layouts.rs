@@ -25,7 +25,8 @@ pub(super) fn namespaces(
     let removing =
         target.removing.lock().values().map(|it| Arc::clone(&it.1.namespace)).collect::<Vec<_>>();
     let running = removing.iter().chain(by_place.values().copied());
-    let by_backend: HashMap<_, _> = running.map(|it| (address_of(it.backend()), it)).collect();
+    let mut by_backend: HashMap<_, _> =
+        running.map(|it| (address_of(it.backend()), Arc::clone(it))).collect();
 
     let (mut wanted, mut claims) = (BTreeMap::new(), Claims::default());
     for subsystem in &config.subsystems {
@@ -42,8 +43,12 @@ pub(super) fn namespaces(
                 _ => {
                     let down =
                         here.as_ref().filter(|it| it.outage.is_some()).map(|it| &it.namespace);
-                    let earlier = by_backend.get(&address_of(&settings.backend)).copied().or(down);
-                    Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?)
+                    let backend = address_of(&settings.backend);
+                    let earlier = by_backend.get(&backend).or(down);
+                    let new = Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?);
+                    // Namespaces that share a backend close it when the last of them goes.
+                    by_backend.entry(backend).or_insert_with(|| Arc::clone(&new));
+                    new
                 }
             };
             claims.add(nqn, nsid, settings, Some(namespace.uuid)).map_err(|(_, message)| {

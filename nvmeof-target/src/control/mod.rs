@@ -81,6 +81,15 @@ impl Control {
         self.change(config, None).await
     }
 
+    /// The part of a change that needs no disk or port.
+    pub(crate) fn check(&self, mut config: Config) -> Result<(), Error> {
+        self.target.history.assign_ids(&mut config)?;
+        config.check()?;
+        admin::check_claims(&config)?;
+        let old = self.target.topology.load_full();
+        layouts::namespaces(&config, &old, &self.disks, &self.target).map(drop)
+    }
+
     /// Says whether there was anything to accept.
     pub(crate) async fn accept(&mut self, (nqn, nsid): (Nqn, Nsid)) -> Result<bool, Error> {
         let layout = self.target.subsystem(&nqn).map(|it| it.layout.load_full());

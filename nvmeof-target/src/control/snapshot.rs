@@ -1,7 +1,7 @@
 //! The state of a target at one moment.
 
 use std::fmt;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use nvmeof_fabrics::HostId;
@@ -11,11 +11,11 @@ use crate::model::TargetState;
 use crate::model::controller::Controller;
 use crate::model::events::Events;
 use crate::model::namespace::Export;
-use crate::model::port::PortStatus;
+use crate::model::port::{Port, PortStatus};
 use crate::model::security::{KeyAge, Security};
 use crate::model::stats::{Activity, BufferStatus, Fault, HostActivity};
 use crate::model::subsystem::Subsystem;
-use crate::{Address, AnaGroup, ControllerId, Nqn, Nsid, Uuid};
+use crate::{Address, AnaGroup, AnaState, ControllerId, Nqn, Nsid, PortConfig, Uuid};
 
 /// Watches a target. It does not keep the target running.
 #[derive(Clone)]
@@ -89,6 +89,9 @@ pub struct NamespaceStatus {
     pub block_size: u32,
     /// The group whose state on a port says whether it can be reached there.
     pub ana_group: AnaGroup,
+    /// The state that hosts are told through each port that serves it. That is the group's, unless
+    /// it is down, or another gateway owns it.
+    pub ana_states: Vec<(Address, AnaState)>,
     /// Whether writes are refused.
     pub read_only: bool,
     /// Why it serves no I/O, if it does not.
@@ -117,6 +120,10 @@ pub struct ControllerStatus {
     pub local: Address,
     /// How many I/O queues it has.
     pub io_queues: usize,
+    /// How many of its commands were malformed, out of range or not permitted.
+    pub invalid_commands: u64,
+    /// The last of them and why it failed, for people.
+    pub last_invalid_command: Option<String>,
     /// How long it has been connected.
     pub age: Duration,
     /// How its admin queue is secured. Its I/O queues are secured no less.
@@ -132,7 +139,7 @@ impl Snapshot {
         let removing = Vec::from_iter(target.removing.lock().values().cloned());
         let removing = removing.into_iter().map(|(subsystem, export)| {
             let down = Outage::new(OutageKind::Removing, "its backend has yet to finish and flush");
-            (subsystem, NamespaceStatus { down: Some(down), ..NamespaceStatus::of(&export) })
+            (subsystem, NamespaceStatus { down: Some(down), ..NamespaceStatus::of(&export, &[]) })
         });
         Self {
             uptime: target.started.elapsed(),
@@ -140,7 +147,7 @@ impl Snapshot {
             subsystems: topology
                 .subsystems
                 .values()
-                .map(|it| SubsystemStatus::of(target, it))
+                .map(|it| SubsystemStatus::of(target, it, &topology.ports))
                 .collect(),
             removing: removing.collect(),
             discovery_controllers: discovery.flat_map(|it| controllers(target, &it)).collect(),
@@ -152,17 +159,20 @@ impl Snapshot {
 }
 
 impl SubsystemStatus {
-    fn of(target: &TargetState, subsystem: &Subsystem) -> Self {
+    fn of(target: &TargetState, subsystem: &Subsystem, ports: &[Arc<Port>]) -> Self {
+        let serves = |config: &PortConfig| !config.retired && config.serves(&subsystem.nqn);
+        let ports = ports.iter().filter(|it| serves(&it.config()));
+        let ports: Vec<_> = ports.map(|it| (it.status().address, &**it)).collect();
         let layout = subsystem.layout.load_full();
         let all = layout.exports.values().chain(layout.hidden.values());
-        let mut namespaces: Vec<_> = all.map(|it| NamespaceStatus::of(it)).collect();
+        let mut namespaces: Vec<_> = all.map(|it| NamespaceStatus::of(it, &ports)).collect();
         namespaces.sort_by_key(|it| it.nsid);
         Self { nqn: subsystem.nqn.clone(), namespaces, controllers: controllers(target, subsystem) }
     }
 }
 
 impl NamespaceStatus {
-    fn of(export: &Export) -> Self {
+    fn of(export: &Export, ports: &[(Address, &Port)]) -> Self {
         Self {
             nsid: export.nsid,
             name: export.name.clone(),
@@ -170,6 +180,7 @@ impl NamespaceStatus {
             size: export.size(),
             block_size: export.namespace.block_size,
             ana_group: export.configured_group,
+            ana_states: ports.iter().map(|&(at, port)| (at, export.ana_state(port))).collect(),
             read_only: export.is_read_only(),
             down: export.present_outage(),
             lost_writes: export.namespace.hosts_with_lost_writes(),
@@ -188,6 +199,7 @@ impl NamespaceStatus {
 impl ControllerStatus {
     fn of(target: &TargetState, controller: &Controller) -> Self {
         let security = Security::clone(&controller.security.load());
+        let invalid = controller.state().errors.last_invalid.clone();
         Self {
             id: controller.id,
             host: controller.host.nqn.clone(),
@@ -195,6 +207,8 @@ impl ControllerStatus {
             peer: controller.peer,
             local: controller.fabric.local,
             io_queues: controller.io_queue_count(),
+            invalid_commands: invalid.as_ref().map_or(0, |it| it.number),
+            last_invalid_command: invalid.map(|it| it.to_string()),
             age: controller.connected.elapsed(),
             key: target.keyring.age(&controller.host.nqn, &security),
             security,

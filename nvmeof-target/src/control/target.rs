@@ -97,6 +97,13 @@ impl Target {
         self.control_worker.run(async move |_| control.lock().await.apply(config).await).await
     }
 
+    /// Fails where [`apply`](Self::apply) would, as far as that shows without opening a backend or a
+    /// port. It changes nothing.
+    pub async fn check(&self, config: Config) -> Result<(), Error> {
+        let control = Arc::clone(&self.control);
+        self.control_worker.run(async move |_| control.lock().await.check(config)).await
+    }
+
     /// Applies the configuration that is in force, as `edit` changes it. No other change comes in
     /// between, and the result is that of [`apply`](Self::apply).
     ///

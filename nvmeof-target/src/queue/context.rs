@@ -128,7 +128,11 @@ impl Connection {
             None => Fault::Refused,
             Some(queue) => {
                 queue.controller.state().errors.record(queue.id, &command.entry, failure);
-                if is_io { Fault::InvalidIo } else { Fault::InvalidAdmin }
+                let invalid = if is_io { Fault::InvalidIo } else { Fault::InvalidAdmin };
+                if Fault::of(failure.status, invalid) == invalid {
+                    trace::invalid(queue, command, failure);
+                }
+                invalid
             }
         };
         self.target.stats.count(Fault::of(failure.status, otherwise));

@@ -2,9 +2,9 @@
 
 use tracing::trace;
 
-use crate::command::Command;
 use crate::command::fabrics::Lifecycle;
-use crate::completion::Outcome;
+use crate::command::{Command, LiveQueue};
+use crate::completion::{Failure, Outcome};
 
 /// The name to filter by.
 const TARGET: &str = "nvmeof_target::command";
@@ -35,4 +35,21 @@ pub(super) fn completion(life: &Lifecycle, command: &Command, outcome: &Outcome)
         "{}",
         outcome.as_ref().map_or_else(|it| format!("failed: {it}"), |_| "succeeded".to_owned())
     );
+}
+
+/// Notes which host has sent an invalid command, whatever the level is.
+pub(super) fn invalid(queue: &LiveQueue, command: &Command, failure: &Failure) {
+    let controller = &queue.controller;
+    let invalid = {
+        let mut state = controller.state();
+        let invalid = state.errors.note_invalid(queue.id, &command.entry, failure);
+        invalid.is_worth_logging().then(|| invalid.clone())
+    };
+    let Some(invalid) = invalid else { return };
+    let line = format_args!("invalid command {} on {controller}: {invalid}", invalid.number);
+    // Hosts probe with admin commands, which must not use up the lines for I/O.
+    match queue.is_admin() {
+        true => throttled!(info, "{line}"),
+        false => throttled!(info, "{line}"),
+    }
 }

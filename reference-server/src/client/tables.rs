@@ -1,11 +1,14 @@
 //! The server's answers as tables. Every cell is made plain, since hosts choose their own names.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use nvmeof_admin::api::HostEntry;
 use nvmeof_admin::api::status::{self, Controller, Discovery, Io, Link, Pool, Status};
 use nvmeof_admin::schema::{Namespace, Port, Subsystem, Word};
 use nvmeof_admin::{Nqn, plain};
+
+use crate::output::count;
 
 type Row = Vec<String>;
 
@@ -115,6 +118,7 @@ pub(super) fn status(status: Status) -> String {
         let header =
             "NSID|BACKEND|SIZE|ALLOCATED|FREE|READS/s|READ|LATENCY|WRITES/s|WRITTEN|LATENCY";
         text += &section(header, rows, "no namespaces");
+        text += &ana_states(&subsystem.namespaces);
         for line in subsystem.namespaces.iter().flat_map(|it| troubles(it).chain(throttled(it))) {
             _ = writeln!(text, "  {}", plain::text(&line));
         }
@@ -132,6 +136,33 @@ pub(super) fn status(status: Status) -> String {
         _ = writeln!(text, "\nErrors since the start: {}", plain::text(&errors.join(", ")));
     }
     text
+}
+
+/// A row for each port and state, with the namespaces that have it there.
+fn ana_states(namespaces: &[status::Namespace]) -> String {
+    let mut all = BTreeMap::<_, (BTreeSet<_>, Vec<_>)>::new();
+    for it in namespaces {
+        for path in &it.paths {
+            let (groups, ids) =
+                all.entry((path.port.to_string(), path.ana_state.word())).or_default();
+            groups.insert(it.ana_group);
+            ids.push(it.nsid.0);
+        }
+    }
+    let rows = all.into_iter().map(|((port, state), (groups, ids))| {
+        row![port, state, ranges(&Vec::from_iter(groups)), ranges(&ids)]
+    });
+    section("PORT|ANA STATE|GROUPS|NSIDS", rows.collect(), "")
+}
+
+/// Ascending numbers, like `1-3, 7`.
+fn ranges(numbers: &[u32]) -> String {
+    let runs =
+        numbers.chunk_by(|this, next| this.checked_add(1) == Some(*next)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => optional(run.first()),
+        });
+    list(&Vec::from_iter(runs))
 }
 
 fn troubles(namespace: &status::Namespace) -> impl Iterator<Item = String> {
@@ -161,7 +192,13 @@ fn controllers(controllers: &[Controller]) -> String {
         row![it.cntlid, it.port, it.peer, it.io_queues, age, it.security, it.host]
     });
     let header = "CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|SECURITY|HOST";
-    section(header, rows.collect(), "no host is connected")
+    let mut text = section(header, rows.collect(), "no host is connected");
+    for it in controllers {
+        let Some(last) = &it.last_invalid_command else { continue };
+        let sent = count(it.invalid_commands as usize, "invalid command");
+        _ = writeln!(text, "  Controller {} has had {sent}, last {}", it.cntlid, plain::text(last));
+    }
+    text
 }
 
 /// Hosts may be thousands, so they are only counted.

@@ -317,6 +317,48 @@ async fn status_shows_who_does_what_in_plain_text_and_a_host_can_be_disconnected
     assert!(log.is_ascii() && log.contains(escaped), "{log}");
 }
 
+#[tokio::test]
+async fn status_shows_the_ana_state_of_each_path() {
+    let grouped = format!("{NULL}ana_group = 2\n");
+    let (scratch, server) =
+        start(&[NULL, NULL, &grouped, &NULL.replace("null:1M", "gone.img")].concat());
+    scratch.admin("port ana tcp://127.0.0.1:0 non-optimized --group 2");
+    scratch.admin("port add tcp://127.0.0.2:0 --discovery-only");
+    let status = scratch.admin_json("status --interval 0");
+    let path = json!({ "port": server.address.to_string(), "ana_state": "non-optimized" });
+    assert_eq!(status["subsystems"][0]["namespaces"][2]["paths"], json!([path]));
+    let text = scratch.admin("status --interval 0");
+    let rows = text.lines().filter_map(|it| it.strip_prefix(&format!("  {}", server.address)));
+    let rows: Vec<_> = rows.map(|it| Vec::from_iter(it.split_whitespace()).join(" ")).collect();
+    assert_eq!(rows, ["inaccessible 1 4", "non-optimized 2 3", "optimized 1 1-2"]);
+}
+
+#[tokio::test]
+async fn invalid_commands_are_traced_to_their_host_in_few_lines() {
+    let (scratch, mut server) = start(NULL);
+    let ((_controller, disk), _innocent) = (server.open(1).await, server.connect_as("other").await);
+    scratch.admin("namespace add disks null:1M --read-only");
+    for _ in 0..300 {
+        disk.write(Lba(7), &[0; 512]).await.unwrap_err();
+    }
+    let status = scratch.admin_json("status --interval 0");
+    let counts =
+        [0, 1].map(|it| status["subsystems"][0]["controllers"][it]["invalid_commands"].clone());
+    assert_eq!(counts, [300, 0]);
+    let last = "I/O opcode 01h, nsid 1, cdw10-12 7h 0h 0h";
+    assert!(
+        scratch
+            .admin("status --interval 0")
+            .contains(&format!("300 invalid commands, last {last}"))
+    );
+    let log = server.log_until("invalid command 256 ");
+    let lines: Vec<_> = log.lines().filter(|it| it.contains("invalid command")).collect();
+    assert!(
+        lines.len() == 10 && lines.iter().all(|it| it.contains(HOST) && it.contains(last)),
+        "{log}"
+    );
+}
+
 #[test]
 fn a_server_that_was_started_with_flags_shows_its_status_and_refuses_changes() {
     let scratch = Scratch::new();

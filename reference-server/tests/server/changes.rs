@@ -77,9 +77,13 @@ fn a_dry_run_says_what_the_change_then_says_and_logs_and_itself_leaves_no_trace(
     );
 }
 
-#[test]
-fn a_dry_run_fails_as_the_change_would() {
-    let (scratch, _server) = start(&format!("{NULL}{POOL}"));
+#[tokio::test]
+async fn a_dry_run_fails_as_the_change_would() {
+    let (scratch, server) = start(&format!("{NULL}{POOL}"));
+    let (_host, other_disk) = (server.open(1).await, "namespace add disks null:1M --block-size 4K");
+    assert!(
+        scratch.admin_fails(&format!("{other_disk} --dry-run")).contains("become another disk")
+    );
     scratch.admin("volume create fast/a --size 2M");
     fs::set_permissions(scratch.path("a.toml"), Permissions::from_mode(0o444)).unwrap();
     for command in [
@@ -187,7 +191,7 @@ fn lists_gain_names_unless_they_are_to_be_replaced() {
 
 #[test]
 fn a_likely_slip_gets_one_warning() {
-    let (scratch, _server) = start("serial = 'LAB1'\n");
+    let (scratch, server) = start("serial = 'LAB1'\n");
     scratch.write("vm.img", [&b"QFI\xfb\0\0\0\x03"[..], &[0; 4088]].concat());
     let slips = [
         ("subsystem add lab --serial LAB1", "lab has the same serial number as disks"),
@@ -200,6 +204,9 @@ fn a_likely_slip_gets_one_warning() {
             assert!(matches!(&warnings[..], [only] if only.contains(slip)), "{warnings:?}");
         }
     }
+    drop(server);
+    let log = scratch.serve("--config a.toml").log_until("qcow2");
+    assert!(slips.iter().all(|it| log.contains(it.1)), "{log}");
     let checked = scratch.command("check --config a.toml").output().unwrap();
     let warnings = String::from_utf8_lossy(&checked.stderr);
     assert!(

@@ -20,7 +20,7 @@ use crate::api::route::{Mode, Order};
 use crate::api::{Change, Code, Outcome, Refusal};
 use crate::file::{Rewrite, Source};
 use crate::schema::{BackendName, Fault, Place, Settings};
-use crate::{Error, Nsid, check, edit, plain};
+use crate::{Error, Nsid, check, compose, edit, plain};
 
 /// How long a job waits for storage that is not needed to finish it.
 const GLANCE: Duration = Duration::from_secs(1);
@@ -171,6 +171,8 @@ impl Server {
         source: Option<Source>,
         mut doubts: Vec<Fault>,
     ) -> Result<Outcome, Error> {
+        let checked = self.target.check(plan.config.clone()).await;
+        checked.map_err(|error| compose::trace(error, &plan.settings))?;
         let changes = differences::between(&self.running.settings, &plan.settings, Mode::DryRun);
         let (losses, closed) = (self.losses(&plan), plan.disks.closed(&self.running.disks));
         let doubts = unblocked(move || {

@@ -1,6 +1,7 @@
 //! The commands that have failed on a controller.
 
 use std::collections::VecDeque;
+use std::fmt;
 
 use nvme_proto::log::ErrorEntry;
 use nvme_proto::nvm::NvmCommand;
@@ -14,6 +15,38 @@ pub(crate) struct ErrorLog {
     /// Newest first.
     entries: VecDeque<ErrorEntry>,
     count: u64,
+    /// The last of those that were the host's fault.
+    pub(crate) last_invalid: Option<Invalid>,
+}
+
+/// A command that was malformed, out of range or not permitted.
+#[derive(Clone)]
+pub(crate) struct Invalid {
+    /// Which of its controller's it is, from 1.
+    pub(crate) number: u64,
+    queue: QueueId,
+    command: SubmissionEntry,
+    failure: Failure,
+}
+
+impl Invalid {
+    /// The first few are, and then ever fewer, so that one host cannot crowd out the others.
+    pub(crate) fn is_worth_logging(&self) -> bool {
+        self.number <= 4 || self.number.is_power_of_two()
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { queue, command, failure, .. } = self;
+        let kind = if *queue == QueueId::ADMIN { "admin" } else { "I/O" };
+        write!(f, "{kind} opcode {:02x}h, ", command.opcode().0)?;
+        if command.opcode() != Opcode::FABRICS {
+            write!(f, "nsid {}, ", command.nsid().0)?;
+        }
+        let (cdw10, cdw11, cdw12) = (command.cdw10(), command.cdw11(), command.cdw12());
+        write!(f, "cdw10-12 {cdw10:x}h {cdw11:x}h {cdw12:x}h: {failure}")
+    }
 }
 
 impl ErrorLog {
@@ -39,6 +72,21 @@ impl ErrorLog {
         }
         self.entries.truncate(Self::CAPACITY - 1);
         self.entries.push_front(entry);
+    }
+
+    pub(crate) fn note_invalid(
+        &mut self,
+        queue: QueueId,
+        command: &SubmissionEntry,
+        failure: &Failure,
+    ) -> &Invalid {
+        let number = self.last_invalid.as_ref().map_or(1, |it| it.number + 1);
+        self.last_invalid.insert(Invalid {
+            number,
+            queue,
+            command: *command,
+            failure: failure.clone(),
+        })
     }
 
     /// How many errors there have ever been.
