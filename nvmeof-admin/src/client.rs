@@ -231,7 +231,7 @@ fn volume_request(change: &VolumeChange) -> (Method, String, Option<Json>) {
 }
 
 fn port(url: &Address) -> String {
-    format!("ports/{}/{}", url.scheme(), segment(url.socket()))
+    format!("ports/{}/{}", url.scheme(), segment(url.authority()))
 }
 
 fn host(nqn: &Nqn) -> String {

@@ -32,6 +32,7 @@
 //! | Read or check a configuration file | `file::Source`, `check::file` |
 //! | Configure a `Target` of your own from settings | `compose::options`, `compose::config` |
 //! | Write its status for Prometheus | `metrics::write` |
+//! | Set up a Linux host, or rotate its keys | `hosts` |
 //! | Take over from the kernel's target | `import::nvmet` |
 
 #![forbid(unsafe_code)]
@@ -54,6 +55,8 @@ mod discovery;
 mod edit;
 #[cfg(feature = "server")]
 pub mod file;
+#[cfg(feature = "server")]
+pub mod hosts;
 #[cfg(feature = "server")]
 pub mod import;
 #[cfg(feature = "server")]

@@ -74,6 +74,9 @@ answers! {
         subsystems: Vec<Nqn> as "as_setting",
         /// The settings for which it has a key, like `tls_key`.
         keys: Vec<String>,
+        /// Changes whenever one of its current keys does, and shows none of them.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key_digest: Option<String>,
         /// It has lost its key, and is refused.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         locked: bool,

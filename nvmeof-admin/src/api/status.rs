@@ -183,6 +183,8 @@ answers! {
         tls: bool,
         /// Whether the host has proved a key.
         authenticated: bool,
+        /// Whether that key is `current`, `old` but still accepted, or `replaced`.
+        key: Option<String>,
         /// How many I/O queues it has.
         io_queues: usize,
         /// How many of its commands were malformed, out of range or not permitted.

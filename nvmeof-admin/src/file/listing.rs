@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use nvmeof_target::Config;
 
-use crate::Nqn;
 use crate::api::{HostEntry, Listing};
 use crate::schema::{Port, Settings};
+use crate::{Nqn, keys};
 
 impl Listing {
     /// The settings with all that follows from them written out. `config` was made from them.
@@ -16,6 +16,7 @@ impl Listing {
                 nqn: nqn.clone(),
                 subsystems: vec![],
                 keys: vec![],
+                key_digest: None,
                 locked: false,
                 max_iops: None,
                 max_bandwidth: None,
@@ -38,8 +39,9 @@ impl Listing {
             listed.max_iops = host.max_iops;
             listed.max_bandwidth = host.max_bandwidth.map(|it| it.0);
         }
-        for host in config.hosts.iter().filter(|host| host.locked) {
-            entry(&mut hosts, &host.nqn).locked = true;
+        for host in &config.hosts {
+            let listed = entry(&mut hosts, &host.nqn);
+            (listed.key_digest, listed.locked) = (keys::digest(host), host.locked);
         }
         let port = |it: &Port| Port { subsystems: settings.served_by(it), ..it.clone() };
         let ports = settings.ports.iter().map(port).collect();

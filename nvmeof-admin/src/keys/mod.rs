@@ -53,3 +53,12 @@ pub(crate) fn host(settings: &Host, place: &Place) -> Result<HostConfig, Fault> 
     config.max_bandwidth = settings.max_bandwidth.and_then(|it| NonZeroU64::new(it.0));
     Ok(config)
 }
+
+/// What changes with the current keys of `host`, if it has any, and shows none of them.
+pub(crate) fn digest(host: &HostConfig) -> Option<String> {
+    let [key, ctrl_key] =
+        [&host.dhchap_key, &host.dhchap_ctrl_key].map(|it| Some(it.as_ref()?.id()));
+    let ids = [key, ctrl_key, host.tls_key.as_ref().map(|it| it.id())];
+    let digest = ids.iter().fold(0, |all: u64, id| all.rotate_left(21) ^ id.map_or(0, |id| id.0));
+    host.has_key().then(|| format!("{digest:016x}"))
+}

@@ -1,7 +1,8 @@
 //! The answer to `GET /v1/status`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use nvmeof_target::security::KeyAge;
 use nvmeof_target::status::{
     Activity, ControllerStatus, NamespaceStatus, Operation, Snapshot, SubsystemStatus, Transfers,
 };
@@ -63,9 +64,17 @@ pub(super) fn of(
     }
 }
 
-/// The ports and namespaces that are down, and why.
+/// The ports and namespaces that are down, and why, and the hosts that cannot come back.
 pub(super) fn outages(status: Snapshot) -> Vec<String> {
-    let mut lines = Vec::new();
+    let controllers = status.subsystems.iter().flat_map(|it| &it.controllers);
+    let stranded = controllers.filter(|it| it.key == Some(KeyAge::Replaced)).map(|it| &it.host);
+    let warning = |host| {
+        format!(
+            "{host} is connected with a key that has been replaced, and loses its disks if it \
+             reconnects with it; give it the output of `host config` now"
+        )
+    };
+    let mut lines = Vec::from_iter(BTreeSet::from_iter(stranded).into_iter().map(warning));
     for port in status.ports {
         lines.extend(port.down.map(|cause| format!("{} is down: {cause}", port.address)));
     }
@@ -175,6 +184,7 @@ fn controller(controller: &ControllerStatus) -> Controller {
         security: security.to_string(),
         tls: security.tls.is_some(),
         authenticated: security.tls.is_some() || security.dhchap.is_some(),
+        key: controller.key.map(|age| age.name().to_owned()),
         io_queues: controller.io_queues,
         invalid_commands: controller.invalid_commands,
         last_invalid_command: controller.last_invalid_command.clone(),

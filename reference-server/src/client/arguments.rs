@@ -4,6 +4,7 @@ use clap::{Args, Subcommand};
 use nvmeof_admin::schema::{BackendName, Host, Namespace, Port, Size, Subsystem, VolumePath, Word};
 use nvmeof_admin::{Address, AnaState, Nqn};
 
+use super::host::{ConfigArguments, RotateArguments};
 use super::settings::Flags;
 use super::which::Which;
 
@@ -179,6 +180,14 @@ pub(crate) enum HostVerb {
         #[arg(long)]
         if_exists: bool,
     },
+    /// Print a script that connects a Linux host now and at each boot, with its keys and all its
+    /// paths.
+    #[command(
+        after_help = "Run it on the host as root: reference-server host config NQN | ssh root@HOST sh"
+    )]
+    Config(ConfigArguments),
+    /// Give a host new keys. Its old ones hold too, until --finish.
+    Rotate(RotateArguments),
     /// Close a host's connections. It may connect again for as long as it is allowed.
     Disconnect {
         /// Its name

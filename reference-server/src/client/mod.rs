@@ -2,6 +2,7 @@
 
 mod answers;
 mod arguments;
+mod host;
 mod settings;
 mod tables;
 mod which;
@@ -114,6 +115,8 @@ async fn host(Noun { verb, changing }: Noun<HostVerb>) -> Result<(), Error> {
         HostVerb::Remove { nqn, if_exists, .. } => {
             changing.remove(Change::RemoveHost(nqn), if_exists).await
         }
+        HostVerb::Config(arguments) => host::config(arguments, &changing.common).await,
+        HostVerb::Rotate(arguments) => host::rotate(arguments, &changing).await,
         HostVerb::Disconnect { nqn, subsystem, if_exists } => {
             let ask = async |it: Client| it.disconnect(&nqn, subsystem.as_ref()).await;
             changing.act_on_name(ask, "not connected", if_exists).await

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use nvmeof_admin::api::HostEntry;
 use nvmeof_admin::api::status::{self, Controller, Discovery, Io, Link, Pool, Status};
 use nvmeof_admin::schema::{Namespace, Port, Subsystem, Word};
-use nvmeof_admin::{Nqn, plain};
+use nvmeof_admin::{Address, Nqn, plain};
 
 use crate::output::count;
 
@@ -21,7 +21,15 @@ pub(super) fn ports(ports: Vec<Port>) -> String {
         let states = port.ana.iter().map(|(group, state)| format!("{group}={}", state.word()));
         let subsystems = port.subsystems.map_or("all".to_owned(), |names| list(&names));
         let (tos, states) = (optional(port.tos), list(&Vec::from_iter(states)));
-        row![port.listen, port.tls.word(), tos, states, yes(port.retired), subsystems]
+        let outer = port.advertise.map(|it| format!(" (as {it})")).unwrap_or_default();
+        row![
+            format!("{}{outer}", port.listen),
+            port.tls.word(),
+            tos,
+            states,
+            yes(port.retired),
+            subsystems
+        ]
     });
     table("PORT|TLS|TOS|ANA|RETIRED|SUBSYSTEMS", rows)
 }
@@ -130,6 +138,12 @@ pub(super) fn status(status: Status) -> String {
     if !status.discovery_controllers.is_empty() {
         text += &controllers(&status.discovery_controllers);
     }
+    let all = status.subsystems.iter().flat_map(|it| &it.controllers);
+    let old = all.filter(|it| it.key.as_deref() == Some("old")).map(|it| &it.host);
+    let old = Vec::from_iter(BTreeSet::from_iter(old));
+    if !old.is_empty() {
+        _ = writeln!(text, "\nHosts that still use an old key: {}", plain::text(&list(&old)));
+    }
     let errors = status.errors.iter().filter(|(_, count)| **count > 0);
     let errors: Vec<_> = errors.map(|(kind, count)| format!("{kind} {count}")).collect();
     if !errors.is_empty() {
@@ -189,7 +203,11 @@ fn throttled(namespace: &status::Namespace) -> Option<String> {
 fn controllers(controllers: &[Controller]) -> String {
     let rows = controllers.iter().map(|it| {
         let age = age(it.connected_seconds);
-        row![it.cntlid, it.port, it.peer, it.io_queues, age, it.security, it.host]
+        let stale = it.key.as_ref().filter(|&key| key != "current");
+        let security =
+            it.security.clone() + &stale.map_or(String::new(), |it| format!(", {it} key"));
+        let peer = Address::new(it.port.transport(), it.peer).authority();
+        row![it.cntlid, it.port, peer, it.io_queues, age, security, it.host]
     });
     let header = "CNTLID|PORT|FROM|I/O QUEUES|CONNECTED|SECURITY|HOST";
     let mut text = section(header, rows.collect(), "no host is connected");

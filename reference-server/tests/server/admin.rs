@@ -262,7 +262,8 @@ async fn a_key_goes_in_is_demanded_and_never_comes_out() {
     options.dhchap_key = Some(KEY.parse().unwrap());
     let connect = || server.connect_with(options.clone());
     let controller = connect().await.unwrap();
-    let host = json!({ "nqn": HOST, "subsystems": ["disks"], "keys": ["dhchap_key"] });
+    let mut host = json!({ "nqn": HOST, "subsystems": ["disks"], "keys": ["dhchap_key"] });
+    host["key_digest"] = "9ef2313c1ae270af".into();
     assert_eq!(scratch.admin_json("host list")[0], host);
     let status = scratch.admin_json("status --interval 0");
     assert_eq!(status["subsystems"][0]["controllers"][0]["authenticated"], true);

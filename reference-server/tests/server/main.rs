@@ -8,6 +8,7 @@ mod check;
 mod client;
 mod discovery;
 mod harness;
+mod hosts;
 mod import;
 mod management;
 mod metrics;

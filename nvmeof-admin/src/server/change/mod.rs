@@ -132,6 +132,14 @@ impl Server {
         let losses = self.losses(&plan);
         losses.check(change)?;
         doubts.extend(self.new_slips(&plan).await);
+        // One that is merely missing from the file may come back, so its hosts keep trying.
+        if let Change::RemoveSubsystem { nqn, .. } = change
+            && self.running.settings.subsystem(nqn).is_ok()
+        {
+            for port in &mut plan.config.ports {
+                port.removed_subsystems.insert(nqn.clone());
+            }
+        }
         let chosen =
             |(index, at): (usize, usize)| plan.settings.subsystems[index].namespaces[at].nsid;
         let nsid = edited.place.and_then(chosen);
