@@ -58,10 +58,10 @@ power_off() {
 
 expect_service() { expect_in_kernel_log 'Failed to connect stdout to the journal' 'will reconnect forever'; }
 
-# To Linux, the alert that ends a TLS connection is an error.
+# To Linux, the alert that ends a TLS connection is an error. A path may be lost in mid-scan.
 expect_lost_paths() {
   expect_lost_connection
-  expect_in_kernel_log 'receive failed: -22'
+  expect_in_kernel_log 'receive failed: -(22|32)' 'Identify .* failed' 'Failed to get ANA log'
 }
 
 set_up_host() {
@@ -115,9 +115,15 @@ write_files() {
   load_goes_on
 }
 
+# usage: has_no_controller_of IDS
+has_no_controller_of() { ! grep -qxF "$1" /sys/class/nvme/nvme[01]/cntlid; }
+
 # usage: comes_back_with current|old
 comes_back_with() {
+  local before
+  before=$(cat /sys/class/nvme/nvme[01]/cntlid)
   admin host disconnect "$HOST" --json | holds '.disconnected == 2'
+  eventually has_no_controller_of "$before"
   eventually has_paths_with "$1"
   load_goes_on
 }
@@ -126,7 +132,7 @@ rotates() {
   expect_service
   expect_lost_paths
   # Between its two new keys, the host expects the wrong one of the target.
-  expect_in_kernel_log 'resetting controller' 'qid [01]: (controller )?authentication failed'
+  expect_in_kernel_log 'resetting controller' 'qid [01]:? .*auth'
   write_files
   admin host rotate "$HOST"
   comes_back_with old
@@ -152,7 +158,8 @@ has_been_refused_twice() { (($(grep -c 'serves no such subsystem' "$WORK/server.
 
 waits_or_lets_go() {
   expect_lost_paths
-  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue' 'Removing controller'
+  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue' 'Removing controller' \
+    'Property Set error: 880'
   cp "$CONFIG" "$WORK/whole.toml"
   sed -i -E "s/$NQN/another/; /^(backend|nsid|..subsystem.namespace)/d" "$CONFIG"
   admin reload

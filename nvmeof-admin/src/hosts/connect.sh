@@ -1,3 +1,4 @@
+# shellcheck disable=SC2154,SC2034 # Lines before and after these set and use them.
 # The keys go to the kernel through the shell's own printf, so no command line shows them.
 status=0
 hostid=$(tr -d '[:space:]' </etc/nvme/hostid)

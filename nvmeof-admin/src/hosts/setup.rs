@@ -66,7 +66,7 @@ pub async fn setup(client: &Client, host: &Nqn, options: &SetupOptions) -> Resul
         paths::find(&host, &subsystems, &ports, options, &paths::own_addresses, &mut warnings)?;
     if paths.iter().any(|path| path.channel == Channel::Concatenated) {
         warnings.push(
-            "it has no tls_key, so a port that requires TLS needs Linux 6.15 or later".into(),
+            "it has no tls_key, so a port that requires TLS needs a kernel with `concat`".into(),
         );
     }
     let name = match (&options.name, status.discovery.nqn) {
