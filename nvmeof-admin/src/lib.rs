@@ -33,7 +33,7 @@
 //! | Configure a `Target` of your own from settings | `compose::options`, `compose::config` |
 //! | Write its status for Prometheus | `metrics::write` |
 //! | Set up a Linux host, or rotate its keys | `hosts` |
-//! | Take over from the kernel's target | `import::nvmet` |
+//! | Take over from the kernel's target or from SPDK | `import::nvmet`, `import::spdk` |
 
 #![forbid(unsafe_code)]
 // The schema and the API have helpers that only the server's side calls.

@@ -1,4 +1,5 @@
-//! The `import-nvmetcli` command. Only the owner of what it writes can read the keys in it.
+//! The `import-nvmetcli` and `import-spdk` commands. Only the owner of what they write can read the
+//! keys in it.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -7,17 +8,38 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use nvmeof_admin::Error;
-use nvmeof_admin::import::{self, Severity};
+use nvmeof_admin::import::{self, Imported, Severity};
+use nvmeof_admin::schema::BackendName;
 use tempfile::NamedTempFile;
 
 use crate::core_dumps::forbid_core_dumps;
 
 #[derive(clap::Args)]
-pub(crate) struct Arguments {
+pub(crate) struct Nvmet {
     /// What `nvmetcli save` wrote (- for standard input), or the live /sys/kernel/config/nvmet
     #[arg(value_name = "FILE")]
     source: PathBuf,
 
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Spdk {
+    /// What `rpc.py save_config` wrote (- for standard input)
+    #[arg(value_name = "FILE")]
+    source: PathBuf,
+
+    /// What to serve in place of a bdev, such as one that only SPDK can open; may be repeated
+    #[arg(long = "backend", value_name = "BDEV=BACKEND", value_parser = bdev_and_backend)]
+    backends: Vec<(String, BackendName)>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+struct Options {
     /// Write to this file, which only its owner can read, instead of standard output
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -39,13 +61,31 @@ fn path_and_size(text: &str) -> Result<(String, u64), &'static str> {
     let (path, size) = text.rsplit_once('=').ok_or("it must be like /srv/disk.img=4096")?;
     match size.parse() {
         Ok(size @ (512 | 1024 | 2048 | 4096)) => Ok((path.to_owned(), size)),
-        _ => Err("the kernel's target gives a file blocks of 512, 1024, 2048 or 4096 bytes"),
+        _ => Err("a block size is 512, 1024, 2048 or 4096"),
     }
 }
 
-pub(crate) fn run(arguments: &Arguments) -> Result<(), Error> {
+fn bdev_and_backend(text: &str) -> Result<(String, BackendName), String> {
+    let (bdev, backend) = text.split_once('=').ok_or("it must be like Nvme0n1=/dev/nvme0n1")?;
+    match backend.parse()? {
+        BackendName::Path(path) if path.is_relative() => {
+            Err("the path must be absolute".to_owned())
+        }
+        backend => Ok((bdev.to_owned(), backend)),
+    }
+}
+
+pub(crate) fn nvmet(Nvmet { source, options }: &Nvmet) -> Result<(), Error> {
     forbid_core_dumps()?;
-    let imported = import::nvmet(&arguments.source, &arguments.block_sizes)?;
+    write(&import::nvmet(source, &options.block_sizes)?, options)
+}
+
+pub(crate) fn spdk(Spdk { source, backends, options }: &Spdk) -> Result<(), Error> {
+    forbid_core_dumps()?;
+    write(&import::spdk(source, backends, &options.block_sizes)?, options)
+}
+
+fn write(imported: &Imported, arguments: &Options) -> Result<(), Error> {
     imported.findings.iter().for_each(|finding| _ = writeln!(io::stderr(), "{finding}"));
     if arguments.strict && imported.findings.iter().any(|it| it.severity == Severity::Warning) {
         return Err("there are warnings, so nothing was written".into());

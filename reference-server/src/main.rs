@@ -44,7 +44,9 @@ enum Command {
     /// Say whether a state directory from another machine was moved or cloned.
     Adopt(adopt::Arguments),
     /// Write a configuration from that of the kernel's target.
-    ImportNvmetcli(import::Arguments),
+    ImportNvmetcli(import::Nvmet),
+    /// Write a configuration from that of SPDK.
+    ImportSpdk(import::Spdk),
     /// Print the OpenAPI description of the admin API.
     Openapi,
     /// Write man pages and shell completions, for packages.
@@ -76,7 +78,8 @@ fn main() -> ExitCode {
         Command::Adopt(arguments) => adopt::run(arguments),
         Command::Openapi => output::print(&plain::json(&api::openapi())),
         Command::Generate { directory } => generate::run(Arguments::command(), &directory),
-        Command::ImportNvmetcli(arguments) => import::run(&arguments),
+        Command::ImportNvmetcli(arguments) => import::nvmet(&arguments),
+        Command::ImportSpdk(arguments) => import::spdk(&arguments),
     };
     // The log comes out first, so that an error is the last line.
     log.finish();

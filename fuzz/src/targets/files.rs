@@ -1,5 +1,5 @@
 //! Every file that the server reads: its configuration, changes to that through the API, the
-//! kernel target's saved configuration, and the state directory.
+//! saved configurations of other targets, and the state directory.
 //!
 //! The first three check their own invariants, in `nvmeof_admin::fuzzing`. A state file is
 //! loaded or refused by name, and is left as it was.
@@ -32,7 +32,10 @@ const ALL: &[Parser] = &[
     Parser { check: fuzzing::edit, seeds: edits },
     Parser {
         check: fuzzing::import,
-        seeds: || vec![seed("../../nvmeof-admin/tests/import/lab.json").into()],
+        seeds: || {
+            let spdk = seed("../../reference-server/tests/import/spdk.json");
+            vec![seed("../../nvmeof-admin/tests/import/lab.json").into(), spdk.into()]
+        },
     },
     Parser {
         check: |bytes| state("server", bytes),

@@ -11,21 +11,24 @@ impl Machine for Imaginary {
             [path.len() % 4]
     }
 
+    fn key(&self, _: &str) -> Result<String, String> {
+        Ok("DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:".to_owned())
+    }
+
     fn buffers_devices(&self) -> bool {
         true
     }
 }
 
-/// Imports nvmetcli's JSON, and says whether the server would take the result.
+/// Imports the JSON of nvmetcli or of SPDK, and says whether the server would take the result.
 ///
 /// # Panics
 /// If the result is not TOML, or a message has a control character.
 pub fn import(json: &[u8]) -> bool {
     let assert_plain = |text: String| assert!(!text.contains(char::is_control), "{text:?}");
-    let Ok(imported) = convert::json(json, &Imaginary).map_err(|it| assert_plain(it.to_string()))
-    else {
-        return false;
-    };
+    let imported = convert::json(json, &Imaginary).map_err(|it| assert_plain(it.to_string()));
+    let imported = imported.or_else(|()| convert::spdk::json(json, &[], &Imaginary));
+    let Ok(imported) = imported.map_err(|it| assert_plain(it.to_string())) else { return false };
     imported.findings.iter().for_each(|finding| assert_plain(finding.to_string()));
     assert!(imported.text.parse::<toml::Table>().is_ok(), "{}", imported.text);
     crate::check::text(&imported.text).is_ok()

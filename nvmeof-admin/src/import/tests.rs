@@ -114,7 +114,8 @@ fn a_block_size_that_cannot_be_known_is_asked_for() {
         let mut lab = changed(FILE, "device.path", json!(path));
         lab.pointer_mut(FILE).unwrap()["buffered_io"] = json!(is_buffered);
         let imported = convert::tree(lab.clone(), MACHINE).unwrap();
-        let question = imported.check_block_sizes().unwrap_err().to_string();
+        let question =
+            imported.disks.check_block_sizes("the kernel's target").unwrap_err().to_string();
         for wanted in [path, reason, "namespace 7", "--block-size PATH=BYTES"] {
             assert!(question.contains(wanted), "{question}");
         }
@@ -122,7 +123,7 @@ fn a_block_size_that_cannot_be_known_is_asked_for() {
         // One that is not served stops nothing, but cannot be put in force without an answer.
         lab.pointer_mut(FILE).unwrap()["enable"] = json!(0);
         let imported = convert::tree(lab, MACHINE).unwrap();
-        imported.check_block_sizes().unwrap();
+        imported.disks.check_block_sizes("the kernel's target").unwrap();
         assert!(imported.text.contains("# block_size = \"unknown\""));
         crate::check::text(&imported.text).unwrap();
         crate::check::text(&imported.text.replacen(

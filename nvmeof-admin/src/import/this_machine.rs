@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::convert::{Machine, Storage};
 use super::stable_path;
+use crate::file::{FileKind, read_path};
 
 const ZFS: u32 = 0x2fc1_2fc1;
 /// The file systems whose inodes have the block size that `statfs` gives: ext2 to ext4, XFS, Btrfs,
@@ -44,6 +45,17 @@ impl Machine for ThisMachine<'_> {
 
     fn given_block_size(&self, path: &str) -> Option<u64> {
         self.block_sizes.iter().rfind(|(given, _)| given == path).map(|(_, size)| *size)
+    }
+
+    fn key(&self, path: &str) -> Result<String, String> {
+        let bytes = read_path(Path::new(path)).map_err(|cause| cause.to_string())?;
+        let text = String::from_utf8_lossy(&bytes);
+        let key = text.trim_start_matches('\u{feff}').trim();
+        match FileKind::of(key.as_bytes()) {
+            Some(FileKind::Key) => Ok(key.to_owned()),
+            Some(other) => Err(other.instead_of(FileKind::Key)),
+            None => Err("it holds no key".to_owned()),
+        }
     }
 
     fn binds_ipv6_only(&self) -> bool {

@@ -1,4 +1,4 @@
-//! `import-nvmetcli`, from its input to a host that uses the result.
+//! The imports, from their input to a host that uses the result.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -6,9 +6,11 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::json;
 
-use crate::harness::{HOST, Scratch};
+use crate::harness::{HOST, KEY, PORT, Scratch};
 
 const LAB: &str = include_str!("../import/lab.json");
+/// What SPDK 26.05 saved, with its disks and keys in `/tmp/spdk-lab`.
+const SPDK: &str = include_str!("../import/spdk.json");
 /// The lab's file is not on this machine.
 const LAB_BLOCKS: &str = "--block-size /srv/scratch.img=1024";
 const UUID: &str = "91fdba0d-f87b-4c25-b80f-db7be1418b9e";
@@ -107,4 +109,36 @@ fn a_failed_import_writes_nothing() {
         assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{arguments}");
         assert!(messages.contains(cause) && !messages.contains("c2VjcmV0"), "{messages}");
     }
+}
+
+#[test]
+fn a_file_of_the_wrong_kind_is_named_by_every_command() {
+    let scratch = Scratch::new();
+    scratch.write("lab.json", LAB);
+    scratch.write("spdk.json", SPDK);
+    scratch.write("a.toml", PORT);
+    scratch.write("host.json", r#"[{"hostnqn": "nqn.2026-12.example:host", "subsystems": []}]"#);
+    scratch.write("a.key", KEY);
+    scratch.write("vm.img", b"QFI\xfb");
+    scratch.disk("vm.img", 1 << 30);
+    let readers = ["check", "serve --config", "status --config", "adopt --moved --config"];
+    for (file, own, kind) in [
+        ("lab.json", &["import-nvmetcli"][..], "of the kernel's target, not"),
+        ("spdk.json", &["import-spdk"], "convert it with `import-spdk`"),
+        ("a.toml", &readers, "it is a configuration of this server"),
+        ("host.json", &[], "of a host, for nvme-cli"),
+        ("a.key", &[], "it is a key"),
+        ("vm.img", &[], "it is a qcow2 image"),
+    ] {
+        let commands = readers.into_iter().chain(["import-nvmetcli", "import-spdk"]);
+        for command in commands.filter(|it| !own.contains(it)) {
+            let message = scratch.fail(&format!("{command} {file}"));
+            assert!(message.contains(kind), "{command} {file}: {message}");
+        }
+    }
+    assert!(
+        scratch
+            .refusal("--listen tcp://127.0.0.1:0 a.toml")
+            .contains("not a disk; give it to `serve --config`")
+    );
 }

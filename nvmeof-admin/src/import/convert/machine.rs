@@ -1,4 +1,4 @@
-//! What the kernel's target works out when it opens a disk, and so never saves.
+//! What another target works out when it opens a disk, and so never saves.
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Storage {
@@ -20,6 +20,11 @@ pub(crate) trait Machine {
     /// The block size that the operator gave for the disk at `path`.
     fn given_block_size(&self, _path: &str) -> Option<u64> {
         None
+    }
+
+    /// The key in the file at `path`.
+    fn key(&self, _path: &str) -> Result<String, String> {
+        Err("it cannot be read here".to_owned())
     }
 
     /// Whether `buffered_io` makes the kernel treat a block device as a file.

@@ -1,27 +1,28 @@
 //! The conversion itself. All that it knows of the world comes from a [`Machine`].
 
+mod disks;
 mod hosts;
 mod machine;
 mod node;
 mod ports;
 mod report;
+pub(super) mod spdk;
 mod subsystems;
 mod text;
-
-use std::collections::{BTreeMap, BTreeSet};
 
 use nvmeof_target::Nqn;
 use serde_json::Value;
 
+use self::disks::Disks;
 pub(crate) use self::machine::{Machine, Storage};
 use self::node::Node;
 use self::report::Report;
 pub use self::report::{Finding, Severity};
-use self::subsystems::{Disk, Subsystems};
+use self::subsystems::Subsystems;
 use self::text::Table;
 use crate::Error;
+use crate::file::FileKind;
 
-const HEADER: &str = "# Imported from the configuration of the kernel's NVMe target.\n";
 const SUGGESTIONS: &str = "\n# metrics = \"127.0.0.1:9420\"\n";
 
 /// The result of an import.
@@ -33,31 +34,33 @@ pub struct Imported {
     pub findings: Vec<Finding>,
     /// Whether the file must be kept from other users.
     pub has_keys: bool,
-    /// Those that are served, by their places.
-    pub(crate) disks: BTreeMap<String, Disk>,
-    /// Every `device_path` of the input.
-    pub(crate) paths: BTreeSet<String>,
+    pub(crate) disks: Disks,
 }
 
 impl Imported {
-    /// Asks for each block size that is not known. With a wrong one, hosts would write to the wrong
-    /// places.
-    pub(crate) fn check_block_sizes(&self) -> Result<(), Error> {
-        let unknown = self.disks.iter().filter_map(|(place, disk)| disk.question(place));
-        match Vec::from_iter(unknown).join("; ") {
-            unknown if unknown.is_empty() => Ok(()),
-            unknown => Err(format!(
-                "cannot tell the block size that the kernel's target gave {unknown}. Read it on a \
-                 host with `blockdev --getss`, and give it as --block-size PATH=BYTES"
-            )
-            .into()),
+    fn new(origin: &str, body: &str, report: Report, has_keys: bool, disks: Disks) -> Self {
+        let findings = report.into_findings();
+        let comments: String = findings.iter().map(|finding| format!("# {finding}\n")).collect();
+        let text = format!(
+            "# Imported from the configuration of {origin}.\n{comments}{SUGGESTIONS}{body}"
+        );
+        Self { text, findings, has_keys, disks }
+    }
+}
+
+/// Reads JSON, unless it is some other kind of file than the `wanted` one.
+fn parse(bytes: &[u8], wanted: FileKind) -> Result<Value, Error> {
+    let json = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes));
+    match json.as_ref().map_or_else(|_| FileKind::of(bytes), |it| Some(FileKind::of_json(it))) {
+        Some(kind) if kind != wanted && kind != FileKind::Json => {
+            Err(kind.instead_of(wanted).into())
         }
+        _ => json.map_err(|cause| format!("it is not JSON: {cause}").into()),
     }
 }
 
 pub(crate) fn json(json: &[u8], machine: &dyn Machine) -> Result<Imported, Error> {
-    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-    tree(serde_json::from_slice(json).map_err(|cause| format!("it is not JSON: {cause}"))?, machine)
+    tree(parse(json, FileKind::Nvmet)?, machine)
 }
 
 pub(crate) fn tree(root: Value, machine: &dyn Machine) -> Result<Imported, Error> {
@@ -71,7 +74,7 @@ pub(crate) fn tree(root: Value, machine: &dyn Machine) -> Result<Imported, Error
     ports.settle(&subsystems, &mut report);
     let hosts = hosts::convert(&mut root, &subsystems, &mut report)?;
 
-    let mut body = String::from(SUGGESTIONS);
+    let mut body = String::new();
     if let Some(queues) = subsystems.io_queues(&mut report) {
         let mut table = Table::new("[limits]");
         table.set("io_queues", i64::from(queues));
@@ -86,10 +89,11 @@ pub(crate) fn tree(root: Value, machine: &dyn Machine) -> Result<Imported, Error
     }
     root.finish(&[], &mut report);
     body.extend([&ports.into_text(), &hosts, &subsystems.text].map(String::as_str));
-
-    let findings = report.into_findings();
-    let comments = findings.iter().map(|finding| format!("# {finding}\n"));
-    let text = [HEADER.to_owned()].into_iter().chain(comments).chain([body]).collect::<String>();
-    let Subsystems { disks, paths, .. } = subsystems;
-    Ok(Imported { text, findings, has_keys: !hosts.is_empty(), disks, paths })
+    Ok(Imported::new(
+        "the kernel's NVMe target",
+        &body,
+        report,
+        !hosts.is_empty(),
+        subsystems.disks,
+    ))
 }

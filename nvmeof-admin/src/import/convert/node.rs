@@ -1,7 +1,7 @@
-//! One object of the kernel's target, whose settings are taken out as they are carried over.
+//! One object of another target, whose settings are taken out as they are carried over.
 //!
 //! Whatever is left at the end is reported, so no setting is dropped in silence, not even one that
-//! a later kernel adds.
+//! a later version adds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -124,6 +124,14 @@ impl Node {
         let items = self.list(list)?;
         let names = items.iter().map(|item| item.as_str()?.trim().parse().ok());
         names.collect::<Option<_>>().ok_or_else(|| self.fault(format!("{list} has a bad NQN")))
+    }
+
+    /// Takes settings that make no difference to hosts.
+    pub(super) fn ignore(&mut self, names: &[&str]) {
+        for name in names {
+            self.attributes.remove(*name);
+            self.lists.remove(*name);
+        }
     }
 
     /// Reports all that was not taken.

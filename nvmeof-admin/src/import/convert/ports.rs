@@ -14,7 +14,10 @@ use super::text::Table;
 use crate::Error;
 
 /// The server needs a port, and this one shows nothing to anyone.
-const SPARE_PORT: &str = "\n[[port]]\nlisten = \"tcp://127.0.0.1:4420\"\nsubsystems = []\n";
+pub(super) const SPARE_PORT: &str =
+    "\n[[port]]\nlisten = \"tcp://127.0.0.1:4420\"\nsubsystems = []\n";
+pub(super) const NO_PORT: &str =
+    "no port is carried, so a loopback port that serves nothing is added";
 const OPTIMIZED: &str = "optimized";
 
 const UNCARRIED: [Uncarried; 5] = [
@@ -50,7 +53,7 @@ pub(super) fn read(
     let mut ports = Vec::new();
     let name = |id: &u16| format!("port {id}");
     for mut node in root.children_by("ports", ("portid", "a port id"), name)?.into_values() {
-        match address(&mut node) {
+        match address(&mut node, "addr_") {
             Ok(address) => ports.push(port(node, address, report)?),
             Err(reason) => report.warn(&node.place, format!("it is left out: {reason}")),
         }
@@ -86,15 +89,16 @@ fn ipv4_twin(port: &Port) -> Option<Port> {
         .then(|| Port { address, ..port.clone() })
 }
 
-fn address(node: &mut Node) -> Result<Address, String> {
+/// The address in the settings whose names start with `prefix`.
+pub(super) fn address(node: &mut Node, prefix: &str) -> Result<Address, String> {
     let [transport, family, host, service] = ["trtype", "adrfam", "traddr", "trsvcid"]
-        .map(|name| node.text(&format!("addr_{name}")).unwrap_or_default());
+        .map(|name| node.text(&format!("{prefix}{name}")).unwrap_or_default());
     let [transport, family] = [transport, family].map(|it| it.to_ascii_lowercase());
     if !["tcp", "rdma"].contains(&transport.as_str()) {
-        return Err(format!("its addr_trtype is \"{}\", not tcp or rdma", plain(&transport)));
+        return Err(format!("its {prefix}trtype is \"{}\", not tcp or rdma", plain(&transport)));
     }
     if !["", "ipv4", "ipv6"].contains(&family.as_str()) {
-        return Err(format!("its addr_adrfam is \"{}\", not ipv4 or ipv6", plain(&family)));
+        return Err(format!("its {prefix}adrfam is \"{}\", not ipv4 or ipv6", plain(&family)));
     }
     let socket = if host.contains(':') {
         format!("[{host}]:{service}")
@@ -159,7 +163,7 @@ fn referrals(port: &mut Node, report: &mut Report) -> Result<Vec<Address>, Error
             report.note(&node.place, "it is not enabled, so it is left out");
             continue;
         }
-        match address(&mut node) {
+        match address(&mut node, "addr_") {
             Ok(address) => addresses.push(address),
             Err(reason) => report.warn(&node.place, format!("it is left out: {reason}")),
         }
@@ -177,8 +181,7 @@ impl Ports {
     /// Fits the ports to the subsystems that were carried.
     pub(super) fn settle(&mut self, subsystems: &Subsystems, report: &mut Report) {
         if self.0.is_empty() {
-            let spare = "no port is carried, so a loopback port that serves nothing is added";
-            report.warn("the top level", spare);
+            report.warn("the top level", NO_PORT);
         }
         for port in &mut self.0 {
             for nqn in std::mem::take(&mut port.subsystems) {

@@ -20,7 +20,7 @@ pub enum Severity {
     Warning,
 }
 
-/// Something that differs from the kernel's target.
+/// Something that differs from the other target.
 #[derive(Debug, Display)]
 #[display("{severity}: {text}")]
 pub struct Finding {

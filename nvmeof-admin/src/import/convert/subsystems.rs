@@ -1,13 +1,11 @@
 //! Subsystems and their namespaces.
-//!
-//! When Linux reconnects it drops a disk whose identifiers differ, even by gaining one, and a
-//! mounted file system does not survive another block size. So neither is left to our defaults.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nvmeof_target::{AnaGroup, ControllerId, NamespaceConfig, Nqn, Nsid, Uuid};
+use nvmeof_target::{AnaGroup, ControllerId, Nqn, Nsid};
 use toml_edit::Array;
 
+use super::disks::{self, BlockSize, Disk, Disks, identifier};
 use super::machine::{Machine, Storage};
 use super::node::{Node, Uncarried};
 use super::report::{Report, plain};
@@ -15,12 +13,10 @@ use super::text::Table;
 use crate::Error;
 
 const KERNEL_MODEL: &str = "Linux";
+const NAMES: [&str; 3] = ["device_path", "device_uuid", "device_nguid"];
 const KERNEL_QUEUES: u16 = 128;
 /// A file has the blocks of its inode, up to this size. A device that is opened as a file has these.
 const FILE_BLOCK: u64 = 4096;
-/// What the packaged service cannot write to.
-const SHIELDED: [&str; 7] = ["/boot/", "/etc/", "/home/", "/root/", "/tmp/", "/usr/", "/var/tmp/"];
-
 const UNCARRIED: [Uncarried; 6] = [
     ("attr_firmware", &[], "the server reports its own version"),
     ("attr_ieee_oui", &["0", "0x000000"], "the server reports none"),
@@ -31,32 +27,6 @@ const UNCARRIED: [Uncarried; 6] = [
 ];
 const UNCARRIED_OF_NAMESPACE: [Uncarried; 1] =
     [("p2pmem", &["0"], "the server moves data through its own memory")];
-
-/// What makes a namespace the same disk.
-#[derive(PartialEq, Eq)]
-pub(crate) struct Disk {
-    path: String,
-    uuid: Option<Uuid>,
-    nguid: Option<Uuid>,
-    block_size: BlockSize,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum BlockSize {
-    /// Both targets take a device's own.
-    OfDevice,
-    Bytes(u64),
-    /// With the reason.
-    Unknown(&'static str),
-}
-
-impl Disk {
-    /// Names the disk and the reason, if its block size has to be asked for.
-    pub(super) fn question(&self, place: &str) -> Option<String> {
-        let BlockSize::Unknown(reason) = self.block_size else { return None };
-        Some(format!("{} ({place}), which {reason}", plain(&self.path)))
-    }
-}
 
 pub(super) struct Subsystem {
     /// Whether any host can connect to it.
@@ -69,11 +39,7 @@ pub(super) struct Subsystem {
 pub(super) struct Subsystems {
     pub(super) text: String,
     pub(super) carried: BTreeMap<Nqn, Subsystem>,
-    /// Those that are served, by their places.
-    pub(super) disks: BTreeMap<String, Disk>,
-    pub(super) paths: BTreeSet<String>,
-    /// The namespace that has each path and identifier. The server lets no two share one.
-    owners: BTreeMap<(&'static str, String), String>,
+    pub(super) disks: Disks,
 }
 
 impl Subsystems {
@@ -141,67 +107,41 @@ impl Subsystems {
             }
             (_, Storage::Unknown) => BlockSize::Unknown("cannot be looked at here"),
         };
-        self.paths.insert(path.clone());
+        self.disks.paths.insert(path.clone());
         let path = match storage {
-            Storage::Device => stable_path(&node.place, path, machine, report),
+            Storage::Device => disks::stable_path(&node.place, path, machine, report),
             _ => path,
         };
-        let (uuid, nguid) = (identifier(&mut node, "uuid")?, identifier(&mut node, "nguid")?);
-        let disk = Disk { path, uuid, nguid, block_size };
+        let (uuid, nguid) =
+            (identifier(&mut node, "device_uuid")?, identifier(&mut node, "device_nguid")?);
+        let disk = Disk { backend: path, uuid, nguid, eui64: None, block_size };
         // nvmetcli saves 0 where the kernel has no ANA.
         let group = node.parsed::<u32>("ana_grpid", "a number")?.unwrap_or(1).max(1);
-        let table = namespace_table(nsid, &disk, group, is_buffered);
+        let mut table = disk.table(nsid, group);
+        table.set_if_some("direct", is_buffered.then_some(false));
 
         if !node.switch("enable")? {
             report.note(&node.place, "it is not enabled, so it is written as a comment");
             self.text += &table.into_comment("it was not enabled");
             return Ok(None);
         }
-        if let Err(reason) = self.claim(&node.place, nsid, group, &disk) {
+        let claimed = disks::check_absolute(NAMES[0], &disk.backend)
+            .and_then(|()| self.disks.claim(&node.place, (nsid, group), &disk, NAMES, None));
+        if let Err(reason) = claimed {
             report.warn(&node.place, format!("it is written as a comment: {reason}"));
             self.text += &table.into_comment(&reason);
             return Ok(None);
         }
         warn_of_gaps(&node.place, &disk, storage, report);
-        if let Some(directory) = SHIELDED.iter().find(|&&it| disk.path.starts_with(it)) {
-            let hidden = format!("the systemd service needs BindPaths= for a disk in {directory}");
-            report.note(&node.place, hidden);
-        }
         if node.switch("resv_enable")? {
             let lost = "resv_enable holds here too, but reservations that hosts have now are not \
                         carried; they must register again";
             report.warn(&node.place, lost);
         }
         self.text += &table.into_text();
-        self.disks.insert(node.place.clone(), disk);
+        self.disks.serve(&node.place, disk, report);
         node.finish(&UNCARRIED_OF_NAMESPACE, report);
         Ok(AnaGroup::new(group))
-    }
-
-    /// Takes the disk's path and identifiers for it, or says why the server cannot serve it.
-    fn claim(&mut self, place: &str, nsid: Nsid, group: u32, disk: &Disk) -> Result<(), String> {
-        if !(Nsid(1)..=NamespaceConfig::MAX_NSID).contains(&nsid) {
-            return Err(format!("an nsid is from 1 to {}", NamespaceConfig::MAX_NSID));
-        }
-        if AnaGroup::new(group).is_none() {
-            return Err(format!("{} is the last ANA group", AnaGroup::LAST));
-        }
-        // The server would start a relative one elsewhere, or take `null:1G` for no file at all.
-        if !disk.path.starts_with('/') {
-            return Err(format!("its device_path, \"{}\", is not absolute", plain(&disk.path)));
-        }
-        let claims = [
-            Some(("device_path", disk.path.clone())),
-            disk.uuid.map(|id| ("device_uuid", id.to_string())),
-            disk.nguid.map(|id| ("device_nguid", id.to_string())),
-        ];
-        if let Some(((what, _), owner)) =
-            claims.iter().flatten().find_map(|claim| self.owners.get_key_value(claim))
-        {
-            return Err(format!("it has the same {what} as {owner}"));
-        }
-        self.owners.extend(claims.into_iter().flatten().map(|claim| (claim, place.to_owned())));
-        Ok(())
     }
 
     /// The one limit that stands for every subsystem's, unless it is the usual one.
@@ -259,48 +199,6 @@ fn subsystem(nqn: &Nqn, node: &mut Node, report: &mut Report) -> Result<(Table, 
     Ok((table, Subsystem { is_open, ana_groups: BTreeSet::new(), io_queues }))
 }
 
-/// An identifier is 32 digits, which `-` or `:` may part. All zeros mean that there is none.
-fn identifier(namespace: &mut Node, kind: &str) -> Result<Option<Uuid>, Error> {
-    let Some(text) = namespace.text(&format!("device_{kind}")) else { return Ok(None) };
-    match text.replace(['-', ':'], "").parse::<Uuid>() {
-        Ok(id) => Ok(Some(id).filter(|id| !id.is_nil())),
-        Err(_) => Err(namespace.fault(format!("device_{kind} is not 32 hexadecimal digits"))),
-    }
-}
-
-/// The disk's UUID is pinned to its path, and `/dev/sdb` can be another disk after a reboot.
-fn stable_path(place: &str, path: String, machine: &dyn Machine, report: &mut Report) -> String {
-    let Some(stable) = machine.stable_path(&path) else {
-        report.note(place, format!("{} has no link that lasts through a reboot", plain(&path)));
-        return path;
-    };
-    if stable != path {
-        report.note(place, format!("{} is written as {}", plain(&path), plain(&stable)));
-    }
-    stable
-}
-
-fn namespace_table(nsid: Nsid, disk: &Disk, group: u32, is_buffered: bool) -> Table {
-    let mut table = Table::new("[[subsystem.namespace]]");
-    table.set("nsid", i64::from(nsid.0));
-    table.set("backend", &disk.path);
-    match disk.block_size {
-        BlockSize::OfDevice => {}
-        BlockSize::Bytes(size) => table.set("block_size", size.cast_signed()),
-        // Only a comment gets as far as the file, where this keeps it from being served as it is.
-        BlockSize::Unknown(_) => table.set("block_size", "unknown"),
-    }
-    table.set_if_some("uuid", disk.uuid.map(|uuid| uuid.to_string()));
-    table.set("nguid", disk.nguid.map_or("none".to_owned(), |id| id.simple().to_string()));
-    if group != AnaGroup::FIRST.get() {
-        table.set("ana_group", i64::from(group));
-    }
-    if is_buffered {
-        table.set("direct", false);
-    }
-    table
-}
-
 fn warn_of_gaps(place: &str, disk: &Disk, storage: Storage, report: &mut Report) {
     if disk.uuid.is_none() {
         let changes = "it has no device_uuid, so hosts that are connected will drop the disk; the \
@@ -308,6 +206,6 @@ fn warn_of_gaps(place: &str, disk: &Disk, storage: Storage, report: &mut Report)
         report.warn(place, changes);
     }
     if let Storage::Unknown = storage {
-        report.warn(place, format!("{} is no file or device here", plain(&disk.path)));
+        report.warn(place, format!("{} is no file or device here", plain(&disk.backend)));
     }
 }
