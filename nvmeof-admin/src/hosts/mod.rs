@@ -1,4 +1,4 @@
-//! Looking after one host of a running server: [setting it up](setup), and [rotating](Rotation)
+//! Looking after one host of a running server: [setting it up](setup()), and [rotating](Rotation)
 //! its keys.
 //!
 //! The admin API gives out no key. These read the server's own files, so they work only on its

@@ -17,7 +17,7 @@ use crate::output;
 pub(crate) struct ConfigArguments {
     /// Its name (see its /etc/nvme/hostnqn)
     nqn: Nqn,
-    /// Where it finds the ports that listen on 0.0.0.0 or [::]; may be repeated
+    /// Where it finds the ports that listen on all addresses; may be repeated
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
     /// Its interface for link-local addresses, or OURS=THEIRS; may be repeated
