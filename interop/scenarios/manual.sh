@@ -6,12 +6,19 @@ CONFIG=/etc/reference-server/config.toml
 DATASETS=nqn.2026-12.example:datasets
 export STATE_DIRECTORY=/var/lib/reference-server
 # Later pages build on earlier ones.
-PAGES=(first-disk slow volumes limit-host host rotate-key replace-disk migration)
+PAGES=(first-disk slow volumes limit-host host rotate-key migration replace-disk)
 
 await_device() { eventually test -b "$1"; }
 
 # The doctor exits 3 for a warning, which an emulated machine's latency draws.
 nvmeof() { command nvmeof "$@" || [[ $? == 3 && $1 == doctor ]]; }
+
+# The host is this machine too. The reader then waits until it has taken its keys.
+ssh() { "${@:2}" && eventually uses_its_current_keys; }
+
+uses_its_current_keys() {
+  reference-server status --interval 0 --json | holds '[.subsystems[0].controllers[].key] == ["current", "current"]'
+}
 
 # usage: add_disk NAME
 add_disk() {
@@ -51,11 +58,20 @@ after_volumes() {
   nvme disconnect -n nqn.2026-12.example:tenant
 }
 
-after_limit_host() { reference-server namespace list $DATASETS --json | holds '.[0].max_iops == 2000'; }
+after_limit_host() {
+  reference-server namespace list $DATASETS --json | holds '.[0].max_iops == 2000'
+  reference-server host list --json | holds 'length == 1'
+}
+
+before_host() {
+  local name
+  expect_in_kernel_log 'will reconnect forever'
+  for name in scratch training tenant; do reference-server subsystem remove nqn.2026-12.example:$name --force; done
+}
 
 after_host() { writes_to_the_disk && is_live nvme1 && is_live nvme2; }
 
-after_rotate_key() { writes_to_the_disk; }
+after_rotate_key() { writes_to_the_disk && ! grep -Ff gpu-1.key $CONFIG; }
 
 before_replace_disk() {
   expect_in_kernel_log nvme1n1 XFS
@@ -75,11 +91,12 @@ after_replace_disk() {
 }
 
 before_migration() {
+  cp $CONFIG served.toml
   truncate -s 8M "$WORK/nvmet.img"
   nvmet_serve tcp 192.0.2.1 4421 "$NQN" "$WORK/nvmet.img"
 }
 
-after_migration() { grep -q nvmet.img $CONFIG; }
+after_migration() { grep -q nvmet.img $CONFIG && cp served.toml $CONFIG; }
 
 # usage: follows PAGE
 follows() {
