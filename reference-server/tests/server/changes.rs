@@ -84,6 +84,9 @@ async fn a_dry_run_fails_as_the_change_would() {
     assert!(
         scratch.admin_fails(&format!("{other_disk} --dry-run")).contains("become another disk")
     );
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = format!("port add tcp://{}", taken.local_addr().unwrap());
+    assert_eq!(scratch.admin_fails(&format!("{port} --dry-run")), scratch.admin_fails(&port));
     scratch.admin("volume create fast/a --size 2M");
     fs::set_permissions(scratch.path("a.toml"), Permissions::from_mode(0o444)).unwrap();
     for command in [

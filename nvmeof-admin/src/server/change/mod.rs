@@ -2,6 +2,7 @@
 
 mod differences;
 mod losses;
+mod probe;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -179,6 +180,7 @@ impl Server {
         source: Option<Source>,
         mut doubts: Vec<Fault>,
     ) -> Result<Outcome, Error> {
+        probe::ports(&self.running.settings, &plan.settings)?;
         let checked = self.target.check(plan.config.clone()).await;
         checked.map_err(|error| compose::trace(error, &plan.settings))?;
         let changes = differences::between(&self.running.settings, &plan.settings, Mode::DryRun);
