@@ -92,11 +92,17 @@ after_replace_disk() {
 
 before_migration() {
   cp $CONFIG served.toml
+  # The files that SPDK's configuration names.
+  cp /job/spdk.json .
+  mkdir /tmp/spdk-lab
+  truncate -s 8M /tmp/spdk-lab/{a,b,c}.img
+  nvmeof keygen dhchap -o /tmp/spdk-lab/host.key
+  nvmeof keygen tls -o /tmp/spdk-lab/tls.key
   truncate -s 8M "$WORK/nvmet.img"
   nvmet_serve tcp 192.0.2.1 4421 "$NQN" "$WORK/nvmet.img"
 }
 
-after_migration() { grep -q nvmet.img $CONFIG && cp served.toml $CONFIG; }
+after_migration() { grep -q spdk-lab/a.img $CONFIG && cp served.toml $CONFIG; }
 
 # usage: follows PAGE
 follows() {
