@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use nvme_proto::log::SmartLog;
 
 use crate::extension::Extension;
-use crate::{Handle, Sharing, Worker};
+use crate::{Handle, Parcel, Sharing, Worker};
 
 /// A disk, as all workers share it. Its I/O goes through the [`Handle`] that each worker opens.
 ///
@@ -152,6 +152,31 @@ pub trait Backend: Any + Debug + Send + Sync {
     /// How it agrees with the other servers that export it, if there can be any.
     fn sharing(&self) -> Option<Arc<dyn Sharing>> {
         self.inner()?.sharing()
+    }
+
+    /// Says that the disk is to be open in two processes, of which one at a time does I/O, and
+    /// returns what the other needs to open it. Both processes call this, and I/O goes on meanwhile.
+    ///
+    /// If it is dropped before [`end_handover`](Self::end_handover), the disk is the other's, and
+    /// must be left as it is. Storage that any process can open needs neither method.
+    async fn begin_handover(&self) -> io::Result<Parcel> {
+        match self.inner() {
+            Some(inner) => inner.begin_handover().await,
+            None => Ok(Parcel::default()),
+        }
+    }
+
+    /// Says that this process has kept the disk, or has taken it over.
+    fn end_handover(&self) {
+        if let Some(inner) = self.inner() {
+            inner.end_handover();
+        }
+    }
+
+    /// What tells contents that have no [`identity`](Self::identity) from all others. It is the
+    /// same in the process that takes them over. A disk that has neither cannot be handed over.
+    fn volatile_id(&self) -> Option<u128> {
+        self.inner()?.volatile_id()
     }
 
     /// The commands, log pages and command set that it has beyond read, write and flush.

@@ -87,7 +87,9 @@ pub use async_trait::async_trait;
 pub use backend::{Backend, Identity};
 pub use block_io::BlockIo;
 #[cfg(feature = "file")]
-pub use file::{DirectIo, Engine, File, FileError, FileOptions, Passthrough, PassthroughOptions};
+pub use file::{
+    DirectIo, Engine, File, FileError, FileOptions, Inherited, Passthrough, PassthroughOptions,
+};
 pub use handle::Handle;
 #[cfg(feature = "memory")]
 pub use memory::Memory;
@@ -95,7 +97,7 @@ pub use memory::Memory;
 pub use null::Null;
 #[doc(no_inline)]
 pub use nvme_proto::{Status, log::SmartLog};
-pub use nvmeof_io::{Buffer, Lender, Loan, Worker};
+pub use nvmeof_io::{Buffer, Lender, Loan, Parcel, Worker};
 #[cfg(feature = "rbd")]
 pub use rbd::{Rbd, RbdError, RbdImage, RbdName, RbdNameError, RbdOptions, RbdPool, RbdSnapshot};
 pub use sharing::{Agreement, Peer, Sharing, Standing, Tenure, Terms};

@@ -36,6 +36,10 @@ impl Backend for Null {
         Ok(Handle::new(NullIo(Rc::new(Zeros(&ZEROS)))))
     }
 
+    fn volatile_id(&self) -> Option<u128> {
+        Some(0)
+    }
+
     fn has_write_cache(&self) -> bool {
         false
     }

@@ -294,3 +294,33 @@ fn a_ring_that_fails_reports_each_write_as_it_really_ended() {
     let stored = std::fs::read(image.path()).unwrap();
     assert_eq!(stored[(32 << 20) - 1..][..2], [1, 0]);
 }
+
+#[tokio::test]
+async fn a_file_that_is_handed_over_is_locked_for_as_long_as_either_side_keeps_it() {
+    use nvmeof_backends::{Inherited, Parcel};
+
+    let image = tempfile::NamedTempFile::new().unwrap();
+    image.as_file().set_len(1 << 20).unwrap();
+    let is_locked = || std::fs::File::open(image.path()).unwrap().try_lock().is_err();
+    let mut options = FileOptions::default();
+    options.direct = DirectIo::Off;
+    let old = File::open(image.path(), &options).unwrap();
+    let mut parcel = old.begin_handover().await.unwrap();
+    // This is format 1.
+    let parcel = [Parcel::new("file").with_descriptor(parcel.take_descriptor().unwrap())];
+    let mut take = |direct| {
+        (options.inherited, options.direct) = (Inherited::new(&parcel).unwrap(), direct);
+        File::open(image.path(), &options)
+    };
+    assert!(take(DirectIo::On).unwrap_err().to_string().contains("another setting for `direct`"));
+    drop(take(DirectIo::Auto).unwrap());
+    assert!(is_locked());
+
+    let new = take(DirectIo::Auto).unwrap();
+    assert_eq!((new.identity(), new.is_direct()), (old.identity(), false));
+    drop(old);
+    new.end_handover();
+    assert!(is_locked());
+    drop(new);
+    assert!(!is_locked());
+}

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use http_body_util::BodyExt;
@@ -128,6 +128,13 @@ impl Client {
     /// Has it apply its file again.
     pub async fn reload(&self) -> Result<Outcome, ClientError> {
         self.ask(Method::POST, "reload", None).await
+    }
+
+    /// Has it hand all over to `program`, whose path must be absolute, or else to the program that
+    /// now has the running one's path. After a refusal the running one carries on.
+    pub async fn upgrade(&self, program: Option<&Path>) -> Result<Outcome, ClientError> {
+        let body = program.map(|path| json!({ "program": path.to_path_buf().write() }));
+        self.ask(Method::POST, "upgrade", body).await
     }
 
     /// Has it edit its file and apply the result, or else leave both as they are.

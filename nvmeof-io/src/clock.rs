@@ -25,13 +25,21 @@ pub fn tick() -> u64 {
     (time.tv_sec as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec as u64)
 }
 
+/// The time since the machine started, which is the same for all its processes.
+pub fn since_boot() -> Duration {
+    read(SINCE_BOOT)
+}
+
+fn read(clock: ClockId) -> Duration {
+    Duration::try_from(clock_gettime(clock)).unwrap_or_default()
+}
+
 /// How long the machine has been suspended, which an `Instant` leaves out. It never falls. Only
 /// Linux says: elsewhere this is zero.
 pub fn suspended() -> Duration {
     static MILLIS: AtomicU64 = AtomicU64::new(0);
-    let read = |clock| Duration::try_from(clock_gettime(clock)).unwrap_or_default();
     // In this order, a pause between the two can only make the difference too small.
-    let (total, awake) = (read(SINCE_BOOT), read(ClockId::Monotonic));
+    let (total, awake) = (since_boot(), read(ClockId::Monotonic));
     let millis = total.saturating_sub(awake).as_millis() as u64;
     if millis > MILLIS.load(Relaxed) {
         MILLIS.fetch_max(millis, Relaxed);

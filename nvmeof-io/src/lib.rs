@@ -9,6 +9,7 @@
 //! | Find completions in memory, with no system call | [`Worker::spawn_poller`] |
 //! | Make a call that may hang on storage | [`Offload`] |
 //! | Keep overlapping reads and writes apart | [`RangeLock`] |
+//! | Hand state and descriptors over to another process | [`Parcel`], and the feature `serde` for its records |
 //!
 //! The target gives each backend and connection the [`Worker`] that it runs on. Here two disks
 //! share one submission queue on it:
@@ -32,6 +33,7 @@ pub mod clock;
 mod dynamic_library;
 mod offload;
 mod pages;
+mod parcel;
 mod quota;
 mod range_lock;
 pub mod size;
@@ -40,6 +42,7 @@ mod worker;
 pub use buffer::{Buffer, Lender, Loan, Payload, Pool};
 pub use offload::Offload;
 pub use pages::Owner;
+pub use parcel::Parcel;
 pub use quota::{Acquire, Permit, Quota};
 pub use range_lock::{Access, RangeGuard, RangeLock};
 pub use worker::{Interest, Load, Registration, Worker};

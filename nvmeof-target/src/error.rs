@@ -80,6 +80,12 @@ pub enum Error {
     /// Stored state could not be read.
     #[error(transparent)]
     State(#[from] StateError),
+    /// A [handover](crate::handover) did not happen, and the target that was serving still is.
+    #[error("{0}")]
+    Handover(String),
+    /// The target has handed over, or has failed to take over, and serves nothing.
+    #[error("another process serves the hosts of this target")]
+    HandedOver,
     /// A worker thread could not be started, or has died.
     #[error("{0}")]
     Worker(String),

@@ -35,6 +35,7 @@
 //! | See who is connected, hear when that changes, and count I/O and errors | [`status`] |
 //! | Add vendor commands, log pages or a command set | [`extension`] |
 //! | Keep state or keys in a database | [`StateStore`], [`security::KeySource`] |
+//! | Replace the program while hosts stay connected | [`handover`] |
 //! | Refer hosts to other targets, or list those here | [`discovery`] |
 //!
 //! The crate has no Cargo features, and logs through `tracing`.
@@ -62,6 +63,7 @@ mod control;
 
 pub mod discovery;
 pub mod extension;
+pub mod handover;
 pub mod security;
 pub mod status;
 

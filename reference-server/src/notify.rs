@@ -12,6 +12,11 @@ pub(crate) fn reloading() {
     send(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
 }
 
+/// Makes another process the service's main one, so that this one's exit is not its end.
+pub(crate) fn hand_over(pid: u32) {
+    send(&[NotifyState::MainPid(pid)]);
+}
+
 pub(crate) fn stopping() {
     send(&[NotifyState::Stopping]);
 }

@@ -1,12 +1,14 @@
-//! The `serve` command: start, take on jobs one at a time, and stop on SIGTERM.
+//! The `serve` command: start, take on jobs one at a time, and stop on SIGTERM or after an upgrade.
 
-use std::path::PathBuf;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use nvmeof_admin::Error;
 use nvmeof_admin::file::Source;
 use nvmeof_admin::schema::Settings;
-use nvmeof_admin::server::{Job, Server};
+use nvmeof_admin::server::{Job, Server, predecessor_socket};
 use nvmeof_target::StateDir;
+use nvmeof_target::handover::{self, Predecessor};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
@@ -32,12 +34,25 @@ pub(crate) fn run(flags: ServeFlags) -> Result<(), Error> {
 }
 
 async fn serve(flags: ServeFlags) -> Result<(), Error> {
+    let served = serve_after(flags, predecessor_socket()?).await;
+    if let (Err(error), Ok(Some(socket))) = (&served, predecessor_socket()) {
+        handover::refuse(socket, &error.to_string()).await;
+    }
+    served
+}
+
+/// `predecessor` leads to the server that is being upgraded, if one has started this program.
+async fn serve_after(flags: ServeFlags, predecessor: Option<UnixStream>) -> Result<(), Error> {
     // Before `ready` is printed, or a signal that follows it at once would kill the process.
     let mut reload = signal(SignalKind::hangup())?;
     let mut stop = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    let Some(created) = until_stopped(create(flags), &mut stop).await else { return Ok(()) };
+    let is_first = predecessor.is_none();
+    let Some(created) = until_stopped(create(flags, predecessor), &mut stop).await else {
+        return Ok(());
+    };
     let (mut server, jobs, source) = created?;
-    if let Some(served) = until_stopped(work(&mut server, jobs, &mut reload), &mut stop).await {
+    let working = work(&mut server, jobs, &mut reload, is_first);
+    if let Some(served) = until_stopped(working, &mut stop).await {
         served.map_err(|error| locate(source.as_ref(), error))?;
     }
     tokio::select! {
@@ -46,35 +61,58 @@ async fn serve(flags: ServeFlags) -> Result<(), Error> {
     }
 }
 
-async fn create(flags: ServeFlags) -> Result<(Server, Receiver<Job>, Option<Source>), Error> {
-    // On another thread, so that a disk that hangs does not keep signals from being heard.
-    let (settings, source, state_dir, state_path) = spawn_blocking(move || load(&flags)).await??;
-    let created = Server::new(settings, source.clone(), state_dir, &state_path).await;
+async fn create(
+    flags: ServeFlags,
+    predecessor: Option<UnixStream>,
+) -> Result<(Server, Receiver<Job>, Option<Source>), Error> {
+    // On other threads, so that a disk that hangs does not keep signals from being heard.
+    let config = flags.config.clone();
+    let (source, file) = spawn_blocking(move || read(config.as_deref())).await??;
+    let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
+    let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
+    let mut predecessor = match predecessor {
+        Some(socket) => Some(Predecessor::greet(socket).await?),
+        None => None,
+    };
+    let path = state_path.clone();
+    let open = move || {
+        let state_dir = match &mut predecessor {
+            Some(predecessor) => predecessor.state_dir(path)?,
+            None => StateDir::open(path).map_err(adopt::advise)?,
+        };
+        Ok::<_, Error>((state_dir, predecessor))
+    };
+    let (state_dir, predecessor) = spawn_blocking(open).await??;
+    let settings = file.map_or_else(|| flags.settings(state_dir.default_nqn()), Ok)?;
+    let created = match predecessor {
+        Some(it) => Server::succeeding(it, settings, source.clone(), state_dir, &state_path).await,
+        None => Server::new(settings, source.clone(), state_dir, &state_path).await,
+    };
     let (server, jobs) = created.map_err(|error| locate(source.as_ref(), error))?;
     Ok((server, jobs, source))
 }
 
-fn load(flags: &ServeFlags) -> Result<(Settings, Option<Source>, StateDir, PathBuf), Error> {
-    let source = flags.config.as_deref().map(Source::read).transpose()?;
+fn read(config: Option<&Path>) -> Result<(Option<Source>, Option<Settings>), Error> {
+    let source = config.map(Source::read).transpose()?;
     let file =
         source.as_ref().map(|it| it.parse().map_err(|fault| it.locate(fault))).transpose()?;
-    let named = file.as_ref().map_or(&flags.state_dir, |settings| &settings.state_dir);
-    let state_path = named.clone().map_or_else(places::default_state_dir, Ok)?;
-    let state_dir = StateDir::open(&state_path).map_err(adopt::advise)?;
-    let settings = file.map_or_else(|| flags.settings(state_dir.default_nqn()), Ok)?;
-    Ok((settings, source, state_dir, state_path))
+    Ok((source, file))
 }
 
-/// Starts the server and does its jobs. It ends only if the start fails.
+/// Starts the server and does its jobs, until another process has taken over or the start fails.
+/// systemd hears only the main process, which a later one is once its predecessor has said so.
 async fn work(
     server: &mut Server,
     mut jobs: Receiver<Job>,
     reload: &mut Signal,
+    is_first: bool,
 ) -> Result<(), Error> {
     server.start().await?;
     // Hosts are served all the same if nobody reads this.
     _ = ready::announce(&mut std::io::stdout().lock(), server.config(), &server.target().ports());
-    notify::ready();
+    if is_first {
+        notify::ready();
+    }
     loop {
         // The choice is random, so that a stream of signals cannot starve requests.
         let job = tokio::select! {
@@ -88,6 +126,10 @@ async fn work(
         server.work(job).await;
         if is_reload {
             notify::ready();
+        }
+        if let Some(pid) = server.successor() {
+            notify::hand_over(pid);
+            return Ok(());
         }
     }
 }

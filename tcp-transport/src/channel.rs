@@ -21,6 +21,10 @@ impl Channel {
         Self { socket, memory, tls: tls.map(Box::new), has_new_records: false }
     }
 
+    pub(crate) fn tls(&self) -> Option<&Records> {
+        self.tls.as_deref()
+    }
+
     #[inline]
     pub(crate) fn poll_readable(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.tls {

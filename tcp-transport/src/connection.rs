@@ -30,9 +30,9 @@ pub(crate) struct Connection<P> {
 
 /// The data of an H2CData or C2HData PDU, on its way into a command's buffer.
 pub(crate) struct Body {
-    range: Range<usize>,
-    filled_to: usize,
-    has_digest: bool,
+    pub(crate) range: Range<usize>,
+    pub(crate) filled_to: usize,
+    pub(crate) has_digest: bool,
 }
 
 impl<P> Connection<P> {

@@ -78,8 +78,9 @@ pub use crc::crc32c;
 pub use nvmeof_fabrics::tcp::Alignment;
 use nvmeof_fabrics::tcp::{Digests, IcRequest};
 use nvmeof_transport::host::{Connector, Queue, QueueOptions};
-use nvmeof_transport::target::{Fabric, ListenOptions, Listener};
-use nvmeof_transport::{Address, Error, async_trait};
+use nvmeof_transport::target::{Detached, Fabric, ListenOptions, Listener, QueueInfo};
+use nvmeof_transport::{Address, Error, Parcel, async_trait};
+use tokio::net::TcpListener;
 
 use self::memory::{Memory, Peer, SharedByThread};
 pub use self::pipe::Pipe;
@@ -142,6 +143,19 @@ impl Fabric for Tcp {
 
     fn supports_tls(&self) -> bool {
         cfg!(feature = "tls")
+    }
+
+    fn take_over_listener(
+        &self,
+        mut parcel: Parcel,
+        options: &ListenOptions,
+    ) -> Result<Box<dyn Listener>, Error> {
+        let listener = TcpListener::from_std(parcel.take_descriptor()?.into())?;
+        Ok(Box::new(target::Port::new(listener, options, self.shared.clone())?))
+    }
+
+    fn take_over_queue(&self, parcel: Parcel, info: QueueInfo) -> Result<Box<dyn Detached>, Error> {
+        Ok(Box::new(target::HandedOver { parcel, info }))
     }
 }
 

@@ -27,6 +27,12 @@ impl Input {
         Self { bytes: Staging::default(), unread: 0..0, bulk_due: 0, read_ahead: SHORT_READ_AHEAD }
     }
 
+    /// Starts with the bytes that another process had not used.
+    pub(crate) fn refill(&mut self, unread: &[u8]) -> io::Result<()> {
+        (self.bytes, self.unread) = (Staging::holding(&[unread])?, 0..unread.len());
+        Ok(())
+    }
+
     #[inline]
     pub(crate) fn unread(&self) -> &[u8] {
         &self.bytes[self.unread.clone()]

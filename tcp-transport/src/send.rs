@@ -98,6 +98,20 @@ impl<P> Output<P> {
         self.payloads.iter_mut().map(|attached| &mut attached.payload)
     }
 
+    /// A copy of all that a flush has left.
+    pub(crate) fn unsent(&self, store: &(impl Store<P> + ?Sized)) -> Vec<u8> {
+        debug_assert_eq!(self.undigested, 0);
+        let mut bytes = Vec::with_capacity(self.unsent_header_bytes() + self.payload_unsent);
+        let (mut position, mut skip) = (self.headers_sent, self.payload_sent);
+        for attached in &self.payloads {
+            bytes.extend_from_slice(&self.headers[position..attached.after]);
+            bytes.extend_from_slice(&store.bytes(&attached.payload)[skip..]);
+            (position, skip) = (attached.after, 0);
+        }
+        bytes.extend_from_slice(&self.headers[position..]);
+        bytes
+    }
+
     /// The end of what has been appended so far.
     #[inline]
     pub(crate) fn mark(&self) -> Mark {

@@ -1,11 +1,11 @@
 //! Buffers that connections borrow while they have bytes for them, so that idle ones hold none and
 //! busy ones do not allocate.
 
-use std::mem;
 use std::ops::{Deref, DerefMut, Range};
+use std::{io, mem};
 
 use nvmeof_fabrics::tcp::{DIGEST_SIZE, MAX_DATA_OFFSET};
-use nvmeof_transport::Permit;
+use nvmeof_transport::{Parcel, Permit};
 
 use crate::CAPSULE_DATA_SIZE;
 use crate::memory::{Memory, Peer};
@@ -27,6 +27,14 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
+    /// One that starts with `parts`, which another process had in one. It needs no permit.
+    pub(crate) fn holding(parts: &[&[u8]]) -> io::Result<Self> {
+        let mut bytes = parts.concat();
+        let size = [0, SMALL, LARGE].into_iter().find(|&size| size >= bytes.len());
+        bytes.resize(size.ok_or_else(|| Parcel::malformed("a buffer is too long"))?, 0);
+        Ok(Self { bytes, _permit: None })
+    }
+
     /// Moves the bytes in `kept`, which fit a small buffer, to the start of the best one to be had.
     pub(crate) fn make_room(&mut self, kept: &mut Range<usize>, memory: &Memory) {
         if !self.is_large()

@@ -72,7 +72,7 @@ pub use nvmeof_discovery::{AddressSubtype, RdmaProvider};
 pub use nvmeof_fabrics::TransportType;
 #[doc(no_inline)]
 pub use nvmeof_fabrics::psk::{Identity, Psk};
-pub use nvmeof_io::{Acquire, Buffer, Lender, Loan, Payload, Permit, Pool, Quota, Worker};
+pub use nvmeof_io::{Acquire, Buffer, Lender, Loan, Parcel, Payload, Permit, Pool, Quota, Worker};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -3,8 +3,12 @@
 //! A [`Fabric`] opens a [`Listener`] on an address. Each [`Incoming`] connection moves to a worker
 //! thread, becomes a [`Queue`] there, and stays unless it can [detach](Queue::detach). Everything runs
 //! inside a tokio runtime, and a queue also inside a `LocalSet`.
+//!
+//! A fabric whose ports and connections can go on in another process implements the two `hand_over`
+//! and the two `take_over` methods. With any other, hosts connect again after a handover.
 
 use std::fmt::Debug;
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -16,7 +20,7 @@ use nvmeof_fabrics::psk::Identity;
 use smart_default::SmartDefault;
 
 pub use crate::tls::{TlsPolicy, TlsSource};
-use crate::{Address, Buffer, Error, Payload, Pool, Worker};
+use crate::{Address, Buffer, Error, Parcel, Payload, Pool, Worker};
 
 /// A transport that a target can listen on.
 #[async_trait]
@@ -32,6 +36,30 @@ pub trait Fabric: Debug + Send + Sync + 'static {
     fn supports_tls(&self) -> bool {
         false
     }
+
+    /// Goes on with the port that [`Listener::hand_over`] has packed in another process.
+    fn take_over_listener(
+        &self,
+        parcel: Parcel,
+        options: &ListenOptions,
+    ) -> Result<Box<dyn Listener>, Error> {
+        let _ = (parcel, options);
+        Err(cannot_take_over())
+    }
+
+    /// Goes on with the connection that [`Queue::hand_over`] has packed in another process, and that
+    /// had this `info` there.
+    ///
+    /// That process may yet keep it. So nothing may be sent or received before the queue is first
+    /// polled, and dropping it must do no more than close its descriptor.
+    fn take_over_queue(&self, parcel: Parcel, info: QueueInfo) -> Result<Box<dyn Detached>, Error> {
+        let _ = (parcel, info);
+        Err(cannot_take_over())
+    }
+}
+
+fn cannot_take_over() -> Error {
+    Error::Unsupported("this fabric cannot take over from another process".to_owned())
 }
 
 /// How to listen.
@@ -73,6 +101,11 @@ pub trait Listener: Send {
     /// The largest pool that a worker may have for this transport, if the fabric has to pin it.
     fn max_pool_size(&self) -> Option<usize> {
         None
+    }
+
+    /// Packs the port for another process, if it can go on there. This one stays as it is.
+    fn hand_over(&self) -> io::Result<Option<Parcel>> {
+        Ok(None)
     }
 
     /// Waits for a connection, and loses none if the future is dropped.
@@ -267,6 +300,16 @@ pub trait Queue {
     /// way, but commands may be outstanding, which keep their tags. `None` closes the connection.
     fn detach(self: Box<Self>) -> Option<Box<dyn Detached>> {
         None
+    }
+
+    /// Packs the connection for another process, if it can go on there: with what is half received
+    /// or unsent, and the outstanding commands under their tags. A fetch that is under way ends in
+    /// an [`Event::Data`] there.
+    ///
+    /// This comes after a [`poll_flush`](Self::poll_flush), and changes nothing. The queue is then
+    /// either used as before, or dropped, which must do no more than close its descriptor.
+    fn hand_over(&self) -> io::Result<Option<Parcel>> {
+        Ok(None)
     }
 
     /// Sends all that was collected. `Pending` means that some of it has to wait.

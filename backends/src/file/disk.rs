@@ -1,9 +1,9 @@
 //! The open file, and the blocking calls that are made on it.
 
-use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fs, io};
 
 use rustix::fs::{FallocateFlags, SeekFrom};
 use rustix::io::{Errno, retry_on_intr};
@@ -45,12 +45,20 @@ pub(super) struct Disk {
 
 impl Disk {
     pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Self, Cause> {
-        let file = Exclusive::open(path, options.read_only)?;
+        let inherited = options.inherited.take(&fs::metadata(path)?);
+        let is_inherited = inherited.is_some();
+        let file = match inherited {
+            Some(file) => Exclusive::inherit(file, options.read_only)?,
+            None => Exclusive::open(path, options.read_only)?,
+        };
         let (metadata, length) = (file.metadata()?, length(&file)?);
         if length == 0 {
             return Err(if metadata.is_file() { Cause::Empty } else { Cause::NoCapacity });
         }
-        let geometry = Geometry::set_up(&file, &metadata, options.direct)?;
+        let geometry = match is_inherited {
+            true => Geometry::inherit(&file, &metadata, options.direct)?,
+            false => Geometry::set_up(&file, &metadata, options.direct)?,
+        };
         if length < geometry.block_size.into() {
             return Err(Cause::TooSmall(geometry.block_size));
         }

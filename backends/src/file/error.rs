@@ -55,6 +55,7 @@ impl FileError {
             Cause::NotNvme
             | Cause::NotVendorOpcode(_)
             | Cause::NoDirectIo
+            | Cause::OpenOtherwise(_)
             | Cause::UnalignedTail(_)
             | Cause::NoIoUring(_) => ErrorKind::Unsupported,
         }
@@ -95,6 +96,8 @@ pub(super) enum Cause {
     CannotLock(io::Error),
     #[error("the device is read-only, and can only be opened as such")]
     ReadOnlyDevice,
+    #[error("it is open with another setting for `{0}`; remove its namespace, and add it again")]
+    OpenOtherwise(&'static str),
     #[error("O_DIRECT was demanded, but its file system does not support it")]
     NoDirectIo,
     #[error(

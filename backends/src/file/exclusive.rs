@@ -7,6 +7,7 @@ use std::ops::Deref;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
@@ -28,9 +29,25 @@ const QEMU_NO_WRITERS: u8 = 201;
 
 /// An open regular file or block device that no cooperating program writes to.
 #[derive(Debug)]
-pub(super) struct Exclusive(File);
+pub(super) struct Exclusive {
+    file: File,
+    /// Whether another process has the same open file, and so the same locks.
+    is_in_handover: AtomicBool,
+}
 
 impl Exclusive {
+    /// Goes on with a file that another process has opened.
+    pub(super) fn inherit(file: File, read_only: bool) -> Result<Self, Cause> {
+        if !read_only && !rustix::fs::fcntl_getfl(&file)?.contains(OFlags::RDWR) {
+            return Err(Cause::OpenOtherwise("read_only"));
+        }
+        Ok(Self { file, is_in_handover: true.into() })
+    }
+
+    pub(super) fn set_in_handover(&self, is_in_handover: bool) {
+        self.is_in_handover.store(is_in_handover, SeqCst);
+    }
+
     pub(super) fn open(path: &Path, read_only: bool) -> Result<Self, Cause> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -54,7 +71,7 @@ impl Exclusive {
             Err(Errno::BUSY) => return Err(Cause::Claimed),
             // Someone holds a lease, and is being asked to give it up.
             Err(Errno::WOULDBLOCK) => return Err(Cause::Locked),
-            opened => Self(opened?.into()),
+            opened => Self { file: opened?.into(), is_in_handover: false.into() },
         };
         let metadata = file.metadata()?;
         check_type(metadata.file_type())?;
@@ -83,15 +100,17 @@ impl Deref for Exclusive {
     type Target = File;
 
     fn deref(&self) -> &File {
-        &self.0
+        &self.file
     }
 }
 
 impl Drop for Exclusive {
     fn drop(&mut self) {
         // Closing is not enough while the kernel, or a child before its `exec`, has a reference.
-        let _ = self.0.unlock();
-        let _ = sys::lock_bytes(&self.0, ByteLock::Unlock, None);
+        if !*self.is_in_handover.get_mut() {
+            let _ = self.file.unlock();
+            let _ = sys::lock_bytes(&self.file, ByteLock::Unlock, None);
+        }
     }
 }
 

@@ -35,28 +35,53 @@ impl Geometry {
     ) -> Result<Self, Cause> {
         let mut direct =
             wanted != DirectIo::Off && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok();
-        let (block_size, physical) = if metadata.is_file() {
-            let alignment = direct.then(|| direct_alignment(file, metadata)).flatten();
-            // Direct I/O could write a last, partial block only by extending the file.
-            let has_tail = |block: u32| metadata.len() % u64::from(block) >= SECTOR.into();
-            let alignment = match alignment {
-                Some(block) if has_tail(block) && wanted == DirectIo::On => {
-                    return Err(Cause::UnalignedTail(block));
-                }
-                alignment => alignment.filter(|&block| !has_tail(block)),
-            };
-            if direct && alignment.is_none() {
+        let alignment = (direct && metadata.is_file()).then(|| direct_alignment(file, metadata));
+        // Direct I/O could write a last, partial block only by extending the file.
+        let has_tail = |block: u32| metadata.len() % u64::from(block) >= SECTOR.into();
+        match alignment {
+            Some(Some(block)) if has_tail(block) && wanted == DirectIo::On => {
+                return Err(Cause::UnalignedTail(block));
+            }
+            Some(alignment) if alignment.is_none_or(has_tail) => {
                 rustix::fs::fcntl_setfl(file, OFlags::empty())?;
                 direct = false;
             }
+            _ => {}
+        }
+        if wanted == DirectIo::On && !direct {
+            return Err(Cause::NoDirectIo);
+        }
+        Self::find(file, metadata, direct, alignment.flatten().filter(|_| direct))
+    }
+
+    /// The same for a file that another process still uses, whose flags must stay as they are.
+    pub(super) fn inherit(
+        file: &File,
+        metadata: &Metadata,
+        wanted: DirectIo,
+    ) -> Result<Self, Cause> {
+        let direct = rustix::fs::fcntl_getfl(file)?.contains(OFlags::DIRECT);
+        if wanted == if direct { DirectIo::Off } else { DirectIo::On } {
+            return Err(Cause::OpenOtherwise("direct"));
+        }
+        let alignment = (direct && metadata.is_file())
+            .then(|| direct_alignment(file, metadata).ok_or(Cause::NoDirectIo));
+        Self::find(file, metadata, direct, alignment.transpose()?)
+    }
+
+    /// `alignment` is what direct I/O on a regular file needs.
+    fn find(
+        file: &File,
+        metadata: &Metadata,
+        direct: bool,
+        alignment: Option<u32>,
+    ) -> Result<Self, Cause> {
+        let (block_size, physical) = if metadata.is_file() {
             // Network file systems give their transfer size here, which is no block size.
             (alignment.unwrap_or(SECTOR), metadata.blksize().min(4096) as u32)
         } else {
             (rustix::fs::ioctl_blksszget(file)?, rustix::fs::ioctl_blkpbszget(file)?)
         };
-        if wanted == DirectIo::On && !direct {
-            return Err(Cause::NoDirectIo);
-        }
         let physical_block_size =
             if physical.is_power_of_two() { physical.max(block_size) } else { block_size };
         let device = (!metadata.is_file()).then(|| Device::numbered(metadata.rdev()));

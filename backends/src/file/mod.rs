@@ -8,6 +8,7 @@ mod file_system;
 mod geometry;
 mod health;
 mod identity;
+mod inherited;
 mod nowait;
 mod nvme_ioctl;
 mod nvmet;
@@ -41,6 +42,7 @@ use tokio::sync::Semaphore;
 use self::disk::{Disk, Offload};
 pub use self::error::FileError;
 use self::error::{Cause, lacks_descriptors};
+pub use self::inherited::Inherited;
 pub use self::options::{DirectIo, Engine, FileOptions};
 pub use self::passthrough::{Passthrough, PassthroughOptions};
 use self::ring::Ring;
@@ -49,7 +51,7 @@ use self::sync::Syncer;
 use self::threads::Queue;
 use self::worker::FileIo;
 use crate::bounds::{span, within};
-use crate::{Backend, Handle, Identity, SmartLog, Worker};
+use crate::{Backend, Handle, Identity, Parcel, SmartLog, Worker};
 
 /// How many blocking calls one file may have under way, beside a sync. It is fewer than its file
 /// system may have, so that one busy file leaves some to the others.
@@ -304,5 +306,17 @@ impl Backend for File {
 
     fn refresh_size(&self) -> io::Result<()> {
         self.disk.refresh_size()
+    }
+
+    async fn begin_handover(&self) -> io::Result<Parcel> {
+        // The kernel has reported that once, and the other process would never hear of it.
+        let lost = |cause| io::Error::other(format!("a sync has failed, and lost writes: {cause}"));
+        self.syncer.check().map_err(lost)?;
+        self.disk.file.set_in_handover(true);
+        inherited::pack(&self.disk.file)
+    }
+
+    fn end_handover(&self) {
+        self.disk.file.set_in_handover(false);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Inherited;
+
 /// How to open a [`File`](super::File).
 ///
 /// ```
@@ -19,6 +21,8 @@ pub struct FileOptions {
     pub engine: Engine,
     /// Whether a regular file keeps the space of what is discarded or zeroed.
     pub keep_allocated: bool,
+    /// The storage of the process that this one takes over from.
+    pub inherited: Inherited,
 }
 
 /// Whether to bypass the page cache with `O_DIRECT`.

@@ -22,7 +22,9 @@ pub(super) const MADV_COLLAPSE: libc::c_int = 25;
 pub(super) struct HugePages {
     /// Where in a huge page the mapping starts.
     skew: u64,
-    /// The chunks of each huge page that have been written. A lost update costs only speed.
+    is_allowed: bool,
+    /// The chunks of each huge page that have been written. A lost update costs only speed, and
+    /// none makes a word zero while its page has data.
     written: Box<[AtomicU64]>,
 }
 
@@ -33,8 +35,8 @@ impl HugePages {
         let setting = fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
         let is_allowed = !setting.is_ok_and(|it| it.contains("[never]"));
         let skew = map.as_ptr().addr() as u64 % HUGE_PAGE;
-        let count = if is_allowed { (skew + map.len() as u64).div_ceil(HUGE_PAGE) } else { 0 };
-        Self { skew, written: (0..count).map(|_| AtomicU64::new(0)).collect() }
+        let count = (skew + map.len() as u64).div_ceil(HUGE_PAGE);
+        Self { skew, is_allowed, written: (0..count).map(|_| AtomicU64::new(0)).collect() }
     }
 
     /// Calls `store`, which writes to `range` of `map`.
@@ -46,7 +48,7 @@ impl HugePages {
                 (first, end) = (first.min(page), page + 1);
             }
         }
-        if first >= end {
+        if first >= end || !self.is_allowed {
             return store();
         }
         let offset = |page: u64| (page * HUGE_PAGE).saturating_sub(self.skew).min(map.len() as u64);
@@ -59,8 +61,18 @@ impl HugePages {
 
     /// Starts afresh where `range` was freed, which has broken up any huge page.
     pub(super) fn forget(&self, range: &Range<u64>) {
-        let pages = self.pages_of(range).filter_map(|page| self.written.get(page as usize));
-        pages.for_each(|written| written.store(0, Relaxed));
+        for page in self.pages_of(range) {
+            let start = page * HUGE_PAGE;
+            let is_whole =
+                self.skew + range.start <= start && start + HUGE_PAGE <= self.skew + range.end;
+            let rest = |before| (before != 0).then_some(u64::from(!is_whole));
+            _ = self.written[page as usize].try_update(Relaxed, Relaxed, rest);
+        }
+    }
+
+    /// Whether `range` is known to be all zeros, without a look at it.
+    pub(super) fn is_untouched(&self, range: &Range<u64>) -> bool {
+        self.pages_of(range).all(|page| self.written[page as usize].load(Relaxed) == 0)
     }
 
     #[inline]

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod cache;
+mod handover;
 mod huge_pages;
 
 use std::io;
@@ -18,10 +19,12 @@ use async_trait::async_trait;
 use memmap2::{MmapMut, MmapRaw};
 use nvmeof_io::{Access, RangeGuard, RangeLock};
 use rustix::mm::{self, Advice};
+use uuid::Uuid;
 
+use self::handover::Sharer;
 use self::huge_pages::{HUGE_PAGE, HugePages};
 use crate::bounds::{span, within};
-use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan};
+use crate::{Backend, BlockIo, Buffer, Handle, Lender, Loan, Parcel};
 
 /// How much is zeroed or copied between readings of the clock.
 const STEP: u64 = HUGE_PAGE;
@@ -48,6 +51,16 @@ impl Memory {
         })?;
         Ok(Self(Arc::new(mapping)))
     }
+
+    /// Goes on with the disk that [`begin_handover`](Backend::begin_handover) has packed in another
+    /// process. It must not be used before that has stopped.
+    ///
+    /// # Errors
+    ///
+    /// If `parcel` is not that of a disk in memory.
+    pub fn take_over(parcel: &Parcel) -> io::Result<Self> {
+        Mapping::unpack(parcel).map(Arc::new).map(Self)
+    }
 }
 
 #[async_trait(?Send)]
@@ -67,6 +80,18 @@ impl Backend for Memory {
     fn discard_zeroes(&self) -> bool {
         true
     }
+
+    async fn begin_handover(&self) -> io::Result<Parcel> {
+        self.0.share().await
+    }
+
+    fn end_handover(&self) {
+        self.0.unshare();
+    }
+
+    fn volatile_id(&self) -> Option<u128> {
+        Some(self.0.id.as_u128())
+    }
 }
 
 #[derive(Debug)]
@@ -75,6 +100,8 @@ struct Mapping {
     size: u64,
     lock: RangeLock,
     huge_pages: HugePages,
+    id: Uuid,
+    sharer: Sharer,
 }
 
 impl Mapping {
@@ -84,7 +111,8 @@ impl Mapping {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "a disk cannot be empty"));
         }
         let map = MmapRaw::from(MmapMut::map_anon(length)?);
-        Ok(Self { huge_pages: HugePages::new(&map), map, size, lock: RangeLock::new() })
+        let (huge_pages, lock) = (HugePages::new(&map), RangeLock::new());
+        Ok(Self { map, size, lock, huge_pages, id: Uuid::new_v4(), sharer: Sharer::default() })
     }
 
     /// The bytes of `range`, which may be used only while it is locked.
@@ -109,7 +137,7 @@ impl Mapping {
             let bytes = unsafe { &mut *self.bytes(step.clone()) };
             if deallocate {
                 self.huge_pages.forget(&step);
-                free(bytes);
+                free(bytes, self.sharer.has(step.start));
             } else {
                 self.huge_pages.write(&self.map, step, || bytes.fill(0));
             }
@@ -164,19 +192,18 @@ async fn in_steps(Range { mut start, end }: Range<u64>, work: impl Fn(Range<u64>
 }
 
 /// Zeroes part of a [`Mapping`], and gives its whole pages back to the system.
-fn free(bytes: &mut [u8]) {
+fn free(bytes: &mut [u8], is_shared: bool) {
     let page = rustix::param::page_size();
     let to_boundary = bytes.as_ptr().addr().wrapping_neg() % page;
     let (head, rest) = bytes.split_at_mut(to_boundary.min(bytes.len()));
     let (pages, tail) = rest.split_at_mut(rest.len() / page * page);
     head.fill(0);
     tail.fill(0);
-    // SAFETY: these whole pages are borrowed exclusively. Being private and anonymous, they stay
-    // mapped and read as zeros.
-    let mut drop_pages =
-        || unsafe { mm::madvise(pages.as_mut_ptr().cast(), pages.len(), Advice::LinuxDontNeed) };
+    let advice = if is_shared { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
+    // SAFETY: these whole pages are borrowed exclusively. They stay mapped, and read as zeros.
+    let dropped = unsafe { mm::madvise(pages.as_mut_ptr().cast(), pages.len(), advice) };
     // Locked memory cannot be dropped.
-    if drop_pages().is_err() {
+    if dropped.is_err() {
         pages.fill(0);
     }
 }
@@ -271,7 +298,7 @@ mod tests {
 
     fn resident_pages(memory: &Memory) -> usize {
         let size = memory.size() as usize;
-        let mut pages = vec![0u8; size / rustix::param::page_size()];
+        let mut pages = vec![0u8; size.div_ceil(rustix::param::page_size())];
         // SAFETY: the range is mapped, and `pages` has a byte for each of its pages.
         let code =
             unsafe { libc::mincore(memory.0.map.as_mut_ptr().cast(), size, pages.as_mut_ptr()) };
@@ -394,6 +421,48 @@ mod tests {
         let both = disk.lend(0..8192).unwrap();
         assert_eq!(both[..4096], both[4096..]);
         assert!(disk.copy(0..4096, 512).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn a_disk_that_changes_while_it_is_handed_over_keeps_its_bytes_and_its_holes() {
+        let size = 9 * STEP + 1536;
+        let (mut memory, mut model) = (Memory::new(size).unwrap(), vec![0u8; size as usize]);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut change = async |disk: &Handle, model: &mut [u8]| {
+            for _ in 0..20 {
+                let start = random.u64(..size / 512) * 512;
+                let is_discard = random.u8(..4) == 0;
+                let end = size.min(start + 512 * random.u64(1..if is_discard { 6000 } else { 20 }));
+                let bytes = &mut model[start as usize..end as usize];
+                bytes.fill(if is_discard { 0 } else { random.u8(1..) });
+                match is_discard {
+                    true => disk.discard(start..end).await.unwrap(),
+                    false => disk.write(start, Buffer::copy_of(bytes)).await.unwrap(),
+                }
+                tokio::task::yield_now().await;
+            }
+        };
+        for round in 0..12 {
+            let disk = memory.open().await.unwrap();
+            change(&disk, &mut model).await;
+            let (parcel, ()) = tokio::join!(memory.begin_handover(), change(&disk, &mut model));
+            let next = Memory::take_over(&parcel.unwrap()).unwrap();
+            assert_eq!(next.volatile_id(), memory.volatile_id());
+            change(&disk, &mut model).await;
+            if round % 3 > 0 {
+                memory = next;
+            }
+            memory.end_handover();
+        }
+        while memory.0.sharer.has(0) {
+            tokio::task::yield_now().await;
+        }
+        let with_data =
+            model.chunks(rustix::param::page_size()).filter(|it| it.iter().any(|&it| it > 0));
+        assert_eq!(resident_pages(&memory), with_data.count());
+        let read = memory.open().await.unwrap().read(0, Buffer::zeroed(model.len())).await;
+        assert!(read.unwrap()[..] == model);
+        assert!(Memory::take_over(&Parcel::default()).is_err());
     }
 
     #[test]

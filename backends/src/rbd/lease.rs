@@ -56,6 +56,8 @@ struct State {
     /// Why all I/O fails for good.
     failure: Option<String>,
     has_shrunk: bool,
+    /// Whether this gateway runs in two processes. Each then takes the image only for a command.
+    is_in_handover: bool,
     /// Why this gateway cannot have librbd's lock for now.
     obstacle: Option<String>,
     terms: Option<Arc<Terms>>,
@@ -174,6 +176,15 @@ impl Lease {
 
     pub(super) fn has_failed(&self) -> bool {
         self.state().failure.is_some()
+    }
+
+    pub(super) fn is_in_handover(&self) -> bool {
+        self.state().is_in_handover
+    }
+
+    pub(super) fn set_in_handover(&self, is_in_handover: bool) {
+        self.state().is_in_handover = is_in_handover;
+        self.order(Order::Refresh);
     }
 
     pub(super) fn has_shrunk(&self) -> bool {

@@ -133,7 +133,7 @@ impl Member {
             self.is_eager |= self.is_preferred();
         }
         // Commands of an earlier connection must not run on into a new turn.
-        let is_eager = self.is_eager && is_agreed;
+        let is_eager = self.is_eager && is_agreed && !self.lease.is_in_handover();
         let is_wanted = (has_waiters || is_eager) && !is_busy && self.lease.may_serve();
         let was_owner = self.ownership.is_owner();
         let mut step = self.ownership.next(&Reading {

@@ -32,7 +32,7 @@ pub use self::pool::{RbdImage, RbdPool, RbdSnapshot};
 use self::supervisor::Supervisor;
 use self::usage::Usage;
 use self::worker::RbdIo;
-use crate::{Backend, Handle, Identity, Sharing};
+use crate::{Backend, Handle, Identity, Parcel, Sharing};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -163,6 +163,16 @@ impl Backend for Rbd {
 
     fn sharing(&self) -> Option<Arc<dyn Sharing>> {
         Some(Arc::new(self.lease.clone()))
+    }
+
+    /// The other process is a Ceph client of its own, and asks for the image as any gateway does.
+    async fn begin_handover(&self) -> io::Result<Parcel> {
+        self.lease.set_in_handover(true);
+        Ok(Parcel::default())
+    }
+
+    fn end_handover(&self) {
+        self.lease.set_in_handover(false);
     }
 }
 

@@ -62,6 +62,9 @@ answers! {
         /// How many controllers were closed.
         #[serde(skip_serializing_if = "Option::is_none")]
         disconnected: Option<usize>,
+        /// The id of the process that has taken over.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pid: Option<u32>,
         /// Lines for a person to read.
         warnings: Vec<String>,
     }

@@ -1,6 +1,7 @@
 //! Every route of the API. The router serves no other, so the description lacks none.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde_json::{Value as Json, json};
 
@@ -39,6 +40,7 @@ pub(super) const OPERATIONS: &[Operation] = &[
     get("server", "getServer", "Which server it is", About::shape),
     get("status", "getStatus", "What it is doing", Status::shape).query(&["interval"]),
     act("POST", "reload", "reload", "Apply the file again"),
+    act("POST", "upgrade", "upgrade", "Hand all over to a new program").query(&[]).body(upgrade),
     get("ports", "listPorts", "The ports", Vec::<Port>::shape),
     get(PORT, "getPort", "One port", Port::shape),
     act("PUT", PORT, "setPort", "Add or change a port").body(port),
@@ -130,6 +132,11 @@ impl Operation {
 
 fn allow(help: &'static str) -> Member {
     Member::optional("allow", help, <Vec<Nqn> as Value>::shape)
+}
+
+fn upgrade(all: &mut Shapes) -> Json {
+    let help = "The absolute path of the new program. By default it is that of the running one.";
+    all.body([Member::optional("program", help, <PathBuf as Value>::shape)])
 }
 
 fn port(all: &mut Shapes) -> Json {

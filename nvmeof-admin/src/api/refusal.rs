@@ -59,6 +59,8 @@ pub enum Code {
     PoolFull = 13,
     /// A pool cannot be reached, or its storage has failed.
     PoolFailed,
+    /// The new program has not taken over, and the old one carries on.
+    UpgradeFailed,
     /// A code from a later version.
     #[serde(other)]
     Unknown = 12,
@@ -75,7 +77,7 @@ impl Code {
             Self::NotFound => 404,
             Self::WrongMethod => 405,
             Self::Timeout => 408,
-            Self::Conflict | Self::NeedsForce | Self::NoFile => 409,
+            Self::Conflict | Self::NeedsForce | Self::NoFile | Self::UpgradeFailed => 409,
             Self::TooLarge => 413,
             Self::Invalid => 422,
             Self::Unwritable | Self::FlushFailed | Self::PoolFailed | Self::Unknown => 500,

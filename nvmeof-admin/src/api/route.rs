@@ -1,6 +1,7 @@
 //! What a request asks for, by its method, path and body.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,6 +58,8 @@ pub(crate) enum Task {
     /// Finds the new sizes of disks, without a look at the file.
     Measure,
     Change(Order),
+    /// With the program, unless that has the running one's path.
+    Upgrade(Option<PathBuf>),
     Accept {
         subsystem: Nqn,
         nsid: Nsid,
@@ -157,6 +160,11 @@ impl Request<'_> {
                 let volume = parse(&format!("{pool}/{name}"))?;
                 return Ok(self.volume(method, volume, rest)?.map(Call::ChangeVolume));
             }
+            ("POST", ["upgrade"]) => {
+                let mut body = Members(self.body()?);
+                let program = body.take("program")?;
+                body.finish().map(|()| Call::Do(Task::Upgrade(program)))?
+            }
             ("POST", ["reload"]) => Call::Do(Task::Reload),
             ("POST", ["hosts", host, "disconnect"]) => {
                 let (host, subsystem) = (parse(host)?, self.parameter("subsystem")?);
@@ -232,10 +240,7 @@ impl Request<'_> {
             ("DELETE", []) => VolumeChange::Delete { volume, force: self.force()? },
             _ => return Ok(None),
         };
-        match body.0.keys().next() {
-            Some(name) => Err(Code::BadRequest.because(format!("`{name}` cannot be set here"))),
-            None => Ok(Some(change)),
-        }
+        body.finish().map(|()| Some(change))
     }
 
     fn patch<T: Table>(&mut self) -> Result<Patch<T>, Refusal> {
@@ -279,6 +284,12 @@ impl Request<'_> {
 struct Members(Map<String, Json>);
 
 impl Members {
+    /// Fails if any is left.
+    fn finish(self) -> Result<(), Refusal> {
+        let unknown = |name| Err(Code::BadRequest.because(format!("`{name}` cannot be set here")));
+        self.0.keys().next().map_or(Ok(()), unknown)
+    }
+
     fn take<T: Value>(&mut self, name: &str) -> Result<T, Refusal> {
         let at = Reader::new(Origin::Api).key(name);
         match self.0.remove(name) {

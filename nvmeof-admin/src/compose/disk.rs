@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use nvmeof_backends::extension::Opcode;
 use nvmeof_backends::{
-    Backend, DirectIo, Engine, File, FileOptions, Null, Passthrough, PassthroughOptions, Rbd,
-    RbdOptions,
+    Backend, DirectIo, Engine, File, FileOptions, Inherited, Null, Passthrough, PassthroughOptions,
+    Rbd, RbdOptions,
 };
 use nvmeof_target::NamespaceConfig;
 use nvmeof_target::status::{Outage, OutageKind};
@@ -106,7 +106,7 @@ impl DiskOptions {
                  its namespace, and then add it again"
             ))),
             None if self.ceph.0 != wanted.ceph.0 => Err(OpenError::misconfigured(format!(
-                "{name} is open, so [ceph] changes only with a restart"
+                "{name} is open, so [ceph] changes only with an upgrade or a restart"
             ))),
             _ => Ok(()),
         }
@@ -132,7 +132,13 @@ impl DiskOptions {
         }
     }
 
-    pub(crate) fn open(&self) -> Result<Arc<dyn Backend>, OpenError> {
+    pub(crate) fn open(&self, inherited: &Inherited) -> Result<Arc<dyn Backend>, OpenError> {
+        let mut this = self.clone();
+        (this.file.inherited, this.drive.inherited) = (inherited.clone(), inherited.clone());
+        this.open_backend()
+    }
+
+    fn open_backend(&self) -> Result<Arc<dyn Backend>, OpenError> {
         match &self.name {
             BackendName::Path(path) => {
                 let file = File::open(path, &self.file);
@@ -228,7 +234,7 @@ pub(super) fn one_by_one(
         };
         let backend = match (seen.get(&location), &options.name, &location) {
             (Some(backend), ..) => Arc::clone(backend),
-            _ if access == Access::Open => options.open()?,
+            _ if access == Access::Open => options.open(&Inherited::default())?,
             (None, BackendName::Path(path), Location::File { .. }) => {
                 stand_in(settings, fs::metadata(path)?.len())?
             }

@@ -1,14 +1,15 @@
 //! Making memory and null backends, and keeping them from one configuration to the next.
 
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::sync::Arc;
 
-use nvmeof_backends::{Backend, Memory, Null};
+use nvmeof_backends::{Backend, Memory, Null, Parcel};
 use nvmeof_target::{Config, NamespaceConfig, Nqn, Nsid, Uuid};
 
 use super::disk::{Access, stand_in};
 use crate::Error;
-use crate::schema::{BackendName, Namespace, Settings};
+use crate::schema::{BackendName, Namespace, Settings, Subsystem};
 
 /// A subsystem, an id in it, and the backend's name.
 type Key = (Nqn, Option<Nsid>, BackendName);
@@ -27,15 +28,35 @@ impl Volatile {
         for (settings, subsystem) in settings.subsystems.iter().zip(&config.subsystems) {
             let namespaces = settings.namespaces.iter().zip(&subsystem.namespaces);
             for (settings, namespace) in namespaces.filter(|it| it.0.backend.is_volatile()) {
-                let (name, backend) = (&settings.backend, &namespace.backend);
-                if let Some(uuid) = namespace.uuid.filter(|_| name.is_memory()) {
-                    this.memory_by_uuid.insert((uuid, name.clone()), Arc::clone(backend));
-                }
-                let place = (subsystem.nqn.clone(), settings.nsid, name.clone());
-                this.by_place.insert(place, (Arc::clone(backend), namespace.uuid));
+                this.insert(&subsystem.nqn, settings, Arc::clone(&namespace.backend));
             }
         }
         this
+    }
+
+    /// The memory that the server before has `served`, and has packed as `parcel` says.
+    pub(crate) fn inherit<'a>(
+        served: &[Subsystem],
+        parcel: impl Fn(&Nqn, Nsid) -> Option<&'a Parcel>,
+    ) -> io::Result<Self> {
+        let mut this = Self::default();
+        for Subsystem { nqn, namespaces, .. } in served {
+            for settings in namespaces.iter().filter(|it| it.backend.is_memory()) {
+                if let Some(parcel) = settings.nsid.and_then(|nsid| parcel(nqn, nsid)) {
+                    this.insert(nqn, settings, Arc::new(Memory::take_over(parcel)?));
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn insert(&mut self, subsystem: &Nqn, settings: &Namespace, backend: Arc<dyn Backend>) {
+        let name = &settings.backend;
+        if let Some(uuid) = settings.uuid.filter(|_| name.is_memory()) {
+            self.memory_by_uuid.insert((uuid, name.clone()), Arc::clone(&backend));
+        }
+        let place = (subsystem.clone(), settings.nsid, name.clone());
+        self.by_place.insert(place, (backend, settings.uuid));
     }
 
     /// A namespace of `size` bytes, on the backend that it has here or else on a new one.

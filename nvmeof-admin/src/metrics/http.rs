@@ -35,7 +35,7 @@ struct Source<F> {
 }
 
 /// Serves what `write` writes, which may block, at `/metrics`. It never returns.
-pub(super) async fn serve<F>(listener: TcpListener, write: F)
+pub(super) async fn serve<F>(listener: &TcpListener, write: F)
 where
     F: Fn(&mut dyn Write) -> io::Result<()> + Send + Sync + 'static,
 {

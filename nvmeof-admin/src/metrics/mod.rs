@@ -9,9 +9,12 @@ mod target;
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use nvmeof_target::handover::Parcel;
 use nvmeof_target::status::Monitor;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::AbortOnDropHandle;
@@ -26,7 +29,18 @@ const BIND_AGAIN: Duration = Duration::from_secs(1);
 
 /// Serves metrics where the last configuration said, until it is dropped.
 #[derive(Default)]
-pub(crate) struct Endpoint(Option<(SocketAddr, AbortOnDropHandle<()>)>);
+pub(crate) struct Endpoint {
+    running: Option<Running>,
+    /// That of the server before, with the address that it was asked for.
+    inherited: Option<(SocketAddr, TcpListener)>,
+}
+
+struct Running {
+    address: SocketAddr,
+    /// It is set once the address could be had.
+    listener: Arc<OnceLock<TcpListener>>,
+    task: AbortOnDropHandle<()>,
+}
 
 /// Where the endpoint is about to be. Dropping this changes nothing.
 pub(crate) struct Prepared {
@@ -35,12 +49,33 @@ pub(crate) struct Prepared {
 }
 
 impl Endpoint {
+    pub(crate) fn pack(&self) -> io::Result<Parcel> {
+        match self.running.as_ref().and_then(|it| Some((it.address, it.listener.get()?))) {
+            Some((address, listener)) => {
+                Ok(Parcel::of(&address)?.with_descriptor(listener.as_fd().try_clone_to_owned()?))
+            }
+            None => Ok(Parcel::default()),
+        }
+    }
+
+    pub(crate) fn inherit(&mut self, mut parcel: Parcel) -> io::Result<()> {
+        if let Ok(listener) = parcel.take_descriptor() {
+            self.inherited = Some((parcel.record()?, TcpListener::from_std(listener.into())?));
+        }
+        Ok(())
+    }
+
     /// Finds out whether the endpoint can move to `address`. It needs a runtime.
-    pub(crate) fn prepare(&self, address: Option<SocketAddr>) -> Result<Prepared, Error> {
+    pub(crate) fn prepare(&mut self, address: Option<SocketAddr>) -> Result<Prepared, Error> {
+        let inherited = self.inherited.take();
+        let old = self.address().or(inherited.as_ref().map(|it| it.0));
+        if let Some((_, listener)) = inherited.filter(|it| Some(it.0) == address) {
+            return Ok(Prepared { address, listener: Some(listener) });
+        }
         let Some(new) = address.filter(|&it| Some(it) != self.address()) else {
             return Ok(Prepared { address, listener: None });
         };
-        let is_our_port = self.address().is_some_and(|old| old.port() == new.port());
+        let is_our_port = old.is_some_and(|old| old.port() == new.port());
         let listener = match bind(new) {
             Ok(listener) => Some(listener),
             // Disks must not go unserved at boot because this network comes up later.
@@ -62,8 +97,10 @@ impl Endpoint {
         if address == self.address() {
             return;
         }
-        let old = self.0.take().map(|(_, task)| task).inspect(AbortOnDropHandle::abort);
+        let old = self.running.take().map(|it| it.task).inspect(AbortOnDropHandle::abort);
         let Some(address) = address else { return };
+        let shared = Arc::new(OnceLock::new());
+        let slot = Arc::clone(&shared);
         let serve = async move {
             if let Some(old) = old {
                 _ = old.await;
@@ -72,15 +109,17 @@ impl Endpoint {
                 Some(listener) => listener,
                 None => bind_when_possible(address).await,
             };
+            let listener = slot.get_or_init(|| listener);
             let address = listener.local_addr().unwrap_or(address);
             tracing::info!("metrics are at http://{address}/metrics");
             http::serve(listener, move |out| write_with(out, &monitor, &measure())).await;
         };
-        self.0 = Some((address, AbortOnDropHandle::new(tokio::spawn(serve))));
+        let task = AbortOnDropHandle::new(tokio::spawn(serve));
+        self.running = Some(Running { address, listener: shared, task });
     }
 
     fn address(&self) -> Option<SocketAddr> {
-        self.0.as_ref().map(|&(address, _)| address)
+        self.running.as_ref().map(|it| it.address)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use nvmeof_target::Error as TargetError;
 use nvmeof_target::status::Monitor;
+use nvmeof_target::{Error as TargetError, Pending};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
@@ -94,7 +94,13 @@ impl Server {
     pub(super) async fn submit(&mut self, plan: Plan) -> Result<Finished, Error> {
         let (target, mut config) = (Arc::clone(&self.target), plan.config.clone());
         self.install_management(&plan.settings, &mut config);
-        let submitting = tokio::spawn(async move { target.submit(config).await });
+        let predecessor = self.predecessor.take();
+        let submitting = tokio::spawn(async move {
+            match predecessor {
+                Some(it) => target.take_over(config, it).await.map(|()| Pending::default()),
+                None => target.submit(config).await,
+            }
+        });
         let submitted = joined(self.submitting.insert(submitting).await);
         self.submitting = None;
         let pending = submitted.map_err(|error| compose::trace(error, &plan.settings))?;

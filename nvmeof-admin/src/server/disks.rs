@@ -29,6 +29,9 @@ impl Patience {
         Self { silence: Duration::from_millis(500), total: Duration::from_secs(2) };
     /// A host that reconnects should find every healthy disk up, however many there are.
     pub(super) const START: Self = Self { silence: Duration::from_secs(2), total: Duration::MAX };
+    /// The server before serves meanwhile, and a disk that is missed fails the upgrade.
+    pub(super) const TAKEOVER: Self =
+        Self { silence: Duration::from_secs(20), total: Duration::MAX };
     pub(super) const ENDLESS: Self = Self { silence: Duration::MAX, total: Duration::MAX };
 
     async fn gather<T: 'static>(self, mut calls: JoinSet<T>) -> Vec<T> {

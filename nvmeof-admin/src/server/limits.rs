@@ -46,6 +46,9 @@ pub(super) fn keep(running: &Settings, new: &mut Settings) -> Vec<Fault> {
     new.limits.clone_from(&running.limits);
     new.rdma.clone_from(&running.rdma);
     let staged = differences.into_iter().filter(|(_, differs)| *differs);
-    let warning = |name| format!("`{name}` changes only with a restart, and stays as it was");
+    let warning = |name| {
+        let upgrade = if name == "state_dir" { "" } else { "`upgrade` or " };
+        format!("`{name}` changes only with {upgrade}a restart, and stays as it was")
+    };
     staged.map(|(name, _)| Place::of(name).fault(warning(name))).collect()
 }

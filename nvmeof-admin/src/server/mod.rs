@@ -15,13 +15,16 @@ mod nsids;
 mod opener;
 mod plan;
 mod pools;
+mod predecessor;
 mod status;
+mod upgrade;
 mod volumes;
 
 use std::path::{self, Path};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nvmeof_target::handover::Predecessor;
 use nvmeof_target::{Config, Error as TargetError, Pending, StateDir, Target};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
@@ -40,6 +43,8 @@ use self::management::{Additions, Manager};
 use self::opener::Opener;
 use self::plan::Plan;
 use self::pools::Pools;
+pub use self::predecessor::predecessor_socket;
+use self::upgrade::Upgraded;
 use self::volumes::Volumes;
 use crate::api::route::Task;
 use crate::api::{Code, Listing, Outcome, Refusal};
@@ -60,7 +65,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(6);
 ///
 /// Its owner calls [`start`](Self::start), passes each [`Job`] to [`work`](Self::work), and calls
 /// [`stop`](Self::stop) at the end. The future of either of the first two may be dropped in order to
-/// stop at once.
+/// stop at once. After a job that has left it with a [`successor`](Self::successor), it can only stop.
 #[expect(missing_debug_implementations, reason = "its file may hold keys")]
 pub struct Server {
     target: Arc<Target>,
@@ -69,8 +74,11 @@ pub struct Server {
     /// The file as it was last applied.
     applied: Option<Source>,
     listing: watch::Sender<Listing>,
-    /// The admin socket, until the start is done and `admin` takes it.
-    socket: Option<Socket>,
+    socket: Option<Arc<Socket>>,
+    /// The server that it is to take over from and the admin socket of that, until it has.
+    predecessor: Option<Predecessor>,
+    old_socket: Option<Arc<Socket>>,
+    upgraded: Option<Upgraded>,
     admin: Option<Admin>,
     metrics: metrics::Endpoint,
     discovery: Discovery,
@@ -101,11 +109,22 @@ impl Server {
         state_dir: StateDir,
         state_path: &Path,
     ) -> Result<(Self, mpsc::Receiver<Job>), Error> {
+        Self::create(settings, source, state_dir, state_path, None).await
+    }
+
+    async fn create(
+        settings: Settings,
+        source: Option<Source>,
+        state_dir: StateDir,
+        state_path: &Path,
+        old_socket: Option<&Arc<Socket>>,
+    ) -> Result<(Self, mpsc::Receiver<Job>), Error> {
         compose::check_options(&settings)?;
         let mut options = limits::options(&settings);
         options.state_dir = Some(state_dir.clone());
         let target = Target::start(options, Config::default()).await?;
-        let socket = Socket::for_server(settings.admin_socket.as_deref(), state_path).await?;
+        let socket =
+            Socket::for_server(settings.admin_socket.as_deref(), state_path, old_socket).await?;
         let path = source.as_ref().map(|source| source.path.clone());
         let (jobs, asked) = mpsc::channel(http::MAX_CONNECTIONS);
         let (target, pools) = (Arc::new(target), Pools::default());
@@ -120,6 +139,9 @@ impl Server {
             applied: source,
             listing: watch::Sender::default(),
             socket,
+            predecessor: None,
+            old_socket: None,
+            upgraded: None,
             admin: None,
             metrics: metrics::Endpoint::default(),
             discovery: Discovery::default(),
@@ -143,7 +165,11 @@ impl Server {
         let (mut settings, source) = (self.running.settings.clone(), self.applied.clone());
         self.additions.add_to(&mut settings)?;
         let config = source.as_ref().map(|source| path::absolute(&source.path)).transpose()?;
-        let patience = if source.is_some() { Patience::START } else { Patience::ENDLESS };
+        let patience = match (&self.predecessor, &source) {
+            (Some(_), _) => Patience::TAKEOVER,
+            (None, Some(_)) => Patience::START,
+            (None, None) => Patience::ENDLESS,
+        };
         let disks = self.running.disks.for_settings(&settings, &self.opener, patience).await?;
         if source.is_none() {
             disks.check_open(&settings)?;
@@ -153,6 +179,8 @@ impl Server {
         let plan = self.plan(settings, disks).await?;
         let slips = self.new_slips(&plan).await;
         self.apply(plan, source, slips).await?;
+        self.opener.close_inherited().await;
+        self.old_socket.take().inspect(|socket| socket.set_own(true));
         if is_capped {
             tracing::warn!("the limit on open files leaves room for only {most} connections");
         }
@@ -173,7 +201,7 @@ impl Server {
                 jobs: self.jobs.clone(),
             },
         };
-        self.admin = self.socket.take().map(|socket| Admin::start(socket, Arc::new(context)));
+        self.admin = self.socket.clone().map(|socket| Admin::start(socket, Arc::new(context)));
         Ok(())
     }
 
@@ -185,6 +213,11 @@ impl Server {
     /// The configuration that is in force.
     pub fn config(&self) -> &Config {
         &self.running.config
+    }
+
+    /// The id of the process that has taken over in an upgrade, if one has.
+    pub fn successor(&self) -> Option<u32> {
+        self.upgraded.as_ref().map(|it| it.pid)
     }
 
     /// Does a job, as far as that waits for no disk. A task of its own does the rest, and answers.
@@ -199,6 +232,7 @@ impl Server {
             Task::Reload => self.reload().await.map(Progress::Applied),
             Task::Measure => self.measure().await.map(Progress::Applied),
             Task::Change(change) => self.change(change, awaited).await,
+            Task::Upgrade(program) => return self.upgrade(program.clone(), reply).await,
             Task::Accept { subsystem, nsid } => {
                 _ = reply.send(self.accept(subsystem, *nsid).await);
                 return;
@@ -221,8 +255,15 @@ impl Server {
     /// that is done. Fails if a disk could not be flushed, even one that a job was removing.
     pub async fn stop(mut self) -> Result<(), TargetError> {
         self.reap();
+        if self.upgraded.is_some() {
+            self.socket.iter().for_each(|socket| socket.set_own(false));
+            self.admin.iter().for_each(Admin::close);
+            // Dropping it would take back over mDNS what the successor announces.
+            std::mem::forget(std::mem::take(&mut self.discovery));
+            self.metrics = metrics::Endpoint::default();
+        }
         // First, or it would tell central controllers that all is gone.
-        drop((self.discovery, self.senders));
+        drop((self.discovery, self.senders, self.socket));
         if let Some(submitting) = self.submitting
             && let Ok(Ok(pending)) = submitting.await
         {
@@ -233,6 +274,7 @@ impl Server {
         let flushed = sole_owner(self.target).await.shutdown().await;
         _ = timeout(CLOSE_TIMEOUT, closed).await;
         let removed = self.finishing.join_all().await;
+        let _no_changes = self.upgraded.map(Upgraded::answer);
         if let Some(admin) = self.admin {
             admin.stop().await;
         }

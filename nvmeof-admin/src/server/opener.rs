@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 
-use nvmeof_backends::{Backend, Null};
+use nvmeof_backends::{Backend, Inherited, Null};
 use nvmeof_io::Offload;
 use nvmeof_target::NamespaceConfig;
 use tokio::runtime::Handle;
@@ -18,6 +18,7 @@ use crate::schema::BackendName;
 #[derive(Default)]
 pub(super) struct Opener {
     offload: Offload,
+    inherited: Inherited,
     /// A call holds its name until it returns, so a path that hangs takes only one thread.
     names: Locks<BackendName, ()>,
     /// Storage is opened once, by however many names.
@@ -37,6 +38,16 @@ pub(super) struct Opened {
 }
 
 impl Opener {
+    pub(super) fn new(inherited: Inherited) -> Self {
+        Self { inherited, ..Self::default() }
+    }
+
+    /// Closes the storage of the server before that no namespace has.
+    pub(super) async fn close_inherited(&self) {
+        let inherited = self.inherited.clone();
+        super::unblocked(move || inherited.close()).await;
+    }
+
     /// The storage that the name leads to, which may be open already under another.
     pub(super) async fn open(&self, options: &Arc<DiskOptions>) -> Result<Arc<Opened>, OpenError> {
         let (name, wanted) = (self.names.get(&options.name).await, Arc::clone(options));
@@ -49,8 +60,10 @@ impl Opener {
         }
         let (options, offload, runtime) =
             (Arc::clone(options), self.offload.clone(), Handle::current());
+        let inherited = self.inherited.clone();
         let open = move || {
-            let (_name, backend, closed) = (name, options.open()?, watch::Sender::default());
+            let (_name, backend, closed) =
+                (name, options.open(&inherited)?, watch::Sender::default());
             let opened = Arc::new(Opened { backend, options, location, closed, offload, runtime });
             *slot = Arc::downgrade(&opened);
             Ok(opened)

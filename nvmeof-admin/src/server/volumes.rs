@@ -35,6 +35,7 @@ impl Volumes {
         change: VolumeChange,
         asker: Asker,
     ) -> Result<Outcome, Refusal> {
+        let _no_upgrade = self.manager.changes().read_owned().await;
         let mut request = Request { volumes: self, change, asker, outcome: Outcome::default() };
         request.run().await.map(|()| request.outcome)
     }

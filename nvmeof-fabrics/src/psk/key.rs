@@ -57,6 +57,12 @@ impl Psk {
         Self::derive(generated, None, host, subsystem, IdentityVersion::V1, Derivation::Rfc)
     }
 
+    /// Puts a key together again from its [`identity`](Self::identity) and its
+    /// [secret](Self::expose).
+    pub fn from_parts(identity: Identity, secret: &[u8]) -> Self {
+        Self { identity, secret: Arc::new(Secret::new(secret)) }
+    }
+
     /// From the retained key of `origin`, or else from a generated key.
     pub(super) fn derive(
         input: &[u8],

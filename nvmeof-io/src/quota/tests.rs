@@ -165,7 +165,11 @@ fn limits_hold_and_every_request_is_granted_whatever_the_order() {
                 }
             }
             assert!(waiting.is_empty() || !held.is_empty(), "seed {seed}: a wake-up was lost");
-            assert_eq!(pool.quota().held(), held.iter().map(Permit::cost).sum(), "seed {seed}");
+            assert_eq!(
+                pool.quota().held(),
+                held.iter().map(Permit::cost).sum::<usize>(),
+                "seed {seed}"
+            );
             assert_eq!(pool.quota().waiters(), waiting.len(), "seed {seed}");
             for quota in leaves.iter().flat_map(Quota::path) {
                 let is_one_permit = || held.iter().any(|permit| permit.amount() == quota.held());

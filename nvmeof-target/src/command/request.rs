@@ -59,11 +59,13 @@ pub(crate) struct Record {
 /// What a command waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// A rate limit, a buffer or an event.
+    /// A rate limit, a buffer or an event. It has had no effect, and has not asked for its data.
     Waiting,
     /// The host's data. The fabric has its buffer, and must give that back before the command can
     /// end. A queue numbers its fetches in order.
     Fetching(u64),
+    /// Whatever comes after its data, or between two of its namespaces.
+    Fetched,
     /// A range that another command holds, or a backend that has all the requests that it may.
     Locking,
     /// A backend, which has it or has had a part of it.
@@ -186,7 +188,7 @@ impl<'a> Request<'a> {
 
     /// Says that a command for several namespaces is done with one, and so can be dropped again.
     pub(super) fn leave(self) {
-        self.record.phase.set(Phase::Waiting);
+        self.record.phase.set(Phase::Fetched);
     }
 
     /// Passes the point of no return: from here the command runs to its end, even if its

@@ -68,7 +68,7 @@ impl FakeQueue {
         let config = SubsystemConfig::new("nqn.2026-12.example:a".parse().unwrap(), Hosts::Any);
         let mut disk = NamespaceConfig::new(Arc::new(Memory::new(1 << 20).unwrap()));
         (disk.read_only, disk.block_size) = (read_only, Some(BLOCK as u32));
-        let namespace = Arc::new(Namespace::new(&disk, None, &target).unwrap());
+        let namespace = Arc::new(Namespace::new(&disk, None, None, &target).unwrap());
         let export = Arc::new(Export::new(Nsid(1), namespace, &disk));
         let open = Open::new(&export.namespace, disk.backend.open().await.unwrap());
         let channel = Channel::new(export, open, 0);

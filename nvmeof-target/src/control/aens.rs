@@ -29,21 +29,32 @@ impl Before {
     pub(super) fn tell_hosts(&self, subsystem: &Subsystem) {
         let layout = subsystem.layout.load_full();
         for controller in subsystem.controllers() {
-            let (host, port) = (&controller.host.nqn, controller.port.config());
-            if let Err(refusal) = subsystem.admits(host, &port) {
-                tracing::info!("disconnecting {controller}: {refusal}");
-                controller.close();
-            } else if controller.is_static
-                && !layout.static_ids(host, &port).any(|id| id == controller.id)
+            if may_stay(&controller)
+                && let Some(old_layout) = self.layouts.get(&subsystem.nqn)
             {
-                tracing::info!("disconnecting {controller}: its static controller was removed");
-                controller.close();
-            } else if let Some(old_layout) = self.layouts.get(&subsystem.nqn) {
+                let port = controller.port.config();
                 let old_port = self.ports.get(&controller.port.id).unwrap_or(&port);
                 notify(&controller, (old_layout, old_port), (&layout, &port));
             }
         }
     }
+}
+
+/// Closes `controller` unless the configuration has a place for it, and says whether it has.
+pub(super) fn may_stay(controller: &Controller) -> bool {
+    let Controller { subsystem, host, .. } = controller;
+    let (layout, port) = (subsystem.layout.load(), controller.port.config());
+    if let Err(refusal) = subsystem.admits(&host.nqn, &port) {
+        tracing::info!("disconnecting {controller}: {refusal}");
+    } else if controller.is_static
+        && !layout.static_ids(&host.nqn, &port).any(|id| id == controller.id)
+    {
+        tracing::info!("disconnecting {controller}: its static controller was removed");
+    } else {
+        return true;
+    }
+    controller.close();
+    false
 }
 
 fn notify(controller: &Controller, old: (&Layout, &PortConfig), new: (&Layout, &PortConfig)) {

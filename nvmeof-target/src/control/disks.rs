@@ -151,6 +151,12 @@ impl Disks {
         }
     }
 
+    /// Lets go of all, and neither flushes nor closes any.
+    pub(super) fn forget(&mut self) {
+        let known = std::mem::take(&mut self.known);
+        known.values().filter_map(|disk| disk.probe.as_ref()).for_each(JoinHandle::abort);
+    }
+
     /// Waits for all that are closing, whichever change removed them.
     pub(super) async fn wait_until_closed(&mut self) {
         while self.closing.join_next().await.is_some() {}

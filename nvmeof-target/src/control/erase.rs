@@ -6,6 +6,7 @@ use nvmeof_backends::BlockIo;
 use nvmeof_io::{Access, Worker};
 
 use crate::model::TargetState;
+use crate::model::handover::Stage;
 use crate::{Nqn, Nsid};
 
 pub(super) async fn erase(
@@ -19,7 +20,10 @@ pub(super) async fn erase(
         io::Error::new(ErrorKind::NotFound, format!("namespace {nsid} of {subsystem} is not up"))
     })?;
     let namespace = &export.namespace;
-    let _in_use = namespace.in_use.subscribe();
+    let _in_use = (namespace.in_use.subscribe(), target.handover.lingering.subscribe());
+    if target.handover.stage() != Stage::Serving {
+        return Err(io::Error::new(ErrorKind::ResourceBusy, "a handover is under way"));
+    }
     let disk = namespace.backend().open_on(worker).await?;
     let _tenure = match &namespace.sharing {
         Some(sharing) => Some(sharing.enter().await?),

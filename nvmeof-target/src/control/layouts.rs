@@ -18,6 +18,7 @@ pub(super) fn namespaces(
     config: &Config,
     old: &Topology,
     disks: &Disks,
+    inherited_uuids: &BTreeMap<Place, Uuid>,
     target: &TargetState,
 ) -> Result<BTreeMap<Place, Arc<Namespace>>, Error> {
     let by_place: HashMap<_, _> = disks.namespaces().collect();
@@ -45,7 +46,13 @@ pub(super) fn namespaces(
                         here.as_ref().filter(|it| it.outage.is_some()).map(|it| &it.namespace);
                     let backend = address_of(&settings.backend);
                     let earlier = by_backend.get(&backend).or(down);
-                    let new = Arc::new(Namespace::new(settings, earlier.map(Arc::as_ref), target)?);
+                    let inherited = inherited_uuids.get(&place).copied();
+                    let new = Arc::new(Namespace::new(
+                        settings,
+                        earlier.map(Arc::as_ref),
+                        inherited,
+                        target,
+                    )?);
                     // Namespaces that share a backend close it when the last of them goes.
                     by_backend.entry(backend).or_insert_with(|| Arc::clone(&new));
                     new

@@ -6,6 +6,7 @@
 mod aens;
 mod disks;
 mod erase;
+pub(crate) mod handover;
 mod layouts;
 mod listen;
 mod pending;
@@ -31,12 +32,13 @@ pub use self::pending::Pending;
 pub use self::target::Target;
 use crate::command::admin;
 use crate::config::OutageKind;
+use crate::model::handover::Stage;
 use crate::model::reservation::PtplStore;
 use crate::model::security::policy;
 use crate::model::subsystem::{Layout, Subsystem};
 use crate::model::{TargetState, Topology, discovery};
 use crate::worker::{WorkerHandle, WorkerSet};
-use crate::{Config, Error, Nqn, Nsid};
+use crate::{Config, Error, Nqn, Nsid, Uuid};
 
 /// The least time between two changes that disks ask for.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
@@ -59,6 +61,8 @@ pub(crate) struct Control {
     disk_watcher: JoinSet<()>,
     /// The task that keeps the write intents, once anything has been served.
     keeper: JoinSet<()>,
+    /// The UUIDs that the process before has given the disks, until this one has taken over.
+    inherited_uuids: BTreeMap<storage::Place, Uuid>,
 }
 
 impl Control {
@@ -69,8 +73,19 @@ impl Control {
     ) -> Self {
         let ports = Ports::new(Dispatcher::new(Arc::clone(&target), WorkerSet::new(&workers)));
         let disks = Disks::new(Arc::clone(&target), workers.clone());
-        let (config, followers, disk_watcher, keeper) = Default::default();
-        Self { this, target, workers, ports, disks, config, followers, disk_watcher, keeper }
+        let (config, followers, disk_watcher, keeper, inherited_uuids) = Default::default();
+        Self {
+            this,
+            target,
+            workers,
+            ports,
+            disks,
+            config,
+            followers,
+            disk_watcher,
+            keeper,
+            inherited_uuids,
+        }
     }
 
     pub(crate) async fn apply(&mut self, config: Config) -> Result<Pending, Error> {
@@ -87,7 +102,8 @@ impl Control {
         config.check()?;
         admin::check_claims(&config)?;
         let old = self.target.topology.load_full();
-        layouts::namespaces(&config, &old, &self.disks, &self.target).map(drop)
+        layouts::namespaces(&config, &old, &self.disks, &self.inherited_uuids, &self.target)
+            .map(drop)
     }
 
     /// Says whether there was anything to accept.
@@ -105,6 +121,9 @@ impl Control {
     /// Closes all, and leaves word in the state directory that it was done in order.
     pub(crate) async fn stop(&mut self) -> Result<(), Error> {
         self.disk_watcher.shutdown().await;
+        if self.target.handover.stage() == Stage::Gone {
+            return Ok(());
+        }
         let flushed = self.change(Config::default(), None).await?.wait().await;
         self.disks.wait_until_closed().await;
         if !self.keeper.is_empty() {
@@ -117,19 +136,30 @@ impl Control {
         flushed
     }
 
+    fn keep_intents(&mut self) {
+        if self.keeper.is_empty() {
+            let target = Arc::clone(&self.target);
+            self.keeper.spawn_local(sweep::keep_intents(target, self.disks.storage()));
+        }
+    }
+
     async fn change(
         &mut self,
         mut config: Config,
         accepted: Option<&(Nqn, Nsid)>,
     ) -> Result<Pending, Error> {
-        let target = Arc::clone(&self.target);
+        let (target, stage) = (Arc::clone(&self.target), self.target.handover.stage());
+        if stage == Stage::Gone {
+            return Err(Error::HandedOver);
+        }
         target.history.assign_ids(&mut config)?;
         config.check()?;
         admin::check_claims(&config)?;
         let old = target.topology.load_full();
         let unique_nqn = config.discovery.unique_nqn(target.state_dir.as_ref());
         let unique_discovery = unique_nqn.map(|nqn| discovery_subsystem(&old, nqn));
-        let wanted = layouts::namespaces(&config, &old, &self.disks, &target)?;
+        let wanted =
+            layouts::namespaces(&config, &old, &self.disks, &self.inherited_uuids, &target)?;
         // Without a port no host sees a change. So a target that stops has removed no namespace.
         let is_seen = !config.ports.is_empty();
         let prepared = async {
@@ -138,7 +168,7 @@ impl Control {
             let ports = self.ports.prepare(config.ports.clone()).await?;
             let switching = target.history.begin_switch().await;
             if is_seen {
-                target.history.commit(&mut layouts, accepted).await?;
+                target.history.commit(&mut layouts, accepted, stage).await?;
             }
             Ok((pending, layouts, ports, switching))
         };
@@ -179,8 +209,8 @@ impl Control {
         };
         self.target.topology.store(Arc::new(topology));
         drop(switching);
-        if is_seen && self.keeper.is_empty() {
-            self.keeper.spawn_local(sweep::keep_intents(Arc::clone(&target), self.disks.storage()));
+        if is_seen && stage == Stage::Serving {
+            self.keep_intents();
         }
         target.write_intents.save_soon();
 

@@ -142,7 +142,7 @@ impl Snapshot {
             (subsystem, NamespaceStatus { down: Some(down), ..NamespaceStatus::of(&export, &[]) })
         });
         Self {
-            uptime: target.started.elapsed(),
+            uptime: target.uptime(),
             ports: topology.ports.iter().map(|port| port.status()).collect(),
             subsystems: topology
                 .subsystems

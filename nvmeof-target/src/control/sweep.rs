@@ -39,7 +39,8 @@ pub(super) async fn keep_intents(target: Arc<TargetState>, storage: Arc<Storage>
         }
         if next_sweep.take_if(|due| *due <= Instant::now()).is_some() {
             for (namespace, disk) in marked(&target) {
-                let (storage, in_use) = (Arc::clone(&storage), namespace.in_use.subscribe());
+                let storage = Arc::clone(&storage);
+                let in_use = (namespace.in_use.subscribe(), target.handover.lingering.subscribe());
                 // In a task of its own, so that a disk that stalls keeps only its own marks.
                 spawn_local(async move {
                     disk.sweep(storage.flush(&namespace)).await;

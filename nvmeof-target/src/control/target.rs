@@ -1,13 +1,16 @@
 //! The handle on a running target.
 
+use std::os::unix::net::UnixStream;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use nvme_proto::event::AsyncEvent;
+use nvmeof_io::Parcel;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 
+use super::handover::{Predecessor, Report};
 use super::snapshot::Monitor;
 use super::{Control, Pending};
 use crate::model::TargetState;
@@ -222,6 +225,34 @@ impl Target {
             controller.close();
         }
         controllers.len()
+    }
+
+    /// [Hands over](crate::handover) all that it serves to the process at the other end of `socket`,
+    /// which also gets `parcel`. It runs to its end even if the future is dropped.
+    ///
+    /// Afterwards this target serves nothing, and shutting it down leaves the disks alone. After an
+    /// error it serves as before, and the other process can no longer take over.
+    ///
+    /// I/O pauses for the commands that backends have, for 1 s at most, and then for the other
+    /// process, for at most 1 s and 1 ms a connection. No other change is made meanwhile. It is an
+    /// error if a disk has stalled, has failed or is being removed.
+    pub async fn hand_over(&self, socket: UnixStream, parcel: Parcel) -> Result<Report, Error> {
+        let control = Arc::clone(&self.control);
+        let hand_over = async move |_| control.lock().await.hand_over(socket, parcel).await;
+        self.control_worker.run(hand_over).await
+    }
+
+    /// Serves `config` in the place of `predecessor`, with its connections. The target must have
+    /// been started with an empty configuration, and with the predecessor's state directory if that
+    /// has one. It runs to its end even if the future is dropped.
+    ///
+    /// `config` may differ from the predecessor's as in [`apply`](Self::apply), but must have every
+    /// disk that is served, as it is served. After an error the predecessor has been told why and
+    /// carries on, and this target can only be shut down.
+    pub async fn take_over(&self, config: Config, predecessor: Predecessor) -> Result<(), Error> {
+        let control = Arc::clone(&self.control);
+        let take_over = async move |_| control.lock().await.take_over(config, predecessor).await;
+        self.control_worker.run(take_over).await
     }
 
     /// Closes all ports and connections at once. Then each namespace by itself waits for its I/O and

@@ -21,7 +21,7 @@ pub(crate) struct Marks {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Record {
+pub(crate) struct Record {
     write_protected: bool,
     /// The end of each run of bytes, by its start. No two overlap.
     uncorrectable: BTreeMap<u64, u64>,
@@ -49,6 +49,16 @@ impl Marks {
             Self { is_write_protected: false.into(), has_uncorrectable: false.into(), record };
         this.follow(&this.record.lock());
         Ok(this)
+    }
+
+    pub(crate) fn save(&self) -> Record {
+        Record::clone(&self.record.lock())
+    }
+
+    /// Takes those of another process, which has stored them already.
+    pub(crate) fn restore(&self, record: Record) {
+        self.follow(&record);
+        **self.record.lock() = record;
     }
 
     fn follow(&self, record: &Record) {

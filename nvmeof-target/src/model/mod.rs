@@ -6,6 +6,7 @@ pub(crate) mod controller;
 pub(crate) mod discovery;
 pub(crate) mod events;
 pub(crate) mod extension;
+pub(crate) mod handover;
 pub(crate) mod history;
 mod identity;
 pub(crate) mod marks;
@@ -15,6 +16,7 @@ pub(crate) mod queue;
 pub(crate) mod rate_limit;
 mod readings;
 pub(crate) mod reservation;
+pub(crate) mod saved;
 pub(crate) mod security;
 pub(crate) mod stats;
 pub(crate) mod subsystem;
@@ -22,6 +24,7 @@ pub(crate) mod write_intent;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -31,6 +34,7 @@ use tokio::time::Instant;
 use self::balance::Balancer;
 use self::controller::Controller;
 use self::events::Publisher;
+use self::handover::Handover;
 use self::history::History;
 use self::namespace::Export;
 use self::port::Port;
@@ -62,6 +66,7 @@ pub(crate) struct TargetState {
     pub(crate) removing: Mutex<BTreeMap<u64, (Nqn, Arc<Export>)>>,
     /// Has the control thread apply the configuration again, to the disks as they are now.
     pub(crate) disk_changed: Arc<Notify>,
+    pub(crate) handover: Handover,
 }
 
 /// The ports and subsystems that exist.
@@ -94,7 +99,13 @@ impl TargetState {
             events: Publisher::default(),
             removing: Mutex::default(),
             disk_changed: Arc::default(),
+            handover: Handover::default(),
         })
+    }
+
+    /// How long it has served, in this process and those that have handed over to it.
+    pub(crate) fn uptime(&self) -> Duration {
+        self.started.elapsed().saturating_add(*self.handover.earlier_uptime.lock())
     }
 
     pub(crate) fn subsystem(&self, nqn: &Nqn) -> Option<Arc<Subsystem>> {

@@ -11,6 +11,7 @@ use nvme_proto::identify::CommandSetId;
 use nvmeof_backends::{Agreement, Backend, Sharing, SmallBlocks, Standing};
 use nvmeof_io::RangeLock;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
@@ -24,6 +25,7 @@ use crate::model::port::Port;
 use crate::model::rate_limit::{RateLimit, RateLimiter};
 use crate::model::readings::Readings;
 use crate::model::reservation::{PtplStore, Reservations};
+use crate::model::saved;
 use crate::model::stats::Meters;
 use crate::model::write_intent::DiskIntents;
 use crate::{AnaGroup, AnaState, Hosts, NamespaceConfig, Nqn, Nsid, StateError, Uuid};
@@ -90,9 +92,11 @@ pub(crate) struct Export {
 
 impl Namespace {
     /// `earlier` is the namespace that the backend has had so far, or the one that is down in its place.
+    /// A disk with no lasting UUID gets the one that it has `inherited` from another process, if any.
     pub(crate) fn new(
         config: &NamespaceConfig,
         earlier: Option<&Self>,
+        inherited: Option<Uuid>,
         target: &TargetState,
     ) -> Result<Self, StateError> {
         static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -101,7 +105,7 @@ impl Namespace {
         let lasting_uuid = config.uuid.or_else(|| default_uuid(&*backend, state_dir));
         let store =
             lasting_uuid.map_or(PtplStore::Needless, |it| PtplStore::lasting(state_dir, it));
-        let uuid = lasting_uuid.unwrap_or_else(Uuid::new_v4);
+        let uuid = lasting_uuid.or(inherited).unwrap_or_else(Uuid::new_v4);
         let (block_size, sharing) = (block_size(config), backend.sharing());
         // Those of a shared disk are kept by its backend.
         let keeps_reservations = |earlier: &Self| {
@@ -168,7 +172,7 @@ impl Namespace {
         config.uuid = last.as_ref().map(|it| it.uuid).or(config.uuid).or(Some(Uuid::nil()));
         config.block_size = last.as_ref().map(|it| it.block_size).or(config.block_size);
         let intents = last.and_then(|it| Some(intents_of(&it.storage?, it.uuid, target)));
-        Ok(Self { intents, is_stand_in: true, ..Self::new(&config, earlier, target)? })
+        Ok(Self { intents, is_stand_in: true, ..Self::new(&config, earlier, None, target)? })
     }
 
     /// Notes that its backend has had a command for too long, and says whether that is news.
@@ -229,6 +233,27 @@ impl Namespace {
 
     pub(crate) fn hosts_with_lost_writes(&self) -> Vec<Nqn> {
         self.intents.as_ref().map(|it| it.hosts_with_lost_writes()).unwrap_or_default()
+    }
+
+    pub(crate) fn save(&self) -> saved::NamespaceState {
+        saved::NamespaceState {
+            reservations: self.reservations.copy(),
+            marks: self.marks.save(),
+            usage: self.usage(),
+            meters: self.meters.save(),
+        }
+    }
+
+    /// Takes the state that it had in another process, before it has run any command here.
+    pub(crate) fn restore(
+        &self,
+        saved: saved::NamespaceState,
+        target: &TargetState,
+    ) -> io::Result<()> {
+        self.marks.restore(saved.marks);
+        self.counters[0].restore(saved.usage);
+        self.meters.restore(saved.meters, &target.stats.places);
+        saved.reservations.map_or(Ok(()), |it| self.reservations.restore(it))
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -327,6 +352,29 @@ impl Export {
         self.namespace.sharing.as_ref().is_none_or(|it| it.agreement() == Agreement::Reached)
     }
 
+    /// What another process has to know of it, if it is in `subsystem`.
+    pub(crate) fn outline(&self, subsystem: &Nqn, is_hidden: bool) -> saved::Namespace {
+        let namespace = &self.namespace;
+        saved::Namespace {
+            subsystem: subsystem.clone(),
+            nsid: self.nsid.0,
+            is_up: self.outage.is_none(),
+            is_hidden,
+            storage: namespace.fingerprint.clone(),
+            volatile_id: namespace.backend().volatile_id().map(Uuid::from_u128),
+            uuid: namespace.uuid,
+            nguid: namespace.nguid.map(Uuid::from_bytes),
+            block_size: namespace.block_size,
+            blocks: self.blocks,
+            ana_group: self.ana_group.get(),
+            read_only: self.read_only,
+            hosts: match &self.hosts {
+                Hosts::Any => None,
+                Hosts::Only(hosts) => Some(hosts.iter().cloned().collect()),
+            },
+        }
+    }
+
     /// Whether Identify Namespace is the same for both.
     pub(crate) fn looks_like(&self, other: &Self) -> bool {
         let facts = |it: &Self| (it.namespace.serial, it.blocks, it.ana_group, it.read_only);
@@ -362,6 +410,14 @@ impl Counters {
         increase(&self.media_errors, 1);
     }
 
+    fn restore(&self, usage: Usage) {
+        increase(&self.reads, usage.reads as u64);
+        increase(&self.bytes_read, usage.bytes_read as u64);
+        increase(&self.writes, usage.writes as u64);
+        increase(&self.bytes_written, usage.bytes_written as u64);
+        increase(&self.media_errors, usage.media_errors as u64);
+    }
+
     fn usage(&self) -> Usage {
         Usage {
             reads: self.reads.load(Relaxed).into(),
@@ -380,7 +436,7 @@ pub(crate) fn increase(counter: &AtomicU64, amount: u64) {
 }
 
 /// A sum of [`Counters`].
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub(crate) reads: u128,
     pub(crate) bytes_read: u128,

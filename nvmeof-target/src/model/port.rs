@@ -9,8 +9,12 @@ use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::PortId;
 use parking_lot::Mutex;
 
+use super::handover::Pause;
 use super::queue::QueueHandle;
 use crate::{Address, AnaGroup, AnaState, PortConfig};
+
+/// Why a port does not listen at first. The log does not say it.
+pub(crate) const NOT_OPENED: &str = "it has not been opened yet";
 
 /// How a port is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +61,7 @@ impl Port {
             id,
             config: ArcSwap::from_pointee(config.clone()),
             ana_states: (0..=AnaGroup::DOWN.get()).map(|_| AtomicU8::new(0)).collect(),
-            listening: ArcSwap::from_pointee(Err("it has not been opened yet".to_owned())),
+            listening: ArcSwap::from_pointee(Err(NOT_OPENED.to_owned())),
             queues: Mutex::default(),
         };
         port.reconfigure(config);
@@ -88,6 +92,10 @@ impl Port {
 
     pub(crate) fn close_connections(&self) {
         self.queues.lock().values().for_each(|queue| queue.close());
+    }
+
+    pub(crate) fn pause_connections(&self, order: &Pause) {
+        self.queues.lock().values().for_each(|queue| queue.pause(order));
     }
 
     pub(crate) fn status(&self) -> PortStatus {

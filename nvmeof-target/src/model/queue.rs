@@ -8,6 +8,7 @@ use nvme_proto::CommandId;
 use nvmeof_transport::target::QueueInfo;
 use tokio::sync::{mpsc, oneshot};
 
+use super::handover::Pause;
 use super::port::Port;
 use crate::Address;
 
@@ -32,6 +33,7 @@ pub(crate) enum Order {
     Close,
     /// The answer says whether the command has been completed as aborted.
     Abort(CommandId, oneshot::Sender<bool>),
+    Pause(Box<Pause>),
 }
 
 impl QueueHandle {
@@ -56,6 +58,10 @@ impl QueueHandle {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(SeqCst)
+    }
+
+    pub(crate) fn pause(&self, order: &Pause) {
+        _ = self.orders.send(Order::Pause(Box::new(order.clone())));
     }
 
     /// Tries to abort a command, and says whether it has been completed as aborted.

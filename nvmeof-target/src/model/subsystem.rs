@@ -1,6 +1,7 @@
 //! A subsystem of a running target: its layout, and who is connected to it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use crate::model::history::Generation;
 use crate::model::namespace::{Export, Usage};
 use crate::model::port::Port;
 use crate::model::reservation::{Notices, ReservationHost};
+use crate::model::{TargetState, saved};
 use crate::{ControllerId, Hosts, Nqn, Nsid, PortConfig, StaticController, SubsystemConfig, Uuid};
 
 const DEFAULT_MODEL: &str = "NVMe-oF Target";
@@ -204,13 +206,52 @@ impl Subsystem {
         // lock means that either we see the new rules or it sees the new controller.
         let mut registry = self.registry.lock();
         let id = self.find_id(&mut registry, host, port, wanted, offered)?;
-        let controller = Arc::new(make(id));
-        registry.controllers.insert(id, Arc::clone(&controller));
+        Ok(self.register(&mut registry, make(id), events))
+    }
+
+    /// Registers a controller that another process had.
+    pub(crate) fn restore_controller(
+        &self,
+        controller: Controller,
+        events: &Publisher,
+    ) -> Arc<Controller> {
+        self.register(&mut self.registry.lock(), controller, events)
+    }
+
+    fn register(
+        &self,
+        registry: &mut Registry,
+        controller: Controller,
+        events: &Publisher,
+    ) -> Arc<Controller> {
+        let controller = Arc::new(controller);
+        registry.controllers.insert(controller.id, Arc::clone(&controller));
         if !self.is_discovery {
             let events = registry.events.get_or_insert_with(|| events.clone());
             events.publish(Event::Connected(controller.association()));
         }
-        Ok(controller)
+        controller
+    }
+
+    /// All but its controllers, for another process.
+    pub(crate) fn save(&self) -> saved::Subsystem {
+        let layout = self.layout.load_full();
+        let namespaces = layout.exports.iter().map(|(nsid, it)| (nsid.0, it.namespace.save()));
+        saved::Subsystem {
+            nqn: self.nqn.clone(),
+            last_dynamic_id: self.registry.lock().last_dynamic.map(|id| id.0),
+            past_usage: *self.past_usage.lock(),
+            namespaces: namespaces.collect(),
+        }
+    }
+
+    pub(crate) fn restore(&self, saved: saved::Subsystem, target: &TargetState) -> io::Result<()> {
+        self.registry.lock().last_dynamic = saved.last_dynamic_id.map(ControllerId);
+        *self.past_usage.lock() = saved.past_usage;
+        let layout = self.layout.load_full();
+        saved.namespaces.into_iter().try_for_each(|(nsid, state)| {
+            layout.exports.get(&Nsid(nsid)).map_or(Ok(()), |it| it.namespace.restore(state, target))
+        })
     }
 
     /// The id that `host` would get now. It is not kept for it, since anyone can claim its name.

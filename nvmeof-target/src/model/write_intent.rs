@@ -42,7 +42,7 @@ struct Record {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct DiskRecord {
+pub(crate) struct DiskRecord {
     unflushed: BTreeSet<String>,
     lost: BTreeSet<String>,
     has_failed_sync: bool,
@@ -165,6 +165,16 @@ impl DiskIntents {
         !self.select(Intent::is_set).is_empty()
     }
 
+    pub(crate) fn has_failed_sync(&self) -> bool {
+        self.has_failed_sync.load(SeqCst)
+    }
+
+    fn record(&self, is_marked: fn(&Intent) -> bool) -> DiskRecord {
+        let names = |of| self.names(of).iter().map(Nqn::to_string).collect();
+        let (unflushed, lost) = (names(is_marked), names(Intent::is_lost));
+        DiskRecord { unflushed, lost, has_failed_sync: self.has_failed_sync() }
+    }
+
     pub(crate) fn note_sync(&self, has_failed: bool) {
         if self.has_failed_sync.swap(has_failed, SeqCst) != has_failed {
             self.changed.notify_one();
@@ -232,6 +242,33 @@ impl WriteIntents {
         Ok(this)
     }
 
+    /// The marks that are in force, for another process.
+    pub(crate) fn copy(&self) -> BTreeMap<Uuid, DiskRecord> {
+        let in_force = |it: &Intent| it.state.load(SeqCst) >= IDLE;
+        let disks = self.disks.lock();
+        let records = disks.iter().map(|(&key, disk)| (key, disk.record(in_force)));
+        records.filter(|(_, record)| *record != DiskRecord::default()).collect()
+    }
+
+    /// Puts the marks of that process in the place of all that were read from the file.
+    pub(crate) fn restore(&self, theirs: &BTreeMap<Uuid, DiskRecord>) -> io::Result<()> {
+        for disk in self.disks.lock().values() {
+            disk.hosts.lock().clear();
+        }
+        for (&key, record) in theirs {
+            let disk = self.disk(key);
+            disk.note_sync(record.has_failed_sync);
+            for host in record.unflushed.union(&record.lost) {
+                let intent = disk.of(&host.parse().map_err(io::Error::other)?);
+                intent
+                    .state
+                    .store(if record.unflushed.contains(host) { IDLE } else { CLEAR }, SeqCst);
+                intent.is_lost.store(record.lost.contains(host), SeqCst);
+            }
+        }
+        Ok(())
+    }
+
     /// The marks of the disk that `key` names.
     pub(crate) fn disk(&self, key: Uuid) -> Arc<DiskIntents> {
         let new = || DiskIntents {
@@ -258,10 +295,7 @@ impl WriteIntents {
         let (mut disks, mut wanted) = (BTreeMap::new(), Vec::new());
         self.disks.lock().retain(|&key, disk| {
             wanted.extend(disk.select(|it| it.state.load(SeqCst) == WANTED));
-            let names = |of| disk.names(of).iter().map(Nqn::to_string).collect();
-            let (unflushed, lost) = (names(Intent::is_set), names(Intent::is_lost));
-            let has_failed_sync = disk.has_failed_sync.load(SeqCst);
-            let stored = DiskRecord { unflushed, lost, has_failed_sync };
+            let stored = disk.record(Intent::is_set);
             if stored != DiskRecord::default() {
                 disks.insert(key, stored);
             }

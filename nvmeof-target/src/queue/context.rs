@@ -7,6 +7,7 @@ use std::time::Duration;
 use nvme_proto::{CompletionEntry, Opcode, Status};
 use nvmeof_io::{Buffer, Worker};
 use nvmeof_transport::target::Queue;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::kato::KatoCache;
@@ -38,6 +39,8 @@ pub(super) struct Connection {
     fetches: Cell<u64>,
     pub(super) sq: Cell<Option<SubmissionQueue>>,
     pub(super) sqhd: Cell<u16>,
+    /// Held until its host has connected and authenticated.
+    pub(super) connecting: Cell<Option<watch::Receiver<()>>>,
 }
 
 impl Connection {
@@ -49,7 +52,7 @@ impl Connection {
         assignment: Assignment,
         fabric: Option<Box<dyn Queue>>,
     ) -> Self {
-        let (unflushed, metering, kato, fetches, sq, sqhd) = Default::default();
+        let (unflushed, metering, kato, fetches, sq, sqhd, connecting) = Default::default();
         let (assignment, fabric) = (RefCell::new(assignment), RefCell::new(fabric));
         Self {
             target,
@@ -64,6 +67,7 @@ impl Connection {
             fetches,
             sq,
             sqhd,
+            connecting,
         }
     }
 
@@ -160,7 +164,13 @@ impl QueueContext for Connection {
         &self.worker
     }
 
-    fn fetch(&self, record: &Record, buffer: Buffer) -> Option<Buffer> {
+    fn fetch(&self, record: &Record, mut buffer: Buffer) -> Option<Buffer> {
+        // Another process has asked for it.
+        if let Some(Ok(data)) = record.data.take() {
+            buffer.copy_from_slice(&data);
+            return Some(buffer);
+        }
+        record.advance(Phase::Fetched);
         let filled = self.with_fabric(|queue| queue.fetch(record.command.tag, buffer)).flatten();
         if filled.is_none() {
             self.fetches.update(|count| count + 1);
@@ -201,6 +211,7 @@ impl QueueContext for Connection {
 
     fn authenticated(&self, queue: &LiveQueue) {
         self.admission.authenticated(queue.controller.owner);
+        self.connecting.take();
         if queue.is_admin() {
             self.assignment.borrow_mut().note_admin();
         }

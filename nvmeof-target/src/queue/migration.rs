@@ -53,6 +53,10 @@ impl Migration {
         }
     }
 
+    pub(super) fn stay(&mut self) {
+        self.leaving = None;
+    }
+
     /// Stops leaving if that has taken too long, and says whether it has.
     pub(super) fn gives_up(&mut self, cx: &mut Context<'_>) -> bool {
         let late = self.leaving.take_if(|(_, deadline)| deadline.as_mut().poll(cx).is_ready());

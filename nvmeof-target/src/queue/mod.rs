@@ -1,7 +1,8 @@
 //! One connection, from its handshake to the end of its last command.
 //!
 //! The [`Driver`] is its loop. That gives each command to the [dispatcher](dispatch), and keeps
-//! those that have to wait in one table of [requests]. A busy queue can [migrate](migration).
+//! those that have to wait in one table of [requests]. A busy queue can [migrate](migration), and
+//! any can be handed over to another process.
 
 mod context;
 mod dispatch;
@@ -16,30 +17,33 @@ mod trace;
 mod turn;
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
+use nvme_proto::QueueId;
 use nvmeof_io::{Pool, Worker};
 use nvmeof_transport::Error as TransportError;
 use nvmeof_transport::target::{Detached, Incoming, Queue};
-use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, timeout};
 
 use self::context::Connection;
-use self::driver::{Driver, End};
-use self::migration::Held;
+use self::driver::{Brought, Driver, End};
 use self::panics::catch;
 use self::timeouts::Expiry;
 use crate::Address;
 use crate::command::fabrics::{Lifecycle, Suspended};
 use crate::command::{Admission, Channels, SubmissionQueue};
-use crate::model::TargetState;
 use crate::model::balance::Assignment;
+use crate::model::controller::Controller;
+use crate::model::handover::Verdict;
 use crate::model::port::{Port, PortMember};
 use crate::model::queue::{Endpoint, Order, QueueHandle};
 use crate::model::stats::{Fault, TargetStats};
+use crate::model::{TargetState, saved};
 
 /// A connection on its way to a worker. Closing its port reaches it already.
 pub(crate) struct Accepted {
@@ -52,17 +56,35 @@ pub(crate) struct Accepted {
 }
 
 enum Stage {
-    New(Box<dyn Incoming>),
+    /// With what a handover waits for, until it has connected.
+    New(Box<dyn Incoming>, watch::Receiver<()>),
     Moving(Box<Moving>),
 }
 
-/// A queue between two workers.
+/// A queue between two workers, or from another process.
 struct Moving {
     fabric: Result<Box<dyn Detached>, End>,
     life: Suspended,
     sq: Option<SubmissionQueue>,
     sqhd: u16,
-    held: Held,
+    brought: Brought,
+    takeover: Option<Takeover>,
+}
+
+/// What a queue from another process does before it is served.
+#[derive(Clone)]
+pub(crate) struct Takeover {
+    /// It sends why it cannot go on, or else drops this.
+    pub(crate) failures: mpsc::UnboundedSender<String>,
+    pub(crate) verdict: Verdict,
+}
+
+/// A queue from another process, before it has joined its controller.
+pub(crate) struct Inherited {
+    pub(crate) record: saved::Queue,
+    pub(crate) fabric: Box<dyn Detached>,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) orders: mpsc::UnboundedReceiver<Order>,
 }
 
 /// What a connection has of its worker.
@@ -79,10 +101,11 @@ impl Accepted {
         incoming: Box<dyn Incoming>,
         permit: OwnedSemaphorePermit,
         assignment: Assignment,
+        target: &TargetState,
     ) -> Self {
         let (handle, orders) = QueueHandle::new();
         Self {
-            stage: Stage::New(incoming),
+            stage: Stage::New(incoming, target.handover.connecting.subscribe()),
             assignment,
             orders,
             member: port.attach(handle),
@@ -90,9 +113,33 @@ impl Accepted {
         }
     }
 
+    pub(crate) fn inherit(
+        Inherited { record, fabric, endpoint, orders }: Inherited,
+        controller: &Arc<Controller>,
+        permit: OwnedSemaphorePermit,
+        takeover: Takeover,
+        target: &TargetState,
+    ) -> io::Result<Self> {
+        let sq = SubmissionQueue { id: QueueId(record.id), size: record.size };
+        let mut assignment = target.balancer.assign(endpoint.peer.socket().ip(), &[]);
+        if sq.id == QueueId::ADMIN {
+            assignment.note_admin();
+        }
+        let member = endpoint.port.attach(Arc::clone(&endpoint.handle));
+        let moving = Moving {
+            fabric: Ok(fabric),
+            life: Suspended::restore(&record, endpoint, controller, target)?,
+            sq: Some(sq),
+            sqhd: record.head,
+            brought: Brought::restore(&record.commands)?,
+            takeover: Some(takeover),
+        };
+        Ok(Self { stage: Stage::Moving(Box::new(moving)), assignment, orders, member, permit })
+    }
+
     pub(crate) fn peer(&self) -> Address {
         match &self.stage {
-            Stage::New(incoming) => incoming.peer(),
+            Stage::New(incoming, _) => incoming.peer(),
             Stage::Moving(moving) => moving.life.endpoint.peer,
         }
     }
@@ -118,29 +165,45 @@ pub(crate) async fn serve(
     here: Surroundings<'_>,
 ) -> Option<Accepted> {
     let (accepted, registration) = (Instant::now(), here.worker.register());
-    let (connection, held) = match stage {
-        Stage::New(incoming) => {
+    let (connection, brought) = match stage {
+        Stage::New(incoming, connecting) => {
             let (life, fabric) = establish(incoming, &mut orders, &member, &here).await?;
-            (here.connection(life, assignment, Some(fabric)), Ok(Held::new()))
+            let connection = here.connection(life, assignment, Some(fabric));
+            connection.connecting.set(Some(connecting));
+            (connection, Ok(Brought::default()))
         }
-        Stage::Moving(moving) => attach(*moving, assignment, &here),
+        Stage::Moving(mut moving) => {
+            let takeover = moving.takeover.take();
+            let (connection, brought) = attach(*moving, assignment, &here);
+            if let Some(Takeover { failures, mut verdict }) = takeover {
+                _ = brought.as_ref().inspect_err(|end| _ = failures.send(end.to_string()));
+                drop(failures);
+                verdict.is_taken_over().await.then_some(())?;
+            }
+            (connection, brought)
+        }
     };
     let (connection, stats) = (Rc::new(connection), &here.target.stats);
     let (life, peer) = (&connection.life, connection.life.endpoint.peer);
     let mut driver =
         Driver::new(Rc::clone(&connection), registration, orders, accepted, dispatch::run);
-    let end = match held {
-        Ok(held) => driver.serve(held).await,
+    let end = match brought {
+        Ok(brought) => driver.serve(brought).await,
         Err(end) => end,
     };
+    connection.connecting.take();
+    if let End::HandedOver = end {
+        return None;
+    }
     if let End::Moving(worker) = end
         && let Some(life) = life.suspend()
     {
         tracing::debug!("the queue from {peer} moves to worker {worker}");
-        let (orders, held) = driver.into_parts();
+        let (orders, brought) = driver.into_parts();
         let (sq, sqhd) = (connection.sq.get(), connection.sqhd.get());
+        let fabric = detach(&connection);
         let stage =
-            Stage::Moving(Box::new(Moving { fabric: detach(&connection), life, sq, sqhd, held }));
+            Stage::Moving(Moving { fabric, life, sq, sqhd, brought, takeover: None }.into());
         let assignment = connection.assignment.borrow().moved_to(worker);
         return Some(Accepted { stage, assignment, orders, member, permit });
     }
@@ -206,12 +269,12 @@ fn detach(connection: &Connection) -> Result<Box<dyn Detached>, End> {
     catch(|| connection.fabric.take()?.detach())?.ok_or(End::Closed)
 }
 
-/// Makes a queue that has moved this worker's, and gives its held commands or why it cannot go on.
+/// Makes a queue that has moved this worker's, and gives its commands or why it cannot go on.
 fn attach(
-    Moving { fabric, life, sq, sqhd, held }: Moving,
+    Moving { fabric, life, sq, sqhd, brought, .. }: Moving,
     assignment: Assignment,
     here: &Surroundings<'_>,
-) -> (Connection, Result<Held, End>) {
+) -> (Connection, Result<Brought, End>) {
     let life = life.resume(Rc::clone(here.channels), here.target);
     let connection = here.connection(life, assignment, None);
     connection.sq.set(sq);
@@ -219,12 +282,12 @@ fn attach(
     if let Some(queue) = connection.life.state().live() {
         connection.admission.authenticated(queue.controller.owner);
     }
-    let held = fabric.and_then(|fabric| {
+    let brought = fabric.and_then(|fabric| {
         let fabric = catch(|| fabric.attach(here.worker))?.map_err(End::Transport)?;
         connection.fabric.replace(Some(fabric));
-        Ok(held)
+        Ok(brought)
     });
-    (connection, held)
+    (connection, brought)
 }
 
 /// Takes a queue from its controller, and says whether its failure has ended the association.
@@ -254,7 +317,8 @@ fn leave_controller(life: &Lifecycle, end: &End) -> bool {
 /// Logs and counts a connection that ended badly. An error of its fabric counts as `of_fabric`.
 fn report(stats: &TargetStats, peer: Address, end: &End, of_fabric: Fault) {
     stats.count(match end {
-        End::Closed | End::Moving(_) | End::Transport(TransportError::Closed) => return,
+        End::Closed | End::Transport(TransportError::Closed) => return,
+        End::Moving(_) | End::Pausing | End::HandedOver => return,
         End::Transport(_) => of_fabric,
         End::Panic(panic) => return panic.report(stats, peer),
         End::Expired(Expiry::Connect) => Fault::ConnectTimeout,

@@ -88,7 +88,7 @@ impl<F: Future<Output = ()>> Requests<F> {
         self.submitted > 0
     }
 
-    fn running(&self) -> impl Iterator<Item = &Record> {
+    pub(super) fn running(&self) -> impl Iterator<Item = &Record> {
         self.slots.iter().flatten().filter(|slot| slot.future.is_some()).map(|slot| &*slot.record)
     }
 
@@ -131,8 +131,12 @@ impl<F: Future<Output = ()>> Requests<F> {
         self.resume(tag);
     }
 
-    /// Gives a command the data that the fabric has fetched for it.
-    pub(super) fn deliver(&mut self, tag: Tag, data: Result<Buffer, Status>) {
+    /// Gives a command the data that the fabric has fetched for it, or else returns that.
+    pub(super) fn deliver(
+        &mut self,
+        tag: Tag,
+        data: Result<Buffer, Status>,
+    ) -> Option<Result<Buffer, Status>> {
         let own = self.slots.get(usize::from(tag.0)).and_then(Option::as_ref);
         let own = own.filter(|slot| slot.future.is_some()).map(|slot| (tag, &*slot.record));
         // The first half of a fused pair has no slot of its own.
@@ -141,11 +145,11 @@ impl<F: Future<Output = ()>> Requests<F> {
                 self.running().filter_map(|it| Some((it.command.tag, it.first_half.as_deref()?)));
             halves.find(|(_, first)| first.command.tag == tag)
         };
-        if let Some((tag, record)) = own.or_else(first_half) {
-            record.advance(Phase::Waiting);
-            record.data.set(Some(data));
-            self.resume(tag);
-        }
+        let Some((tag, record)) = own.or_else(first_half) else { return Some(data) };
+        record.advance(Phase::Fetched);
+        record.data.set(Some(data));
+        self.resume(tag);
+        None
     }
 
     /// Ends the commands with this id at their next chance, unless a backend has them already.

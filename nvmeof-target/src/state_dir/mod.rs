@@ -8,7 +8,7 @@ mod stored;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,6 +38,8 @@ pub struct StateDir {
     path: PathBuf,
     store: Arc<dyn StateStore>,
     server: ServerRecord,
+    /// The open directory, which holds the lock.
+    lock: Option<Arc<File>>,
 }
 
 /// How a [`StateDir`] came to another machine.
@@ -156,7 +158,28 @@ impl StateDir {
             TryLockError::WouldBlock => StateError::InUse(path.clone()),
             TryLockError::Error(cause) => io_error(&path)(cause),
         })?;
-        Self::load(path.clone(), Arc::new(Files { path, directory }))
+        Self::locked(path, directory)
+    }
+
+    fn locked(path: PathBuf, directory: File) -> Result<Self, StateError> {
+        let directory = Arc::new(directory);
+        let store = Files { path: path.clone(), directory: Arc::clone(&directory) };
+        Ok(Self { lock: Some(directory), ..Self::load(path, Arc::new(store))? })
+    }
+
+    /// Goes on with the `directory` that another process has locked, which must be the one at `path`.
+    pub(crate) fn inherit(path: PathBuf, directory: File) -> Result<Self, StateError> {
+        let place = |it: fs::Metadata| (it.dev(), it.ino());
+        if fs::metadata(&path).map(place).ok() != directory.metadata().map(place).ok() {
+            let cause =
+                "the running server has another state directory, which only a restart changes";
+            return Err(io_error(&path)(io::Error::other(cause)));
+        }
+        Self::locked(path, directory)
+    }
+
+    pub(crate) fn lock_file(&self) -> Option<&File> {
+        self.lock.as_deref()
     }
 
     /// Keeps the same state in `store`. At first use it gets a random server id. This blocks.
@@ -167,7 +190,7 @@ impl StateDir {
     }
 
     fn load(path: PathBuf, store: Arc<dyn StateStore>) -> Result<Self, StateError> {
-        let mut this = Self { path, store, server: ServerRecord::new() };
+        let mut this = Self { path, store, server: ServerRecord::new(), lock: None };
         match this.read(SERVER_FILE)? {
             Some(record) => this.server = record,
             None => this.write(SERVER_FILE, &this.server)?,

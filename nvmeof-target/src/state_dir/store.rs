@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// Keeps a target's state somewhere other than in a directory, such as in a database.
 ///
@@ -25,7 +26,7 @@ pub trait StateStore: Debug + Send + Sync + 'static {
 pub(super) struct Files {
     pub(super) path: PathBuf,
     /// Holds the lock, and is what gets synced after a rename.
-    pub(super) directory: File,
+    pub(super) directory: Arc<File>,
 }
 
 impl StateStore for Files {

@@ -61,6 +61,11 @@ impl<T: Clone + Default + Serialize + DeserializeOwned + Send + 'static> Stored<
         tokio::task::spawn_blocking(write).await.unwrap_or_else(|it| resume_unwind(it.into_panic()))
     }
 
+    /// Waits for the write that a dropped future may have left under way.
+    pub(crate) async fn wait_for_write(&self) {
+        drop(self.writing.lock().await);
+    }
+
     /// Saves every change so far, for a caller that loses nothing if that fails.
     pub(crate) async fn save_or_log(self: &Arc<Self>) {
         let version = self.lock().version;

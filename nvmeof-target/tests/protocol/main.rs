@@ -18,6 +18,7 @@ mod events;
 mod extensions;
 mod features;
 mod forgetting;
+mod handover;
 mod harness;
 mod identify;
 mod io;

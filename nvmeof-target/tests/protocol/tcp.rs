@@ -11,10 +11,10 @@ use tokio::net::TcpStream;
 use crate::harness::*;
 
 /// An I/O queue with data digests, on a bare socket.
-struct Socket(TcpStream);
+pub(crate) struct Socket(pub(crate) TcpStream);
 
 impl Socket {
-    async fn connect(rig: &Rig, connect: Connect<'_>) -> Self {
+    pub(crate) async fn connect(rig: &Rig, connect: Connect<'_>) -> Self {
         let mut socket = Self(TcpStream::connect(rig.address(0).socket()).await.unwrap());
         let mut request = [0; 128];
         request[..12].copy_from_slice(&[0, 0, 128, 0, 128, 0, 0, 0, 0, 0, 0, 0b10]);
@@ -25,8 +25,12 @@ impl Socket {
         socket
     }
 
-    /// Sends a PDU whose data digest has the bits of `damage` flipped.
-    async fn send(&mut self, [kind, flags]: [u8; 2], header: &[u8], data: &[u8], damage: u32) {
+    async fn send(&mut self, kind: [u8; 2], header: &[u8], data: &[u8], damage: u32) {
+        self.0.write_all(&Self::pdu(kind, header, data, damage)).await.unwrap();
+    }
+
+    /// A PDU whose data digest has the bits of `damage` flipped.
+    pub(crate) fn pdu([kind, flags]: [u8; 2], header: &[u8], data: &[u8], damage: u32) -> Vec<u8> {
         let size = 8 + header.len() as u8;
         let (common, tail) = match data {
             [] => ([kind, flags, size, 0], Vec::new()),
@@ -36,7 +40,7 @@ impl Socket {
             }
         };
         let length = (u32::from(size) + tail.len() as u32).to_le_bytes();
-        self.0.write_all(&[&common, &length, header, &tail].concat()).await.unwrap();
+        [&common, &length, header, &tail].concat()
     }
 
     async fn send_in_capsule(&mut self, command: Command, damage: u32) {
@@ -60,7 +64,7 @@ impl Socket {
         }
     }
 
-    async fn receive(&mut self) -> Vec<u8> {
+    pub(crate) async fn receive(&mut self) -> Vec<u8> {
         let mut pdu = vec![0; 8];
         self.0.read_exact(&mut pdu).await.unwrap();
         pdu.resize(number(&pdu, 4, 4) as usize, 0);
@@ -68,7 +72,7 @@ impl Socket {
         pdu
     }
 
-    async fn status(&mut self) -> u64 {
+    pub(crate) async fn status(&mut self) -> u64 {
         let response = self.receive().await;
         assert_eq!(response[0], 5);
         number(&response, 22, 2) >> 1

@@ -1,5 +1,7 @@
 //! The admin commands and their flags.
 
+use std::path::PathBuf;
+
 use clap::{Args, Subcommand};
 use nvmeof_admin::schema::{BackendName, Host, Namespace, Port, Size, Subsystem, VolumePath, Word};
 use nvmeof_admin::{Address, AnaState, Nqn};
@@ -23,6 +25,14 @@ pub(crate) enum Command {
     },
     /// Apply the configuration file again, and wait for the result.
     Reload(Changing),
+    /// Replace the running program, and apply the whole file, while hosts stay connected.
+    Upgrade {
+        /// The new program [default: the one that is now at the path of the running one]
+        #[arg(long, value_name = "PATH")]
+        program: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Add, remove and list subsystems.
     Subsystem(Noun<SubsystemVerb>),
     /// Add, remove and list the disks of subsystems.

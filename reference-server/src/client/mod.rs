@@ -7,13 +7,15 @@ mod settings;
 mod tables;
 mod which;
 
-use nvmeof_admin::api::{Change, Serve, VolumeChange};
+use std::path::Path;
+
+use nvmeof_admin::api::{Change, Code, Outcome, Serve, VolumeChange};
 use nvmeof_admin::schema::{Host, Patch, Table};
-use nvmeof_admin::{Client, Error, Nsid, Provisioning};
+use nvmeof_admin::{Client, ClientError, Error, Nsid, Provisioning};
 
 pub(crate) use self::arguments::Command;
 use self::arguments::{
-    HostVerb, NamespaceVerb, Noun, PortVerb, ServeFlags, SubsystemVerb, VolumeVerb,
+    Changing, HostVerb, NamespaceVerb, Noun, PortVerb, ServeFlags, SubsystemVerb, VolumeVerb,
 };
 use crate::core_dumps::forbid_core_dumps;
 
@@ -30,6 +32,11 @@ pub(crate) fn run(command: Command) -> Result<(), Error> {
                 };
                 changing.act(async |it| it.reload().await, idle).await
             }
+            Command::Upgrade { program, common } => {
+                let program = program.map(std::path::absolute).transpose()?;
+                let changing = Changing { dry_run: false, common };
+                changing.act(async |it| upgrade(it, program.as_deref()).await, "").await
+            }
             Command::Subsystem(noun) => subsystem(noun).await,
             Command::Namespace(noun) => namespace(noun).await,
             Command::Host(noun) => host(noun).await,
@@ -37,6 +44,17 @@ pub(crate) fn run(command: Command) -> Result<(), Error> {
             Command::Volume(noun) => volume(noun).await,
         }
     })
+}
+
+async fn upgrade(client: Client, program: Option<&Path>) -> Result<Outcome, ClientError> {
+    let mut answer = client.upgrade(program).await;
+    if let Err(ClientError::Refused(refusal)) = &mut answer
+        && refusal.code == Code::NotFound
+    {
+        // The package's script knows these words.
+        refusal.message = "the running server cannot hand over, so restart it".into();
+    }
+    answer
 }
 
 async fn subsystem(Noun { verb, changing }: Noun<SubsystemVerb>) -> Result<(), Error> {

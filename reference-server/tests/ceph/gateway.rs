@@ -22,6 +22,8 @@ use crate::lab;
 pub(crate) struct Gateway {
     directory: TempDir,
     child: Option<Child>,
+    /// The process that has taken over from the child.
+    successor: Option<Pid>,
     /// The port is chosen at the first start, and then kept.
     pub(crate) address: Address,
     /// The file, but for its port.
@@ -87,6 +89,7 @@ impl Gateway {
         Self {
             directory,
             child: None,
+            successor: None,
             address: "tcp://127.0.0.1:0".parse().unwrap(),
             settings,
             subsystem: nqn.parse().unwrap(),
@@ -128,6 +131,12 @@ impl Gateway {
         let output = lab::run(&line).await;
         let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
         if output.status.success() { Ok(out) } else { Err(error) }
+    }
+
+    pub(crate) async fn upgrade(&mut self) {
+        let outcome = self.admin("upgrade --json").await.unwrap();
+        let outcome: serde_json::Value = serde_json::from_str(&outcome).unwrap();
+        self.successor = Pid::from_raw(outcome["pid"].as_i64().unwrap().try_into().unwrap());
     }
 
     pub(crate) fn log(&self) -> String {
@@ -189,6 +198,9 @@ impl Drop for Gateway {
         if let Some(child) = &mut self.child {
             _ = child.kill();
             _ = child.wait();
+        }
+        if let Some(successor) = self.successor {
+            _ = kill_process(successor, Signal::KILL);
         }
         if std::thread::panicking() {
             println!("The log of {}:\n{}", self.address, self.log());

@@ -11,6 +11,7 @@ mod bad_input;
 mod changes;
 mod commands;
 mod failures;
+mod handover;
 mod terms;
 mod upgrade;
 mod volumes;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, ChildStderr, Command, ExitStatus, Output, Stdio};
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use nvmeof_host::{ConnectOptions, Controller, Error, Namespace};
 use nvmeof_target::{Address, Nqn, Nsid};
 use nvmeof_tcp::Tcp;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 use tempfile::TempDir;
 
 pub(crate) const HOST: &str = "nqn.2026-12.example:host";
@@ -111,6 +112,42 @@ fn one_line(arguments: &str, output: Output) -> String {
     message
 }
 
+/// A server that an upgrade has started. It is killed when this is dropped.
+pub(crate) struct Successor {
+    pub(crate) pid: u32,
+    /// Unlike the id, it can never name another process.
+    handle: OwnedFd,
+}
+
+impl Successor {
+    pub(crate) fn new(pid: u32) -> Self {
+        let id = pid.try_into().ok().and_then(Pid::from_raw).expect("a process id");
+        Self { pid, handle: pidfd_open(id, PidfdFlags::empty()).expect("it is running") }
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        _ = pidfd_send_signal(&self.handle, signal);
+    }
+
+    /// Whether all its threads have, and so have closed its descriptors.
+    pub(crate) fn has_ended(&self) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.pid)).map_or(0, Iterator::count);
+        self.state() == 'Z' && threads <= 1
+    }
+
+    /// Its state in `/proc`, such as `T` if it is stopped. It is `Z` once it has ended.
+    pub(crate) fn state(&self) -> char {
+        let status = fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
+        status.rsplit_once(") ").and_then(|(_, rest)| rest.chars().next()).unwrap_or('Z')
+    }
+}
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
 pub(crate) struct Server {
     child: Child,
     log: Lines<BufReader<ChildStderr>>,
@@ -158,6 +195,10 @@ impl Server {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).expect("the server is running");
+    }
+
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id()
     }
 
     /// One of its entries in `/proc`.

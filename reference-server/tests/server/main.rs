@@ -24,5 +24,6 @@ mod settings;
 mod socket;
 mod stalls;
 mod systemd;
+mod upgrade;
 mod volume_kills;
 mod volumes;

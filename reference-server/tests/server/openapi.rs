@@ -135,7 +135,7 @@ async fn every_operation_takes_and_answers_what_is_described() {
         if !body.is_null() {
             assert_content(&body, &operation["requestBody"], route);
         }
-        if method != "GET" {
+        if method != "GET" && route != "upgrade" {
             let before =
                 (scratch.read("a.toml"), scratch.api("GET pools/fast/volumes", &Value::Null));
             let (_, dry) = scratch.api(&format!("{method} {route}?dry_run=true"), &body);
@@ -192,6 +192,9 @@ async fn every_operation_takes_and_answers_what_is_described() {
         let (status, answer) = scratch.api(&format!("GET {route}"), &none());
         assert_eq!((status, &answer["error"]["code"]), (404, &json!("not_found")), "{route}");
     }
+    let upgraded =
+        ask("POST", "upgrade", json!({ "program": env!("CARGO_BIN_EXE_reference-server") }));
+    let _successor = crate::harness::Successor::new(upgraded["pid"].as_u64().unwrap() as u32);
     assert_eq!(used, operations().map(|it| it.2["operationId"].to_string()).collect());
 }
 

@@ -118,7 +118,10 @@ fn a_setting_that_needs_a_restart_stays_staged_and_blocks_nothing() {
     scratch.write("a.toml", scratch.read("a.toml") + "[limits]\nio_queues = 1\n");
     for command in ["reload", "subsystem add more"] {
         let warnings = scratch.admin_json(command)["warnings"].to_string();
-        assert!(warnings.contains("`limits` changes only with a restart"), "{warnings}");
+        assert!(
+            warnings.contains("`limits` changes only with `upgrade` or a restart"),
+            "{warnings}"
+        );
     }
     assert!(scratch.admin("subsystem list").contains("more"));
     assert!(scratch.read("a.toml").contains("io_queues = 1"));

@@ -61,6 +61,17 @@ fn systemd_hears_of_readiness_of_each_reload_and_of_the_stop() {
     assert_eq!(manager.next(), "STOPPING=1\n");
 }
 
+#[test]
+fn an_upgrade_names_the_new_main_process_and_is_no_stop() {
+    let scratch = Scratch::new();
+    let (manager, server) = Manager::start(&scratch);
+    let successor = scratch.upgrade();
+    assert_eq!(manager.next(), format!("MAINPID={}\n", successor.pid));
+    assert_eq!(server.wait().code(), Some(0));
+    successor.signal(rustix::process::Signal::TERM);
+    assert_eq!(manager.next(), "STOPPING=1\n");
+}
+
 #[tokio::test]
 async fn a_reload_that_is_stuck_holds_up_neither_a_disconnect_nor_sigterm() {
     let scratch = Scratch::new();

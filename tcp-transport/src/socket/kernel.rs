@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read};
 use std::mem;
 use std::net::{Shutdown, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -90,7 +91,16 @@ impl Kernel {
 
     /// Takes it from another thread's runtime into this one's.
     pub(crate) fn move_here(self) -> io::Result<Self> {
-        Ok(Self { stream: TcpStream::from_std(self.stream.into_std()?)?, expects_input: false })
+        Self::inherit(self.stream.into_std()?.into())
+    }
+
+    /// Takes a connection that has its options already into this thread's runtime.
+    pub(crate) fn inherit(socket: OwnedFd) -> io::Result<Self> {
+        Ok(Self { stream: TcpStream::from_std(socket.into())?, expects_input: false })
+    }
+
+    pub(crate) fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.stream.as_fd().try_clone_to_owned()
     }
 
     fn configure(stream: TcpStream) -> io::Result<Self> {

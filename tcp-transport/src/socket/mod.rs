@@ -4,6 +4,7 @@ mod kernel;
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
 use std::task::{Context, Poll};
 
 pub(crate) use self::kernel::{Kernel, listen};
@@ -21,6 +22,11 @@ impl Socket {
             Self::Kernel(socket) => socket.move_here().map(Self::Kernel),
             pipe @ Self::Pipe(_) => Ok(pipe),
         }
+    }
+
+    /// Another descriptor for it, unless it is in memory.
+    pub(crate) fn duplicate(&self) -> io::Result<Option<OwnedFd>> {
+        if let Self::Kernel(socket) = self { socket.duplicate().map(Some) } else { Ok(None) }
     }
 
     pub(crate) fn limit_unsent(&self, bytes: u32) -> io::Result<()> {

@@ -1,9 +1,11 @@
 //! The commands that are outstanding on a queue.
 
+use std::io;
+
 use nvme_proto::CommandId;
 use nvmeof_fabrics::tcp::{H2cData, PduError};
-use nvmeof_transport::Buffer;
 use nvmeof_transport::target::Tag;
+use nvmeof_transport::{Buffer, Parcel};
 use slab::Slab;
 
 use super::in_capsule::SetAside;
@@ -39,6 +41,22 @@ pub(super) struct Transfer {
 impl Commands {
     pub(super) fn new(max_depth: u16) -> Self {
         Self { slots: Slab::new(), max_depth }
+    }
+
+    /// One that has these commands already, with no data.
+    pub(super) fn with(
+        max_depth: u16,
+        outstanding: impl Iterator<Item = (Tag, CommandId)>,
+    ) -> io::Result<Self> {
+        let slot = |(Tag(tag), id)| match tag < max_depth {
+            true => Ok((usize::from(tag), Slot { id, state: State::Plain })),
+            false => Err(Parcel::malformed("a tag is out of range")),
+        };
+        Ok(Self { slots: outstanding.map(slot).collect::<io::Result<_>>()?, max_depth })
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Tag, CommandId, &State)> {
+        self.slots.iter().map(|(tag, slot)| (Tag(tag as u16), slot.id, &slot.state))
     }
 
     #[inline]

@@ -8,14 +8,16 @@ mod sgl;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
 use nvmeof_discovery::AddressSubtype;
 use nvmeof_fabrics::TransportType;
-use nvmeof_fabrics::tcp::{Header, Side};
+use nvmeof_fabrics::tcp::{Header, IcRequest, Side};
 use nvmeof_transport::target::{Incoming, ListenOptions, Listener, Queue, QueueInfo, TlsPolicy};
-use nvmeof_transport::{Address, Error, Payload, Pool, Worker, async_trait};
+use nvmeof_transport::{Address, Error, Parcel, Payload, Pool, Worker, async_trait};
 use tokio::net::TcpListener;
 
+pub(crate) use self::queue::HandedOver;
 use self::queue::TargetQueue;
 use crate::channel::Channel;
 use crate::connection::Connection;
@@ -47,6 +49,14 @@ impl Port {
         shared: SharedByThread,
     ) -> Result<Self, Error> {
         let listener = socket::listen(address, options.tos).map_err(explain_listen_error)?;
+        Self::new(listener, options, shared)
+    }
+
+    pub(crate) fn new(
+        listener: TcpListener,
+        options: &ListenOptions,
+        shared: SharedByThread,
+    ) -> Result<Self, Error> {
         let address = tcp_address(listener.local_addr()?);
         Ok(Self { listener, address, options: options.clone(), shared })
     }
@@ -76,6 +86,10 @@ impl Listener for Port {
 
     fn subtype(&self) -> AddressSubtype {
         AddressSubtype::TCP
+    }
+
+    fn hand_over(&self) -> io::Result<Option<Parcel>> {
+        Ok(Some(Parcel::default().with_descriptor(self.listener.as_fd().try_clone_to_owned()?)))
     }
 
     async fn accept(&mut self) -> Result<Box<dyn Incoming>, Error> {
@@ -158,16 +172,18 @@ impl Accepted {
 
         let channel = Channel::new(socket, memory, records);
         let mut connection = Connection::new(Side::Controller, channel);
-        if let Err(error) = initialize(&mut connection).await {
-            poll_fn(|cx| connection.poll_close(cx, &SelfContained)).await;
-            return Err(error);
+        match initialize(&mut connection).await {
+            Ok(request) => Ok(Box::new(TargetQueue::new(connection, request, info))),
+            Err(error) => {
+                poll_fn(|cx| connection.poll_close(cx, &SelfContained)).await;
+                Err(error)
+            }
         }
-        Ok(Box::new(TargetQueue::new(connection, info)))
     }
 }
 
-/// Answers the host's ICReq.
-async fn initialize(connection: &mut Connection<Payload>) -> Result<(), Error> {
+/// Answers the host's ICReq, and returns that.
+async fn initialize(connection: &mut Connection<Payload>) -> Result<IcRequest, Error> {
     let frame = poll_fn(|cx| connection.poll_frame(cx)).await?;
     let Header::IcRequest(request) = frame.header else {
         return Err(connection.terminate_out_of_sequence());
@@ -176,5 +192,5 @@ async fn initialize(connection: &mut Connection<Payload>) -> Result<(), Error> {
     connection.codec.establish(&request, &response).map_err(|rule| connection.terminate(rule))?;
     connection.input.consume(frame.pdu_len());
     connection.codec.encode_ic_response(connection.output.headers(), &response);
-    poll_fn(|cx| connection.poll_flush(cx, &SelfContained)).await
+    poll_fn(|cx| connection.poll_flush(cx, &SelfContained)).await.map(|()| request)
 }

@@ -28,6 +28,14 @@ pub(crate) async fn connect(_: &mut Socket, _: &Psk, _: Suite) -> Result<Records
 pub(crate) enum Records {}
 
 impl Records {
+    pub(crate) fn pack(&self) -> io::Result<nvmeof_transport::Parcel> {
+        match *self {}
+    }
+
+    pub(crate) fn unpack(_: nvmeof_transport::Parcel) -> Result<Self, Error> {
+        Err(absent())
+    }
+
     pub(crate) fn poll_readable(
         &self,
         _: &Context<'_>,

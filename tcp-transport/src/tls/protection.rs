@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use nvmeof_fabrics::auth::Secret;
 use nvmeof_fabrics::psk::{Suite, TrafficSecret};
+use nvmeof_transport::Parcel;
 use ring::aead::{self, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
 
 pub(super) const APPLICATION_DATA: u8 = 23;
@@ -65,6 +66,8 @@ pub(super) struct Protection {
     key: Box<Key>,
     iv: Secret,
     sequence: u64,
+    /// What `key` was made from, which `ring` does not give back.
+    source: (Suite, Secret),
 }
 
 /// A key schedule that is wiped when it is dropped, which `ring` does not do.
@@ -81,16 +84,36 @@ impl Drop for Key {
 
 impl Protection {
     pub(super) fn new(secret: &TrafficSecret) -> io::Result<Self> {
-        let no_cipher = || io::Error::other(format!("there is no cipher for {}", secret.suite()));
-        let algorithm = match secret.suite() {
+        Self::with(secret.suite(), secret.key(), secret.iv(), 0)
+    }
+
+    fn with(suite: Suite, secret: Secret, iv: Secret, sequence: u64) -> io::Result<Self> {
+        let no_cipher = || io::Error::other(format!("there is no cipher for {suite}"));
+        let algorithm = match suite {
             Suite::Aes128GcmSha256 => &aead::AES_128_GCM,
             Suite::Aes256GcmSha384 => &aead::AES_256_GCM,
             Suite::Chacha20Poly1305Sha256 => &aead::CHACHA20_POLY1305,
             _ => return Err(no_cipher()),
         };
-        let key = UnboundKey::new(algorithm, secret.key().expose()).map_err(|_| no_cipher())?;
+        let key = UnboundKey::new(algorithm, secret.expose()).map_err(|_| no_cipher())?;
         let key = Box::new(Key(ManuallyDrop::new(LessSafeKey::new(key))));
-        Ok(Self { key, iv: secret.iv(), sequence: 0 })
+        Ok(Self { key, iv, sequence, source: (suite, secret) })
+    }
+
+    /// For another process, which must be the only one to use it from here on.
+    pub(super) fn pack(&self) -> io::Result<Parcel> {
+        let (suite, key) = &self.source;
+        let secrets = [key, &self.iv].map(|it| Parcel::new(it.expose()));
+        Ok(Parcel::of(&(suite.name(), self.sequence))?.with_parts(secrets))
+    }
+
+    pub(super) fn unpack(mut parcel: Parcel) -> io::Result<Self> {
+        let (name, sequence): (String, u64) = parcel.record()?;
+        let [key, iv] = parcel.take_first()?.map(|it| Secret::new(it.bytes()));
+        let suites =
+            [Suite::Aes128GcmSha256, Suite::Aes256GcmSha384, Suite::Chacha20Poly1305Sha256];
+        let suite = suites.into_iter().find(|it| it.name() == name);
+        Self::with(suite.ok_or_else(|| Parcel::malformed("a suite is unknown"))?, key, iv, sequence)
     }
 
     /// No connection lives for 2^64 records, so none is used twice.

@@ -5,6 +5,8 @@ use std::mem;
 use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
 
+use nvmeof_transport::Parcel;
+
 use super::protection::{
     APPLICATION_DATA, Fault, HEADER_LEN, MAX_CONTENT, MAX_RECORD, OVERHEAD, Protection, record_len,
 };
@@ -53,6 +55,35 @@ impl Records {
             sealed: Staging::default(),
             unsent: 0..0,
         }
+    }
+
+    /// For another process, where any fault is the end of the stream.
+    pub(crate) fn pack(&self) -> io::Result<Parcel> {
+        let bytes = [
+            &self.received[self.opened.clone()],
+            &self.received[self.unopened.clone()],
+            &self.sealed[self.unsent.clone()],
+        ];
+        Ok(Parcel::of(&(self.tickets.length_bytes, self.tickets.left, self.fault.is_some()))?
+            .with_parts([self.opener.pack()?, self.sealer.pack()?])
+            .with_parts(bytes.map(Parcel::new)))
+    }
+
+    pub(crate) fn unpack(mut parcel: Parcel) -> io::Result<Self> {
+        let (length_bytes, left, has_fault): (_, _, bool) = parcel.record()?;
+        let [opener, sealer, opened, unopened, unsent] = parcel.take_first()?;
+        let (opened, unopened, unsent) = (opened.bytes(), unopened.bytes(), unsent.bytes());
+        Ok(Self {
+            opener: Protection::unpack(opener)?,
+            received: Staging::holding(&[opened, unopened])?,
+            opened: 0..opened.len(),
+            unopened: opened.len()..opened.len() + unopened.len(),
+            tickets: Tickets { length_bytes, left },
+            fault: has_fault.then_some(Fault::Closed),
+            sealer: Protection::unpack(sealer)?,
+            sealed: Staging::holding(&[unsent])?,
+            unsent: 0..unsent.len(),
+        })
     }
 
     pub(crate) fn poll_readable(

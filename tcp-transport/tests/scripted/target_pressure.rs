@@ -44,7 +44,7 @@ async fn lend(target: &mut Target, peer: &mut Peer, pool: &Pool) -> Rc<Disk> {
             Some(Payload::lent(loan, pool.quota().try_acquire(MIB / 2).unwrap())),
         );
     }
-    assert_eq!(disk.loans.get(), DEPTH.into());
+    assert_eq!(disk.loans.get(), usize::from(DEPTH));
     disk
 }
 

@@ -19,7 +19,7 @@ const TARGET_LAYERS: &[&[&str]] = &[
     &["queue"],
     &["worker"],
     &["control"],
-    &["discovery", "extension", "security", "status"],
+    &["discovery", "extension", "handover", "security", "status"],
 ];
 
 const MAX_HIDDEN_ITEMS: usize = 5;

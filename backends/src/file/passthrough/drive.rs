@@ -53,6 +53,7 @@ impl Drive {
         let number = number_of(path)?;
         let file_options = FileOptions {
             keep_allocated: false,
+            inherited: options.inherited.clone(),
             read_only: options.read_only,
             direct: DirectIo::On,
             engine: Engine::IoUring,

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use nvme_proto::Opcode;
 
 use self::drive::Drive;
-use super::FileError;
+use super::{FileError, Inherited};
 use crate::extension::Extension;
 use crate::{Backend, Handle, Worker};
 
@@ -28,6 +28,8 @@ pub struct PassthroughOptions {
     pub admin_opcodes: BTreeSet<Opcode>,
     /// The vendor's I/O commands that reach the drive, from 80h. By default none does.
     pub io_opcodes: BTreeSet<Opcode>,
+    /// The storage of the process that this one takes over from.
+    pub inherited: Inherited,
 }
 
 /// A namespace of an NVMe drive, served on io_uring commands. It needs Linux 5.19.

@@ -65,9 +65,14 @@ pub(super) struct Admin {
 }
 
 impl Admin {
-    pub(super) fn start(socket: Socket, context: Arc<Context>) -> Self {
+    pub(super) fn start(socket: Arc<Socket>, context: Arc<Context>) -> Self {
         let (stop, stopped) = watch::channel(());
         Self { stop, task: tokio::spawn(listen(socket, context, stopped)) }
+    }
+
+    /// Takes no more requests, but answers those that it has.
+    pub(super) fn close(&self) {
+        self.stop.send_replace(());
     }
 
     pub(super) async fn stop(self) {
@@ -76,10 +81,11 @@ impl Admin {
     }
 }
 
-async fn listen(socket: Socket, context: Arc<Context>, mut stopped: watch::Receiver<()>) {
+async fn listen(socket: Arc<Socket>, context: Arc<Context>, mut stopped: watch::Receiver<()>) {
     let (mut connections, names) = (JoinSet::new(), Names::default());
     loop {
         tokio::select! {
+            biased;
             _ = stopped.changed() => break,
             Some(_) = connections.join_next() => {}
             accepted = socket.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {

@@ -18,7 +18,7 @@ use nvme_proto::event::AsyncEvent;
 use nvmeof_io::Offload;
 use nvmeof_target::status::{Monitor, SubsystemStatus};
 use nvmeof_target::{StateDir, Target};
-use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, OwnedMutexGuard, RwLock, RwLockReadGuard, mpsc, oneshot, watch};
 
 pub(super) use self::record::Additions;
 use self::record::{Allocated, Inventory, Record};
@@ -37,6 +37,8 @@ pub(super) struct Manager {
     /// It is held while the record is written.
     saving: Mutex<()>,
     turns: Mutex<HashMap<Nqn, Arc<Mutex<()>>>>,
+    /// Whatever changes a volume or the record reads this meanwhile, and an upgrade writes it.
+    changes: Arc<RwLock<()>>,
     self_tests: SelfTests,
     /// The host that last sent one of these commands through each controller id.
     senders: watch::Sender<HashMap<(Nqn, ControllerId), String>>,
@@ -54,7 +56,7 @@ pub(super) struct Manager {
 struct Turn<'a> {
     manager: &'a Manager,
     nqn: &'a Nqn,
-    _guard: OwnedMutexGuard<()>,
+    _guards: (RwLockReadGuard<'a, ()>, OwnedMutexGuard<()>),
 }
 
 impl Manager {
@@ -71,6 +73,7 @@ impl Manager {
             state_dir,
             saving: Mutex::default(),
             turns: Mutex::default(),
+            changes: Arc::default(),
             self_tests: SelfTests::default(),
             senders: watch::Sender::default(),
             pools,
@@ -81,6 +84,10 @@ impl Manager {
             started: Instant::now(),
             logged: watch::Sender::default(),
         })
+    }
+
+    pub(super) fn changes(&self) -> Arc<RwLock<()>> {
+        Arc::clone(&self.changes)
     }
 
     pub(super) fn additions(&self) -> Additions {
@@ -127,7 +134,7 @@ impl Manager {
 
     async fn take_turn<'a>(&'a self, nqn: &'a Nqn) -> Turn<'a> {
         let turn = Arc::clone(self.turns.lock().await.entry(nqn.clone()).or_default());
-        Turn { manager: self, nqn, _guard: turn.lock_owned().await }
+        Turn { manager: self, nqn, _guards: (self.changes.read().await, turn.lock_owned().await) }
     }
 }
 

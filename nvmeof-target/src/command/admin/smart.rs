@@ -43,7 +43,7 @@ pub(super) async fn page(
     page.media_errors = usage.media_errors.into();
     page.error_log_entries = u128::from(controller.state().errors.count()).into();
     page.unsafe_shutdowns = u128::from(target.write_intents.unsafe_shutdowns()).into();
-    page.power_on_hours = u128::from(target.started.elapsed().as_secs() / 3600).into();
+    page.power_on_hours = u128::from(target.uptime().as_secs() / 3600).into();
     Ok(page)
 }
 

@@ -41,6 +41,10 @@ impl AuthState {
     pub(super) fn new(key_generation: u64) -> Self {
         Self { key_generation, ..Self::default() }
     }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.exchange.as_ref().is_some_and(|it| Instant::now() < it.deadline)
+    }
 }
 
 /// A transaction that is under way.

@@ -1,6 +1,7 @@
 //! The life of a queue, from its first command to Disconnect.
 
 use std::cell::{Ref, RefCell};
+use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use crate::completion::Failure;
 use crate::model::TargetState;
 use crate::model::controller::{Controller, Instance};
 use crate::model::queue::Endpoint;
+use crate::model::saved::{self, SecurityLevel};
 use crate::model::stats::{Fault, TargetStats};
 
 const NOT_YET: Failure = Failure::do_not_retry(Status::AUTHENTICATION_REQUIRED);
@@ -95,12 +97,31 @@ pub(crate) struct Suspended {
 }
 
 impl Suspended {
+    /// A queue from another process, which joins `controller` again.
+    pub(crate) fn restore(
+        record: &saved::Queue,
+        endpoint: Endpoint,
+        controller: &Arc<Controller>,
+        target: &TargetState,
+    ) -> io::Result<Self> {
+        let mut auth = AuthState::new(target.keyring.table().generation);
+        let generated = record.generated_key.as_ref().map(saved::identity).transpose()?;
+        auth.generated_key = generated.and_then(|it| target.keyring.generated.find(&it));
+        auth.security = record.security.read()?;
+        let id = QueueId(record.id);
+        let join = || controller.restore_queue(id, &endpoint.handle);
+        let instance = (id != QueueId::ADMIN).then(join).flatten();
+        Ok(Self { endpoint, auth, id, controller: Arc::clone(controller), instance })
+    }
+
     /// Makes it live again, on the worker that has `channels`.
     pub(crate) fn resume(self, channels: Rc<Channels>, target: &TargetState) -> Lifecycle {
         let Self { endpoint, auth, id, controller, instance } = self;
         let queue = LiveQueue::new(id, controller, &channels, target);
         queue.instance.set(instance);
-        let state = QueueState::Live(Rc::new(queue)).into();
+        let state =
+            if auth.security.awaits_tls { QueueState::AwaitingTls } else { QueueState::Live };
+        let state = state(Rc::new(queue)).into();
         Lifecycle { endpoint, channels, state, auth: auth.into(), drained: Notify::new() }
     }
 }
@@ -131,6 +152,13 @@ impl Lifecycle {
             controller: Arc::clone(&queue.controller),
             instance: queue.instance.take(),
         })
+    }
+
+    /// How it is secured and the generated key that it keeps, unless it is authenticating again.
+    pub(crate) fn save_security(&self) -> Option<(SecurityLevel, Option<String>)> {
+        let auth = self.lock_auth().ok().filter(|it| !it.is_under_way())?;
+        let generated = auth.generated_key.as_ref().map(|it| it.psk.identity().to_string());
+        Some((SecurityLevel::of(&auth.security), generated))
     }
 
     /// A host could send many Connect and authentication commands at once. Only one gets a buffer.

@@ -1,6 +1,7 @@
 //! Asynchronous event notifications (AENs), and the logs that say what they were about.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::io;
 
 use nvme_proto::event::AsyncEvent;
 use nvme_proto::feature::AsyncEventConfiguration as Enabled;
@@ -9,6 +10,7 @@ use nvme_proto::log::{
 };
 
 use crate::Nsid;
+use crate::model::saved::{self, Layout};
 
 /// The log page can count no more than 255 behind the one that is read.
 const MAX_NOTIFICATIONS: usize = 256;
@@ -27,6 +29,36 @@ pub(crate) struct Aens {
 }
 
 impl Aens {
+    pub(super) fn save(&self) -> saved::Aens {
+        let codes = |events: &[AsyncEvent]| events.iter().map(|it| it.0).collect();
+        saved::Aens {
+            enabled: self.enabled.bits(),
+            pending: codes(&self.pending),
+            masked: codes(&self.masked),
+            changed_namespaces: self.changed_namespaces.iter().map(|it| it.0).collect(),
+            ana_changes: self.ana_changes,
+            notifications: self.notifications.iter().map(Layout::of).collect(),
+            notification_count: self.notification_count,
+        }
+    }
+
+    pub(super) fn restore(saved: &saved::Aens) -> io::Result<Self> {
+        let events = |codes: &[u32]| codes.iter().copied().map(AsyncEvent).collect();
+        Ok(Self {
+            enabled: Enabled::from_bits_retain(saved.enabled),
+            pending: events(&saved.pending),
+            masked: events(&saved.masked),
+            changed_namespaces: saved.changed_namespaces.iter().copied().map(Nsid).collect(),
+            ana_changes: saved.ana_changes,
+            notifications: saved
+                .notifications
+                .iter()
+                .map(Layout::read)
+                .collect::<Result<_, _>>()?,
+            notification_count: saved.notification_count,
+        })
+    }
+
     pub(crate) fn raise(&mut self, event: AsyncEvent) {
         let needs = match event {
             AsyncEvent::NAMESPACE_CHANGED => Enabled::NAMESPACE_ATTRIBUTES,

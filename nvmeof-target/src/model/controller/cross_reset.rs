@@ -10,6 +10,7 @@ use nvme_proto::log::{
 
 use super::Controller;
 use super::instance::{Found, Instance};
+use crate::ControllerId;
 use crate::completion::{Failure, field};
 
 /// How many a controller can have in progress (CCRL). A host may lose many paths at once.
@@ -42,6 +43,18 @@ impl Controller {
 }
 
 impl CrossResets {
+    pub(super) fn save(&self) -> Vec<(u16, u8, u64, bool)> {
+        let resets = self.0.iter().map(|(name, instance)| (name, instance.strong_count() > 0));
+        resets.map(|(it, in_progress)| (it.impacted.0, it.ciu, it.cirn, in_progress)).collect()
+    }
+
+    pub(super) fn restore(saved: &[(u16, u8, u64, bool)]) -> Self {
+        let ended = |&(id, ciu, cirn, _): &_| {
+            (CrossControllerReset::new(ControllerId(id), ciu, cirn), Weak::new())
+        };
+        Self(saved.iter().map(ended).collect())
+    }
+
     fn add(&mut self, instance: &Arc<Instance>) -> Result<(), Failure> {
         let in_progress = || self.0.iter().filter(|(_, it)| it.strong_count() > 0);
         if in_progress().any(|(name, _)| *name == instance.name) {

@@ -1,7 +1,7 @@
 //! The commands that have failed on a controller.
 
 use std::collections::VecDeque;
-use std::fmt;
+use std::{fmt, io};
 
 use nvme_proto::log::ErrorEntry;
 use nvme_proto::nvm::NvmCommand;
@@ -9,6 +9,7 @@ use nvme_proto::{Opcode, QueueId, SubmissionEntry};
 use zerocopy::IntoBytes;
 
 use crate::completion::Failure;
+use crate::model::saved::Layout;
 
 #[derive(Default)]
 pub(crate) struct ErrorLog {
@@ -87,6 +88,15 @@ impl ErrorLog {
             command: *command,
             failure: failure.clone(),
         })
+    }
+
+    pub(super) fn save(&self) -> (u64, Vec<Layout>) {
+        (self.count, self.entries.iter().map(Layout::of).collect())
+    }
+
+    pub(super) fn restore((count, entries): &(u64, Vec<Layout>)) -> io::Result<Self> {
+        let entries = entries.iter().map(Layout::read).collect::<Result<_, _>>()?;
+        Ok(Self { entries, count: *count, last_invalid: None })
     }
 
     /// How many errors there have ever been.

@@ -1,13 +1,17 @@
 //! The features that a host has set, and that only have to be remembered.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
 
 use nvme_proto::feature::{FeatureId, HostBehavior, ReservationNotificationMask as Mask};
 use nvme_proto::identify::CopyFormats;
 use nvme_proto::log::ReservationNotificationType as Notice;
 use tokio::time::Instant;
 
+use super::handover::ago;
 use crate::Nsid;
+use crate::model::saved::{self, Layout};
 
 #[derive(Default)]
 pub(crate) struct FeatureValues {
@@ -19,6 +23,31 @@ pub(crate) struct FeatureValues {
 }
 
 impl FeatureValues {
+    pub(super) fn save(&self) -> saved::Features {
+        let values = self.values.iter().map(|(&(id, selector), &value)| (id, selector, value));
+        saved::Features {
+            values: values.collect(),
+            timestamp: self.timestamp.map(|(millis, set)| (millis, set.elapsed())),
+            host_behavior: self.host_behavior.as_deref().map(Layout::of),
+        }
+    }
+
+    pub(super) fn restore(saved: &saved::Features, delay: Duration) -> io::Result<Self> {
+        let values = saved.values.iter().map(|&(id, selector, value)| ((id, selector), value));
+        Ok(Self {
+            values: values.collect(),
+            timestamp: saved
+                .timestamp
+                .map(|(millis, age)| (millis, ago(age.saturating_add(delay)))),
+            host_behavior: saved
+                .host_behavior
+                .as_ref()
+                .map(Layout::read)
+                .transpose()?
+                .map(Box::new),
+        })
+    }
+
     pub(crate) fn get(&self, feature: FeatureId, selector: u32) -> Option<u32> {
         self.values.get(&(feature.0, selector)).copied()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
 
 use nvme_proto::admin::CrossControllerReset;
@@ -15,8 +16,8 @@ use crate::model::subsystem::Subsystem;
 /// The instances by CIRN. They outlast their controllers, and even their subsystems.
 static INSTANCES: Mutex<BTreeMap<u64, Weak<Instance>>> = Mutex::new(BTreeMap::new());
 /// The upper half of every CIRN. It tells an instance that has ended from one that another server
-/// of the same subsystem has, of which nothing is known here.
-static PROCESS: LazyLock<u64> = LazyLock::new(|| random() >> 32);
+/// of the same subsystem has, of which nothing is known here. A handover passes it on.
+static PROCESS: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(random() >> 32));
 
 /// Its controller holds it until a reset or its end, and each I/O queue until the backends have
 /// finished that queue's commands. So once it is dropped, none of its writes can take effect.
@@ -47,19 +48,41 @@ impl Instance {
         let ciu = previous.map_or(random() as u8, |it| it.name.ciu.wrapping_add(1)).max(1);
         let mut instances = INSTANCES.lock();
         let cirn = loop {
-            let cirn = *PROCESS << 32 | random() >> 32;
+            let cirn = Self::prefix() << 32 | random() >> 32;
             if !instances.contains_key(&cirn) {
                 break cirn;
             }
         };
-        let instance = Arc::new(Self {
-            name: CrossControllerReset::new(id, ciu, cirn),
-            host: host.clone(),
-            subsystem: Arc::clone(subsystem),
-            sources: Mutex::default(),
-        });
-        instances.insert(cirn, Arc::downgrade(&instance));
+        Self::enter(&mut instances, CrossControllerReset::new(id, ciu, cirn), host, subsystem)
+    }
+
+    /// The one that another process had under `name`.
+    pub(super) fn restore(
+        name: CrossControllerReset,
+        host: &Host,
+        subsystem: &Arc<Subsystem>,
+    ) -> Arc<Self> {
+        Self::enter(&mut INSTANCES.lock(), name, host, subsystem)
+    }
+
+    fn enter(
+        instances: &mut BTreeMap<u64, Weak<Self>>,
+        name: CrossControllerReset,
+        host: &Host,
+        subsystem: &Arc<Subsystem>,
+    ) -> Arc<Self> {
+        let (host, subsystem) = (host.clone(), Arc::clone(subsystem));
+        let instance = Arc::new(Self { name, host, subsystem, sources: Mutex::default() });
+        instances.insert(name.cirn, Arc::downgrade(&instance));
         instance
+    }
+
+    pub(crate) fn prefix() -> u64 {
+        PROCESS.load(Relaxed)
+    }
+
+    pub(crate) fn set_prefix(prefix: u64) {
+        PROCESS.store(prefix, Relaxed);
     }
 
     pub(super) fn find(name: CrossControllerReset, source: &Controller) -> Found {
@@ -69,7 +92,7 @@ impl Instance {
         };
         match instance {
             Some(instance) if is_own(&instance) => Found::Running(instance),
-            None if name.cirn >> 32 == *PROCESS => Found::Ended,
+            None if name.cirn >> 32 == Self::prefix() => Found::Ended,
             _ => Found::Foreign,
         }
     }
@@ -91,7 +114,9 @@ impl Instance {
 /// This takes the locks of other controllers, so the last holder must have none.
 impl Drop for Instance {
     fn drop(&mut self) {
-        INSTANCES.lock().remove(&self.name.cirn);
+        // A target in this very process may have taken it over.
+        let own = self.name.cirn..=self.name.cirn;
+        INSTANCES.lock().extract_if(own, |_, it| it.strong_count() == 0).for_each(drop);
         for source in self.sources.lock().iter().filter_map(Weak::upgrade) {
             source.notify(|aens| aens.raise(AsyncEvent::CROSS_CONTROLLER_RESET_COMPLETED));
         }

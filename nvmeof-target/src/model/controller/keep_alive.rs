@@ -12,6 +12,8 @@ use nvmeof_io::clock;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::model::saved;
+
 /// A connection tells of its commands, and asks for a verdict, about this often at most.
 pub(crate) const RESOLUTION: Duration = Duration::from_millis(10);
 /// How long other commands can stand in for an overdue Keep Alive, as on a crowded link.
@@ -22,6 +24,8 @@ pub(crate) const CQT: Duration = GRACE.saturating_add(Duration::from_millis(100)
 
 pub(crate) struct KeepAlive {
     epoch: Instant,
+    /// How long before `epoch` its times count from.
+    lead: Duration,
     timer: Mutex<Timer>,
 }
 
@@ -36,7 +40,35 @@ struct Timer {
 
 impl KeepAlive {
     pub(super) fn new() -> Self {
-        Self { epoch: Instant::now(), timer: Mutex::default() }
+        Self { epoch: Instant::now(), lead: Duration::ZERO, timer: Mutex::default() }
+    }
+
+    /// `None` if the time is up.
+    pub(super) fn save(&self) -> Option<saved::KeepAlive> {
+        self.unless_expired(|timer, now| saved::KeepAlive {
+            timeout: timer.timeout,
+            since_command: now.saturating_sub(timer.last_command),
+            since_keep_alive: timer.last_keep_alive.map(|last| now.saturating_sub(last)),
+        })
+    }
+
+    /// The `delay` since it was saved counts against the host, whose own timers have run too.
+    pub(super) fn restore(&mut self, saved: &saved::KeepAlive, delay: Duration) {
+        // No timeout is longer, and no sum of these overflows.
+        let bounded = |time: Duration| time.min(Duration::from_secs(u32::MAX.into()));
+        let since = |age: Duration| bounded(age.saturating_add(delay));
+        self.lead = since(saved.since_command.max(saved.since_keep_alive.unwrap_or_default()));
+        let now = self.now();
+        *self.timer.get_mut() = Timer {
+            timeout: saved.timeout.map(bounded),
+            last_command: now - since(saved.since_command),
+            last_keep_alive: saved.since_keep_alive.map(|age| now - since(age)),
+            has_expired: false,
+        };
+    }
+
+    fn now(&self) -> Duration {
+        self.lead + self.epoch.elapsed() + clock::suspended()
     }
 
     pub(crate) fn kato(&self) -> Option<Duration> {
@@ -72,9 +104,9 @@ impl KeepAlive {
         self.timer.lock().has_expired
     }
 
-    fn unless_expired(&self, change: impl FnOnce(&mut Timer, Duration)) -> Option<()> {
+    fn unless_expired<T>(&self, change: impl FnOnce(&mut Timer, Duration) -> T) -> Option<T> {
         let mut timer = self.timer.lock();
-        let now = self.epoch.elapsed() + clock::suspended();
+        let now = self.now();
         timer.has_expired |= timer.deadline().is_some_and(|deadline| now > deadline);
         (!timer.has_expired).then(|| change(&mut timer, now))
     }

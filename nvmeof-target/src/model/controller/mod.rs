@@ -4,6 +4,7 @@ mod aens;
 mod cross_reset;
 mod error_log;
 mod features;
+mod handover;
 mod instance;
 mod keep_alive;
 mod properties;

@@ -28,6 +28,14 @@ pub(crate) enum Transition {
 }
 
 impl Properties {
+    pub(super) fn save(&self) -> (u32, u32) {
+        (self.configuration.0, self.status.0)
+    }
+
+    pub(super) fn restore((configuration, status): (u32, u32)) -> Self {
+        Self { configuration: Configuration(configuration), status: ControllerStatus(status) }
+    }
+
     pub(crate) fn is_enabled(&self) -> bool {
         self.configuration.enable()
     }

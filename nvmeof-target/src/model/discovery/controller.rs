@@ -34,6 +34,10 @@ impl DiscoveryState {
         }
     }
 
+    pub(crate) fn save(&self) -> Option<[(u64, Option<u64>); 2]> {
+        self.0.lock().view.as_deref().map(View::save)
+    }
+
     pub(crate) fn register(
         &self,
         directory: &Arc<dyn Directory>,
@@ -76,6 +80,16 @@ impl Service {
     /// Notes what the host could see now, so that it hears of changes from here on.
     pub(crate) fn watch(&self, controller: &Controller) {
         self.with_view(controller, |_| ());
+    }
+
+    /// Does the same for a controller from another process, with what it had [saved](DiscoveryState::save).
+    pub(crate) fn restore(
+        &self,
+        controller: &Controller,
+        counters: [(u64, Option<u64>); 2],
+        has_changed: bool,
+    ) {
+        self.with_view(controller, |view| view.restore(counters, controller, has_changed));
     }
 
     /// Fills `out`, which is all zeros, from the discovery log or the host discovery log.

@@ -18,6 +18,7 @@ use tokio::task::{AbortHandle, spawn_local};
 pub(crate) use self::controller::DiscoveryState;
 pub use self::offer::Offer;
 use super::TargetState;
+use crate::Uuid;
 use crate::config::{Directory, DiscoveryConfig, Listing, Peer, Referral, Section};
 
 /// The least time between two rounds of notices about a directory, so that a burst of
@@ -79,6 +80,22 @@ impl Service {
     /// The forms of the discovery log that hosts can ask for.
     pub(crate) fn forms(&self) -> DiscoveryForm {
         self.sources().forms()
+    }
+
+    /// It differs if any host's log does, and may differ between two releases.
+    pub(crate) fn digest(&self) -> Uuid {
+        Uuid::new_v5(&Uuid::nil(), format!("{:?}", self.sources().offer).as_bytes())
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.sources().first_generation.max(self.highest_generation.load(SeqCst))
+    }
+
+    /// Counts on from the `generation` of another process.
+    pub(crate) fn count_from(&self, first_generation: u64) {
+        let LogSources { offer, directory, .. } = &*self.sources();
+        let (offer, directory) = (Arc::clone(offer), directory.clone());
+        self.sources.store(Arc::new(LogSources { first_generation, offer, directory }));
     }
 
     fn sources(&self) -> Arc<LogSources> {

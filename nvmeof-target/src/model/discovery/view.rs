@@ -50,6 +50,25 @@ impl View {
         }
     }
 
+    pub(super) fn save(&self) -> [(u64, Option<u64>); 2] {
+        [&self.counter, &self.host_counter].map(|it| (it.generation, it.reported))
+    }
+
+    /// Takes the counters that it had in another process, where the log `has_changed` from, or not.
+    pub(super) fn restore(
+        &mut self,
+        [own, of_hosts]: [(u64, Option<u64>); 2],
+        controller: &Controller,
+        has_changed: bool,
+    ) {
+        let now = self.counter.generation;
+        (self.counter.generation, self.counter.reported) = own;
+        (self.host_counter.generation, self.host_counter.reported) = of_hosts;
+        if has_changed {
+            self.counter.advance(controller, now);
+        }
+    }
+
     /// Catches up, and raises a notice for each log that has changed.
     pub(super) fn refresh(&mut self, service: &Service, controller: &Controller) {
         let sources = service.sources();

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Binding, Generation, History, Record, SubsystemRecord};
 use crate::config::{Outage, OutageKind};
+use crate::model::handover::Stage;
 use crate::model::identity::Fingerprint;
 use crate::model::namespace::Export;
 use crate::model::subsystem::Layout;
@@ -42,11 +43,13 @@ struct Judge<'a> {
 
 impl History {
     /// Records `layouts` on stable storage, and takes down in them what hosts must not reach,
-    /// unless it is `accepted`. After an error the history is as it was.
+    /// unless it is `accepted`. After an error the history is as it was. While the state directory
+    /// is another process's, nothing is stored yet.
     pub(crate) async fn commit(
         &self,
         layouts: &mut BTreeMap<Nqn, Layout>,
         accepted: Option<&(Nqn, Nsid)>,
+        stage: Stage,
     ) -> Result<(), StateError> {
         let (before, changed, settled) = {
             let mut record = self.record.lock();
@@ -56,7 +59,7 @@ impl History {
             layouts.values_mut().for_each(|layout| layout.generation = record.generation);
             (before, changed.then(|| record.changed()), judge.settled)
         };
-        if let Some(version) = changed
+        if let Some(version) = changed.filter(|_| stage != Stage::Standby)
             && let Err(error) = self.record.save(version).await
         {
             self.restore(before);

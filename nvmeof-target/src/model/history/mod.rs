@@ -37,7 +37,7 @@ pub(crate) struct History {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Record {
+pub(crate) struct Record {
     generation: Generation,
     /// By NQN.
     subsystems: BTreeMap<String, SubsystemRecord>,
@@ -80,6 +80,31 @@ impl History {
     pub(crate) fn load(state_dir: Option<&StateDir>) -> Result<Self, StateError> {
         let record = Stored::load(state_dir, HISTORY_FILE)?;
         Ok(Self { record, state_dir: state_dir.cloned(), switching: RwLock::default() })
+    }
+
+    pub(crate) async fn wait_for_write(&self) {
+        self.record.wait_for_write().await;
+    }
+
+    /// All of it, for another process.
+    pub(crate) fn copy(&self) -> Record {
+        Record::clone(&self.record.lock())
+    }
+
+    /// Starts from the history of the process that is about to hand over.
+    pub(crate) fn restore_all(&self, theirs: Record) {
+        **self.record.lock() = theirs;
+    }
+
+    /// Takes in the hosts that have come to that process since. Says whether this one's
+    /// configuration has started a generation, which has to be saved before any host hears of it.
+    pub(crate) fn restore_paths(&self, theirs: Record) -> bool {
+        let mut record = self.record.lock();
+        for (nqn, subsystem) in theirs.subsystems {
+            record.subsystems.entry(nqn).or_default().paths = subsystem.paths;
+        }
+        record.changed();
+        record.generation != theirs.generation
     }
 
     /// Keeps hosts from enabling a controller until the guard is dropped.

@@ -1,11 +1,14 @@
 //! The hosts that may hold namespaces, whether or not they are connected.
 
+use std::io;
 use std::sync::Arc;
 
+use nvmeof_io::Parcel;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{Binding, Generation, History, Record, SubsystemRecord};
+use crate::model::saved;
 use crate::state_dir::{Stored, Version};
 use crate::{Address, Nqn, StateError};
 
@@ -116,9 +119,43 @@ impl History {
         };
         self.record.save(entered).await.map(|()| attachment)
     }
+
+    /// Enters a controller that another process had, whose path has been restored.
+    pub(crate) fn reattach(
+        &self,
+        subsystem: &Nqn,
+        saved: &saved::Attachment,
+    ) -> io::Result<Attachment> {
+        let mut record = self.record.lock();
+        let generation = record.generation;
+        let hosts = record.subsystems.get_mut(subsystem.as_str());
+        let path = hosts.and_then(|it| it.paths.get_mut(&saved.path));
+        let path = path.ok_or_else(|| Parcel::malformed("a controller has no path"))?;
+        (path.newest, path.has_lost_one) = (generation, saved.has_lost_one);
+        path.controllers += 1;
+        Ok(Attachment {
+            record: Arc::clone(&self.record),
+            subsystem: subsystem.to_string(),
+            key: saved.path.clone(),
+            speaks_for_path: saved.speaks_for_path,
+            listing: saved.listing,
+            has_shut_down: false,
+        })
+    }
 }
 
 impl Attachment {
+    pub(crate) fn save(&self) -> saved::Attachment {
+        let record = self.record.lock();
+        let path = record.subsystems.get(&self.subsystem).and_then(|it| it.paths.get(&self.key));
+        saved::Attachment {
+            path: self.key.clone(),
+            speaks_for_path: self.speaks_for_path,
+            has_lost_one: path.is_some_and(|it| it.has_lost_one),
+            listing: self.listing,
+        }
+    }
+
     pub(crate) fn note_io_queue(&mut self) {
         self.speaks_for_path = true;
     }

@@ -18,11 +18,12 @@ use nvme_proto::log::ReservationNotificationType;
 use nvme_proto::nvm::PersistChange;
 use nvmeof_backends::Sharing;
 use nvmeof_fabrics::HostId;
+use nvmeof_io::Parcel;
 use parking_lot::Mutex;
 
 pub(crate) use self::rules::{Action, Intent, Notices, ReservationHost, State};
 use self::shared::{News, SharedStore};
-pub(crate) use self::store::PtplStore;
+pub(crate) use self::store::{PtplStore, Record};
 use crate::StateError;
 
 pub(crate) struct Reservations {
@@ -126,6 +127,21 @@ impl Reservations {
             version: AtomicU64::new(0),
             changing: tokio::sync::Mutex::new(()),
         }
+    }
+
+    /// For another process, with whether they persist. That reads those of a shared disk itself.
+    pub(crate) fn copy(&self) -> Option<(Record, bool)> {
+        let state = &self.snapshot().state;
+        self.shared.is_none().then(|| (Record::of(state), state.persistent))
+    }
+
+    /// Takes those of another process, which has stored what has to persist.
+    pub(crate) fn restore(&self, (record, persistent): (Record, bool)) -> io::Result<()> {
+        let state = record.into_state();
+        let state = state.ok_or_else(|| Parcel::malformed("a reservation is impossible"))?;
+        let (state, version) = (State { persistent, ..state }, self.version() + 1);
+        self.publish(Arc::new(Snapshot { state, version, ..Snapshot::default() }));
+        Ok(())
     }
 
     /// Takes in the changes of a shared disk. During a tenure that makes them current.

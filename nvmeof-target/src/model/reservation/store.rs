@@ -18,7 +18,7 @@ pub(crate) enum PtplStore {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(crate) struct Record {
     generation: u32,
     registrants: Vec<RegistrantRecord>,
     reservation: Option<ReservationRecord>,

@@ -4,15 +4,18 @@
 //! while by itself, and after that for as long as a controller holds it.
 
 use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nvmeof_fabrics::psk::Psk;
+use nvmeof_io::Parcel;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{DhchapKey, Identity};
 use crate::Nqn;
+use crate::model::saved;
 
 /// How long a key waits for its controller.
 const GRACE: Duration = Duration::from_secs(60);
@@ -60,6 +63,24 @@ impl GeneratedKeys {
         let keys = hosts.get_mut(identity.host())?;
         keys.retain(is_live);
         keys.iter().find(|key| key.psk.identity() == identity).cloned()
+    }
+
+    /// For another process: the identity of each, with its secret and its host's key as parts.
+    pub(crate) fn pack(&self) -> Vec<Parcel> {
+        let pack = |it: &Arc<GeneratedKey>| {
+            let secrets =
+                [Parcel::new(it.psk.expose()), Parcel::new(it.host_key.to_text().expose())];
+            Parcel::new(it.psk.identity().as_str()).with_parts(secrets)
+        };
+        self.0.lock().values().flatten().filter(|key| is_live(key)).map(pack).collect()
+    }
+
+    /// The key stays for as long as the caller holds it.
+    pub(crate) fn unpack(&self, mut parcel: Parcel) -> io::Result<Arc<GeneratedKey>> {
+        let [secret, host_key] = parcel.take_first()?;
+        let host_key = str::from_utf8(host_key.bytes()).ok().and_then(|text| text.parse().ok());
+        let host_key = host_key.ok_or_else(|| Parcel::malformed("a host's key is damaged"))?;
+        Ok(self.add(Psk::from_parts(saved::identity(parcel.bytes())?, secret.bytes()), host_key))
     }
 
     /// Forgets the keys that no controller holds, unless their host key `is_current`.

@@ -120,6 +120,14 @@ struct OperationCounters {
     buckets: [AtomicU64; BUCKETS],
 }
 
+impl OperationCounters {
+    /// In the order that a handover has them in.
+    fn all(&self) -> impl Iterator<Item = &AtomicU64> {
+        let sums = [&self.bytes, &self.errors, &self.throttled_micros, &self.ticks];
+        sums.into_iter().chain(&self.buckets)
+    }
+}
+
 const TICK_NANOS: u64 = 128;
 
 impl Meter {
@@ -131,6 +139,15 @@ impl Meter {
         increase(&counters.throttled_micros, batch.throttled_micros);
         increase(&counters.ticks, nanos.wrapping_mul(batch.commands).div_ceil(TICK_NANOS));
         increase(&counters.buckets[latency::bucket(nanos)], batch.commands);
+    }
+
+    fn counts(&self) -> Vec<Vec<u64>> {
+        self.0.iter().map(|it| it.all().map(|count| count.load(Relaxed)).collect()).collect()
+    }
+
+    fn add(&self, counts: &[Vec<u64>]) {
+        let pairs = self.0.iter().zip(counts).flat_map(|(own, more)| own.all().zip(more));
+        pairs.for_each(|(counter, &more)| increase(counter, more));
     }
 
     fn read(&self) -> Activity {
@@ -161,14 +178,32 @@ struct Row {
 impl Meters {
     /// The meter that `worker` uses for `host`. A host that is new here takes one of `places`.
     pub(crate) fn get(&self, host: &Nqn, worker: usize, places: &Arc<Semaphore>) -> Arc<Meter> {
-        let (mut rows, mut key) = (self.0.lock(), Some(host.clone()));
-        if !rows.contains_key(&key) {
+        self.row(Some(host.clone()), worker, places)
+    }
+
+    fn row(&self, mut key: Option<Nqn>, worker: usize, places: &Arc<Semaphore>) -> Arc<Meter> {
+        let mut rows = self.0.lock();
+        if key.is_some() && !rows.contains_key(&key) {
             match Arc::clone(places).try_acquire_owned().ok() {
                 None => key = None,
                 _place => _ = rows.insert(key.clone(), Row { _place, ..Row::default() }),
             }
         }
         Arc::clone(rows.entry(key).or_default().by_worker.entry(worker).or_default())
+    }
+
+    pub(crate) fn save(&self) -> Vec<(Option<Nqn>, Vec<Vec<u64>>)> {
+        let sums = |row: &Row| {
+            let sum = Meter::default();
+            row.by_worker.values().for_each(|meter| sum.add(&meter.counts()));
+            sum.counts()
+        };
+        self.0.lock().iter().map(|(host, row)| (host.clone(), sums(row))).collect()
+    }
+
+    /// Gives the first worker, which has yet to run a command, all that another process has counted.
+    pub(crate) fn restore(&self, rows: Vec<(Option<Nqn>, Vec<Vec<u64>>)>, places: &Arc<Semaphore>) {
+        rows.into_iter().for_each(|(host, counts)| self.row(host, 0, places).add(&counts));
     }
 
     pub(crate) fn read(&self) -> Vec<HostActivity> {

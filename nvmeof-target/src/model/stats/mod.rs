@@ -12,6 +12,8 @@ use nvmeof_io::Pool;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::saved;
+
 pub use self::fault::Fault;
 pub use self::latency::Latency;
 pub use self::meter::{Activity, HostActivity, Operation, Transfers};
@@ -74,6 +76,28 @@ impl TargetStats {
 
     pub(crate) fn end_buffer_wait(&self, waited: Duration) {
         self.buffer_wait_micros.fetch_add(waited.as_micros() as u64, Relaxed);
+    }
+
+    pub(crate) fn save(&self) -> saved::Stats {
+        saved::Stats {
+            faults: self
+                .faults()
+                .iter()
+                .map(|(it, count)| (it.name().to_owned(), *count))
+                .collect(),
+            accepted: self.connections_accepted(),
+            buffer_waits: self.buffer_waits.load(Relaxed),
+            buffer_wait_micros: self.buffer_wait_micros.load(Relaxed),
+        }
+    }
+
+    pub(crate) fn restore(&self, saved: &saved::Stats) {
+        for (fault, count) in Fault::ALL.into_iter().zip(&self.faults) {
+            count.store(saved.faults.get(fault.name()).copied().unwrap_or(0), Relaxed);
+        }
+        self.accepted.store(saved.accepted, Relaxed);
+        self.buffer_waits.store(saved.buffer_waits, Relaxed);
+        self.buffer_wait_micros.store(saved.buffer_wait_micros, Relaxed);
     }
 
     pub(crate) fn add_pool(&self, pool: &Pool) {

@@ -1,13 +1,17 @@
 //! An established connection, as the target sees it.
 
+mod handover;
+
+use std::io;
 use std::ops::Range;
 use std::task::{Context, Poll, Waker, ready};
 
 use nvme_proto::{CompletionEntry, Status, SubmissionEntry};
-use nvmeof_fabrics::tcp::{C2hData, Digests, Frame, Header, PduError, R2t, TransferTag};
+use nvmeof_fabrics::tcp::{C2hData, Digests, Frame, Header, IcRequest, PduError, R2t, TransferTag};
 use nvmeof_transport::target::{Detached, Event, Queue, QueueInfo, Tag};
-use nvmeof_transport::{Buffer, Error, Payload, Worker};
+use nvmeof_transport::{Buffer, Error, Parcel, Payload, Worker};
 
+pub(crate) use self::handover::HandedOver;
 use super::commands::{Commands, State, Transfer};
 use super::in_capsule::InCapsule;
 use super::sgl::{self, Location};
@@ -27,6 +31,8 @@ const ACTIVE_AFTER: u64 = 2 << 20;
 /// A payload may borrow from its thread, so a queue between two workers has `()` for them.
 pub(super) struct TargetQueue<P = Payload> {
     connection: Connection<P>,
+    /// What the host asked for when it connected.
+    request: IcRequest,
     info: QueueInfo,
     commands: Commands,
     /// The last command, and where in the input its data still lies.
@@ -52,6 +58,7 @@ impl<P> TargetQueue<P> {
     fn recast<Q>(mut self) -> Option<TargetQueue<Q>> {
         self.in_capsule.stop_waiting();
         let Self {
+            request,
             info,
             commands,
             capsule,
@@ -66,6 +73,7 @@ impl<P> TargetQueue<P> {
             connection: self.connection.recast()?,
             held_back: None,
             paused: None,
+            request,
             info,
             commands,
             capsule,
@@ -87,9 +95,14 @@ impl Detached for TargetQueue<()> {
 }
 
 impl TargetQueue {
-    pub(super) fn new(connection: Connection<Payload>, info: QueueInfo) -> Self {
+    pub(super) fn new(
+        connection: Connection<Payload>,
+        request: IcRequest,
+        info: QueueInfo,
+    ) -> Self {
         Self {
             connection,
+            request,
             commands: Commands::new(info.max_depth),
             info,
             capsule: None,
@@ -318,6 +331,10 @@ impl Queue for TargetQueue {
 
     fn detach(self: Box<Self>) -> Option<Box<dyn Detached>> {
         Some(Box::new(self.recast::<()>()?))
+    }
+
+    fn hand_over(&self) -> io::Result<Option<Parcel>> {
+        self.pack()
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {

@@ -1,5 +1,7 @@
 //! The loop of one connection: take all that has arrived, run it, and send the completions together.
 
+mod pause;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -7,20 +9,22 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use nvme_proto::Status;
-use nvmeof_io::{Interest, Registration};
+use nvmeof_io::{Buffer, Interest, Registration};
 use nvmeof_transport::Error as TransportError;
 use nvmeof_transport::target::Event;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
+pub(super) use self::pause::Brought;
 use super::Connection;
 use super::dispatch::{Dispatcher, Work};
-use super::migration::{Held, Migration};
+use super::migration::Migration;
 use super::panics::{Panic, catch};
 use super::requests::Requests;
 use super::timeouts::{Active, Expiry, Progress, STALLED_TICKS, TICK, Timeouts, next_tick};
 use super::turn::Turn;
 use crate::command::{Command, LiveQueue, Phase, Record};
+use crate::model::handover::Pause;
 use crate::model::queue::Order;
 
 /// Completions leave once there are this many, or as many bytes as the fabric wants, even if more
@@ -37,6 +41,11 @@ pub(super) enum End {
     /// Only its time on this worker has ended. It has no command there, and nothing unsent.
     #[error("it is moving to worker {0}")]
     Moving(usize),
+    /// Only its rounds have ended, and [`Driver::serve`] never returns this.
+    #[error("it is pausing")]
+    Pausing,
+    #[error("another process has it")]
+    HandedOver,
     #[error(transparent)]
     Expired(Expiry),
     #[error(transparent)]
@@ -60,6 +69,12 @@ pub(super) struct Driver<F> {
     armed: Option<Duration>,
     /// Whether the fabric still had something to send when it was last told to.
     has_unsent: bool,
+    /// The order that it has yet to answer. A handover waits for as long as this is held.
+    pause: Option<Box<Pause>>,
+    /// The commands whose data another process has asked for.
+    fetching: Vec<Command>,
+    /// Held from when it closes until its last command has ended.
+    lingering: Option<watch::Receiver<()>>,
 }
 
 impl<F: Future<Output = ()>> Driver<F> {
@@ -82,18 +97,31 @@ impl<F: Future<Output = ()>> Driver<F> {
             timer: Box::pin(sleep(Duration::ZERO)),
             armed: None,
             has_unsent: false,
+            pause: None,
+            fetching: Vec::new(),
+            lingering: None,
         }
     }
 
-    /// Starts with the commands that were `held` on the queue's last worker.
-    pub(super) async fn serve(&mut self, held: Held) -> End {
-        self.migration.held = held;
-        poll_fn(|cx| match catch(|| self.round(cx)) {
-            Ok(Ok(())) => Poll::Pending,
-            Ok(Err(end)) => Poll::Ready(end),
-            Err(panic) => Poll::Ready(panic.into()),
-        })
-        .await
+    pub(super) async fn serve(&mut self, brought: Brought) -> End {
+        // Nothing is awaited before the next flush, since these may borrow from a backend.
+        if let Err(panic) = catch(|| self.start_brought(brought)) {
+            return panic.into();
+        }
+        loop {
+            let mut end = poll_fn(|cx| match catch(|| self.round(cx)) {
+                Ok(Ok(())) => Poll::Pending,
+                Ok(Err(end)) => Poll::Ready(end),
+                Err(panic) => Poll::Ready(panic.into()),
+            })
+            .await;
+            // A pause ends in another if a handover follows one that was given up.
+            loop {
+                let End::Pausing = end else { return end };
+                let Err(next) = Box::pin(self.pause()).await else { break };
+                end = next;
+            }
+        }
     }
 
     fn round(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
@@ -121,7 +149,9 @@ impl<F: Future<Output = ()>> Driver<F> {
                 }
                 Poll::Ready(Ok(Event::Data { tag, data, .. })) => {
                     turn.count_bytes(data.as_ref().map_or(0, |it| it.len()));
-                    self.requests.deliver(tag, data);
+                    if let Some(data) = self.requests.deliver(tag, data) {
+                        self.start_fetched(tag, data);
+                    }
                 }
                 Poll::Ready(Ok(_)) => turn.count_bytes(0),
                 Poll::Ready(Err(error)) => return Err(End::Transport(error)),
@@ -158,6 +188,8 @@ impl<F: Future<Output = ()>> Driver<F> {
     fn consider_moving(&mut self, share: f32) {
         let connection = &self.connection;
         if self.migration.destination().is_none()
+            && self.pause.is_none()
+            && self.fetching.is_empty()
             && connection.life.state().live().is_some_and(|queue| !queue.is_admin())
             // The second half of a fused pair must not be held apart from the first.
             && self.dispatcher.first_half.is_none()
@@ -185,8 +217,8 @@ impl<F: Future<Output = ()>> Driver<F> {
     }
 
     /// What goes with a queue that is [moving](End::Moving).
-    pub(super) fn into_parts(self) -> (mpsc::UnboundedReceiver<Order>, Held) {
-        (self.orders, self.migration.held)
+    pub(super) fn into_parts(self) -> (mpsc::UnboundedReceiver<Order>, Brought) {
+        (self.orders, Brought::held(self.migration.held))
     }
 
     /// Gives the commands that wait a turn apart from the new ones, so that neither kind starves the
@@ -218,17 +250,27 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     #[inline]
     fn accept(&mut self, command: &Command, sgl: Result<(), Status>) -> Result<(), End> {
-        let connection = &self.connection;
-        if !connection.count_arrival(command) {
+        if !self.connection.count_arrival(command) {
             return Err(End::Closed);
         }
+        self.start(command, sgl, None);
+        Ok(())
+    }
+
+    /// `data` is that of the command, if another process has fetched it.
+    #[inline(always)]
+    fn start(&mut self, command: &Command, sgl: Result<(), Status>, data: Option<Buffer>) {
+        let connection = &self.connection;
         if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
             let first_half = self.dispatcher.first_half.take();
             let record =
                 Record { first_half, ..Record::new(*command, connection.metering.arrival()) };
+            if let Some(data) = data {
+                record.advance(Phase::Fetched);
+                record.data.set(Some(Ok(data)));
+            }
             self.requests.start(record, |record| (self.run)(Rc::clone(connection), record, work));
         }
-        Ok(())
     }
 
     fn flush(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
@@ -246,8 +288,13 @@ impl<F: Future<Output = ()>> Driver<F> {
 
     fn obey_orders(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         while !self.connection.life.endpoint.handle.is_closed() {
-            let Poll::Ready(Some(Order::Abort(id, answer))) = self.orders.poll_recv(cx) else {
-                break;
+            let (id, answer) = match self.orders.poll_recv(cx) {
+                Poll::Ready(Some(Order::Abort(id, answer))) => (id, answer),
+                Poll::Ready(Some(Order::Pause(order))) => {
+                    self.pause = Some(order);
+                    return Err(End::Pausing);
+                }
+                _ => break,
             };
             let is_aborted = self.requests.abort(id);
             // The aborted command's completion must be on its way before that of the Abort.
@@ -328,8 +375,11 @@ impl<F: Future<Output = ()>> Driver<F> {
     /// Drops the commands that no backend has, and closes the connection.
     pub(super) async fn close(&mut self, end: &End) {
         let connection = Rc::clone(&self.connection);
+        let handover = &connection.target.handover;
         self.registration.set_interest(Interest::Backend);
         self.requests.cancel_unsubmitted();
+        self.lingering = self.requests.has_submitted().then(|| handover.lingering.subscribe());
+        self.pause = None;
         self.orders.close();
         while self.orders.try_recv().is_ok() {}
 
@@ -385,6 +435,7 @@ impl<F: Future<Output = ()>> Driver<F> {
         {
             queue.instance.take();
         }
+        self.lingering.take_if(|_| self.requests.is_empty());
     }
 
     fn report(&self, panic: &Panic) {

@@ -1,0 +1,31 @@
+//! Gateways that hand over to a new process.
+
+use nvme_proto::Lba;
+
+use crate::gateway::{by_role, owner, pair};
+use crate::lab;
+use crate::load::{self, Load};
+
+#[tokio::test]
+#[ignore = "needs a cluster: interop/ceph/run"]
+async fn a_gateway_keeps_its_image_and_its_hosts_and_nobody_is_fenced() {
+    let mut gateways = pair(&[&lab::image("handed", load::MEBIBYTES).await]).await;
+    let [active, standby] = by_role(&gateways).await;
+    let disks = [active.disk(1).await, standby.disk(2).await];
+    let (first_owner, load) = (owner(&gateways).await, Load::start(&gateways).await);
+    let blocked = async || lab::tool("ceph osd blocklist ls").await;
+    let before = blocked().await;
+    for index in [0, 1, 0, 1] {
+        gateways[index].upgrade().await;
+        load.goes_on("an upgrade").await;
+        assert_eq!(owner(&gateways).await, first_owner);
+    }
+    load.finish("handed").await;
+    for disk in disks {
+        disk.read(Lba(0), 1).await.expect("its connection has stayed up");
+    }
+    assert_eq!(blocked().await, before);
+    for log in gateways.each_ref().map(|it| it.log()) {
+        assert!(!log.contains("fenc") && !log.contains("ERROR"), "{log}");
+    }
+}
