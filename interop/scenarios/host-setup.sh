@@ -2,6 +2,9 @@
 # A host that has nothing but the output of `host config`: it boots, keeps XFS through a rotation of
 # all its keys, and lets go of a subsystem that is removed.
 
+# shellcheck source=interop/lib/systemd.sh
+source /job/lib/systemd.sh
+
 HOST=$(</etc/nvme/hostnqn)
 LINK_LOCAL='tcp://[fe80::1%link0]:4420'
 
@@ -32,26 +35,10 @@ starts() {
   grep -F -- '-a fe80::1%link0 -s 4420' "$WORK/server.out"
 }
 
-# Starts systemd as PID 1 of a namespace, with what is in /etc, Debian's tlshd, and empty targets.
-power_on() {
-  local name
-  mkdir -p "$WORK"/{units,none}
-  cp /usr/lib/systemd/system/tlshd.service "$WORK/units"
-  for name in {sysinit,basic,multi-user,network-online,remote-fs-pre,shutdown}.target; do
-    echo '[Unit]' >"$WORK/units/$name"
-  done
-  container=interop SYSTEMD_UNIT_PATH=/etc/systemd/system:$WORK/units SYSTEMD_GENERATOR_PATH=$WORK/none \
-    SYSTEMD_ENVIRONMENT_GENERATOR_PATH=$WORK/none unshare --pid --cgroup --mount-proc --kill-child sh -c '
-      mount -t tmpfs run /run && mount --bind /tmp/console /dev/console &&
-        exec /usr/lib/systemd/systemd --unit=multi-user.target --default-standard-output=null' &>/dev/null &
-  echo $! >"$WORK/unshare.pid"
-  eventually on_host systemctl is-active --quiet multi-user.target
-}
-
-on_host() { nsenter --target "$(pgrep --parent "$(<"$WORK/unshare.pid")")" --pid --mount "$@"; }
+power_on() { start_systemd /usr/lib/systemd/system/tlshd.service; }
 
 power_off() {
-  kill -KILL "$(<"$WORK/unshare.pid")"
+  kill_systemd
   nvme disconnect-all
   eventually has_no_controllers
 }
@@ -80,7 +67,6 @@ is_set_up() {
   expect_service
   echo 'options nvme_tcp tls_handshake_timeout=60' >/etc/modprobe.d/slow.conf
   echo 60 >/sys/module/nvme_tcp/parameters/tls_handshake_timeout
-  touch /tmp/console
   power_on
   echo another >/etc/nvme/hostnqn
   refused 'hostnqn has another' set_up_host
@@ -178,7 +164,7 @@ stops() {
 }
 
 leave() {
-  kill -KILL "$(<"$WORK/unshare.pid")"
+  kill_systemd
   rm -f /etc/nvme/nvmeof-* /etc/systemd/system/{,*/}nvmeof-*
   ip link delete link0
   cp /tmp/console /job/systemd.log

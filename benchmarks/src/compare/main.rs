@@ -10,6 +10,7 @@ mod pacing;
 mod spdk;
 mod spread;
 mod throughput;
+mod upgrade;
 mod volumes;
 
 use std::process::ExitCode;
@@ -37,6 +38,8 @@ enum Benchmark {
     Limits(limits::Options),
     /// A volume beside a plain file, the pause of a snapshot, and the cost of the 1,000th volume
     Volumes(volumes::Options),
+    /// The longest I/O during an upgrade, with 100 to 1,000 busy connections
+    Upgrade(upgrade::Options),
 }
 
 fn main() -> ExitCode {
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Benchmark::Namespaces(options) => namespaces::run(&options),
         Benchmark::Limits(options) => limits::run(&options),
         Benchmark::Volumes(options) => volumes::run(&options),
+        Benchmark::Upgrade(options) => upgrade::run(&options),
     };
     result
         .inspect_err(|error| eprintln!("error: {error}"))
