@@ -6,7 +6,7 @@ CONFIG=/etc/reference-server/config.toml
 DATASETS=nqn.2026-12.example:datasets
 export STATE_DIRECTORY=/var/lib/reference-server
 # Later pages build on earlier ones.
-PAGES=(first-disk slow volumes limit-host host rotate-key migration replace-disk)
+PAGES=(first-disk slow volumes limit-host host rotate-key upgrade migration replace-disk)
 
 await_device() { eventually test -b "$1"; }
 
@@ -72,6 +72,14 @@ before_host() {
 after_host() { writes_to_the_disk && is_live nvme1 && is_live nvme2; }
 
 after_rotate_key() { writes_to_the_disk && ! grep -Ff gpu-1.key $CONFIG; }
+
+after_upgrade() {
+  eventually test -s server.status
+  contains server.status 0
+  pgrep --newest --full '^[^ ]*reference-server serve' >server.pid
+  rm server.status
+  writes_to_the_disk
+}
 
 before_replace_disk() {
   expect_in_kernel_log nvme1n1 XFS
