@@ -46,6 +46,40 @@ adds_and_removes_a_namespace() {
   round_trip "$(disk 1)"
 }
 
+# By the identifier, since sysfs shows a high id as a negative number.
+disk_with_eui() {
+  local file
+  file=$(grep -lx '00 11 22 33 44 55 66 77' /sys/block/nvme0n*/eui) && file=${file%/eui} &&
+    true <"/dev/${file##*/}" && echo "/dev/${file##*/}"
+}
+has_no_disk_with_eui() { ! disk_with_eui; }
+
+# Real configurations of nvmet have such ids.
+serves_high_ids() {
+  local nsid device
+  for nsid in 70000 4294967294; do
+    admin namespace add "$NQN" memory:1MiB --nsid $nsid --eui64 0011223344556677
+    device=$(eventually disk_with_eui)
+    round_trip "$device"
+    admin namespace remove "$NQN" $nsid --force
+    eventually has_no_disk_with_eui
+  done
+}
+
+# Linux refuses a disk whose identifiers it has from another subsystem.
+reads_one_file_in_two_subsystems() {
+  local other=$NQN-other
+  admin namespace add "$NQN" "$WORK/disk.img" --read-only
+  cmp -n 64K "$(disk 2)" "$WORK/disk.img"
+  admin subsystem add "$other" --allow-host "$HOST"
+  admin namespace add "$other" "$WORK/disk.img" --read-only --nsid 3
+  NQN=$other connect_host
+  cmp -n 64K "$(disk 3)" "$WORK/disk.img"
+  nvme disconnect -n "$other"
+  admin subsystem remove "$other" --force
+  admin namespace remove "$NQN" 2 --force
+}
+
 has_reconnected() { dmesg | grep 'Successfully reconnected'; }
 
 disconnects() {
@@ -106,6 +140,8 @@ require "a subsystem and a namespace are added to an empty server" starts
 require "a host is refused until it is added" admits
 check "status shows its controller and its writes" shows_the_controller
 check "a namespace is added and removed under it" adds_and_removes_a_namespace
+check "it uses namespaces with the highest ids" serves_high_ids
+check "it reads one file through two subsystems" reads_one_file_in_two_subsystems
 check "it is disconnected, and comes back" disconnects
 require "it is removed, and gives up" shuts_out
 check "it is added with a key, and needs that" needs_a_key

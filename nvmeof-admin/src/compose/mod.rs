@@ -267,6 +267,7 @@ fn namespace(settings: &Namespace, mut namespace: NamespaceConfig) -> NamespaceC
     namespace.uuid = settings.uuid;
     namespace.nguid =
         settings.nguid.map_or(namespace.nguid, |it| it.0.map_or(Nguid::None, Nguid::Fixed));
+    namespace.eui64 = settings.eui64.map(|it| it.0);
     namespace.read_only = settings.read_only;
     namespace.write_cache = settings.write_cache.unwrap_or(namespace.write_cache);
     namespace.hosts = settings.hosts.as_deref().map_or(Hosts::Any, only);

@@ -45,7 +45,7 @@ pub(super) fn check(settings: &Settings) -> Result<(), Fault> {
         // Each volume in Ceph has the ANA group after its id.
         let most = match pool.ceph {
             Some(_) => AnaGroup::LAST.get() - 1,
-            None => NamespaceConfig::MAX_NSID.0 - 1,
+            None => NamespaceConfig::MAX_COUNT - 1,
         };
         if !(1..=most).contains(&management.highest_nsid()) {
             return Err(place

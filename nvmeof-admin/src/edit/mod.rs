@@ -386,6 +386,7 @@ fn is_other_memory(namespace: &Namespace, patch: &Patch<Namespace>) -> bool {
 /// The id after the highest. A gap is the last resort.
 fn free_nsid(subsystem: &Subsystem) -> Nsid {
     let used: BTreeSet<_> = subsystem.numbered().map(|(nsid, _)| nsid.0).collect();
-    let (next, max) = (used.last().map_or(1, |it| it.saturating_add(1)), NamespaceConfig::MAX_NSID);
-    Nsid((next..=max.0).chain(1..=max.0).find(|id| !used.contains(id)).unwrap_or(next))
+    let (next, max) =
+        (used.last().map_or(1, |it| it.saturating_add(1)), NamespaceConfig::MAX_COUNT);
+    Nsid((next..=max).chain(1..=max).find(|id| !used.contains(id)).unwrap_or(next))
 }

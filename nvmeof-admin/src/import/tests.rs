@@ -153,7 +153,7 @@ fn a_device_is_written_by_a_path_that_lasts() {
 #[test]
 fn a_namespace_that_cannot_be_served_is_named_and_spares_the_others() {
     for (member, value, reason) in [
-        ("nsid", json!(4096), "an nsid is from 1 to 2048"),
+        ("nsid", json!(u32::MAX), "an nsid is from 1 to 4294967294"),
         ("ana_grpid", json!(129), "128 is the last ANA group"),
         ("device.path", json!("null:1G"), "is not absolute"),
         ("device.path", json!("(null)"), "is not absolute"),

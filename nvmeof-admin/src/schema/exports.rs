@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use super::{AnaGroup, BackendName, Engine, Key, Management, Nguid, Patch, Size, Value};
+use super::{AnaGroup, BackendName, Engine, Eui64, Key, Management, Nguid, Patch, Size, Value};
 use crate::{Address, AnaState, ControllerId, DhGroup, Hash, Nqn, Nsid, TlsPolicy, Uuid};
 
 tables! {
@@ -72,6 +72,8 @@ tables! {
         uuid: Option<Uuid>,
         /// Its other identifier: 32 hexadecimal digits, or none.
         nguid: Option<Nguid>,
+        /// A third identifier, for a disk that had one on another target: 16 hexadecimal digits.
+        eui64: Option<Eui64>,
         /// Its ANA group, from 1 to 128.
         ana_group: Option<AnaGroup>,
         /// Refuse writes.

@@ -29,7 +29,7 @@ pub use self::fault::Fault;
 pub use self::patch::Patch;
 pub use self::size::Size;
 pub use self::table::{Kind, Setting, Table};
-pub use self::types::{AnaGroup, BackendName, Engine, Key, Nguid, Word};
+pub use self::types::{AnaGroup, BackendName, Engine, Eui64, Key, Nguid, Word};
 pub(crate) use self::value::{Origin, Reader, Value, as_setting};
 pub use self::volumes::{Management, Pool, VolumePath};
 #[cfg(feature = "server")]

@@ -229,6 +229,30 @@ value!(
     |it| it.0.map_or("none".into(), |id| Uuid::from_bytes(id).simple().to_string().into())
 );
 
+/// A namespace's IEEE extended unique identifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Eui64(pub [u8; 8]);
+
+texts!(Eui64 = "EUI64");
+
+impl FromStr for Eui64 {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits = text.replace(['-', ':'], "");
+        let is_whole = digits.len() == 16 && digits.bytes().all(|it| it.is_ascii_hexdigit());
+        let id = u64::from_str_radix(&digits, 16).ok().filter(|_| is_whole);
+        id.map(|id| Self(id.to_be_bytes()))
+            .ok_or_else(|| format!("{text:?} is not an eui64; use 16 hexadecimal digits"))
+    }
+}
+
+impl Display for Eui64 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", u64::from_be_bytes(self.0))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::model::namespace::{Counters, Export, Namespace};
 use crate::model::reservation::Snapshot;
 use crate::model::stats::{Meter, TargetStats};
-use crate::{Nqn, Nsid};
+use crate::{NamespaceConfig, Nqn, Nsid};
 
 /// The most requests that one worker gives to one backend. It bounds what dead connections leave
 /// behind in a backend that has stalled.
@@ -125,28 +125,45 @@ impl Channel {
     }
 }
 
-/// The channels of one subsystem, indexed by namespace id.
+/// The channels of one subsystem, by namespace id.
 #[derive(Default)]
-pub(crate) struct ChannelTable(RefCell<Vec<Option<Rc<Channel>>>>);
+pub(crate) struct ChannelTable {
+    /// Indexed by id, up to the most namespaces that there can be.
+    low: RefCell<Vec<Option<Rc<Channel>>>>,
+    high: RefCell<BTreeMap<Nsid, Rc<Channel>>>,
+}
 
 impl ChannelTable {
     #[inline]
     pub(crate) fn get(&self, nsid: Nsid) -> Option<Rc<Channel>> {
-        self.0.borrow().get(nsid.0 as usize)?.clone()
+        match self.low.borrow().get(nsid.0 as usize) {
+            Some(channel) => channel.clone(),
+            None => self.get_high(nsid),
+        }
+    }
+
+    #[inline(never)]
+    fn get_high(&self, nsid: Nsid) -> Option<Rc<Channel>> {
+        self.high.borrow().get(&nsid).cloned()
     }
 
     pub(crate) fn nsids(&self) -> Vec<Nsid> {
-        self.0.borrow().iter().flatten().map(|channel| channel.export.nsid).collect()
+        let (low, high) = (self.low.borrow(), self.high.borrow());
+        low.iter().flatten().chain(high.values()).map(|channel| channel.export.nsid).collect()
     }
 
     fn replace(&self, channels: Vec<Channel>) {
-        let mut table = Vec::new();
+        let (mut low, mut high) = (Vec::new(), BTreeMap::new());
         for channel in channels {
-            let index = channel.export.nsid.0 as usize;
-            table.resize(table.len().max(index + 1), None);
-            table[index] = Some(Rc::new(channel));
+            let (nsid, channel) = (channel.export.nsid, Rc::new(channel));
+            if nsid.0 > NamespaceConfig::MAX_COUNT {
+                high.insert(nsid, channel);
+                continue;
+            }
+            low.resize(low.len().max(nsid.0 as usize + 1), None);
+            low[nsid.0 as usize] = Some(channel);
         }
-        self.0.replace(table);
+        drop((self.low.replace(low), self.high.replace(high)));
     }
 }
 

@@ -132,9 +132,9 @@ impl Config {
 }
 
 /// What no two namespaces may share. Hosts would take two with one identifier for one disk, and
-/// two on one backend would not lock each other out.
+/// two on one backend would not lock each other out, which only readers can do without.
 #[derive(Default)]
-pub(crate) struct Claims<'a>(HashMap<(&'static str, u128), (&'a Nqn, Nsid)>);
+pub(crate) struct Claims<'a>(HashMap<(&'static str, u128), (&'a Nqn, Nsid, bool)>);
 
 impl<'a> Claims<'a> {
     pub(crate) fn add(
@@ -148,13 +148,24 @@ impl<'a> Claims<'a> {
             ("backend", Some(Arc::as_ptr(&namespace.backend).addr() as u128)),
             ("uuid", uuid.map(|uuid| uuid.as_u128())),
             ("nguid", namespace.nguid.bytes(uuid).map(u128::from_be_bytes)),
+            ("eui64", namespace.eui64.map(|it| u64::from_be_bytes(it).into())),
         ];
+        // Other gateways and a drive's own commands know of only one namespace.
+        let backend = &namespace.backend;
+        let is_plain = backend.sharing().is_none() && backend.extension().is_none();
+        let is_reader = namespace.read_only && is_plain;
         for (what, value) in claims {
-            let earlier = value.and_then(|it| self.0.insert((what, it), (subsystem, nsid)));
-            if let Some((other, other_nsid)) = earlier {
+            let earlier =
+                value.and_then(|it| self.0.insert((what, it), (subsystem, nsid, is_reader)));
+            if let Some((other, other_nsid, other_is_reader)) = earlier {
+                let advice = match what == "backend" && other != subsystem && is_plain {
+                    true if is_reader && other_is_reader => continue,
+                    true => "; subsystems can share one only if it is `read_only` in each",
+                    false => "",
+                };
                 let rule = format!(
                     "namespace {nsid} of {subsystem} has the same {what} as namespace \
-                     {other_nsid} of {other}"
+                     {other_nsid} of {other}{advice}"
                 );
                 return Err((what, rule));
             }
@@ -201,6 +212,10 @@ fn check_subsystem(subsystem: &SubsystemConfig) -> Result<(), Broken> {
 }
 
 fn check_namespaces(subsystem: &SubsystemConfig) -> Result<(), (usize, Broken)> {
+    let most = NamespaceConfig::MAX_COUNT as usize;
+    if subsystem.namespaces.len() > most {
+        return Err((most, ("backend", format!("it has more than {most} namespaces"))));
+    }
     if let Some((index, nsid)) = repeated(subsystem.numbered().map(|it| it.0).enumerate()) {
         return Err((index, ("nsid", format!("two namespaces have nsid {nsid}"))));
     }
@@ -235,6 +250,9 @@ fn check_namespace(nsid: Nsid, namespace: &NamespaceConfig) -> Result<(), Broken
     }
     if namespace.uuid.is_some_and(|uuid| uuid.is_nil()) {
         return Err(("uuid", "a uuid cannot be all zeros".to_owned()));
+    }
+    if namespace.eui64 == Some([0; 8]) {
+        return Err(("eui64", "an eui64 cannot be all zeros; leave it out instead".to_owned()));
     }
     if namespace.nguid == Nguid::Fixed([0; 16]) {
         return Err(("nguid", "an nguid cannot be all zeros; set it to none instead".to_owned()));

@@ -241,7 +241,7 @@ impl StaticController {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NamespaceConfig {
-    /// Its storage.
+    /// Its storage. Namespaces of several subsystems may share one if all are `read_only`.
     pub backend: Arc<dyn Backend>,
     /// Its id, up to [`Self::MAX_NSID`]. By default it keeps the id that its storage had. A new disk
     /// gets its position in a new subsystem, from 1, and otherwise an id that no host can hold.
@@ -252,6 +252,8 @@ pub struct NamespaceConfig {
     pub uuid: Option<Uuid>,
     /// Its other identifier.
     pub nguid: Nguid,
+    /// A third identifier, for a disk that had one on another target.
+    pub eui64: Option<[u8; 8]>,
     /// The group whose state on a port says whether it can be reached there.
     pub ana_group: AnaGroup,
     /// Whether writes are refused.
@@ -271,8 +273,11 @@ pub struct NamespaceConfig {
 }
 
 impl NamespaceConfig {
-    /// The highest namespace id, and so the most namespaces in a subsystem.
-    pub const MAX_NSID: Nsid = Nsid(2048);
+    /// The highest namespace id.
+    pub const MAX_NSID: Nsid = Nsid(0xffff_fffe);
+    /// The most namespaces in a subsystem, by which hosts size their buffers for the ANA log. It is
+    /// also the highest id that the target chooses by itself.
+    pub const MAX_COUNT: u32 = 2048;
 
     /// A writable namespace that all hosts of its subsystem see.
     pub fn new(backend: Arc<dyn Backend>) -> Self {
@@ -282,6 +287,7 @@ impl NamespaceConfig {
             block_size: None,
             uuid: None,
             nguid: Nguid::Generated,
+            eui64: None,
             ana_group: AnaGroup::FIRST,
             read_only: false,
             write_cache: true,

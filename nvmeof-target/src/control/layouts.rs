@@ -121,9 +121,7 @@ fn stand_in(
     target: &TargetState,
 ) -> Result<Arc<Namespace>, Error> {
     Ok(match here.as_ref().map(|it| &it.namespace) {
-        Some(it) if it.is_stand_in && it.nguid == settings.nguid.bytes(Some(it.uuid)) => {
-            Arc::clone(it)
-        }
+        Some(it) if it.is_stand_in && it.has_other_ids_of(settings) => Arc::clone(it),
         earlier => {
             let last = target.history.last_served(subsystem, nsid);
             Arc::new(Namespace::stand_in(settings, last, earlier.map(Arc::as_ref), target)?)

@@ -52,6 +52,8 @@ fn terms(subsystem: &Subsystem, export: &Export) -> Terms {
         ("uuid".to_owned(), namespace.uuid.to_string()),
         ("nguid".to_owned(), nguid),
     ]);
+    let eui64 = namespace.eui64.map(|it| format!("{:016x}", u64::from_be_bytes(it)));
+    terms.settings.insert("eui64".to_owned(), eui64.unwrap_or("none".to_owned()));
     terms
 }
 

@@ -48,6 +48,7 @@ pub(crate) struct Namespace {
     backend_block_size: u32,
     pub(crate) uuid: Uuid,
     pub(crate) nguid: Option<[u8; 16]>,
+    pub(crate) eui64: Option<[u8; 8]>,
     pub(crate) fingerprint: Option<Fingerprint>,
     /// `None` unless hosts can come back to it after a loss of power that has undone their writes.
     pub(crate) intents: Option<Arc<DiskIntents>>,
@@ -134,6 +135,7 @@ impl Namespace {
             block_size,
             uuid,
             nguid: config.nguid.bytes(Some(uuid)),
+            eui64: config.eui64,
             // Writes still in flight under the backend's old name stay ahead of new ones.
             ranges: earlier.map(|it| Arc::clone(&it.ranges)).unwrap_or_default(),
             stepwise: Arc::default(),
@@ -216,7 +218,12 @@ impl Namespace {
         Arc::ptr_eq(self.backend(), &config.backend)
             && self.block_size == block_size(config)
             && same_uuid
-            && self.nguid == config.nguid.bytes(Some(self.uuid))
+            && self.has_other_ids_of(config)
+    }
+
+    /// Whether it has the identifiers that `config` gives it beside its UUID.
+    pub(crate) fn has_other_ids_of(&self, config: &NamespaceConfig) -> bool {
+        (self.nguid, self.eui64) == (config.nguid.bytes(Some(self.uuid)), config.eui64)
     }
 
     /// Runs its last `flush`. That of a disk that has failed is no error if no write is at stake.

@@ -19,7 +19,10 @@ use crate::model::namespace::{Export, Usage};
 use crate::model::port::Port;
 use crate::model::reservation::{Notices, ReservationHost};
 use crate::model::{TargetState, saved};
-use crate::{ControllerId, Hosts, Nqn, Nsid, PortConfig, StaticController, SubsystemConfig, Uuid};
+use crate::{
+    ControllerId, Hosts, NamespaceConfig, Nqn, Nsid, PortConfig, StaticController, SubsystemConfig,
+    Uuid,
+};
 
 const DEFAULT_MODEL: &str = "NVMe-oF Target";
 
@@ -115,6 +118,13 @@ impl Layout {
         } else {
             Ok(())
         }
+    }
+
+    /// What hosts are told the highest id is. Some keep a table of that size, so it is raised only
+    /// as far as a namespace needs.
+    pub(crate) fn highest_nsid(&self) -> Nsid {
+        let last = [&self.exports, &self.hidden].into_iter().filter_map(|it| it.keys().next_back());
+        last.copied().fold(Nsid(NamespaceConfig::MAX_COUNT), Nsid::max)
     }
 
     pub(crate) fn configured(&self, nsid: Nsid) -> Option<&Arc<Export>> {

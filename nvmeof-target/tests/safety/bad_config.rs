@@ -52,7 +52,8 @@ const MISTAKES: &[(&str, Mistake)] = &[
         subsystem(it).hosts = Hosts::Only([].into());
     }),
     ("two namespaces have nsid 1", |it| add(it).nsid = Some(Nsid(1))),
-    ("from 1 to 2048", |it| add(it).nsid = Some(Nsid(2049))),
+    ("from 1 to 4294967294", |it| add(it).nsid = Some(Nsid::BROADCAST)),
+    ("same eui64", |it| (0..2).for_each(|_| add(it).eui64 = Some([1; 8]))),
     ("not 520", |it| add(it).block_size = Some(520)),
     ("uuid cannot be all zeros", |it| add(it).uuid = Some(Uuid::nil())),
     ("nguid cannot be all zeros", |it| add(it).nguid = Nguid::Fixed([0; 16])),

@@ -143,7 +143,7 @@ fn what_decides_where_io_goes_is_proposed_to_the_other_servers() {
         let _rig = Rig::start(MemoryFabric::new(), vec![namespace], None).await.unwrap();
         let terms = disk.terms.lock().unwrap().clone().unwrap();
         let id = "00000000-0000-0000-0000-000000000007";
-        let expected = [("block_size", "4096"), ("nguid", id), ("uuid", id)];
+        let expected = [("block_size", "4096"), ("eui64", "none"), ("nguid", id), ("uuid", id)];
         assert_eq!(terms.settings, expected.map(|(name, it)| (name.into(), it.into())).into());
         assert_eq!(terms.nsid, 1);
     });

@@ -142,7 +142,7 @@ async fn a_change_that_cannot_be_applied_changes_neither_file_nor_server() {
         ("namespace add disks null:1M --block-size 4096", "would become another disk"),
         ("namespace add disks missing.img", "missing.img: No such file"),
         ("namespace add disks held.img", "in use"),
-        ("namespace add disks null:2M --nsid 0", "from 1 to 2048"),
+        ("namespace add disks null:2M --nsid 0", "from 1 to 4294967294"),
         ("namespace add disk null:2M", "did you mean `disks`?"),
         ("port remove tcp://127.0.0.1:0", "is the only port"),
         ("host add x --dhchap-key DHHC-1:00:c2VjcmV0:", "dhchap_key"),

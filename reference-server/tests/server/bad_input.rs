@@ -68,7 +68,7 @@ fn a_bad_file_gets_one_line_that_names_the_cause_and_no_secret() {
         (subsystem("cntlid = [9, 1]"), "9 to 1"),
         (subsystem("serial = 'more than twenty characters'"), "serial is longer than 20"),
         (subsystem("[[subsystem.controller]]\ncntlid = 0\nhost = 'a'"), "static controller 0"),
-        (namespace("nsid = 0"), "from 1 to 2048"),
+        (namespace("nsid = 0"), "from 1 to 4294967294"),
         (namespace("uuid = 'xyz'"), "line 8"),
         (namespace("direct = true"), "only for files"),
         (format!("{PORT}[[host]]\nnqn = 'a'\ntls_key = 'SECRET"), "line 5"),

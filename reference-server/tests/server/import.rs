@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Output, Stdio};
 
-use serde_json::json;
+use nvmeof_host::ConnectOptions;
+use serde_json::{Value, json};
 
 use crate::harness::{HOST, KEY, PORT, Scratch};
 
@@ -141,4 +142,51 @@ fn a_file_of_the_wrong_kind_is_named_by_every_command() {
             .refusal("--listen tcp://127.0.0.1:0 a.toml")
             .contains("not a disk; give it to `serve --config`")
     );
+}
+
+/// `spdk-seen.json` is what `nvmeof identify` printed against the SPDK that saved the file.
+#[tokio::test]
+async fn each_host_sees_the_disks_and_identifiers_that_spdk_showed_it() {
+    let scratch = Scratch::new();
+    for (name, mebibytes) in [("a.img", 8), ("b.img", 4), ("c.img", 2)] {
+        scratch.disk(name, mebibytes << 20);
+    }
+    scratch.write("host.key", KEY);
+    scratch.write("tls.key", "NVMeTLSkey-1:01:VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwNf9LrZ:");
+    let saved = SPDK.replace("/tmp/spdk-lab/", &scratch.path("").to_string_lossy());
+    scratch.write("saved.json", saved.replace("\"14430\"", "\"0\"").replace("\"14431\"", "\"0\""));
+    scratch.run("import-spdk saved.json -o server.toml");
+
+    let mut server = scratch.serve("--config server.toml");
+    let seen: Vec<Value> = serde_json::from_str(include_str!("../import/spdk-seen.json")).unwrap();
+    assert_eq!(seen.len(), 3);
+    let hex = |bytes: &[u8]| bytes.iter().map(|it| format!("{it:02x}")).collect::<String>();
+    for from_spdk in seen {
+        let [host, nqn] = ["host", "nqn"].map(|it| from_spdk[it].as_str().unwrap());
+        let mut options = ConnectOptions::new(host.parse().unwrap());
+        server.nqn = nqn.parse().unwrap();
+        if host.ends_with("keyed") {
+            assert!(server.connect_as(host).await.is_err());
+            options.dhchap_key = KEY.parse().ok();
+        }
+        let (controller, mut namespaces) =
+            (server.connect_with(options).await.unwrap(), Vec::new());
+        for nsid in controller.namespaces().await.unwrap() {
+            let it = controller.namespace_info(nsid).await.unwrap();
+            namespaces.push(json!({
+                "nsid": nsid.0, "blocks": it.blocks, "block_size": it.block_size,
+                "uuid": it.identifiers.uuid.map(|id| nvmeof_target::Uuid::from_bytes(id).to_string()),
+                "nguid": it.identifiers.nguid.map(|id| hex(&id)),
+                "eui64": it.identifiers.eui64.map(|id| hex(&id)),
+            }));
+        }
+        let [serial, model] =
+            [controller.identity().sn.to_string(), controller.identity().mn.to_string()];
+        let from_us = json!({ "host": host, "nqn": nqn, "serial": serial, "model": model, "namespaces": namespaces });
+        assert_eq!(from_us, from_spdk);
+    }
+    server.nqn = "nqn.2026-12.example:data".parse().unwrap();
+    assert!(server.connect_as("stranger").await.is_err());
+    server.nqn = "nqn.2026-12.example:secret".parse().unwrap();
+    assert!(server.connect_as("nqn.2026-12.example:private").await.is_err());
 }

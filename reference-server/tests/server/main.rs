@@ -13,6 +13,7 @@ mod import;
 mod management;
 mod metrics;
 mod mounts;
+mod namespaces;
 mod openapi;
 mod outages;
 mod releases;

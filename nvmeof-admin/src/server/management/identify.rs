@@ -87,7 +87,8 @@ impl Managed {
             let capacity = self.settings.capacity.0;
             it.tnvmcap = u128::from(capacity).into();
             it.unvmcap = u128::from(capacity.saturating_sub(inventory.used())).into();
-            (it.nn, it.mnan) = (self.highest_nsid.into(), self.highest_nsid.into());
+            let most = self.highest_nsid.min(nvmeof_target::NamespaceConfig::MAX_COUNT);
+            (it.nn, it.mnan) = (self.highest_nsid.into(), most.into());
             it.fna = FormatAttributes::NO_BROADCAST.bits();
             it.edstt = 1.into();
             if self.can_sanitize() {

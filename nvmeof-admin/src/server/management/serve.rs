@@ -83,7 +83,9 @@ impl Server {
         let stand_in = || NamespaceConfig::down(Outage::new(OutageKind::Missing, "a stand-in"));
         let at = subsystem.namespaces.len();
         // The target counts on from the highest id, and so starts at 1 again after the last.
-        subsystem.namespaces.extend([stand_in(), stand_in().with_nsid(NamespaceConfig::MAX_NSID)]);
+        subsystem
+            .namespaces
+            .extend([stand_in(), stand_in().with_nsid(Nsid(NamespaceConfig::MAX_COUNT))]);
         let mut config = Config::default().with_subsystem(subsystem);
         let chosen =
             self.target.assign_ids(&mut config).ok().and(config.subsystems[0].namespaces[at].nsid);

@@ -77,9 +77,7 @@ pub(super) fn fill(
         || layout.visible(host).map(|it| it.namespace.command_set()).chain([CommandSetId::NVM]);
     // A valid id with no namespace behind it reads as zeros.
     let export = || match nsid {
-        _ if nsid == Nsid::NONE || nsid > NamespaceConfig::MAX_NSID => {
-            Err(Failure::INVALID_NAMESPACE)
-        }
+        _ if nsid == Nsid::NONE || nsid > layout.highest_nsid() => Err(Failure::INVALID_NAMESPACE),
         _ => Ok(layout.export(nsid, host).filter(is_active)),
     };
     let names_command_set = [
@@ -121,13 +119,15 @@ pub(super) fn fill(
         Cns::NAMESPACE_DESCRIPTORS => {
             let namespace = &export()?.ok_or(Failure::INVALID_NAMESPACE)?.namespace;
             let mut identifiers = NamespaceIdentifiers::default();
+            identifiers.eui64 = namespace.eui64;
             identifiers.nguid = namespace.nguid;
             identifiers.uuid = Some(namespace.uuid.into_bytes());
             identifiers.csi = Some(namespace.command_set());
             put(out, &identifiers.emit());
         }
         Cns::ACTIVE_NAMESPACES | Cns::COMMAND_SET_ACTIVE_NAMESPACES => {
-            if nsid.0 >= Nsid::BROADCAST.0 - 1 {
+            // After a full page that ends with the very last id, an error would have Linux try all ids.
+            if nsid >= NamespaceConfig::MAX_NSID && nsid > layout.highest_nsid() {
                 return Err(Failure::INVALID_NAMESPACE);
             }
             let is_listed = |it: &&Export| {
@@ -206,7 +206,7 @@ fn describe_controller(
     if controller.is_discovery() {
         describe_discovery(&mut it, target.discovery_service.is_central());
     } else {
-        describe_io(&mut it);
+        describe_io(&mut it, layout);
         if let Some(instance) = controller.instance() {
             (it.ciu, it.cirn, it.ccrl) = (instance.ciu, instance.cirn.into(), CROSS_RESETS);
         }
@@ -224,7 +224,7 @@ fn describe_discovery(it: &mut IdentifyController, is_central: bool) {
         if is_central { DiscoveryControllerType::CENTRAL } else { DiscoveryControllerType::DIRECT };
 }
 
-fn describe_io(it: &mut IdentifyController) {
+fn describe_io(it: &mut IdentifyController, layout: &Layout) {
     it.cntrltype = ControllerType::IO;
     it.oaes.set(
         OptionalEvents::NAMESPACE_ATTRIBUTES
@@ -254,7 +254,7 @@ fn describe_io(it: &mut IdentifyController) {
         | AnaCapabilities::PERSISTENT_LOSS
         | AnaCapabilities::CHANGE;
     (it.anagrpmax, it.nanagrpid) = (AnaGroup::DOWN.get().into(), AnaGroup::DOWN.get().into());
-    (it.nn, it.mnan) = (NamespaceConfig::MAX_NSID.0.into(), NamespaceConfig::MAX_NSID.0.into());
+    (it.nn, it.mnan) = (layout.highest_nsid().0.into(), NamespaceConfig::MAX_COUNT.into());
 
     it.oncs.set(
         opcodes::oncs()
@@ -287,6 +287,7 @@ fn describe_namespace(
     }
     it.lbaf[0] = LbaFormat::new(namespace.block_size).unwrap_or_default();
     it.nguid = namespace.nguid.unwrap_or_default();
+    it.eui64 = namespace.eui64.unwrap_or_default();
     it.nmic = NamespaceSharing::SHARED;
     it.anagrpid = export.ana_group.get().into();
     it.nsattr.set(NamespaceAttributes::WRITE_PROTECTED, export.is_read_only());

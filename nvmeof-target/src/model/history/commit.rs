@@ -13,7 +13,7 @@ use crate::model::handover::Stage;
 use crate::model::identity::Fingerprint;
 use crate::model::namespace::Export;
 use crate::model::subsystem::Layout;
-use crate::{Nqn, Nsid, StateDir, StateError, Uuid};
+use crate::{NamespaceConfig, Nqn, Nsid, StateDir, StateError, Uuid};
 
 /// How long a host that has read the list may need to drop a namespace and its last commands.
 const SETTLING_TIME: Duration = Duration::from_millis(500);
@@ -36,6 +36,8 @@ struct Judge<'a> {
     served: HashSet<usize>,
     /// The storage that hosts held when the last run ended, with its subsystem.
     held: HashMap<Uuid, (String, Fingerprint)>,
+    /// The storage that several namespaces are configured on.
+    shared: HashSet<Uuid>,
     accepted: Option<&'a (Nqn, Nsid)>,
     /// No id gets other storage before this.
     settled: Instant,
@@ -94,6 +96,10 @@ impl Record {
     ) -> bool {
         let had_unknown_hosts = self.generation == Generation::default()
             && state_dir.is_some_and(|it| !it.knows_its_hosts());
+        let mut seen = HashSet::new();
+        let all = layouts.values().flat_map(|it| it.exports.values()).map(|it| &it.namespace);
+        let again = all.filter(|it| !seen.insert(Arc::as_ptr(it.backend()).addr()));
+        judge.shared = again.filter_map(|it| Some(it.fingerprint.as_ref()?.id)).collect();
         let mut changed = false;
         for (nqn, layout) in &mut *layouts {
             let subsystem = self.subsystems.entry(nqn.to_string()).or_default();
@@ -178,7 +184,20 @@ impl SubsystemRecord {
         }
         changed |= self.contests != contests;
         self.contests = contests;
-        changed
+        self.forget_high_ids() || changed
+    }
+
+    /// There are too many ids to keep the last disk of each for ever. Says whether any has gone.
+    fn forget_high_ids(&mut self) -> bool {
+        let most = NamespaceConfig::MAX_COUNT;
+        if self.namespaces.len() <= 3 * most as usize {
+            return false;
+        }
+        let high = self.namespaces.range(most + 1..);
+        let idle = high.filter(|(_, it)| it.until.is_some() && self.holder(it).is_none());
+        let idle: Vec<_> = idle.map(|(&id, _)| id).collect();
+        idle.iter().for_each(|id| _ = self.namespaces.remove(id));
+        !idle.is_empty()
     }
 
     /// Why `next` must not be served under `nsid`, where it is new or has this `difference`.
@@ -217,7 +236,10 @@ impl SubsystemRecord {
             Some(contest(format!("it was missing, and {difference}"), false))
         };
         let has_strayed = || {
-            let storage = next.storage.as_ref()?;
+            // A disk that is given to one more reader, under an id that is new, has gone nowhere.
+            let is_added =
+                |it: &&Fingerprint| judge.shared.contains(&it.id) && difference.is_none();
+            let storage = next.storage.as_ref().filter(|it| !is_added(it))?;
             let (other, held) = judge.held.get(&storage.id)?;
             let cause = || format!("its storage was in use in {other} before this start");
             (other != nqn.as_str() && held.may_be(storage)).then(|| contest(cause(), true))
@@ -247,7 +269,7 @@ impl<'a> Judge<'a> {
             }
         }
         let generation = Generation(record.generation.0.saturating_add(1));
-        Self { generation, served, held, accepted, settled: Instant::now() }
+        Self { generation, served, held, shared: HashSet::new(), accepted, settled: Instant::now() }
     }
 
     fn is_fresh(&self, binding: &Binding) -> bool {

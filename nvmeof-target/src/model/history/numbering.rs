@@ -1,10 +1,11 @@
 //! The ids of namespaces that are configured without them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Binding, History, Record, SubsystemRecord};
-use crate::model::identity::Fingerprint;
+use crate::model::identity::{Fingerprint, default_uuid};
 use crate::{Config, Error, NamespaceConfig, Nsid, StateDir, SubsystemConfig, Uuid};
 
 impl History {
@@ -14,6 +15,7 @@ impl History {
         let storage: Vec<Vec<_>> = config.subsystems.iter().map(storage).collect();
         let record = self.record.lock();
         record.name_twins(config, &storage, self.state_dir.as_ref());
+        record.name_readers(config, self.state_dir.as_ref());
         for (subsystem, storage) in config.subsystems.iter_mut().zip(&storage) {
             match record.subsystems.get(subsystem.nqn.as_str()) {
                 Some(known) if !known.namespaces.is_empty() => known.number(subsystem, storage)?,
@@ -50,6 +52,36 @@ impl Record {
         for (namespace, id, as_twin) in disks {
             if self.twins.contains(&as_twin) || *owners.entry(id).or_insert(as_twin) != as_twin {
                 namespace.uuid = Some(as_twin);
+            }
+        }
+    }
+
+    /// Of the subsystems that read one backend, the first to serve it keeps its UUID. Each other has
+    /// one of its own, and keeps that: Linux refuses a UUID that it has from another subsystem.
+    fn name_readers(&self, config: &mut Config, state_dir: Option<&StateDir>) {
+        let mut disks = Vec::new();
+        for subsystem in &mut config.subsystems {
+            let known = self.subsystems.get(subsystem.nqn.as_str());
+            // Whether it has each now, or only had it.
+            let mut has = HashMap::<_, bool>::new();
+            for binding in known.into_iter().flat_map(|it| it.namespaces.values()) {
+                *has.entry(binding.uuid).or_default() |= binding.until.is_none();
+            }
+            for namespace in subsystem.namespaces.iter_mut().filter(|it| it.uuid.is_none()) {
+                let Some(usual) = default_uuid(&*namespace.backend, state_dir) else { continue };
+                let own = Uuid::new_v5(&usual, subsystem.nqn.as_str().as_bytes());
+                if has.get(&own) > has.get(&usual) {
+                    namespace.uuid = Some(own);
+                } else if namespace.read_only {
+                    disks.push((has.get(&usual).copied(), own, namespace));
+                }
+            }
+        }
+        disks.sort_by_key(|(has_usual, ..)| Reverse(*has_usual));
+        let mut taken = HashSet::new();
+        for (_, own, namespace) in disks {
+            if !taken.insert(Arc::as_ptr(&namespace.backend).addr()) {
+                namespace.uuid = Some(own);
             }
         }
     }
@@ -113,7 +145,7 @@ impl SubsystemRecord {
             taken.insert(id);
         }
 
-        let (highest, max) = (taken.last().max(held.last()), NamespaceConfig::MAX_NSID.0);
+        let (highest, max) = (taken.last().max(held.last()), NamespaceConfig::MAX_COUNT);
         let next = highest.map_or(1, |id| id.saturating_add(1)).min(max + 1);
         let mut free =
             (next..=max).chain(1..next).filter(|id| !taken.contains(id) && !held.contains(id));
