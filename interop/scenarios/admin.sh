@@ -38,7 +38,7 @@ adds_and_removes_a_namespace() {
   admin namespace add "$NQN" "$WORK/disk.img"
   has_size "$(disk 2)" $((8 << 20))
   round_trip "$(disk 2)"
-  expect_in_server_log 'not applied: .* has written'
+  expect_in_server_log 'not applied for uid 0 .* has written'
   refused 'has written' admin namespace remove "$NQN" 2
   admin namespace remove "$NQN" 2 --force
   eventually has_no_disk 2

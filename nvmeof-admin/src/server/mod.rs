@@ -46,7 +46,7 @@ use self::pools::Pools;
 pub use self::predecessor::predecessor_socket;
 use self::upgrade::Upgraded;
 use self::volumes::Volumes;
-use crate::api::route::Task;
+use crate::api::route::{Mode, Task};
 use crate::api::{Code, Listing, Outcome, Refusal};
 use crate::discovery::Discovery;
 use crate::file::{self, Source};
@@ -245,7 +245,16 @@ impl Server {
             Ok(Progress::Rehearsed(outcome)) => _ = reply.send(Ok(outcome)),
             Ok(Progress::Opening(disk)) => self.set_aside(task, reply, disk),
             Err(refusal) => {
-                tracing::error!("configuration not applied: {}", refusal.message);
+                match &task {
+                    Task::Change(order) if order.asker.mode == Mode::DryRun => {}
+                    Task::Change(order) => {
+                        tracing::error!(
+                            "configuration not applied for {}: {refusal}",
+                            order.asker.name
+                        );
+                    }
+                    _ => tracing::error!("configuration not applied: {refusal}"),
+                }
                 _ = reply.send(Err(refusal));
             }
         }

@@ -371,6 +371,7 @@ impl Export {
             volatile_id: namespace.backend().volatile_id().map(Uuid::from_u128),
             uuid: namespace.uuid,
             nguid: namespace.nguid.map(Uuid::from_bytes),
+            eui64: namespace.eui64,
             block_size: namespace.block_size,
             blocks: self.blocks,
             ana_group: self.ana_group.get(),

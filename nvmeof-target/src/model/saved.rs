@@ -54,6 +54,8 @@ pub(crate) struct Namespace {
     pub(crate) volatile_id: Option<Uuid>,
     pub(crate) uuid: Uuid,
     pub(crate) nguid: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) eui64: Option<[u8; 8]>,
     pub(crate) block_size: u32,
     pub(crate) blocks: u64,
     pub(crate) ana_group: u32,

@@ -13,6 +13,7 @@ async fn any_id_is_served_and_costs_hosts_no_larger_ana_log() {
     for id in ids {
         server.open(id).await.1.write(Lba(0), &id.to_le_bytes().repeat(128)).await.unwrap();
     }
+    let _successor = scratch.upgrade();
     for id in ids {
         assert_eq!(server.open(id).await.1.read(Lba(0), 1).await.unwrap()[..4], id.to_le_bytes());
     }
@@ -66,7 +67,22 @@ async fn subsystems_share_a_file_that_they_only_read_and_each_keeps_its_uuid() {
     let mut server = scratch.serve("--config a.toml");
     assert_eq!([uuid_in(&mut server, "one").await, uuid_in(&mut server, "two").await], [one, two]);
     assert!(![one, two].contains(&uuid_in(&mut server, "three").await));
+    let (_controller, disk) = server.open(1).await;
+    let _successor = scratch.upgrade();
+    assert_eq!(disk.read(Lba(0), 1).await.unwrap()[..], [7; 512]);
+    assert_eq!([uuid_in(&mut server, "one").await, uuid_in(&mut server, "two").await], [one, two]);
     configure(&["two"]);
     scratch.admin("reload");
     assert_eq!(uuid_in(&mut server, "two").await, two);
+}
+
+#[tokio::test]
+async fn a_disk_does_not_gain_an_eui64_under_its_host() {
+    let (scratch, server) = start("[[subsystem.namespace]]\nbackend = 'null:1M'\n");
+    let _host = server.open(1).await;
+    scratch.write("a.toml", scratch.read("a.toml") + "eui64 = '00:11:22:33:44:55:66:77'\n");
+    for command in ["reload", "upgrade"] {
+        let message = scratch.admin_fails(command);
+        assert!(message.contains("would become another disk"), "{message}");
+    }
 }

@@ -208,7 +208,7 @@ fn difference(old: &saved::Namespace, new: &saved::Namespace) -> Option<String> 
         }
         _ => old.volatile_id.is_some() && old.volatile_id == new.volatile_id,
     };
-    let identifiers = |it: &saved::Namespace| (it.uuid, it.nguid, it.block_size);
+    let identifiers = |it: &saved::Namespace| (it.uuid, it.nguid, it.eui64, it.block_size);
     let is_same =
         is_same_storage && identifiers(old) == identifiers(new) && old.blocks <= new.blocks;
     (!is_same).then(|| "would become another disk; make that change first".to_owned())
