@@ -11,8 +11,11 @@ impl Machine for Imaginary {
             [path.len() % 4]
     }
 
-    fn key(&self, _: &str) -> Result<String, String> {
-        Ok("DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:".to_owned())
+    fn key(&self, path: &str) -> Result<String, String> {
+        Ok(String::from(match path.contains("tls") {
+            true => "NVMeTLSkey-1:01:VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwNf9LrZ:",
+            false => "DHHC-1:00:ia6zGodOr4SEG0Zzaw398rpY0wqipUWj4jWjUh4HWUz6aQ2n:",
+        }))
     }
 
     fn buffers_devices(&self) -> bool {

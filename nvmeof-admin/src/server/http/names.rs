@@ -46,6 +46,10 @@ impl Names {
         });
     }
 
+    pub(super) fn note_volume(&self, path: &VolumePath) {
+        self.add(Name::Volume(path.clone()));
+    }
+
     /// Says so if `change` removes what the server is not known to have had.
     pub(super) fn doubt(&self, listing: &Listing, change: &Change) -> Option<String> {
         self.note(listing);
@@ -101,7 +105,7 @@ impl Names {
         was_there: bool,
     ) -> Option<String> {
         if was_there {
-            self.add(Name::Volume(path.clone()));
+            self.note_volume(path);
         }
         let pool = pools.iter().find(|it| it.name == path.pool)?;
         let refusal = items::volume(pool, path).err()?;

@@ -74,6 +74,10 @@ impl Session {
         let (volumes, path) = (&self.context.volumes, change.volume().clone());
         let is_deletion = matches!(change, VolumeChange::Delete { .. });
         self.names.note(&self.context.listing.borrow());
+        // What a creation that was cut short has left is not listed, but is deleted by its name.
+        if matches!(change, VolumeChange::Create { .. } | VolumeChange::Clone { .. }) {
+            self.names.note_volume(&path);
+        }
         // A task of its own, which goes on if the client leaves.
         let outcome = tokio::spawn(volumes.clone().change(change, asker)).await;
         let mut outcome = outcome.map_err(|_| stopping())??;
