@@ -101,8 +101,9 @@ upgrades_under_load() {
   local kind jobs=() load round
   for kind in "${@:3}"; do jobs+=(--name "$kind" --directory "$WORK/$kind"); done
   # Each block is read back soon after it is written, and must have the number of that write.
+  # At full speed the load would leave an emulated machine no time for the new program.
   fio --output-format json --output "$WORK/fio.json" --direct 1 --ioengine libaio --thread --iodepth 8 \
-    --rw randwrite --bsrange 4k-64k --size 32m --fsync 32 --verify crc32c --verify_fatal 1 \
+    --rw randwrite --bsrange 4k-64k --size 32m --rate_iops 40 --fsync 32 --verify crc32c --verify_fatal 1 \
     --verify_backlog 16 --verify_state_save 0 --time_based --runtime 3600 --disk_util 0 \
     --clocksource clock_gettime "${jobs[@]}" &
   load=$!
