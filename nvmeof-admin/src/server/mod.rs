@@ -1,6 +1,7 @@
 //! The running server: a target, what goes with it, and the jobs that change them.
 
 mod apply;
+mod candidate;
 mod change;
 mod disk;
 mod disks;
