@@ -324,3 +324,16 @@ async fn a_file_that_is_handed_over_is_locked_for_as_long_as_either_side_keeps_i
     drop(new);
     assert!(!is_locked());
 }
+
+#[tokio::test]
+async fn a_file_that_is_taken_over_for_reading_still_has_the_writes_before_to_flush() {
+    let image = tempfile::NamedTempFile::new().unwrap();
+    image.as_file().set_len(1 << 20).unwrap();
+    let mut options = FileOptions::default();
+    let old = File::open(image.path(), &options).unwrap();
+    let parcel = [old.begin_handover().await.unwrap()];
+    options.inherited = nvmeof_backends::Inherited::new(&parcel).unwrap();
+    options.read_only = true;
+    let new = File::open(image.path(), &options).unwrap();
+    assert!(new.is_read_only() && new.has_write_cache());
+}

@@ -2,6 +2,7 @@
 
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
 use nvmeof_admin::Error;
 use nvmeof_admin::file::Source;
@@ -9,10 +10,11 @@ use nvmeof_admin::schema::Settings;
 use nvmeof_admin::server::{Job, Server, predecessor_socket};
 use nvmeof_target::StateDir;
 use nvmeof_target::handover::{self, Predecessor};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{self, Pid, Resource, Rlimit, getrlimit, kill_process, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc::Receiver;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use crate::core_dumps::forbid_core_dumps;
 use crate::flags::ServeFlags;
@@ -129,6 +131,10 @@ async fn work(
         }
         if let Some(pid) = server.successor() {
             notify::hand_over(pid);
+            // The file may have been edited after the new program had read it.
+            if timeout(Duration::ZERO, reload.recv()).await.is_ok() {
+                Pid::from_raw(pid.cast_signed()).map(|it| kill_process(it, process::Signal::HUP));
+            }
             return Ok(());
         }
     }

@@ -36,6 +36,8 @@ pub(super) struct Disk {
     pub(super) device: u64,
     pub(super) is_device: bool,
     pub(super) read_only: bool,
+    /// Whether it may have writes to flush. Those of an inherited file may be another process's.
+    pub(super) is_open_for_writing: bool,
     pub(super) punches_holes: bool,
     /// The length at the last refresh, so that each is warned of once.
     refreshed: AtomicU64,
@@ -75,6 +77,7 @@ impl Disk {
             nowait,
             device: device_number(&metadata),
             refreshed: length.into(),
+            is_open_for_writing: file.is_open_for_writing()?,
             file,
             geometry,
             is_device: !metadata.is_file(),

@@ -38,10 +38,15 @@ pub(super) struct Exclusive {
 impl Exclusive {
     /// Goes on with a file that another process has opened.
     pub(super) fn inherit(file: File, read_only: bool) -> Result<Self, Cause> {
-        if !read_only && !rustix::fs::fcntl_getfl(&file)?.contains(OFlags::RDWR) {
+        let this = Self { file, is_in_handover: true.into() };
+        if !read_only && !this.is_open_for_writing()? {
             return Err(Cause::OpenOtherwise("read_only"));
         }
-        Ok(Self { file, is_in_handover: true.into() })
+        Ok(this)
+    }
+
+    pub(super) fn is_open_for_writing(&self) -> io::Result<bool> {
+        Ok(rustix::fs::fcntl_getfl(&self.file)?.contains(OFlags::RDWR))
     }
 
     pub(super) fn set_in_handover(&self, is_in_handover: bool) {

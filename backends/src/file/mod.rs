@@ -289,7 +289,7 @@ impl Backend for File {
     }
 
     fn has_write_cache(&self) -> bool {
-        !self.disk.read_only && !self.disk.geometry.writes_through
+        self.disk.is_open_for_writing && !self.disk.geometry.writes_through
     }
 
     fn failure(&self) -> Option<String> {

@@ -97,7 +97,7 @@ impl BlockIo for FileIo {
         // A failed sync comes first, since storage that is gone has lost those writes all the same.
         self.syncer.check()?;
         self.disk.watch.check()?;
-        if !self.disk.read_only {
+        if self.disk.is_open_for_writing {
             self.syncer.flush(&self.disk).await?;
         }
         self.disk.watch.check()

@@ -46,10 +46,9 @@ impl Candidate {
     }
 
     fn run(program: &Path) -> io::Result<(Self, UnixStream)> {
-        if program.components().count() > 1 {
-            check_trust(&fs::metadata(program)?)?;
-            access(program, Access::EXEC_OK)?;
-        }
+        let program = locate(program);
+        check_trust(&fs::metadata(&program)?)?;
+        access(&program, Access::EXEC_OK)?;
         let ((mut ours, theirs), mut id) = (UnixStream::pair()?, [0; ID_LENGTH]);
         let shell = Command::new("/bin/sh")
             .args(["-c", SCRIPT, "sh"])
@@ -105,6 +104,14 @@ impl Drop for Candidate {
     fn drop(&mut self) {
         self.signal(Signal::TERM);
     }
+}
+
+/// The file that a shell would run, with a slash in its name so that the shell looks no further.
+fn locate(program: &Path) -> PathBuf {
+    let path = env::var_os("PATH").filter(|_| program.components().count() == 1);
+    let mut files = path.iter().flat_map(env::split_paths).map(|it| it.join(program));
+    let found = files.find(|it| it.is_file() && access(it, Access::EXEC_OK).is_ok());
+    Path::new(".").join(found.as_deref().unwrap_or(program))
 }
 
 /// The new program gets every key and every disk, so no other user may have had a hand in it.

@@ -10,6 +10,7 @@ use nvmeof_io::{Buffer, Permit, Pool, Worker};
 use nvmeof_transport::target::Tag;
 use tokio::time::Instant;
 
+use super::io::Grant;
 use super::{Admission, Channel, LiveQueue};
 use crate::completion::{Failure, Outcome, Reply, field};
 use crate::model::TargetState;
@@ -54,6 +55,8 @@ pub(crate) struct Record {
     pub(crate) data: Cell<Option<Result<Buffer, Status>>>,
     /// The Compare that is fused with this Write.
     pub(crate) first_half: Option<Box<Self>>,
+    /// A copy of its handler's, for a handover.
+    pub(crate) grant: Option<Grant>,
 }
 
 /// What a command waits for.
@@ -76,7 +79,8 @@ impl Record {
     #[inline]
     pub(crate) fn new(command: Command, arrival: Instant) -> Self {
         let (phase, is_aborted, data) = (Phase::Waiting.into(), false.into(), None.into());
-        Self { command, arrival, phase, is_aborted, ticks: Cell::new(0), data, first_half: None }
+        let ticks = Cell::new(0);
+        Self { command, arrival, phase, is_aborted, ticks, data, first_half: None, grant: None }
     }
 
     #[inline]

@@ -244,6 +244,7 @@ impl Namespace {
 
     pub(crate) fn save(&self) -> saved::NamespaceState {
         saved::NamespaceState {
+            uuid: self.uuid,
             reservations: self.reservations.copy(),
             marks: self.marks.save(),
             usage: self.usage(),
@@ -257,10 +258,14 @@ impl Namespace {
         saved: saved::NamespaceState,
         target: &TargetState,
     ) -> io::Result<()> {
+        // The other process could not open its disk, and knew nothing of it.
+        if saved.uuid != self.uuid {
+            return Ok(());
+        }
         self.marks.restore(saved.marks);
         self.counters[0].restore(saved.usage);
         self.meters.restore(saved.meters, &target.stats.places);
-        saved.reservations.map_or(Ok(()), |it| self.reservations.restore(it))
+        self.reservations.restore(saved.reservations)
     }
 
     pub(crate) fn usage(&self) -> Usage {

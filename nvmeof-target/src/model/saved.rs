@@ -3,7 +3,7 @@
 //!
 //! They hold no key: each of those is a parcel of its own, which is wiped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Duration;
 
@@ -98,13 +98,22 @@ pub(crate) struct Subsystem {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NamespaceState {
-    /// With whether they persist. `None` if the backend keeps them.
-    pub(crate) reservations: Option<(reservation::Record, bool)>,
+    pub(crate) uuid: Uuid,
+    pub(crate) reservations: Reservations,
     pub(crate) marks: marks::Record,
     pub(crate) usage: Usage,
     /// For each host and operation: bytes, errors, the time throttled, the time taken, and then
     /// the buckets of latency.
     pub(crate) meters: Vec<(Option<Nqn>, Vec<Vec<u64>>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reservations {
+    /// With whether they persist. `None` if the backend keeps them.
+    pub(crate) state: Option<(reservation::Record, bool)>,
+    pub(crate) version: u64,
+    /// The victims of Preempt and Abort, each with the version that preempted it.
+    pub(crate) aborted: VecDeque<(HostId, u64)>,
 }
 
 /// Its parts are its [`Queue`]s, the admin queue first.
@@ -193,6 +202,8 @@ pub(crate) struct Command {
     /// How many bytes its SGL describes, or the status that it has to fail with.
     pub(crate) length: Result<usize, u16>,
     pub(crate) progress: Progress,
+    /// The version of its namespace's reservations when it was given access.
+    pub(crate) granted: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

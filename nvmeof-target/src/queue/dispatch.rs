@@ -9,7 +9,7 @@ use nvme_proto::{Fuse, Opcode, Psdt, Status};
 
 use super::Connection;
 use super::panics::{catch, contain};
-use crate::command::io::{self, FusedPair, PairFailure, Started};
+use crate::command::io::{self, Accepted, FusedPair, Grant, PairFailure, Started};
 use crate::command::{Command, LiveQueue, Phase, Record, Request, admin, fabrics};
 use crate::completion::{Failure, Outcome, Reply, field};
 
@@ -19,9 +19,23 @@ const MISSING_HALF: Failure = Failure::do_not_retry(Status::ABORTED_MISSING_FUSE
 pub(super) enum Work {
     Fabrics,
     Admin(Rc<LiveQueue>),
-    Io(Rc<LiveQueue>, io::Accepted),
+    Io(Rc<LiveQueue>, Accepted),
     /// A fused pair, whose second half the command is.
     Fused(Rc<LiveQueue>, Box<FusedPair>),
+}
+
+impl Work {
+    #[inline]
+    pub(super) fn grant(&self) -> Option<Grant> {
+        match self {
+            Self::Io(_, Accepted::Nvm { grant, .. })
+            | Self::Io(_, Accepted::WriteUncorrectable(_, grant) | Accepted::Extended(_, grant)) => {
+                Some(*grant)
+            }
+            Self::Fused(_, pair) => Some(pair.grant),
+            Self::Fabrics | Self::Admin(_) | Self::Io(_, Accepted::FlushAll) => None,
+        }
+    }
 }
 
 /// Sorts the commands of one connection, in the order that they arrive.

@@ -160,6 +160,76 @@ fn commands_that_wait_for_a_limit_or_their_other_half_go_along() {
     });
 }
 
+/// Sends a write of one block, and returns the PDU that answers the request for its data.
+async fn begin_write(socket: &mut Socket, nsid: u32) -> Vec<u8> {
+    let command = write(nsid, 0, 1, 7).dword(8, 512).dword(9, 0x5a << 24);
+    socket.0.write_all(&Socket::pdu([4, 0], &command.entry, &[], 0)).await.unwrap();
+    let ids = number(&socket.receive().await, 8, 4) as u32;
+    Socket::pdu([6, 4], &[ids, 0, 512, 0].map(u32::to_le_bytes).concat(), &[7; 512], 0)
+}
+
+#[test]
+fn a_write_stays_aborted_whether_it_was_preempted_before_or_after() {
+    in_real_time(async {
+        let mut rig = start().await;
+        let (admin, mut victim) = rig.host().await;
+        let mut socket = Socket::connect(&rig, Connect::io(admin.controller, 2)).await;
+        let other = Connect { host: OTHER_HOST, host_id: 0x22, ..Connect::admin() };
+        let other_admin = rig.port(1).enabled(other).await;
+        let other = Connect { queue: 1, controller: other_admin.controller, ..other };
+        let mut winner = rig.port(1).connect(other).await;
+        let keys = |current: u64, new: u64| [current, new].map(u64::to_le_bytes).concat();
+        winner.ok(command(0x0d).nsid(1).data(keys(0, 1))).await;
+        for [before, after] in [[0, 1], [1, 0], [1, 2]] {
+            victim.ok(command(0x0d).nsid(1).data(keys(0, 2))).await;
+            let data = begin_write(&mut socket, 1).await;
+            for _ in 0..before {
+                rig.hand_over().await;
+            }
+            // No reservation is held, so a new write would be let in.
+            winner.ok(command(0x11).nsid(1).dword(10, 1 << 8 | 2).data(keys(1, 2))).await;
+            for _ in 0..after {
+                rig.hand_over().await;
+            }
+            socket.0.write_all(&data).await.unwrap();
+            assert_eq!(socket.status().await, 0x401b);
+            assert_eq!(winner.ok(read(1, 0, 1)).await.data, [0; 512]);
+        }
+        let data = begin_write(&mut socket, 1).await;
+        rig.hand_over().await;
+        socket.0.write_all(&data).await.unwrap();
+        assert_eq!(socket.status().await, 0, "it came after the abort");
+    });
+}
+
+#[test]
+fn a_write_does_not_reach_a_disk_that_has_taken_its_id_before_or_after() {
+    in_real_time(async {
+        for is_before in [true, false] {
+            let pin = |plan: &mut Plan| plan.subsystem().namespaces[1].nsid = Some(Nsid(2));
+            let mut rig = start_from(Plan::tcp(), pin).await;
+            let (admin, mut io) = rig.host().await;
+            let mut socket = Socket::connect(&rig, Connect::io(admin.controller, 2)).await;
+            let data = begin_write(&mut socket, 2).await;
+            if !is_before {
+                rig.hand_over().await;
+                io.ok(read(1, 0, 1)).await;
+            }
+            let mut next = rig.config.subsystems[0].namespaces[1].clone();
+            next.backend = Arc::new(Disk::named(2));
+            rig.change(|it| _ = it.subsystems[0].namespaces.pop()).await;
+            rig.change(|it| it.subsystems[0].namespaces.push(next)).await;
+            rig.target.accept(&nqn(SUBSYSTEM), Nsid(2)).await.unwrap();
+            if is_before {
+                rig.hand_over().await;
+            }
+            socket.0.write_all(&data).await.unwrap();
+            assert_eq!(socket.status().await, 0x400b);
+            assert_eq!(io.ok(read(2, 0, 1)).await.data, [0; 512]);
+        }
+    });
+}
+
 #[test]
 fn a_host_finds_its_controller_as_it_was() {
     in_real_time(async {

@@ -89,6 +89,10 @@ impl Session {
     }
 
     fn disconnect(&self, host: &Nqn, only: Option<Nqn>, asker: &Asker) -> Result<Outcome, Refusal> {
+        // It would miss a controller that the new program has been sent.
+        let no_upgrade = self.context.volumes.manager.changes().try_read_owned();
+        let _no_upgrade =
+            no_upgrade.map_err(|_| Code::Conflict.because("an upgrade is under way; try again"))?;
         let snapshot = self.context.monitor.snapshot();
         let count = match asker.mode {
             Mode::Real => {

@@ -40,6 +40,13 @@ pub(in crate::command) fn check_not_fenced(
     })
 }
 
+fn unless_retryable<T>(result: Result<T, Failure>) -> Result<Option<T>, Status> {
+    match result {
+        Err(failure) if failure.status.do_not_retry() => Err(failure.status.code()),
+        result => Ok(result.ok()),
+    }
+}
+
 /// The access that a command was given when it arrived.
 ///
 /// It does not hold the namespace, so a host that stalls cannot keep one from being removed. Nor
@@ -73,6 +80,33 @@ impl Grant {
             is_limited: queue.rate_limits.apply_to(&queue.controller.host.nqn, channel),
             namespace_serial: channel.namespace().serial,
             reservation_version: channel.reservations().version,
+        }
+    }
+
+    /// That of a command to which another process gave access at `reservation_version`. It is only
+    /// good for [`check_not_void`](Self::check_not_void), and there is none while the disk is down.
+    pub(crate) fn inherit(
+        queue: &LiveQueue,
+        nsid: Nsid,
+        reservation_version: u64,
+    ) -> Result<Option<Self>, Status> {
+        let channel = unless_retryable(find_namespace(queue, nsid))?;
+        let grant = channel.map(|it| Self::unchecked(queue, &it, AccessClass::Inquiry));
+        Ok(grant.map(|it| Self { reservation_version, ..it }))
+    }
+
+    pub(crate) fn reservation_version(&self) -> u64 {
+        self.reservation_version
+    }
+
+    /// Fails if its disk has gone or its command has been aborted, which a new grant would not show.
+    pub(crate) fn check_not_void(&self, queue: &LiveQueue) -> Result<(), Status> {
+        let host = &queue.controller.reservation_host;
+        match unless_retryable(self.channel(queue))? {
+            Some(it) if it.reservations().has_aborted(host, self.reservation_version) => {
+                Err(Status::ABORTED_PREEMPT)
+            }
+            _ => Ok(()),
         }
     }
 

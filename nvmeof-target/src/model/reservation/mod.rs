@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 pub(crate) use self::rules::{Action, Intent, Notices, ReservationHost, State};
 use self::shared::{News, SharedStore};
 pub(crate) use self::store::{PtplStore, Record};
+use super::saved;
 use crate::StateError;
 
 pub(crate) struct Reservations {
@@ -129,18 +130,27 @@ impl Reservations {
         }
     }
 
-    /// For another process, with whether they persist. That reads those of a shared disk itself.
-    pub(crate) fn copy(&self) -> Option<(Record, bool)> {
-        let state = &self.snapshot().state;
-        self.shared.is_none().then(|| (Record::of(state), state.persistent))
+    /// For another process, which reads the state of a shared disk itself.
+    pub(crate) fn copy(&self) -> saved::Reservations {
+        let Snapshot { version, state, aborted } = &*self.snapshot();
+        let state = self.shared.is_none().then(|| (Record::of(state), state.persistent));
+        saved::Reservations { state, version: *version, aborted: aborted.clone() }
     }
 
-    /// Takes those of another process, which has stored what has to persist.
-    pub(crate) fn restore(&self, (record, persistent): (Record, bool)) -> io::Result<()> {
-        let state = record.into_state();
-        let state = state.ok_or_else(|| Parcel::malformed("a reservation is impossible"))?;
-        let (state, version) = (State { persistent, ..state }, self.version() + 1);
-        self.publish(Arc::new(Snapshot { state, version, ..Snapshot::default() }));
+    /// Takes those of another process, which has stored what has to persist. Its versions count on.
+    pub(crate) fn restore(&self, saved: saved::Reservations) -> io::Result<()> {
+        let own = self.snapshot();
+        let state = match saved.state.filter(|_| self.shared.is_none()) {
+            Some((record, persistent)) => {
+                let impossible = || Parcel::malformed("a reservation is impossible");
+                State { persistent, ..record.into_state().ok_or_else(impossible)? }
+            }
+            None => own.state.clone(),
+        };
+        let version = saved.version.max(own.version).saturating_add(1);
+        // What another server has aborted meanwhile came after all that is handed over.
+        let aborted = own.aborted.iter().map(|&(host, _)| (host, version)).chain(saved.aborted);
+        self.publish(Arc::new(Snapshot { state, version, aborted: aborted.collect() }));
         Ok(())
     }
 

@@ -16,6 +16,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
 pub(super) use self::pause::Brought;
+use self::pause::Inherited;
 use super::Connection;
 use super::dispatch::{Dispatcher, Work};
 use super::migration::Migration;
@@ -72,7 +73,7 @@ pub(super) struct Driver<F> {
     /// The order that it has yet to answer. A handover waits for as long as this is held.
     pause: Option<Box<Pause>>,
     /// The commands whose data another process has asked for.
-    fetching: Vec<Command>,
+    fetching: Vec<Inherited>,
     /// Held from when it closes until its last command has ended.
     lingering: Option<watch::Receiver<()>>,
 }
@@ -262,9 +263,12 @@ impl<F: Future<Output = ()>> Driver<F> {
     fn start(&mut self, command: &Command, sgl: Result<(), Status>, data: Option<Buffer>) {
         let connection = &self.connection;
         if let Some(work) = self.dispatcher.dispatch(connection, command, sgl) {
-            let first_half = self.dispatcher.first_half.take();
-            let record =
-                Record { first_half, ..Record::new(*command, connection.metering.arrival()) };
+            let (first_half, grant) = (self.dispatcher.first_half.take(), work.grant());
+            let record = Record {
+                first_half,
+                grant,
+                ..Record::new(*command, connection.metering.arrival())
+            };
             if let Some(data) = data {
                 record.advance(Phase::Fetched);
                 record.data.set(Some(Ok(data)));

@@ -16,6 +16,7 @@ use nvmeof_transport::target::Tag;
 use tokio::time::timeout_at;
 
 use super::{Driver, End};
+use crate::command::io::Grant;
 use crate::command::{Command, LiveQueue, Phase, Record};
 use crate::model::handover::{Pause, Paused};
 use crate::model::queue::Order;
@@ -27,10 +28,34 @@ use crate::queue::panics::catch;
 #[derive(Default)]
 pub(in crate::queue) struct Brought {
     /// The head of the queue has passed these.
-    waiting: Vec<Command>,
+    waiting: Vec<(Command, Granted)>,
     /// And these, which start when their data is here.
-    fetching: Vec<Command>,
+    fetching: Vec<(Command, Granted)>,
     held: Held,
+}
+
+/// The version of the reservations under which a command was given access, or why it has to fail.
+type Granted = Result<Option<u64>, Status>;
+
+/// A command that another process has accepted, with the access that it was given there.
+pub(super) struct Inherited {
+    command: Command,
+    grant: Result<Option<Grant>, Status>,
+}
+
+impl Inherited {
+    fn new((command, granted): (Command, Granted), queue: &LiveQueue) -> Self {
+        let inherit = |version| Grant::inherit(queue, command.entry.nsid(), version);
+        Self { command, grant: granted.and_then(|it| it.map_or(Ok(None), inherit)) }
+    }
+
+    fn granted(&self, queue: &LiveQueue) -> Granted {
+        granted(self.grant?, queue)
+    }
+}
+
+fn granted(grant: Option<Grant>, queue: &LiveQueue) -> Granted {
+    grant.map(|it| it.check_not_void(queue).map(|()| it.reservation_version())).transpose()
 }
 
 impl Brought {
@@ -43,10 +68,11 @@ impl Brought {
         for it in commands {
             let length = it.length.unwrap_or(0);
             let command = Command { entry: it.entry.read()?, tag: Tag(it.tag), length };
+            let granted = it.length.map(|_| it.granted).map_err(Status);
             match it.progress {
-                Progress::Held => this.held.push((command, it.length.map(drop).map_err(Status))),
-                Progress::Waiting => this.waiting.push(command),
-                Progress::Fetching => this.fetching.push(command),
+                Progress::Held => this.held.push((command, granted.map(drop))),
+                Progress::Waiting => this.waiting.push((command, granted)),
+                Progress::Fetching => this.fetching.push((command, granted)),
             }
         }
         Ok(this)
@@ -65,20 +91,26 @@ fn can_restart(record: &Record, queue: &LiveQueue) -> bool {
 
 impl<F: Future<Output = ()>> Driver<F> {
     pub(super) fn start_brought(&mut self, Brought { waiting, fetching, held }: Brought) {
-        (self.fetching, self.migration.held) = (fetching, held);
-        waiting.iter().for_each(|command| self.start(command, Ok(()), None));
+        self.migration.held = held;
+        let Some(queue) = self.connection.life.state().live().cloned() else { return };
+        self.fetching = fetching.into_iter().map(|it| Inherited::new(it, &queue)).collect();
+        for it in waiting.into_iter().map(|it| Inherited::new(it, &queue)) {
+            self.start(&it.command, it.granted(&queue).map(drop), None);
+        }
     }
 
     /// Starts the command that another process had asked for this data for.
     #[cold]
     pub(super) fn start_fetched(&mut self, tag: Tag, data: Result<Buffer, Status>) {
-        let Some(index) = self.fetching.iter().position(|it| it.tag == tag) else { return };
-        let command = self.fetching.swap_remove(index);
+        let index = self.fetching.iter().position(|it| it.command.tag == tag);
+        let queue = self.connection.life.state().live().cloned();
+        let (Some(index), Some(queue)) = (index, queue) else { return };
+        let inherited = self.fetching.swap_remove(index);
         // It came before the half that may be waiting, and must not part that from the other.
         let first_half = self.dispatcher.first_half.take();
-        match data {
-            Ok(data) => self.start(&command, Ok(()), Some(data)),
-            Err(status) => self.start(&command, Err(status), None),
+        match inherited.granted(&queue).and(data) {
+            Ok(data) => self.start(&inherited.command, Ok(()), Some(data)),
+            Err(status) => self.start(&inherited.command, Err(status), None),
         }
         self.dispatcher.first_half = first_half;
     }
@@ -175,11 +207,12 @@ impl<F: Future<Output = ()>> Driver<F> {
         let (Some(fabric), Some((security, generated_key))) = (fabric, life.save_security()) else {
             return Ok(None);
         };
-        let save = |command: &Command, sgl: Result<(), Status>, progress| saved::Command {
+        let save = |command: &Command, granted: Granted, progress| saved::Command {
             tag: command.tag.0,
             entry: Layout::of(&command.entry),
-            length: sgl.map(|()| command.length).map_err(|status| status.0),
+            length: granted.map(|_| command.length).map_err(|status| status.0),
             progress,
+            granted: granted.unwrap_or_default(),
         };
         let running = self.requests.running();
         let running = running.flat_map(|it| it.first_half.as_deref().into_iter().chain([it]));
@@ -187,12 +220,17 @@ impl<F: Future<Output = ()>> Driver<F> {
             let is_waiting = it.phase.get() == Phase::Waiting;
             save(
                 &it.command,
-                Ok(()),
+                granted(it.grant, queue),
                 if is_waiting { Progress::Waiting } else { Progress::Fetching },
             )
         });
-        let fetching = self.fetching.iter().map(|it| save(it, Ok(()), Progress::Fetching));
-        let held = self.migration.held.iter().map(|(it, sgl)| save(it, *sgl, Progress::Held));
+        let fetching =
+            self.fetching.iter().map(|it| save(&it.command, it.granted(queue), Progress::Fetching));
+        let held = self
+            .migration
+            .held
+            .iter()
+            .map(|(it, sgl)| save(it, sgl.map(|()| None), Progress::Held));
         let record = saved::Queue {
             id: queue.id.0,
             peer: life.endpoint.peer,

@@ -152,6 +152,18 @@ fn a_new_process_that_wakes_with_a_state_that_is_stale_applies_none_of_it() {
 }
 
 #[test]
+fn what_is_asked_of_the_old_process_meanwhile_is_passed_on_or_refused() {
+    let mut upgrade = Upgrade::up_to(Step::Offered);
+    assert!(upgrade.scratch.admin_fails("host disconnect tls").contains("an upgrade is under way"));
+    let added = "[[subsystem]]\nnqn = 'added'\nallow_any_host = true\n";
+    upgrade.scratch.write("a.toml", upgrade.scratch.read("a.toml") + added);
+    upgrade.old_process.signal(Signal::HUP);
+    upgrade.resume();
+    upgrade.old.log_until("added subsystem added");
+    upgrade.goes_on(Some(true));
+}
+
+#[test]
 fn an_old_process_that_wakes_too_late_to_give_up_does_not() {
     let upgrade = Upgrade::up_to(Step::Taken);
     upgrade.load.goes_on();

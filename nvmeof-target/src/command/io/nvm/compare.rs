@@ -37,7 +37,7 @@ async fn check_contents(channel: &Channel, offset: u64, expected: &[u8]) -> Resu
 pub(crate) struct FusedPair {
     compare_fua: bool,
     write: BlockCommand,
-    grant: Grant,
+    pub(crate) grant: Grant,
 }
 
 /// How the halves of a pair end when the Write does not succeed.
