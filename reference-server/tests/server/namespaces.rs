@@ -1,5 +1,7 @@
 //! Namespaces with high ids, and those that share a disk.
 
+use std::fs;
+
 use nvme_proto::{Lba, Nsid};
 
 use crate::admin::start;
@@ -74,6 +76,39 @@ async fn subsystems_share_a_file_that_they_only_read_and_each_keeps_its_uuid() {
     configure(&["two"]);
     scratch.admin("reload");
     assert_eq!(uuid_in(&mut server, "two").await, two);
+}
+
+#[tokio::test]
+async fn readers_of_a_path_do_not_get_the_disk_that_has_taken_its_name() {
+    let reader = |path| format!("[[subsystem.namespace]]\nbackend = '{path}'\nread_only = true\n");
+    // The owner loses its disk, reads the shared path too, or has a path that follows its disk.
+    for own in [reader("b.img"), reader("b.img") + &reader("a.img"), reader("stable.img")] {
+        let scratch = Scratch::new();
+        scratch.write("a.img", [7; 4096]);
+        scratch.write("b.img", [8; 4096]);
+        fs::hard_link(scratch.path("b.img"), scratch.path("stable.img")).unwrap();
+        let tables = [("one", reader("a.img")), ("two", reader("a.img")), ("owner", own.clone())];
+        let tables = tables.map(|(name, disks)| OPEN_SUBSYSTEM.replace("disks", name) + &disks);
+        scratch.write("a.toml", format!("state_dir = 'state'\n{PORT}{}", tables.concat()));
+        let mut server = scratch.serve("--config a.toml");
+        let mut absent = Vec::new();
+        for name in ["one", "two", "owner"] {
+            server.nqn = name.parse().unwrap();
+            absent.push(server.open(1).await);
+        }
+        drop(server);
+        for (from, to) in [("a.img", "c.img"), ("b.img", "a.img"), ("c.img", "b.img")] {
+            fs::rename(scratch.path(from), scratch.path(to)).unwrap();
+        }
+
+        let mut server = scratch.serve("--config a.toml");
+        for name in ["one", "two"] {
+            server.nqn = name.parse().unwrap();
+            let host = server.connect_as(HOST).await.unwrap();
+            assert_eq!(host.namespaces().await.unwrap(), [], "{name} beside {own}");
+        }
+        assert!(scratch.admin("status --interval 0").contains("was in use in owner"));
+    }
 }
 
 #[tokio::test]

@@ -36,8 +36,8 @@ struct Judge<'a> {
     served: HashSet<usize>,
     /// The storage that hosts held when the last run ended, with its subsystem.
     held: HashMap<Uuid, (String, Fingerprint)>,
-    /// The storage that several namespaces are configured on.
-    shared: HashSet<Uuid>,
+    /// The storage that a subsystem goes on serving, with the name that still leads to it.
+    staying: HashSet<(Uuid, Option<String>)>,
     accepted: Option<&'a (Nqn, Nsid)>,
     /// No id gets other storage before this.
     settled: Instant,
@@ -96,10 +96,10 @@ impl Record {
     ) -> bool {
         let had_unknown_hosts = self.generation == Generation::default()
             && state_dir.is_some_and(|it| !it.knows_its_hosts());
-        let mut seen = HashSet::new();
-        let all = layouts.values().flat_map(|it| it.exports.values()).map(|it| &it.namespace);
-        let again = all.filter(|it| !seen.insert(Arc::as_ptr(it.backend()).addr()));
-        judge.shared = again.filter_map(|it| Some(it.fingerprint.as_ref()?.id)).collect();
+        for (nqn, layout) in &*layouts {
+            let Some(subsystem) = self.subsystems.get(nqn.as_str()) else { continue };
+            judge.staying.extend(layout.exports.values().filter_map(|it| subsystem.staying(it)));
+        }
         let mut changed = false;
         for (nqn, layout) in &mut *layouts {
             let subsystem = self.subsystems.entry(nqn.to_string()).or_default();
@@ -132,6 +132,14 @@ impl Record {
 }
 
 impl SubsystemRecord {
+    /// The storage and the name of `export`, if its id has had both until now.
+    fn staying(&self, export: &Export) -> Option<(Uuid, Option<String>)> {
+        let (nsid, storage) = (export.nsid.0, export.namespace.fingerprint.as_ref()?);
+        let old = self.namespaces.get(&nsid).filter(|it| it.until.is_none())?.storage.as_ref()?;
+        let had_name = export.name.as_ref().is_none_or(|it| self.names.get(it) == Some(&nsid));
+        (had_name && old.may_be(storage)).then(|| (storage.id, export.name.clone()))
+    }
+
     /// Says whether the file has to change.
     fn enter(&mut self, nqn: &Nqn, layout: &mut Layout, judge: &mut Judge<'_>) -> bool {
         let all = || layout.exports.values().chain(layout.hidden.values());
@@ -160,7 +168,7 @@ impl SubsystemRecord {
             if !is_as_before
                 && !is_accepted
                 && let Some(contest) =
-                    self.contest(nqn, nsid, &next, difference, has_taken_name, judge)
+                    self.contest(nqn, &export, &next, difference, has_taken_name, judge)
             {
                 let advice = "put the old disk back, or use `namespace accept` if this is the one that is meant";
                 let outage =
@@ -200,16 +208,17 @@ impl SubsystemRecord {
         !idle.is_empty()
     }
 
-    /// Why `next` must not be served under `nsid`, where it is new or has this `difference`.
+    /// Why `next` must not be served as `export`, where it is new or has this `difference`.
     fn contest(
         &self,
         nqn: &Nqn,
-        Nsid(nsid): Nsid,
+        export: &Export,
         next: &Binding,
         difference: Option<String>,
         has_taken_name: bool,
         judge: &Judge<'_>,
     ) -> Option<Contest> {
+        let nsid = export.nsid.0;
         let contest = |cause, has_strayed| Contest {
             nsid,
             storage: next.storage.clone(),
@@ -237,8 +246,10 @@ impl SubsystemRecord {
         };
         let has_strayed = || {
             // A disk that is given to one more reader, under an id that is new, has gone nowhere.
-            let is_added =
-                |it: &&Fingerprint| judge.shared.contains(&it.id) && difference.is_none();
+            // Under another name, it may be there only because that name has changed its meaning.
+            let is_added = |it: &&Fingerprint| {
+                difference.is_none() && judge.staying.contains(&(it.id, export.name.clone()))
+            };
             let storage = next.storage.as_ref().filter(|it| !is_added(it))?;
             let (other, held) = judge.held.get(&storage.id)?;
             let cause = || format!("its storage was in use in {other} before this start");
@@ -269,7 +280,14 @@ impl<'a> Judge<'a> {
             }
         }
         let generation = Generation(record.generation.0.saturating_add(1));
-        Self { generation, served, held, shared: HashSet::new(), accepted, settled: Instant::now() }
+        Self {
+            generation,
+            served,
+            held,
+            staying: HashSet::new(),
+            accepted,
+            settled: Instant::now(),
+        }
     }
 
     fn is_fresh(&self, binding: &Binding) -> bool {
