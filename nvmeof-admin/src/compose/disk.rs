@@ -112,6 +112,17 @@ impl DiskOptions {
         }
     }
 
+    /// Whether another namespace on the same disk can have `other`. The disk is opened only once.
+    pub(crate) fn check_alike(&self, other: &Self) -> Result<(), OpenError> {
+        if (self.file.direct, self.file.engine) == (other.file.direct, other.file.engine) {
+            return Ok(());
+        }
+        Err(OpenError::misconfigured(format!(
+            "all namespaces on {} need the same `direct` and `engine`",
+            other.name
+        )))
+    }
+
     pub(crate) fn locate(&self) -> Result<Location, OpenError> {
         let Some(path) = &self.path() else {
             return Ok(Location::Named(self.name.clone()));
@@ -225,7 +236,8 @@ pub(super) fn one_by_one(
     all: &Settings,
     access: Access,
 ) -> impl FnMut(&Namespace) -> Result<NamespaceConfig, Error> {
-    let (options, mut seen) = (DiskOptions::within(all), HashMap::new());
+    let options = DiskOptions::within(all);
+    let mut seen: HashMap<_, (DiskOptions, _)> = HashMap::new();
     move |settings| {
         let options = options(settings);
         let location = match access {
@@ -233,14 +245,17 @@ pub(super) fn one_by_one(
             Access::Open | Access::Look => options.locate()?,
         };
         let backend = match (seen.get(&location), &options.name, &location) {
-            (Some(backend), ..) => Arc::clone(backend),
+            (Some((earlier, backend)), ..) => {
+                earlier.check_alike(&options)?;
+                Arc::clone(backend)
+            }
             _ if access == Access::Open => options.open(&Inherited::default())?,
             (None, BackendName::Path(path), Location::File { .. }) => {
                 stand_in(settings, fs::metadata(path)?.len())?
             }
             _ => stand_in(settings, u64::MAX)?,
         };
-        seen.insert(location.clone(), Arc::clone(&backend));
+        seen.insert(location.clone(), (options, Arc::clone(&backend)));
         Ok(location.namespace(backend))
     }
 }

@@ -97,9 +97,11 @@ impl Disks {
     ) -> Result<Self, Fault> {
         opener.prune().await;
         let (mut next, mut new) = (Self::default(), HashMap::new());
-        let options = DiskOptions::within(settings);
+        let (options, mut firsts) = (DiskOptions::within(settings), HashMap::new());
         for (place, namespace) in lasting(settings) {
             let (name, wanted) = (&namespace.backend, options(namespace));
+            let first = firsts.entry(name).or_insert_with(|| wanted.clone());
+            first.check_alike(&wanted).map_err(|cause| place.fault(cause))?;
             match self.0.get(name) {
                 Some((disk, state @ State::Open(opened))) => {
                     opened.options.check_suits(&wanted).map_err(|cause| place.fault(cause))?;

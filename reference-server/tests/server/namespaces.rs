@@ -111,6 +111,20 @@ async fn readers_of_a_path_do_not_get_the_disk_that_has_taken_its_name() {
     }
 }
 
+#[test]
+fn readers_of_a_file_must_open_it_alike() {
+    let scratch = Scratch::new();
+    scratch.write("a.img", [7; 4096]);
+    let disk = "[[subsystem.namespace]]\nbackend = 'a.img'\nread_only = true\n";
+    let [one, two] = ["one", "two"].map(|it| OPEN_SUBSYSTEM.replace("disks", it) + disk);
+    for setting in ["direct = false", "engine = 'threads'"] {
+        scratch.write("a.toml", format!("state_dir = 'state'\n{PORT}{one}{two}{setting}\n"));
+        for message in [scratch.refusal("--config a.toml"), scratch.fail("check a.toml")] {
+            assert!(message.contains("need the same `direct` and `engine`"), "{message}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_disk_does_not_gain_an_eui64_under_its_host() {
     let (scratch, server) = start("[[subsystem.namespace]]\nbackend = 'null:1M'\n");
