@@ -134,6 +134,12 @@ impl Node {
         }
     }
 
+    /// The names of the settings that are set and have not been taken.
+    pub(super) fn untaken(&self) -> impl Iterator<Item = &String> {
+        let set = self.attributes.iter().filter(|(_, value)| !value.is_empty()).map(|it| it.0);
+        set.chain(self.lists.iter().filter(|it| !it.1.is_empty()).map(|it| it.0))
+    }
+
     /// Reports all that was not taken.
     pub(super) fn finish(mut self, uncarried: &[Uncarried], report: &mut Report) {
         for (name, idle, instead) in uncarried {
@@ -142,8 +148,7 @@ impl Node {
                 report.note(&self.place, format!("{name} ({value}) is not carried: {instead}"));
             }
         }
-        let set = self.attributes.iter().filter(|(_, value)| !value.is_empty()).map(|it| it.0);
-        for name in set.chain(self.lists.iter().filter(|it| !it.1.is_empty()).map(|it| it.0)) {
+        for name in self.untaken() {
             // Without its value, which could be a key.
             report.warn(&self.place, format!("{} is unknown, and not carried", plain(name)));
         }

@@ -207,7 +207,12 @@ fn describe(
                     "its Ceph user and cluster are not carried; set them in [ceph]",
                 );
             }
-            format!("rbd:{pool}/{image}")
+            let parts = [Some(pool), node.text("namespace_name"), Some(image)];
+            let parts: Vec<_> = parts.into_iter().flatten().collect();
+            if !is_replaced && parts.iter().any(|it| it.contains(['/', '@'])) {
+                obstacle = Some("the name of its pool, namespace or image has / or @".to_owned());
+            }
+            format!("rbd:{}", parts.join("/"))
         }
     };
     if node.parsed::<u32>("md_size", "a size")?.is_some_and(|it| it > 0) {
@@ -218,6 +223,16 @@ fn describe(
     let (uuid, read_only) =
         (identifier(&mut node, "uuid")?, node.switch("readonly")? | node.switch("read_only")?);
     node.ignore(&TUNING);
+    // Such as encryption, or the monitors of another cluster.
+    if let Some(name) = node.untaken().next()
+        && !is_replaced
+        && !matches!(kind, Kind::Volatile(_))
+    {
+        let (name, bdev) = (plain(name), &node.place);
+        obstacle.get_or_insert(format!(
+            "{name} may change which data {bdev} has; name its data with --backend"
+        ));
+    }
     node.finish(&[], report);
     Ok(Bdev {
         backend,

@@ -124,6 +124,34 @@ fn a_disk_that_cannot_be_served_as_it_was_is_named() {
 }
 
 #[test]
+fn a_bdev_is_served_only_if_it_is_certain_which_bytes_it_means() {
+    let with = |setting: &str, value, backend| {
+        let mut image = json!({ "pool_name": "p", "rbd_name": "i", "block_size": 512 });
+        image[setting] = value;
+        let calls = disk("bdev_rbd_create", image, json!({ "uuid": UUID, "nguid": NGUID }));
+        let (file, warnings) = import(&calls, backend).unwrap();
+        (file["subsystem"][0]["namespace"][0]["backend"].clone(), warnings.concat())
+    };
+    assert_eq!(with("namespace_name", json!("n"), None), (json!("rbd:p/n/i"), String::new()));
+    assert_eq!(with("namespace_name", json!(""), None), (json!("rbd:p/i"), String::new()));
+    for (setting, value, reason) in [
+        ("encryption_format", json!(["luks2"]), "encryption_format may change"),
+        ("passphrase", json!(["secret"]), "passphrase may change"),
+        ("config", json!({ "key": "secret" }), "config_key may change"),
+        ("later", json!(1), "later may change"),
+        ("rbd_name", json!("n/i"), "has / or @"),
+        ("rbd_name", json!("i@s"), "has / or @"),
+    ] {
+        let (backend, warnings) = with(setting, value.clone(), None);
+        assert_eq!(backend, Value::Null, "{setting}");
+        assert!(warnings.contains(reason) && !warnings.contains("secret"), "{warnings}");
+        assert_eq!(with(setting, value, Some("/copy.img")).0, "/copy.img");
+    }
+    let file = disk("bdev_aio_create", json!({ "filename": "/dev/sdb", "offset": 8 }), json!({}));
+    assert_eq!(import(&file, None).unwrap().0["subsystem"][0]["namespace"], Value::Null);
+}
+
+#[test]
 fn no_host_gets_in_with_less_than_it_needed() {
     let host = |nqn, setting: &str, key| {
         ("nvmf_subsystem_add_host", json!({ "nqn": nqn, "host": "h", setting: key }))
