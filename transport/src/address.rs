@@ -119,6 +119,17 @@ impl Address {
         }
     }
 
+    /// Its URL, in which an interface that was given by its number has that in place of its name.
+    pub fn as_given(&self) -> String {
+        match (self.socket, self.interface.and_then(|it| it.given_number)) {
+            (SocketAddr::V6(mut socket), Some(number)) => {
+                socket.set_scope_id(number);
+                format!("{}://{socket}", self.scheme())
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// The same, as it is meant in what came from `peer`. A link-local address that names no
     /// interface is on the link that it came by.
     #[must_use]

@@ -1,10 +1,15 @@
 //! The network interface of a link-local address.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 /// An interface by its name. Its number changes from boot to boot, and it may come only later.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Interface([u8; 15]);
+#[derive(Clone, Copy, Eq)]
+pub(crate) struct Interface {
+    name: [u8; 15],
+    /// The number that it was given by, which does not make it another interface.
+    pub(crate) given_number: Option<u32>,
+}
 
 impl Interface {
     /// The number of an interface that is not there. The kernel answers it with "no such device".
@@ -16,19 +21,31 @@ impl Interface {
             && !name.bytes().all(|it| it.is_ascii_digit());
         let mut padded = [0; _];
         padded.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
-        is_name.then_some(Self(padded))
+        is_name.then_some(Self { name: padded, given_number: None })
     }
 
     pub(crate) fn numbered(index: u32) -> Option<Self> {
-        Self::named(&system::name(index)?)
+        Some(Self { given_number: Some(index), ..Self::named(&system::name(index)?)? })
     }
 
     pub(crate) fn name(&self) -> &str {
-        str::from_utf8(&self.0).unwrap_or_default().trim_end_matches('\0')
+        str::from_utf8(&self.name).unwrap_or_default().trim_end_matches('\0')
     }
 
     pub(crate) fn index(&self) -> u32 {
         system::index(self.name()).unwrap_or(Self::ABSENT)
+    }
+}
+
+impl PartialEq for Interface {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Hash for Interface {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
     }
 }
 

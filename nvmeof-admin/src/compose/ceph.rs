@@ -17,5 +17,25 @@ pub(super) fn options(settings: &Settings) -> RbdOptions {
 /// The port tells apart the servers of one machine.
 fn gateway(settings: &Settings) -> String {
     let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    settings.ports.first().map_or(machine.clone(), |port| format!("{machine} {}", port.listen))
+    let Some(port) = settings.ports.first() else { return machine };
+    // Ceph has the name on record, so it must not follow what an interface is called or numbered now.
+    format!("{machine} {}", port.listen.as_given())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_is_named_after_its_port_with_the_interface_as_written() {
+        for listen in [
+            "tcp://192.0.2.1:4420",
+            "rdma://[::1]:1",
+            "tcp://[fe80::1%1]:1",
+            "tcp://[fe80::1%lo]:1",
+        ] {
+            let settings = toml::from_str(&format!("[[port]]\nlisten = '{listen}'")).unwrap();
+            assert_eq!(gateway(&settings).rsplit_once(' ').unwrap().1, listen);
+        }
+    }
 }
