@@ -214,7 +214,8 @@ impl Worker {
         let pool = self.pool(accepted.peer().transport(), pool_size);
         let here =
             Surroundings { target: &self.target, worker: &self.io, channels: &self.channels, pool };
-        if let Some(moving) = queue::serve(accepted, here).await {
+        let served = pin!(queue::serve(accepted, here));
+        if let Some(moving) = self.io.with_fair_wakes(served).await {
             workers.serve(moving, pool_size);
         }
     }

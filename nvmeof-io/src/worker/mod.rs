@@ -4,6 +4,7 @@ mod busy_poll;
 mod event_loop;
 mod load;
 mod registration;
+mod relay;
 #[cfg(test)]
 mod tests;
 mod trials;
@@ -23,6 +24,7 @@ use self::event_loop::EventLoop;
 pub use self::event_loop::Interest;
 pub use self::load::Load;
 pub use self::registration::Registration;
+use self::relay::Relay;
 
 /// What the fabrics and backends on one thread share. Clones refer to the same worker.
 ///
@@ -101,6 +103,16 @@ impl Worker {
             event_loop.add_poller(&waker);
             poller.await;
         });
+    }
+
+    /// Runs `work` so that it soon has its turn when another thread wakes it, however many other
+    /// tasks are busy. The result has to stay in the task that first polls it.
+    ///
+    /// # Panics
+    ///
+    /// Outside a `LocalSet`.
+    pub fn with_fair_wakes<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        Relay::clone(&self.local(Relay::spawn)).run(work)
     }
 
     /// Whether every poller is sure to be woken again.

@@ -150,3 +150,33 @@ fn a_worker_and_its_clones_have_one_value_of_each_type() {
     drop(worker);
     assert_eq!(Rc::strong_count(&outer), 1);
 }
+
+#[tokio::test]
+async fn tasks_that_another_thread_wakes_do_not_wait_for_each_other_beside_a_busy_one() {
+    const TASKS: usize = 100;
+    let worker = Worker::new();
+    let test = async {
+        let (done, mut senders) = (Rc::new(Cell::new(0)), Vec::new());
+        for _ in 0..TASKS {
+            let ((sender, woken), done) = (tokio::sync::oneshot::channel(), Rc::clone(&done));
+            senders.push(sender);
+            spawn_local(worker.with_fair_wakes(async move {
+                woken.await.unwrap();
+                done.update(|it| it + 1);
+            }));
+        }
+        let mut turns = 0;
+        let busy = poll_fn(move |cx| {
+            if !senders.is_empty() {
+                let wake = || senders.drain(..).for_each(|it| it.send(()).unwrap());
+                std::thread::scope(|scope| _ = scope.spawn(wake));
+            }
+            turns += 1;
+            cx.waker().wake_by_ref();
+            if done.get() == TASKS { Poll::Ready(turns) } else { Poll::Pending }
+        });
+        spawn_local(busy).await.unwrap()
+    };
+    let turns = LocalSet::new().run_until(test).await;
+    assert!(turns < TASKS, "{turns}");
+}

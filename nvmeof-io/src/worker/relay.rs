@@ -1,0 +1,63 @@
+//! Waking tasks from other threads without a long wait.
+//!
+//! While a `LocalSet` has tasks of its own to run, it takes only one in 31 from those that other
+//! threads have woken. So those threads wake one task, the relay, which wakes all the others.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+#[derive(Clone)]
+pub(super) struct Relay {
+    wakers: mpsc::UnboundedSender<Waker>,
+    thread: usize,
+}
+
+/// Unlike `thread::current`, this counts no reference.
+#[inline]
+fn this_thread() -> usize {
+    thread_local!(static PLACE: u8 = const { 0 });
+    PLACE.with(|place| std::ptr::from_ref(place).addr())
+}
+
+impl Relay {
+    pub(super) fn spawn() -> Self {
+        let (wakers, mut received) = mpsc::unbounded_channel::<Waker>();
+        spawn_local(async move {
+            // All at once, since tokio makes a task yield after 128 receives.
+            let mut all = Vec::new();
+            while received.recv_many(&mut all, usize::MAX).await > 0 {
+                all.drain(..).for_each(Waker::wake);
+            }
+        });
+        Self { wakers, thread: this_thread() }
+    }
+
+    pub(super) async fn run<T>(self, task: impl Future<Output = T>) -> T {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let (waker, mut task) = (Waker::from(Arc::new(Relayed { relay: self, waker })), pin!(task));
+        poll_fn(|_| task.as_mut().poll(&mut Context::from_waker(&waker))).await
+    }
+}
+
+struct Relayed {
+    relay: Relay,
+    waker: Waker,
+}
+
+impl Wake for Relayed {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let Self { relay, waker } = &**self;
+        if relay.thread == this_thread() || relay.wakers.send(waker.clone()).is_err() {
+            waker.wake_by_ref();
+        }
+    }
+}
