@@ -7,6 +7,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, ThreadId};
 
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -14,14 +15,7 @@ use tokio::task::spawn_local;
 #[derive(Clone)]
 pub(super) struct Relay {
     wakers: mpsc::UnboundedSender<Waker>,
-    thread: usize,
-}
-
-/// Unlike `thread::current`, this counts no reference.
-#[inline]
-fn this_thread() -> usize {
-    thread_local!(static PLACE: u8 = const { 0 });
-    PLACE.with(|place| std::ptr::from_ref(place).addr())
+    thread: ThreadId,
 }
 
 impl Relay {
@@ -34,7 +28,7 @@ impl Relay {
                 all.drain(..).for_each(Waker::wake);
             }
         });
-        Self { wakers, thread: this_thread() }
+        Self { wakers, thread: thread::current().id() }
     }
 
     pub(super) async fn run<T>(self, task: impl Future<Output = T>) -> T {
@@ -56,7 +50,7 @@ impl Wake for Relayed {
 
     fn wake_by_ref(self: &Arc<Self>) {
         let Self { relay, waker } = &**self;
-        if relay.thread == this_thread() || relay.wakers.send(waker.clone()).is_err() {
+        if relay.thread == thread::current().id() || relay.wakers.send(waker.clone()).is_err() {
             waker.wake_by_ref();
         }
     }
