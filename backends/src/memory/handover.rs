@@ -35,9 +35,10 @@ pub(super) struct Sharer {
 }
 
 impl Sharer {
-    /// Whether the step that has this byte, which must be locked, is in shared memory.
-    pub(super) fn has(&self, offset: u64) -> bool {
-        offset < self.end.load(Relaxed)
+    /// Whether all of `range`, which must be locked, is in shared memory.
+    #[inline]
+    pub(super) fn has(&self, range: &Range<u64>) -> bool {
+        range.end <= self.end.load(Relaxed)
     }
 }
 
@@ -107,7 +108,7 @@ impl Mapping {
     }
 
     async fn unshare_step(&self, file: &File, step: Range<u64>) -> io::Result<()> {
-        let _held = self.lock.lock(step.clone(), Access::Exclusive).await;
+        let held = self.lock.lock(step.clone(), Access::Exclusive).await;
         let runs = read_data(file, &step)?;
         // SAFETY: the range is locked exclusively, and gets its bytes back below.
         if let Err(error) = unsafe { self.remap(&step, None) } {
@@ -115,13 +116,14 @@ impl Mapping {
             unsafe { self.remap(&step, Some(file)) }.unwrap_or_else(|_| std::process::abort());
             return Err(error);
         }
+        self.sharer.end.store(step.start, Relaxed);
         self.huge_pages.forget(&step);
         for (start, data) in runs.iter().flat_map(|(start, run)| without_zeros(*start, run)) {
             let range = start..start + data.len() as u64;
             // SAFETY: the range is locked exclusively.
             self.store(range.clone(), unsafe { &mut *self.bytes(range) }, data);
         }
-        self.sharer.end.store(step.start, Relaxed);
+        drop(held);
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         Ok(rustix::fs::fallocate(file, punch, step.start, STEP)?)
     }
@@ -150,6 +152,10 @@ impl Mapping {
             }?;
             // As on the rest, so that the kernel joins the two into one mapping again.
             _ = mm::madvise(start, length, Advice::LinuxNoHugepage);
+            if file.is_some() {
+                // Otherwise unmapping marks each page as recently used, which takes half its time.
+                _ = mm::madvise(start, length, Advice::Random);
+            }
         }
         Ok(())
     }
@@ -163,6 +169,8 @@ async fn move_all(
     call: u64,
 ) -> io::Result<()> {
     while let Some(it) = mapping.upgrade().filter(|it| it.sharer.calls.load(Relaxed) == call) {
+        // A worker on this core gets it now, and not in the middle of a step that is locked.
+        std::thread::yield_now();
         let end = it.sharer.end.load(Relaxed);
         match (direction, &*shared) {
             (Direction::Share, None) => {

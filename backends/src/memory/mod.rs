@@ -126,7 +126,18 @@ impl Mapping {
     /// Copies `data` to `to`, which is the bytes of `range`.
     #[inline]
     fn store(&self, range: Range<u64>, to: &mut [u8], data: &[u8]) {
-        self.huge_pages.write(&self.map, range, || cache::store(to, data));
+        self.write_with(range, || cache::store(to, data));
+    }
+
+    /// Calls `store`, which writes to `range`.
+    #[inline]
+    fn write_with(&self, range: Range<u64>, store: impl FnOnce()) {
+        // A huge page in shared memory would fill its holes, and be copied only to be dropped.
+        if self.sharer.has(&range) {
+            store()
+        } else {
+            self.huge_pages.write(&self.map, range, store)
+        }
     }
 
     async fn zero(&self, range: Range<u64>, deallocate: bool) -> io::Result<()> {
@@ -137,9 +148,9 @@ impl Mapping {
             let bytes = unsafe { &mut *self.bytes(step.clone()) };
             if deallocate {
                 self.huge_pages.forget(&step);
-                free(bytes, self.sharer.has(step.start));
+                free(bytes, self.sharer.has(&step));
             } else {
-                self.huge_pages.write(&self.map, step, || bytes.fill(0));
+                self.write_with(step, || bytes.fill(0));
             }
         };
         in_steps(range, zero).await;
@@ -454,15 +465,27 @@ mod tests {
             }
             memory.end_handover();
         }
-        while memory.0.sharer.has(0) {
+        while memory.0.sharer.has(&(0..1)) {
             tokio::task::yield_now().await;
         }
+        // The last step may still be moving.
+        drop(memory.0.lock.lock(0..size, Access::Shared).await);
         let with_data =
             model.chunks(rustix::param::page_size()).filter(|it| it.iter().any(|&it| it > 0));
         assert_eq!(resident_pages(&memory), with_data.count());
         let read = memory.open().await.unwrap().read(0, Buffer::zeroed(model.len())).await;
         assert!(read.unwrap()[..] == model);
         assert!(Memory::take_over(&Parcel::default()).is_err());
+    }
+
+    #[tokio::test]
+    async fn dense_writes_get_no_huge_pages_while_a_disk_is_shared() {
+        let old = Memory::new(4 * HUGE_PAGE).unwrap();
+        let memory = Memory::take_over(&old.begin_handover().await.unwrap()).unwrap();
+        let disk = memory.open().await.unwrap();
+        let offsets = (0..memory.size()).step_by(2 * rustix::param::page_size());
+        let written = offsets.filter(|&offset| disk.try_write(offset, &[1; 512])).count();
+        assert_eq!((resident_pages(&memory), written > 0), (written, true));
     }
 
     #[test]
