@@ -111,7 +111,10 @@ impl Worker {
     /// # Panics
     ///
     /// Outside a `LocalSet`.
-    pub fn with_fair_wakes<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+    pub fn with_fair_wakes<F: Future + Unpin>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
         Relay::clone(&self.local(Relay::spawn)).run(work)
     }
 

@@ -4,7 +4,7 @@
 //! threads have woken. So those threads wake one task, the relay, which wakes all the others.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, ThreadId};
@@ -31,10 +31,10 @@ impl Relay {
         Self { wakers, thread: thread::current().id() }
     }
 
-    pub(super) async fn run<T>(self, task: impl Future<Output = T>) -> T {
+    pub(super) async fn run<F: Future + Unpin>(self, mut task: F) -> F::Output {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let (waker, mut task) = (Waker::from(Arc::new(Relayed { relay: self, waker })), pin!(task));
-        poll_fn(|_| task.as_mut().poll(&mut Context::from_waker(&waker))).await
+        let waker = Waker::from(Arc::new(Relayed { relay: self, waker }));
+        poll_fn(|_| Pin::new(&mut task).poll(&mut Context::from_waker(&waker))).await
     }
 }
 

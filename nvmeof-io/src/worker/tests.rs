@@ -160,10 +160,10 @@ async fn tasks_that_another_thread_wakes_do_not_wait_for_each_other_beside_a_bus
         for _ in 0..TASKS {
             let ((sender, woken), done) = (tokio::sync::oneshot::channel(), Rc::clone(&done));
             senders.push(sender);
-            spawn_local(worker.with_fair_wakes(async move {
+            spawn_local(worker.with_fair_wakes(Box::pin(async move {
                 woken.await.unwrap();
                 done.update(|it| it + 1);
-            }));
+            })));
         }
         let mut turns = 0;
         let busy = poll_fn(move |cx| {

@@ -47,6 +47,50 @@ fn unless_retryable<T>(result: Result<T, Failure>) -> Result<Option<T>, Status> 
     }
 }
 
+/// The namespace at `nsid`, if that is still the one with this serial number.
+#[inline]
+fn find_again(queue: &LiveQueue, nsid: Nsid, serial: u64) -> Result<Rc<Channel>, Failure> {
+    let channel = find_namespace(queue, nsid)?;
+    match channel.namespace() {
+        it if it.serial == serial => Ok(channel),
+        it if it.is_stand_in => Err(Failure::retryable(Status::ANA_INACCESSIBLE)),
+        _ => Err(Failure::INVALID_NAMESPACE),
+    }
+}
+
+/// The disk and the reservations that a [`Grant`] was given on. Another process makes a new grant,
+/// which would not show that the disk has been exchanged or the command aborted meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct Basis {
+    nsid: Nsid,
+    namespace_serial: u64,
+    pub(crate) reservation_version: u64,
+}
+
+impl Basis {
+    /// That of a command which another process has accepted. There is none while the disk is down.
+    pub(crate) fn inherit(
+        queue: &LiveQueue,
+        nsid: Nsid,
+        reservation_version: u64,
+    ) -> Result<Option<Self>, Status> {
+        let channel = unless_retryable(find_namespace(queue, nsid))?;
+        let serial = channel.map(|it| it.namespace().serial);
+        Ok(serial.map(|namespace_serial| Self { nsid, namespace_serial, reservation_version }))
+    }
+
+    /// Fails if the disk has gone or the command has been aborted.
+    pub(crate) fn check(self, queue: &LiveQueue) -> Result<Self, Status> {
+        let host = &queue.controller.reservation_host;
+        match unless_retryable(find_again(queue, self.nsid, self.namespace_serial))? {
+            Some(it) if it.reservations().has_aborted(host, self.reservation_version) => {
+                Err(Status::ABORTED_PREEMPT)
+            }
+            _ => Ok(self),
+        }
+    }
+}
+
 /// The access that a command was given when it arrived.
 ///
 /// It does not hold the namespace, so a host that stalls cannot keep one from being removed. Nor
@@ -83,31 +127,9 @@ impl Grant {
         }
     }
 
-    /// That of a command to which another process gave access at `reservation_version`. It is only
-    /// good for [`check_not_void`](Self::check_not_void), and there is none while the disk is down.
-    pub(crate) fn inherit(
-        queue: &LiveQueue,
-        nsid: Nsid,
-        reservation_version: u64,
-    ) -> Result<Option<Self>, Status> {
-        let channel = unless_retryable(find_namespace(queue, nsid))?;
-        let grant = channel.map(|it| Self::unchecked(queue, &it, AccessClass::Inquiry));
-        Ok(grant.map(|it| Self { reservation_version, ..it }))
-    }
-
-    pub(crate) fn reservation_version(&self) -> u64 {
-        self.reservation_version
-    }
-
-    /// Fails if its disk has gone or its command has been aborted, which a new grant would not show.
-    pub(crate) fn check_not_void(&self, queue: &LiveQueue) -> Result<(), Status> {
-        let host = &queue.controller.reservation_host;
-        match unless_retryable(self.channel(queue))? {
-            Some(it) if it.reservations().has_aborted(host, self.reservation_version) => {
-                Err(Status::ABORTED_PREEMPT)
-            }
-            _ => Ok(()),
-        }
+    pub(crate) fn basis(&self) -> Basis {
+        let Self { nsid, namespace_serial, reservation_version, .. } = *self;
+        Basis { nsid, namespace_serial, reservation_version }
     }
 
     pub(super) fn is_for_reservations(&self) -> bool {
@@ -117,12 +139,7 @@ impl Grant {
     /// The same namespace with the settings that it has now, unless it has gone.
     #[inline]
     pub(super) fn channel(&self, queue: &LiveQueue) -> Result<Rc<Channel>, Failure> {
-        let channel = find_namespace(queue, self.nsid)?;
-        match channel.namespace() {
-            it if it.serial == self.namespace_serial => Ok(channel),
-            it if it.is_stand_in => Err(Failure::retryable(Status::ANA_INACCESSIBLE)),
-            _ => Err(Failure::INVALID_NAMESPACE),
-        }
+        find_again(queue, self.nsid, self.namespace_serial)
     }
 
     /// Checks the ANA state, the reservations and write protection, in that order.

@@ -12,9 +12,9 @@ use nvme_proto::nvm::{NvmCommand, WriteUncorrectable};
 use nvmeof_backends::BlockIo as _;
 use nvmeof_backends::extension::Claim;
 
-pub(crate) use self::access::Grant;
 pub(super) use self::access::check_not_fenced;
 use self::access::find_namespace;
+pub(crate) use self::access::{Basis, Grant};
 use self::backend::Attempt;
 pub(super) use self::durability::forgive_lost_writes;
 pub(super) use self::nvm::{

@@ -15,8 +15,8 @@ use nvmeof_transport::target::Event;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
+use self::pause::Admitted;
 pub(super) use self::pause::Brought;
-use self::pause::Inherited;
 use super::Connection;
 use super::dispatch::{Dispatcher, Work};
 use super::migration::Migration;
@@ -73,7 +73,7 @@ pub(super) struct Driver<F> {
     /// The order that it has yet to answer. A handover waits for as long as this is held.
     pause: Option<Box<Pause>>,
     /// The commands whose data another process has asked for.
-    fetching: Vec<Inherited>,
+    fetching: Vec<Admitted>,
     /// Held from when it closes until its last command has ended.
     lingering: Option<watch::Receiver<()>>,
 }

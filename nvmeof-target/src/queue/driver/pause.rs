@@ -16,7 +16,7 @@ use nvmeof_transport::target::Tag;
 use tokio::time::timeout_at;
 
 use super::{Driver, End};
-use crate::command::io::Grant;
+use crate::command::io::Basis;
 use crate::command::{Command, LiveQueue, Phase, Record};
 use crate::model::handover::{Pause, Paused};
 use crate::model::queue::Order;
@@ -28,34 +28,42 @@ use crate::queue::panics::catch;
 #[derive(Default)]
 pub(in crate::queue) struct Brought {
     /// The head of the queue has passed these.
-    waiting: Vec<(Command, Granted)>,
+    waiting: Vec<Arrived>,
     /// And these, which start when their data is here.
-    fetching: Vec<(Command, Granted)>,
+    fetching: Vec<Arrived>,
     held: Held,
 }
 
-/// The version of the reservations under which a command was given access, or why it has to fail.
-type Granted = Result<Option<u64>, Status>;
+/// A command, with the version of the reservations that gave it access or why it has to fail.
+type Arrived = (Command, Result<Option<u64>, Status>);
 
-/// A command that another process has accepted, with the access that it was given there.
-pub(super) struct Inherited {
+/// A command that has had no effect yet, with what its access rests on or why it has to fail.
+pub(super) struct Admitted {
     command: Command,
-    grant: Result<Option<Grant>, Status>,
+    basis: Result<Option<Basis>, Status>,
 }
 
-impl Inherited {
-    fn new((command, granted): (Command, Granted), queue: &LiveQueue) -> Self {
-        let inherit = |version| Grant::inherit(queue, command.entry.nsid(), version);
-        Self { command, grant: granted.and_then(|it| it.map_or(Ok(None), inherit)) }
+impl Admitted {
+    fn new((command, version): Arrived, queue: &LiveQueue) -> Self {
+        let inherit = |version| Basis::inherit(queue, command.entry.nsid(), version);
+        Self { command, basis: version.and_then(|it| it.map_or(Ok(None), inherit)) }
     }
 
-    fn granted(&self, queue: &LiveQueue) -> Granted {
-        granted(self.grant?, queue)
+    /// Its basis, unless that has gone meanwhile.
+    fn check(&self, queue: &LiveQueue) -> Result<Option<Basis>, Status> {
+        self.basis?.map(|it| it.check(queue)).transpose()
     }
-}
 
-fn granted(grant: Option<Grant>, queue: &LiveQueue) -> Granted {
-    grant.map(|it| it.check_not_void(queue).map(|()| it.reservation_version())).transpose()
+    fn save(&self, progress: Progress, queue: &LiveQueue) -> saved::Command {
+        let (command, basis) = (&self.command, self.check(queue));
+        saved::Command {
+            tag: command.tag.0,
+            entry: Layout::of(&command.entry),
+            length: basis.map(|_| command.length).map_err(|status| status.0),
+            progress,
+            granted: basis.unwrap_or_default().map(|it| it.reservation_version),
+        }
+    }
 }
 
 impl Brought {
@@ -93,9 +101,9 @@ impl<F: Future<Output = ()>> Driver<F> {
     pub(super) fn start_brought(&mut self, Brought { waiting, fetching, held }: Brought) {
         self.migration.held = held;
         let Some(queue) = self.connection.life.state().live().cloned() else { return };
-        self.fetching = fetching.into_iter().map(|it| Inherited::new(it, &queue)).collect();
-        for it in waiting.into_iter().map(|it| Inherited::new(it, &queue)) {
-            self.start(&it.command, it.granted(&queue).map(drop), None);
+        self.fetching = fetching.into_iter().map(|it| Admitted::new(it, &queue)).collect();
+        for it in waiting.into_iter().map(|it| Admitted::new(it, &queue)) {
+            self.start(&it.command, it.check(&queue).map(drop), None);
         }
     }
 
@@ -105,12 +113,12 @@ impl<F: Future<Output = ()>> Driver<F> {
         let index = self.fetching.iter().position(|it| it.command.tag == tag);
         let queue = self.connection.life.state().live().cloned();
         let (Some(index), Some(queue)) = (index, queue) else { return };
-        let inherited = self.fetching.swap_remove(index);
+        let admitted = self.fetching.swap_remove(index);
         // It came before the half that may be waiting, and must not part that from the other.
         let first_half = self.dispatcher.first_half.take();
-        match inherited.granted(&queue).and(data) {
-            Ok(data) => self.start(&inherited.command, Ok(()), Some(data)),
-            Err(status) => self.start(&inherited.command, Err(status), None),
+        match admitted.check(&queue).and(data) {
+            Ok(data) => self.start(&admitted.command, Ok(()), Some(data)),
+            Err(status) => self.start(&admitted.command, Err(status), None),
         }
         self.dispatcher.first_half = first_half;
     }
@@ -207,30 +215,18 @@ impl<F: Future<Output = ()>> Driver<F> {
         let (Some(fabric), Some((security, generated_key))) = (fabric, life.save_security()) else {
             return Ok(None);
         };
-        let save = |command: &Command, granted: Granted, progress| saved::Command {
-            tag: command.tag.0,
-            entry: Layout::of(&command.entry),
-            length: granted.map(|_| command.length).map_err(|status| status.0),
-            progress,
-            granted: granted.unwrap_or_default(),
-        };
         let running = self.requests.running();
         let running = running.flat_map(|it| it.first_half.as_deref().into_iter().chain([it]));
         let started = running.chain(self.dispatcher.first_half.as_deref()).map(|it| {
             let is_waiting = it.phase.get() == Phase::Waiting;
-            save(
-                &it.command,
-                granted(it.grant, queue),
-                if is_waiting { Progress::Waiting } else { Progress::Fetching },
-            )
+            let progress = if is_waiting { Progress::Waiting } else { Progress::Fetching };
+            let basis = Ok(it.grant.map(|grant| grant.basis()));
+            Admitted { command: it.command, basis }.save(progress, queue)
         });
-        let fetching =
-            self.fetching.iter().map(|it| save(&it.command, it.granted(queue), Progress::Fetching));
-        let held = self
-            .migration
-            .held
-            .iter()
-            .map(|(it, sgl)| save(it, sgl.map(|()| None), Progress::Held));
+        let fetching = self.fetching.iter().map(|it| it.save(Progress::Fetching, queue));
+        let held = self.migration.held.iter().map(|&(command, sgl)| {
+            Admitted { command, basis: sgl.map(|()| None) }.save(Progress::Held, queue)
+        });
         let record = saved::Queue {
             id: queue.id.0,
             peer: life.endpoint.peer,
