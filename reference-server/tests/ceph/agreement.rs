@@ -44,7 +44,7 @@ async fn a_counter_that_is_driven_through_both_gateways_loses_no_update() {
     assert_eq!(count_in(&lab::tool("rbd export rbd/counter -").await), sum);
 }
 
-fn is_conflict<T>(outcome: Result<T, Error>) -> bool {
+pub(crate) fn is_conflict<T>(outcome: Result<T, Error>) -> bool {
     matches!(outcome, Err(Error::Status(status)) if status.code() == Status::RESERVATION_CONFLICT)
 }
 

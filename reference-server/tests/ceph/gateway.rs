@@ -133,6 +133,12 @@ impl Gateway {
         if output.status.success() { Ok(out) } else { Err(error) }
     }
 
+    /// Changes the file of a gateway that runs.
+    pub(crate) fn edit(&self, from: &str, to: &str) {
+        let file = self.path("server.toml");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace(from, to)).unwrap();
+    }
+
     pub(crate) async fn upgrade(&mut self) {
         let outcome = self.admin("upgrade --json").await.unwrap();
         let outcome: serde_json::Value = serde_json::from_str(&outcome).unwrap();

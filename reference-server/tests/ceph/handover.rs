@@ -1,8 +1,10 @@
 //! Gateways that hand over to a new process.
 
 use nvme_proto::Lba;
+use nvme_proto::nvm::{PersistChange, ReservationType};
 
-use crate::gateway::{by_role, owner, pair};
+use crate::agreement::is_conflict;
+use crate::gateway::{Gateway, by_role, owner, pair};
 use crate::lab;
 use crate::load::{self, Load};
 
@@ -28,4 +30,24 @@ async fn a_gateway_keeps_its_image_and_its_hosts_and_nobody_is_fenced() {
     for log in gateways.each_ref().map(|it| it.log()) {
         assert!(!log.contains("fenc") && !log.contains("ERROR"), "{log}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: interop/ceph/run"]
+async fn an_image_that_only_the_new_program_can_open_keeps_its_reservation() {
+    let image = lab::image("late", 1).await;
+    let [mut peer, mut gateway] = [0, 1].map(|number| Gateway::new(number, &[&image]));
+    peer.start().await;
+    let holder = peer.disk(1).await;
+    holder.register(11, PersistChange::Enable).await.unwrap();
+    holder.acquire(11, ReservationType::WriteExclusive).await.unwrap();
+
+    let (right, wrong) = ("user = 'gateway'", "user = 'nobody'");
+    gateway.settings = gateway.settings.replace(right, wrong);
+    gateway.start().await;
+    gateway.logs("is down: cannot open").await;
+    gateway.edit(wrong, right);
+    gateway.upgrade().await;
+    assert!(is_conflict(gateway.disk(2).await.write(Lba(0), &[2; 512]).await));
+    holder.write(Lba(0), &[1; 512]).await.unwrap();
 }

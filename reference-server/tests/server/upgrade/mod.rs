@@ -6,6 +6,7 @@ mod load;
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 
 use nvme_proto::Lba;
 use nvme_proto::nvm::{PersistChange, ReservationType};
@@ -196,6 +197,20 @@ fn the_old_program_carries_on_and_says_why() {
     let _successor = scratch.upgrade();
     load.goes_on();
     load.finish().expect("no connection broke");
+}
+
+#[test]
+fn a_program_that_is_found_on_the_path_has_to_be_trusted_too() {
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.path("bin")).unwrap();
+    let mut command = scratch.command("serve --state-dir state --listen tcp://127.0.0.1:0 null:1M");
+    let _server = Server::start(command.arg0("server").env("PATH", scratch.path("bin")));
+    // This one is beside the server, where no shell would look.
+    scratch.script("server", "exit 4");
+    scratch.script("bin/server", "exit 3");
+    assert!(scratch.admin_fails("upgrade").contains("exit status: 3"));
+    fs::set_permissions(scratch.path("bin/server"), Permissions::from_mode(0o757)).unwrap();
+    assert!(scratch.admin_fails("upgrade").contains("every user may write to it"));
 }
 
 #[test]
