@@ -1,17 +1,20 @@
 //! A disk that other servers export too, with the test in the place of those.
 
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 
 use nvme_proto::nvm::ReservationType;
 use nvme_proto::{Lba, Status};
 use nvmeof_backends::{Backend, Handle, Peer, Sharing, Standing, Tenure, Terms, async_trait};
-use nvmeof_target::{NamespaceConfig, Uuid};
+use nvmeof_target::handover::{Parcel, Predecessor};
+use nvmeof_target::status::{Outage, OutageKind};
+use nvmeof_target::{Config, NamespaceConfig, Options, PortConfig, Target, Uuid};
 use nvmeof_transport::memory::MemoryFabric;
 use tokio::sync::watch;
 
 use crate::commands::{OK, flush, lasting, run, write_zeroes};
-use crate::rig::{Rig, memory, on_threads, refusal, settle, simulate};
+use crate::rig::{NSID, Rig, address, memory, on_threads, refusal, settle, simulate};
 
 /// A note of the first format, which every release has to read.
 const RESERVED: &str = r#"{"format":1,"sequence":2,"persistent":true,"state":{"generation":1,
@@ -131,6 +134,36 @@ fn so_do_the_commands_that_could_be_answered_at_once() {
         let conflict = lasting(Status::RESERVATION_CONFLICT);
         assert_eq!(refusal(disk.write(Lba(0), &[1; 512]).await), conflict);
         assert_eq!(refusal(disk.read(Lba(0), 1).await), conflict);
+    });
+}
+
+#[test]
+fn a_handover_from_a_target_that_could_not_open_the_disk_keeps_its_reservations() {
+    on_threads(async {
+        let mut down = NamespaceConfig::down(Outage::new(OutageKind::Missing, "no such image"));
+        let mut up = NamespaceConfig::new(Arc::new(SharedDisk::new(RESERVED)));
+        for namespace in [&mut down, &mut up] {
+            (namespace.nsid, namespace.uuid) = (Some(NSID), Some(Uuid::from_u128(7)));
+        }
+        let mut rig = Rig::start(MemoryFabric::new(), [up.clone()], None).await.unwrap();
+        rig.change_namespaces(|all| all[0] = down).await;
+        // The ports of the fabric in memory cannot be handed over.
+        rig.change(|config| config.ports.clear()).await;
+        rig.config.subsystems[0].namespaces = vec![up];
+
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let new = Target::start(Options::default(), Config::default()).await.unwrap();
+        let take_over =
+            async { new.take_over(rig.config.clone(), Predecessor::greet(theirs).await?).await };
+        tokio::try_join!(rig.target.hand_over(ours, Parcel::default()), take_over).unwrap();
+        rig.target = new;
+        let port = PortConfig::new(Arc::new(rig.fabric.clone()), address(0));
+        rig.change(|config| config.ports.push(port)).await;
+        let mut host = rig.host(0, 0).await;
+        assert_eq!(
+            run(&mut host.raw, write_zeroes(0, 1)).await,
+            lasting(Status::RESERVATION_CONFLICT)
+        );
     });
 }
 
