@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use nvmeof_io::Access;
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom};
@@ -23,6 +24,8 @@ use crate::Parcel;
 /// The bytes of a parcel are this, and then the id of the disk.
 const LABEL: &[u8] = b"memory";
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+/// Before the disk moves back, the hosts that have waited are served and the old process ends.
+const UNSHARE_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub(super) struct Sharer {
@@ -85,6 +88,9 @@ impl Mapping {
         let (this, file) = (Arc::downgrade(self), Arc::clone(&self.sharer.file));
         let (report, moved) = oneshot::channel();
         let run = move || {
+            if let Direction::Unshare = direction {
+                std::thread::sleep(UNSHARE_DELAY);
+            }
             let runtime = tokio::runtime::Builder::new_current_thread().build()?;
             runtime
                 .block_on(async { move_all(&this, &mut *file.lock().await, direction, call).await })
