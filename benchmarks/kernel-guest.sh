@@ -10,6 +10,7 @@ rounds=5 seconds=1.5 mebibytes=64
 cells=({randread,randwrite}-{4k,128k}-{1,32})
 declare -A ports=([nvmet]=4420 [ours]=4421) disks
 tracing=/sys/kernel/tracing/events/raw_syscalls/sys_enter
+trigger() { echo "hist:keys=id.syscall${1:-} if comm ~ \"nvmeof-io-*\"" >>"$tracing/trigger"; }
 
 start_server() {
   cat >/tmp/server.toml <<END
@@ -62,13 +63,12 @@ compare() {
 # usage: count CELL
 # Runs one cell on a connection of its own, whose counts the server logs when it closes.
 count() {
-  local trigger='hist:keys=id.syscall if comm ~ "nvmeof-io-*"' ios calls
+  local ios calls
   connect ours
   job ours "$1" >/tmp/jobs.fio
-  echo "$trigger" >"$tracing/trigger"
+  trigger :clear
   ios=$(fio --eta=never --output-format=json /tmp/jobs.fio | jq '.jobs[0] | .read.total_ios + .write.total_ios')
   calls=$(awk -v ios="$ios" '/hitcount: / && $NF / ios >= 0.0005 { sub(/^sys_/, "", $3); printf "%s %.3f, ", $3, $NF / ios }' "$tracing/hist")
-  echo "!$trigger" >"$tracing/trigger"
   : >/tmp/server.log
   nvme disconnect -n ours >/dev/null
   until (($(grep -c 'RDMA queue closed' /tmp/server.log) == 2)); do sleep 0.2; done
@@ -102,4 +102,6 @@ nvme disconnect-all
 echo
 echo '| Cell | Send work requests | Send doorbells | Signalled | System calls of the workers |'
 echo '|---|---|---|---|---|'
+# Only once, since it patches the kernel's code, which can crash a guest with two emulated CPUs.
+trigger
 for cell in "${cells[@]}"; do count "$cell"; done
