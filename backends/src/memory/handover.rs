@@ -159,7 +159,7 @@ impl Mapping {
             // As on the rest, so that the kernel joins the two into one mapping again.
             _ = mm::madvise(start, length, Advice::LinuxNoHugepage);
             if file.is_some() {
-                // Otherwise unmapping marks each page as recently used, which takes half its time.
+                // Otherwise unmapping marks each page as recently used, which is slow.
                 _ = mm::madvise(start, length, Advice::Random);
             }
         }

@@ -464,6 +464,10 @@ mod tests {
                 memory = next;
             }
             memory.end_handover();
+            // Every other round then meets the disk on its way back.
+            while round % 2 == 0 && memory.0.sharer.has(&(0..size)) {
+                tokio::task::yield_now().await;
+            }
         }
         while memory.0.sharer.has(&(0..1)) {
             tokio::task::yield_now().await;
