@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use nvmeof_target::handover::Report;
 use tokio::sync::OwnedRwLockWriteGuard;
 use tokio::time::timeout;
 
@@ -69,24 +70,34 @@ impl Server {
             }
         };
         unblocked(move || candidate.release()).await;
-        let (kept, pause) = (report.connections, report.pause.as_secs_f64() * 1e3);
-        let line = format!(
-            "upgraded: process {pid} has taken over {kept} connections, after a pause of {pause:.1} ms"
-        );
-        let warning = |count| {
-            format!(
-                "{count} controllers could not be handed over, as none on RDMA or of a central \
-                 discovery controller can; their hosts connect again"
-            )
-        };
-        let outcome = Outcome {
-            changed: true,
-            changes: vec![line],
-            pid: Some(pid),
-            disconnected: Some(report.disconnected),
-            warnings: Vec::from_iter(Some(report.disconnected).filter(|&it| it > 0).map(warning)),
-            ..Outcome::default()
-        };
-        Ok((pid, outcome, changes))
+        Ok((pid, outcome(pid, &report), changes))
+    }
+}
+
+fn outcome(pid: u32, report: &Report) -> Outcome {
+    let (kept, pause) = (report.connections, report.pause.as_secs_f64() * 1e3);
+    let line = format!(
+        "upgraded: process {pid} has taken over {kept} connections, after a pause of {pause:.1} ms"
+    );
+    let mut warnings = Vec::new();
+    if let count @ 1.. = report.disconnected {
+        warnings.push(format!(
+            "{count} controllers could not be handed over, as none on RDMA or of a central \
+             discovery controller can; their hosts connect again"
+        ));
+    }
+    if let count @ 1.. = report.excluded {
+        warnings.push(format!(
+            "{count} controllers were disconnected, since the configuration has changed their port \
+             or no longer admits their host; the log names them"
+        ));
+    }
+    Outcome {
+        changed: true,
+        changes: vec![line],
+        pid: Some(pid),
+        disconnected: Some(report.disconnected + report.excluded),
+        warnings,
+        ..Outcome::default()
     }
 }

@@ -80,6 +80,13 @@ pub(crate) struct State {
     pub(crate) subsystems: Vec<Subsystem>,
 }
 
+/// What the new process has not kept of the [`State`], since its configuration does not admit it.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Excluded {
+    pub(crate) controllers: usize,
+    pub(crate) connections: usize,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stats {
     pub(crate) faults: BTreeMap<String, u64>,

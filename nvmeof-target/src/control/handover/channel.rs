@@ -39,6 +39,7 @@ pub(super) enum Message {
     Offer,
     Ready,
     State,
+    /// It brings what the new process has [excluded](crate::model::saved::Excluded).
     Taken,
     /// In the place of any that the new process sends.
     Refused(String),

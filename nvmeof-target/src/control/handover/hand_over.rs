@@ -104,12 +104,19 @@ impl Control {
         let mut taken = pin!(channel.expect(Message::Taken));
         let in_time = timeout_at(deadline, &mut taken).await;
         shut();
-        match in_time {
+        let taken = match in_time {
             Ok(taken) => taken?,
             Err(_) => taken.await.map_err(|_| late())?,
         };
         taken_over.send_replace(true);
-        Ok(Report { connections, disconnected, pause: began.elapsed() })
+        // Nothing may fail from here on: this process would serve beside the new one.
+        let excluded: saved::Excluded = taken.record().unwrap_or_default();
+        Ok(Report {
+            connections: connections.saturating_sub(excluded.connections),
+            disconnected,
+            excluded: excluded.controllers,
+            pause: began.elapsed(),
+        })
     }
 
     fn connections(&self) -> usize {

@@ -28,6 +28,9 @@ pub struct Report {
     pub connections: usize,
     /// How many controllers have ended instead, such as those on RDMA. Their hosts connect again.
     pub disconnected: usize,
+    /// How many more have ended because the new configuration has changed their port, or no longer
+    /// admits their host.
+    pub excluded: usize,
     /// The time for which no new command was started.
     pub pause: Duration,
 }

@@ -135,12 +135,18 @@ impl Control {
         let ports =
             target.topology.load().ports.iter().map(|it| (it.id.0, Arc::clone(it))).collect();
         let is_log_new = state.discovery_digest != target.discovery_service.digest();
+        let mut excluded = saved::Excluded::default();
         for parcel in controllers.take_parts() {
-            let record: saved::Controller = parcel.record()?;
+            let (record, queues): (saved::Controller, _) = (parcel.record()?, parcel.parts().len());
+            let mut exclude = || {
+                excluded.controllers += 1;
+                excluded.connections += queues;
+            };
             target.keyring.look_up(&record.host_nqn).await?;
             let delay = clock::since_boot().saturating_sub(state.taken);
             let Some(controller) = self.restore(&record, parcel, &ports, &takeover, delay)? else {
                 tracing::info!("disconnecting {}: its port or subsystem is gone", record.host_nqn);
+                exclude();
                 continue;
             };
             if let Some(counters) = record.discovery {
@@ -149,8 +155,11 @@ impl Control {
             if let Err(denial) = policy::check_controller(&target, &controller) {
                 tracing::info!("disconnecting {controller}: {denial}");
                 controller.close();
+                exclude();
             } else if aens::may_stay(&controller) {
                 before.tell(&controller);
+            } else {
+                exclude();
             }
         }
         drop(takeover);
@@ -158,7 +167,7 @@ impl Control {
             return Err(io::Error::other(format!("cannot take a connection over: {cause}")));
         }
 
-        let sent = channel.send(Message::Taken, Parcel::default()).await;
+        let sent = channel.send(Message::Taken, Parcel::of(&excluded)?).await;
         sent.map_err(|_| io::Error::other("the old process has given up, or has gone"))?;
         if has_new_generation {
             target.history.save().await;

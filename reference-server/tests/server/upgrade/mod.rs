@@ -148,6 +148,30 @@ async fn it_applies_what_needed_a_restart_and_keeps_the_rest() {
 }
 
 #[tokio::test]
+async fn it_counts_the_hosts_that_the_new_configuration_disconnects() {
+    let list = format!("hosts = ['{HOST}']");
+    let key = format!("[[host]]\nnqn = 'other'\ndhchap_key = '{KEY}'\n[[subsystem]]");
+    for (old, new, connections, disconnected) in [
+        ("allow_any_host = true", &*list, 2, 1),
+        ("[[subsystem]]", &*key, 2, 1),
+        ("tls = 'optional'", "tls = 'optional'\ntos = 32", 0, 2),
+    ] {
+        let (scratch, server) = start_with_disks("");
+        let (_controller, disk) = server.open(1).await;
+        let _other = server.connect_as("other").await.unwrap();
+        scratch.write("a.toml", scratch.read("a.toml").replace(old, new));
+
+        let outcome = scratch.admin_json("upgrade");
+        let _successor = Successor::new(outcome["pid"].as_u64().unwrap() as u32);
+        assert_eq!(outcome["disconnected"], disconnected, "{new}");
+        let says = |field: &str, words: String| outcome[field].to_string().contains(&words);
+        assert!(says("changes", format!("taken over {connections} connections")), "{outcome}");
+        assert!(says("warnings", format!("{disconnected} controllers were disc")), "{outcome}");
+        assert_eq!(disk.read(Lba(0), 1).await.is_ok(), connections > 0, "{new}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_was_started_with_flags_keeps_its_memory() {
     let scratch = Scratch::new();
     let server =
