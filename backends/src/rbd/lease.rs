@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, oneshot};
 
-use super::record::{MAX_SIZE, Notification, Stance};
+use super::record::{Client, MAX_SIZE, Notification, Stance};
 use super::register::Settings;
 use super::session::Session;
 use crate::{Agreement, Peer, Sharing, Standing, Tenure, Terms};
@@ -58,6 +58,8 @@ struct State {
     has_shrunk: bool,
     /// Whether this gateway runs in two processes. Each then takes the image only for a command.
     is_in_handover: bool,
+    /// Whether this gateway has had its chance to take its share of the images, in any process.
+    has_share: bool,
     /// Why this gateway cannot have librbd's lock for now.
     obstacle: Option<String>,
     terms: Option<Arc<Terms>>,
@@ -183,8 +185,21 @@ impl Lease {
     }
 
     pub(super) fn set_in_handover(&self, is_in_handover: bool) {
-        self.state().is_in_handover = is_in_handover;
+        let mut state = self.state();
+        (state.is_in_handover, state.has_share) = (is_in_handover, true);
         self.order(Order::Refresh);
+    }
+
+    /// Is true once after a start, and never after a handover, which moves no image between gateways.
+    pub(super) fn take_share(&self) -> bool {
+        !std::mem::replace(&mut self.state().has_share, true)
+    }
+
+    /// This gateway's other process, during a handover.
+    pub(super) fn other_process(&self) -> Option<Client> {
+        let state = self.state();
+        let mut clients = state.peers.values().map(|it| &it.client);
+        clients.find(|it| state.is_in_handover && it.gateway == self.0.gateway).cloned()
     }
 
     pub(super) fn has_shrunk(&self) -> bool {

@@ -39,8 +39,6 @@ pub(super) struct Member {
     asked_about: Option<Client>,
     /// Whether it takes the image without waiting for a command.
     is_eager: bool,
-    /// Whether it has just started, and has yet to take its share of the images.
-    is_new: bool,
     /// Whether it has librbd's own lock.
     has_lock: bool,
     /// When to look again at what has kept it from that lock.
@@ -72,7 +70,6 @@ impl Member {
             probed: Instant::now(),
             asked_about: None,
             is_eager: false,
-            is_new: former.is_none(),
             has_lock: false,
             lock_retry: Some(Instant::now()),
             shrinks: shrinks.unwrap_or(u32::MAX),
@@ -129,7 +126,7 @@ impl Member {
             self.is_eager |= is_left && self.is_preferred();
         }
         let is_agreed = matches!(self.lease.stance(), Stance::Agreed(_));
-        if is_agreed && std::mem::take(&mut self.is_new) {
+        if is_agreed && self.lease.take_share() {
             self.is_eager |= self.is_preferred();
         }
         // Commands of an earlier connection must not run on into a new turn.
@@ -245,7 +242,10 @@ impl Member {
             let Holders { owner, claimant } = record.holders.clone();
             let claimant = claimant.filter(|it| *it != self.me);
             let holders = match owner {
-                Some(owner) if owner == self.me => Holders { owner: claimant, claimant: None },
+                Some(owner) if owner == self.me => Holders {
+                    owner: claimant.or_else(|| self.lease.other_process()),
+                    claimant: None,
+                },
                 owner => Holders { owner, claimant },
             };
             let shrinks = self.shrinks.saturating_add(self.lease.has_shrunk().into());

@@ -165,7 +165,8 @@ impl Backend for Rbd {
         Some(Arc::new(self.lease.clone()))
     }
 
-    /// The other process is a Ceph client of its own, and asks for the image as any gateway does.
+    /// The other process is a Ceph client of its own. It asks for the image as any gateway does, or
+    /// is given it when this one leaves.
     async fn begin_handover(&self) -> io::Result<Parcel> {
         self.lease.set_in_handover(true);
         Ok(Parcel::default())

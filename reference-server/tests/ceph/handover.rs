@@ -1,7 +1,10 @@
 //! Gateways that hand over to a new process.
 
+use std::time::Duration;
+
 use nvme_proto::Lba;
 use nvme_proto::nvm::{PersistChange, ReservationType};
+use tokio::time::sleep;
 
 use crate::agreement::is_conflict;
 use crate::gateway::{Gateway, by_role, owner, pair};
@@ -29,6 +32,23 @@ async fn a_gateway_keeps_its_image_and_its_hosts_and_nobody_is_fenced() {
     assert_eq!(blocked().await, before);
     for log in gateways.each_ref().map(|it| it.log()) {
         assert!(!log.contains("fenc") && !log.contains("ERROR"), "{log}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: interop/ceph/run"]
+async fn an_idle_image_stays_with_its_gateway_whichever_is_upgraded() {
+    let mut gateways = pair(&[&lab::image("idle", 1).await]).await;
+    by_role(&gateways).await;
+    // With one of the two, the image belongs to the other's share.
+    for keeper in [0, 1] {
+        gateways[keeper].disk(1).await.flush().await.unwrap();
+        for upgraded in [0, 1] {
+            gateways[upgraded].upgrade().await;
+            // Long enough for a take-over, which takes a few round trips.
+            sleep(Duration::from_secs(2)).await;
+            assert_eq!(owner(&gateways).await, keeper, "after gateway {upgraded} was upgraded");
+        }
     }
 }
 
