@@ -118,6 +118,7 @@ impl RawPeer {
 
     pub(crate) async fn is_disconnected(&mut self) {
         let event = poll_fn(|cx| self.queue_pair.poll_event(cx)).await;
-        assert!(matches!(event, Ok(IdEvent::Disconnected)));
+        // A message can overtake the RTU, and until that arrives a target can only end by rejecting.
+        assert!(matches!(event, Ok(IdEvent::Disconnected | IdEvent::Rejected(_))));
     }
 }
