@@ -68,8 +68,8 @@ stops_with_no_key_logged() {
   refused '^0$' grep -cFf "$WORK/secrets" "$WORK/server.log"
 }
 
-# Prints what the server's open descriptors refer to.
-server_descriptors() { find "/proc/$(<"$WORK/server.pid")/fd" -type l -printf '%l\n'; }
+# Prints what the server's open descriptors refer to. One may be closed meanwhile.
+server_descriptors() { readlink "/proc/$(<"$WORK/server.pid")"/fd/* || server_is_running; }
 
 # usage: port_table URL [SETTING...]
 port_table() { printf '%s\n' '[[port]]' "listen = \"$1\"" "${@:2}"; }

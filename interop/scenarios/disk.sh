@@ -10,11 +10,12 @@ starts() {
   truncate -s $SIZE "$IMAGE"
   serve
   prints 'io_uring' server_descriptors
-  local descriptor flags o_direct=040000
-  descriptor=$(find "/proc/$(<"$WORK/server.pid")/fd" -lname "$IMAGE")
-  # shellcheck disable=SC2086 # There may be several.
-  flags=$(awk '$1 == "flags:" { printf "%s|", $2 }' ${descriptor//\/fd\//\/fdinfo\/})
-  (((${flags}0) & o_direct)) || fail "the file is not open with O_DIRECT: $flags"
+  local descriptor flags=0 o_direct=040000
+  for descriptor in "/proc/$(<"$WORK/server.pid")"/fd/*; do
+    [[ $descriptor -ef $IMAGE ]] || continue
+    flags=$((flags | $(awk '$1 == "flags:" { print $2 }' "${descriptor/fd/fdinfo}")))
+  done
+  ((flags & o_direct)) || fail "the file is not open with O_DIRECT: $flags"
 }
 
 discovery() {

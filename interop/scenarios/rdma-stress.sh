@@ -8,6 +8,7 @@ if [[ $SCENARIO == rdma-stress ]]; then ROUNDS=200; fi
 starts() {
   truncate -s 128M "$WORK/disk.img"
   start_server --listen "$(url 4420)" "$WORK/disk.img"
+  resources >"$WORK/at-start"
 }
 
 deep_queues() {
@@ -17,9 +18,13 @@ deep_queues() {
   disconnect
 }
 
+# A line for each thing that the server holds. What belongs to the kernel has a name in brackets.
 resources() {
-  rdma resource
-  echo "descriptors $(server_descriptors | wc -l)"
+  local kind
+  for kind in ctx pd mr cq srq qp cm_id; do
+    rdma resource show $kind | sed "/comm \[/d; s/.*/$kind/"
+  done
+  server_descriptors
 }
 
 # Only the listener is left. The kernel has a queue pair of its own, of another type.
@@ -27,7 +32,8 @@ is_quiet() {
   rdma -j resource show qp | holds 'all(.type != "RC")' && rdma -j resource show cm_id | holds 'all(.state == "LISTEN")'
 }
 
-resources_are() { equal "$(resources)" "$1"; }
+# It may hold less, since it opens a file now and then to record its state.
+holds_no_more_than_at_start() { equal "$(comm -13 <(sort "$WORK/at-start") <(resources | sort))" ""; }
 
 has_been_read() { compgen -G '/sys/class/nvme/*/nvme*n1/stat' >/dev/null && (($(completed) > 0)); }
 
@@ -43,16 +49,13 @@ connect_and_disconnect() {
   echo 1 >"${controllers[0]}/delete_controller"
 }
 
-# What a worker keeps for a device is there already, from deep_queues.
 many_rounds() {
-  local before round
-  eventually is_quiet
-  sleep 1
-  before=$(resources)
+  local round
   for ((round = 0; round < ROUNDS; round++)); do connect_and_disconnect; done
   eventually is_quiet
-  eventually resources_are "$before"
+  eventually holds_no_more_than_at_start
   connect 4420
+  refused '^qp$' holds_no_more_than_at_start
   round_trip "$(disk)"
   disconnect
 }
