@@ -3,6 +3,11 @@
 
 ADDRESS=192.0.2.1 SECOND=198.51.100.1 TAGGED=203.0.113.1
 
+# usage: buffer INTERFACE
+# One packet that its interface refuses fails the queue pair of rxe's connection manager for good.
+# An interface refuses packets while its qdisc is replaced, and a bond without one while it fails over.
+buffer() { tc qdisc add dev "$1" root netem limit 100000; }
+
 # usage: plug_in LAST_BYTE
 plug_in() {
   modprobe -a virtio_net sch_netem 8021q bonding bridge rdma_rxe rdma_ucm nvme-rdma
@@ -14,6 +19,7 @@ address add 192.0.2.$1/24 dev eth0
 address add 198.51.100.$1/24 dev eth1
 address add 203.0.113.$1/24 dev eth0.7
 END
+  buffer eth0
   rdma link add rxe0 type rxe netdev eth0
   rdma link add rxe1 type rxe netdev eth1
 }
@@ -36,11 +42,11 @@ starts() {
   on_peer serve $ADDRESS $SECOND $TAGGED
 }
 
-lose() { tc qdisc replace dev eth0 root netem loss "$1"; }
+lose() { tc qdisc change dev eth0 root netem limit 100000 loss "$1"; }
 
 mend() {
   tc -s -j qdisc show dev eth0 | holds '.[0].drops > 0'
-  tc qdisc delete dev eth0 root
+  lose 0%
 }
 
 # When a Linux host on software RoCE sends again, it may repeat a registration, and then reconnects.
@@ -66,12 +72,10 @@ pulled_cable() {
   echo round-robin | tee /sys/class/nvme-subsystem/*/iopolicy
   start_load "$(disk)"
   load_goes_on "$first"
-  lose 100%
-  on_peer lose 100%
+  on_both lose 100%
   eventually contains "/sys/class/nvme/$first/state" connecting
   load_goes_on "$second"
-  tc qdisc delete dev eth0 root
-  on_peer tc qdisc delete dev eth0 root
+  on_both lose 0%
   eventually is_live "$first"
   load_goes_on "$first"
   finish_load
@@ -153,11 +157,9 @@ link set eth1 up
 link set $1 up
 address add 192.0.2.$2/24 dev $1
 END
+  buffer "$1"
   rdma link add rxe0 type rxe netdev "$1"
 }
-
-# For the output of a check that fails: Linux removes a bond's GIDs at a failover, and adds them again.
-show_listener() { rdma resource show cm_id && ibv_devinfo -v | sed -n /GID/p; }
 
 # The bridge in this guest is the switch.
 bond_failover() {
@@ -175,7 +177,6 @@ bond_failover() {
   on_peer eventually contains /sys/class/net/bond0/bonding/active_slave eth1
   # A switch sees the link go, and forgets the addresses behind it. A late frame could teach them again.
   ip link set eth0 down
-  on_peer show_listener
   load_goes_on
   finish_load
   disconnect
