@@ -35,8 +35,10 @@ check() {
     record ok "$1 ($((SECONDS - started)) s)"
   else
     record FAIL "$1 ($((SECONDS - started)) s)"
-    show "output" "$WORK/output"
-    show "unexpected in the logs" "$WORK/complaints"
+    {
+      show "output" "$WORK/output"
+      show "unexpected in the logs" "$WORK/complaints"
+    } | tee -a /job/results
     show "kernel log" "$WORK/kernel.recent"
     show "server log" "$WORK/server.recent"
   fi
