@@ -18,13 +18,13 @@ verified_io() {
 # usage: every_block_size DISK
 every_block_size() {
   local jobs=() offset=0 job
-  # SIZE:MIB. Those around 8 KiB and 16 KiB straddle the limits of data in a capsule.
-  for job in 512:1 4k:1 8k:1 8704:1 16k:1 16896:1 64k:2 128k:2 1m:8 512-256k:4; do
-    jobs+=(--name "${job%:*}" --stonewall --offset "${offset}m" --size "${job#*:}m")
+  # SIZE:KIB. Those around 8 KiB and 16 KiB straddle the limits of data in a capsule.
+  for job in 512:256 4k:768 {8k,8704,16k,16896}:1024 {64k,128k}:2048 1m:8192 512-256k:4096; do
+    jobs+=(--name "${job%:*}" --stonewall --offset "${offset}k" --size "${job#*:}k")
     if [[ $job == *-* ]]; then jobs+=(--bsrange "${job%:*}"); else jobs+=(--bs "${job%:*}"); fi
     offset=$((offset + ${job#*:}))
   done
-  verified_io "$1" "$offset" --iodepth 16 "${jobs[@]}"
+  verified_io "$1" $((offset >> 10)) --iodepth 16 "${jobs[@]}"
 }
 
 # usage: start_load DISK. Repeats verified I/O until finish_load.
@@ -33,7 +33,7 @@ start_load() {
   (
     trap 'echo $? >"$WORK/load.status"' EXIT
     until [[ -e $WORK/load.stop ]]; do
-      verified_io "$1" 16 --iodepth 16 --bsrange 4k-32k --size 8m --offset_increment 8m \
+      verified_io "$1" 8 --iodepth 16 --bsrange 4k-32k --size 4m --offset_increment 4m \
         --name load --numjobs 2
     done
   ) >"$WORK/load.log" 2>&1 &

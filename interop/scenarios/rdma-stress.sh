@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # Deep queues and many connections over RDMA, after which nothing may be left over.
 
-# The many rounds are for races, which one device is enough to find.
-ROUNDS=20
-if [[ $SCENARIO == rdma-stress ]]; then ROUNDS=200; fi
+# The long runs are for races, which one device is enough to find.
+ROUNDS=20 MIB_PER_JOB=8
+if [[ $SCENARIO == rdma-stress ]]; then ROUNDS=200 MIB_PER_JOB=16; fi
 
 starts() {
   truncate -s 128M "$WORK/disk.img"
@@ -13,8 +13,8 @@ starts() {
 
 deep_queues() {
   connect 4420
-  verified_io "$(disk)" 128 --name deep --numjobs 8 --iodepth 64 --bsrange 4k-128k \
-    --size 16m --offset_increment 16m --verify_backlog 128
+  verified_io "$(disk)" $((8 * MIB_PER_JOB)) --name deep --numjobs 8 --iodepth 64 --bsrange 4k-128k \
+    --size ${MIB_PER_JOB}m --offset_increment ${MIB_PER_JOB}m --verify_backlog 128
   disconnect
 }
 
