@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Judging what the kernel and the server logged during a check.
 
-# No check can excuse these.
+# No check can excuse these, except a WARNING that it names with expect_kernel_warning.
 KERNEL_FAULT='WARNING:|BUG:|kernel BUG|Oops|Call Trace|general protection|blocked for more than'
 KERNEL_FAULT+='|segfault|Out of memory'
 # A slow emulated CPU draws warnings about clocks and work queues, so only these sources count.
@@ -11,6 +11,10 @@ TROUBLE='^kern *:(emerg|alert|crit|err|warn)|error|fail|timeout|timed out|reconn
 # usage: expect_in_kernel_log PATTERN...
 # Excuses lines that match, until the end of this check.
 expect_in_kernel_log() { printf '%s\n' "$@" >>"$WORK/expected"; }
+
+# usage: expect_kernel_warning FUNCTION
+# Excuses a WARNING from that function of the kernel, with its trace.
+expect_kernel_warning() { expect_in_kernel_log "WARNING: .* $1[+]0x"; }
 
 # usage: expect_in_server_log PATTERN...
 expect_in_server_log() { printf '%s\n' "$@" >>"$WORK/server.expected"; }
@@ -45,8 +49,15 @@ without_last_keep_alive() {
     !(is_removed[name] && /long keepalive RTT|nvme_keep_alive_end_io error=4/)'
 }
 
+without_expected_warnings() {
+  awk 'FILENAME != "-" { if (/^WARNING: /) expected[$0]; next }
+    /WARNING: |BUG|Oops/ { is_excused = 0; for (pattern in expected) is_excused += $0 ~ pattern }
+    !is_excused { print }
+    /end trace/ { is_excused = 0 }' "$WORK/expected" -
+}
+
 complaints_in_logs() {
-  take_kernel_log >"$WORK/kernel.recent"
+  take_kernel_log | without_expected_warnings >"$WORK/kernel.recent"
   take_server_log >"$WORK/server.recent"
   grep -E "$KERNEL_FAULT" "$WORK/kernel.recent"
   without_last_keep_alive <"$WORK/kernel.recent" | grep -E "$STORAGE" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"

@@ -186,6 +186,8 @@ bond_failover() {
 
 require "the server starts in the other guest" starts
 on_peer expect_in_kernel_log 'non-flush error status = 12'
+# After packet loss rxe may find its own retry out of sequence. It warns, and ends the connection.
+on_peer expect_kernel_warning rxe_completer
 check "verified fio with 1% loss each way" packet_loss
 check "verified fio while one of two cables is pulled and put back" pulled_cable
 check "verified fio from a host with a smaller MTU" smaller_mtu_on_the_host
