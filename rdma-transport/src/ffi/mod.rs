@@ -18,6 +18,7 @@ mod queue_pair;
 mod receive;
 mod send;
 mod shared_receive;
+mod siw;
 mod staging;
 pub(crate) mod sys;
 

@@ -100,7 +100,7 @@ impl QueuePair {
                 srq: shared_receives.as_ref().map_or(ptr::null_mut(), |queue| queue.raw.as_ptr()),
                 max_send_wr: shape.sends as u32,
                 max_recv_wr: receives.as_ref().map_or(0, |ring| ring.len() as u32),
-                max_send_sge: 1 + u32::from(shape.gathers),
+                max_send_sge: 1 + u32::from(shape.gathers || device.is_soft_iwarp()),
                 max_recv_sge: receives.is_some().into(),
                 max_inline_data: max_inline as u32,
                 qp_type: IBV_QPT_RC,

@@ -10,7 +10,7 @@ use nvmeof_transport::{Buffer, Error};
 use super::memory::{Pinned, Registration, Slots};
 use super::staging::Staging;
 use super::sys::*;
-use super::{Completion, Domain, Issuer, Role, check, provided};
+use super::{Completion, Domain, Issuer, Role, check, provided, siw};
 
 /// The longest run of work requests without a signalled one.
 const MAX_UNSIGNALLED: usize = 32;
@@ -261,7 +261,7 @@ impl SendQueue {
             self.signal_last();
         }
         if self.is_soft_iwarp {
-            self.staged.iter_mut().for_each(|(request, _)| adapt_to_siw(request));
+            self.staged.iter_mut().for_each(|(request, elements)| siw::adapt(request, elements));
         }
         let (mut first, mut refused) = (ptr::null_mut(), ptr::null_mut());
         for (request, elements) in self.staged.iter_mut().rev() {
@@ -304,17 +304,5 @@ impl SendQueue {
             }
         }
         Ok(())
-    }
-}
-
-fn adapt_to_siw(request: &mut ibv_send_wr) {
-    // It would complete this before an earlier READ.
-    if request.opcode != IBV_WR_RDMA_READ {
-        request.send_flags |= IBV_SEND_FENCE;
-    }
-    // It takes the key from another field, and refuses to send this inline.
-    if request.opcode == IBV_WR_SEND_WITH_INV {
-        request.rkey = request.invalidate_rkey;
-        request.send_flags &= !IBV_SEND_INLINE;
     }
 }
