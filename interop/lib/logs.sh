@@ -23,14 +23,36 @@ expect_requeued_io() {
   expect_in_kernel_log 'no usable path - requeuing I/O' 'nvme_ns_head_submit_bio: .* suppressed'
 }
 
-# Excuses what Linux says when a controller's connections break and it makes new ones.
+# Linux fails its own commands when it takes their queue down, with EINTR or a path error.
+expect_cancelled_commands() {
+  expect_in_kernel_log 'long keepalive RTT' 'failed nvme_keep_alive_end_io error=(4|10)$' \
+    'nvme nvme[0-9]+:.*[ (=](-4|88[01]|0x37[01])([),]|$)' 'Connect command failed: host path error'
+}
+
+expect_reset() {
+  expect_requeued_io
+  expect_cancelled_commands
+  expect_in_kernel_log 'resetting controller'
+}
+
+# Excuses what Linux says when a controller's connections break and it makes new ones. Which of
+# these come depends on timing, so the list follows the drivers' source, not the log of a run.
 expect_lost_connection() {
   expect_requeued_io
+  expect_cancelled_commands
   expect_in_kernel_log 'starting error recovery' 'Reconnecting in [0-9]+ seconds' \
-    'Failed reconnect attempt' 'Successfully reconnected' \
-    'failed to connect socket: -(111|104)' 'failed to send request -(32|104)' \
-    'receive failed: +-104' 'failed nvme_keep_alive_end_io error=(4|10)' \
-    'Connect rejected: status 8 ' 'rdma connection establishment failed \(-104\)'
+    'Failed reconnect attempt' 'Successfully reconnected'
+  # TCP: the port is closed, or the connection is reset.
+  expect_in_kernel_log 'failed to connect socket: -(111|104)' 'failed to send request -(32|104)' \
+    'receive failed: +-(32|104)' 'failed to (send icreq|receive icresp), error -(32|104)'
+  # RDMA: the port is closed. RoCE and iWARP say so differently.
+  expect_in_kernel_log 'Connect rejected: status (8|-104|-111) ' 'rdma_connect_locked failed \(-111\)' \
+    'rdma connection establishment failed \(-(104|111)\)'
+  # RDMA: a work request meets the break before the connection manager reports it.
+  expect_in_kernel_log 'for CQE .* failed with status (WR flushed|transport retry counter exceeded)' \
+    'non-flush error status = 12$' 'nvme_rdma_post_(send|recv) failed with error code -107'
+  # Linux 6.1 begins its recovery only once a Keep Alive that is in flight has timed out.
+  if [[ $KERNEL == 6.1 ]]; then expect_in_kernel_log 'QID [0-9]+ timeout$' 'timeout request'; fi
 }
 
 # Prints what the kernel has logged since the last call.

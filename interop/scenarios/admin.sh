@@ -92,8 +92,7 @@ disconnects() {
 # The refusal has Do Not Retry, so Linux gives the controller up at once.
 shuts_out() {
   expect_lost_connection
-  expect_in_kernel_log 'Connect for subsystem .* is not allowed' 'failed to connect queue' \
-    'Property Set error: 880, offset 0x14'
+  expect_in_kernel_log 'Connect for subsystem .* is not allowed' 'failed to connect queue'
   admin host remove "$HOST"
   eventually has_no_controllers
   admin status --interval 0 --json | holds '.subsystems[0].controllers == []'

@@ -134,8 +134,7 @@ rotates() {
 }
 
 rotation() {
-  expect_requeued_io
-  expect_in_kernel_log 'resetting controller'
+  expect_reset
   authenticates $MUTUAL rotates
 }
 

@@ -59,13 +59,8 @@ connected() {
   done | sort | paste -sd ' '
 }
 
-# Linux reports a keep-alive that it cancels itself, if one falls due while it removes a controller.
-expect_cancelled_keep_alive() {
-  expect_in_kernel_log 'long keepalive RTT' 'failed nvme_keep_alive_end_io error=4$'
-}
-
 disconnect_all() {
-  expect_cancelled_keep_alive
+  expect_cancelled_commands
   nvme disconnect-all
   eventually has_no_controllers
 }
@@ -142,7 +137,7 @@ start_central() {
 connect_through_central() {
   local subsystem
   nvme connect-all --device "$(<"$WORK/central")" -i 1 "${HOST_OPTIONS[@]}" "${AS_HOST[@]}"
-  expect_cancelled_keep_alive
+  expect_cancelled_commands
   for subsystem in a b kernel; do
     round_trip "$(disk_of "$NAMES:disk-$subsystem")"
     nvme disconnect -n "$NAMES:disk-$subsystem"

@@ -152,8 +152,7 @@ file_system() {
 
 reset_under_load() {
   local controller=/sys/class/nvme/$CONTROLLER before reset
-  expect_in_kernel_log 'resetting controller'
-  expect_requeued_io
+  expect_reset
   before=$(<"$controller/cntlid")
   start_load "$DISK"
   freeze_with_writes_in_flight

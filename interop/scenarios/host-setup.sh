@@ -48,7 +48,7 @@ expect_service() { expect_in_kernel_log 'Failed to connect stdout to the journal
 # To Linux, the alert that ends a TLS connection is an error. A path may be lost in mid-scan.
 expect_lost_paths() {
   expect_lost_connection
-  expect_in_kernel_log 'receive failed: -(22|32)' 'Identify .* failed' 'Failed to get ANA log'
+  expect_in_kernel_log 'receive failed: -22' 'Identify .* failed' 'Failed to get ANA log'
 }
 
 set_up_host() {
@@ -144,8 +144,7 @@ has_been_refused_twice() { (($(grep -c 'serves no such subsystem' "$WORK/server.
 
 waits_or_lets_go() {
   expect_lost_paths
-  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue' 'Removing controller' \
-    'Property Set error: 880'
+  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue' 'Removing controller'
   cp "$CONFIG" "$WORK/whole.toml"
   sed -i -E "s/$NQN/another/; /^(backend|nsid|..subsystem.namespace)/d" "$CONFIG"
   admin reload

@@ -156,8 +156,7 @@ retired_port() {
   expect_lost_connection
   # 16770 is the refusal. 880 is a status that Linux makes up itself, when it then tries to shut
   # the controller down with no connection to it.
-  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue: 0 ret=16770' \
-    'Property Set error: 880, offset 0x14'
+  expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue: 0 ret=16770'
   change retired non-optimized
   eventually test ! -e /sys/class/nvme/$A
   load_goes_on $B

@@ -79,8 +79,7 @@ needs_its_key_where_tls_is_optional() {
 
 # usage: concatenates NAME IDENTITY_PREFIX [OPTION...]
 concatenates() {
-  expect_requeued_io
-  expect_in_kernel_log 'resetting controller'
+  expect_reset
   connect_as "$1" --concat --dhchap-secret "$(<"$WORK/host.key")" "${@:3}"
   uses_identity "$2"
   round_trip "$(disk)"
