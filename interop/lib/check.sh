@@ -13,7 +13,8 @@ record() { printf '%-4s %-4s %-25s %s\n' "$1" "$KERNEL" "$SCENARIO" "$2" | tee -
 # Passes if no command in COMMAND fails, it ends in time, and nothing bad is logged meanwhile.
 # COMMAND runs in a subshell. Never call this in a condition, where bash ignores `set -e`.
 check() {
-  local started=$SECONDS job timer first status
+  local started=$SECONDS job timer first status retransmitted
+  retransmitted=$(retransmissions)
   : >"$WORK/expected"
   : >"$WORK/server.expected"
   (strictly "${@:2}") >"$WORK/output" 2>&1 &
@@ -29,7 +30,7 @@ check() {
   else
     kill "$timer"
   fi
-  complaints_in_logs >"$WORK/complaints"
+  complaints_in_logs "$retransmitted" >"$WORK/complaints"
 
   if ((status == 0)) && [[ ! -s $WORK/complaints ]]; then
     record ok "$1 ($((SECONDS - started)) s)"

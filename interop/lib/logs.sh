@@ -64,11 +64,26 @@ take_server_log() {
   tail -c "+$(($(stat -c %s "$WORK/server.seen") + 1))" "$WORK/server.log" | tee -a "$WORK/server.seen"
 }
 
-# Linux fails a Keep Alive that falls due while it deletes the controller, and logs that.
-without_last_keep_alive() {
-  awk '{ match($0, /nvme[0-9]+:/); name = substr($0, RSTART, RLENGTH) }
+# Linux fails a Keep Alive or a partition scan that comes while it deletes the controller, and logs that.
+without_effects_of_removal() {
+  awk '{ match($0, /nvme[0-9]+/); name = substr($0, RSTART, RLENGTH) }
     /Removing ctrl|new ctrl/ { is_removed[name] = /Removing/ }
-    !(is_removed[name] && /long keepalive RTT|nvme_keep_alive_end_io error=4/)'
+    is_removed[name] && /long keepalive RTT|nvme_keep_alive_end_io error=4/ { next }
+    is_removed[name] && /no available path|async page read|unable to read RDB/ { next }
+    { print }'
+}
+
+# Prints how often software RoCE has had to send again.
+retransmissions() {
+  local counter=/sys/class/infiniband/rxe0/ports/1/hw_counters/completer_retry_err
+  if [[ -e $counter ]]; then echo "$(<$counter)"; else echo 0; fi
+}
+
+# usage: host_failed_to_retransmit COUNT_BEFORE
+# A guest that is held up for seconds makes software RoCE send again. A Linux host may then fail its
+# own queue pair, as it does with the kernel's target.
+host_failed_to_retransmit() {
+  grep -q 'SEND for CQE .* WR flushed' "$WORK/kernel.recent" && (($(retransmissions) > $1))
 }
 
 without_expected_warnings() {
@@ -78,10 +93,12 @@ without_expected_warnings() {
     /end trace/ { is_excused = 0 }' "$WORK/expected" -
 }
 
+# usage: complaints_in_logs [RETRANSMISSIONS_BEFORE]
 complaints_in_logs() {
   take_kernel_log | without_expected_warnings >"$WORK/kernel.recent"
   take_server_log >"$WORK/server.recent"
+  if (($#)) && host_failed_to_retransmit "$1"; then expect_lost_connection; fi
   grep -E "$KERNEL_FAULT" "$WORK/kernel.recent"
-  without_last_keep_alive <"$WORK/kernel.recent" | grep -E "$STORAGE" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
+  without_effects_of_removal <"$WORK/kernel.recent" | grep -E "$STORAGE" | grep -iE "$TROUBLE" | grep -vEf "$WORK/expected"
   grep -E 'panicked|ERROR|^error' "$WORK/server.recent" | grep -vEf "$WORK/server.expected"
 }

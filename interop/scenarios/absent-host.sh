@@ -11,7 +11,8 @@ admin() { reference-server "$@" --config "$CONFIG"; }
 expect_failed_io() {
   expect_lost_connection
   expect_in_kernel_log '(I/O|not supported) error' 'I/O Error' 'no available path' 'failing I/O' \
-    'Invalid Namespace or Format' 'Identify (namespace|Descriptors) failed' 'callbacks suppressed'
+    'Invalid Namespace or Format' 'Identify (namespace|Descriptors) failed' 'callbacks suppressed' \
+    'unable to read RDB'
 }
 
 # usage: serve TABLE...
