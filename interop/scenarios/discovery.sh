@@ -60,7 +60,6 @@ connected() {
 }
 
 disconnect_all() {
-  expect_cancelled_commands
   nvme disconnect-all
   eventually has_no_controllers
 }
@@ -137,7 +136,6 @@ start_central() {
 connect_through_central() {
   local subsystem
   nvme connect-all --device "$(<"$WORK/central")" -i 1 "${HOST_OPTIONS[@]}" "${AS_HOST[@]}"
-  expect_cancelled_commands
   for subsystem in a b kernel; do
     round_trip "$(disk_of "$NAMES:disk-$subsystem")"
     nvme disconnect -n "$NAMES:disk-$subsystem"

@@ -117,8 +117,9 @@ comes_back_with() {
 rotates() {
   expect_service
   expect_lost_paths
+  expect_reset
   # Between its two new keys, the host expects the wrong one of the target.
-  expect_in_kernel_log 'resetting controller' 'qid [01]:? .*auth'
+  expect_in_kernel_log 'qid [01]:? .*auth'
   write_files
   admin host rotate "$HOST"
   comes_back_with old

@@ -154,8 +154,7 @@ late_address() {
 
 retired_port() {
   expect_lost_connection
-  # 16770 is the refusal. 880 is a status that Linux makes up itself, when it then tries to shut
-  # the controller down with no connection to it.
+  # 16770 is the refusal.
   expect_in_kernel_log 'Connect Invalid Data Parameter' 'failed to connect queue: 0 ret=16770'
   change retired non-optimized
   eventually test ! -e /sys/class/nvme/$A
